@@ -1,0 +1,1 @@
+//! The node: start-up, shard and control loops, and the Kafka APIs.

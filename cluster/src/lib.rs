@@ -1,0 +1,1 @@
+//! Settings, metadata records and the metadata log.

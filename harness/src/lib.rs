@@ -1,0 +1,1 @@
+//! Starts doppel and Kafka processes for benchmarks and tests.

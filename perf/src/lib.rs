@@ -1,0 +1,1 @@
+//! Load generation and benchmarks of whole nodes.

@@ -1,0 +1,1 @@
+//! A live partition, and the fetcher that fills it.

@@ -1,0 +1,111 @@
+//! Every fixed limit. docs/limits.md lists the ones that a user can meet.
+
+const KIB: usize = 1024;
+const MIB: usize = 1024 * KIB;
+
+// The wire.
+
+/// The default of `socket.request.max.bytes`.
+pub const REQUEST_BYTES: usize = 100 * MIB;
+/// A response that is read whole, which is every response but a fetcher's.
+pub const RESPONSE_BYTES: usize = 256 * MIB;
+/// The array elements and tagged fields of one message. Decoded, each takes far more than its
+/// wire size.
+pub const MESSAGE_ELEMENTS: usize = 1_000_000;
+/// The body of a mirror admin request.
+pub const ADMIN_REQUEST_BYTES: usize = 4 * MIB;
+/// The records of one Fetch response that this node sends, unless its first batch is larger.
+pub const FETCH_RESPONSE_BYTES: usize = 55 * MIB;
+/// The partitions of one fetch session, or of one Fetch request without a session.
+pub const FETCH_SESSION_PARTITIONS: usize = 2 * PARTITIONS;
+/// A fetcher's read-ahead for response headers and small payloads.
+pub const FETCH_READ_AHEAD_BYTES: usize = 128 * KIB;
+
+// Records.
+
+/// A batch. The slack lets a record of a full 100 MiB through with its headers.
+pub const BATCH_BYTES: usize = 101 * MIB;
+/// The records of one batch, once decompressed.
+pub const DECOMPRESSED_BYTES: usize = 256 * MIB;
+
+// Metadata and settings.
+
+/// The partitions of a node, internal ones included.
+pub const PARTITIONS: usize = 100_000;
+/// The mirrors of a cluster.
+pub const MIRRORS: usize = 100;
+/// A topic or mirror name.
+pub const NAME_BYTES: usize = 249;
+/// A settings file.
+pub const SETTINGS_FILE_BYTES: usize = MIB;
+/// The value of one topic or mirror setting.
+pub const SETTING_VALUE_BYTES: usize = LIST_BYTES;
+/// A list of names and patterns.
+pub const LIST_BYTES: usize = 64 * KIB;
+/// One compiled pattern.
+pub const PATTERN_PROGRAM_BYTES: usize = MIB;
+/// The shards of a node.
+pub const SHARDS: usize = 256;
+
+// A shard's storage.
+
+/// The unit of every write. It is a multiple of the sector size of any disk that we support.
+pub const BLOCK_BYTES: usize = 4 * KIB;
+/// One buffer of the pool, and so one write or read.
+pub const BUFFER_BYTES: usize = 512 * KIB;
+/// The least `shard.memory.bytes`.
+pub const POOL_MIN_BYTES: usize = 8 * MIB;
+/// Appends of this size or more go straight to their segment; smaller ones go to the journal.
+pub const LARGE_APPEND_BYTES: usize = 64 * KIB;
+/// A fetcher appends once it holds this much, at the next batch boundary.
+pub const RUN_BYTES: usize = 2 * MIB;
+/// Small appends that one log gathers before it writes them to its segment.
+pub const TAIL_BYTES: usize = 256 * KIB;
+/// Small appends that all of a shard's logs gather before a checkpoint writes them out.
+pub const SHARD_TAIL_BYTES: usize = 16 * MIB;
+/// Journal entries that wait for their write. Past it, appends wait.
+pub const JOURNAL_QUEUE_BYTES: usize = 4 * MIB;
+/// A journal file. Past it, a checkpoint starts another.
+pub const JOURNAL_BYTES: usize = 64 * MIB;
+/// One step of preallocation.
+pub const PREALLOCATION_BYTES: usize = 64 * MIB;
+/// What a log grows by between snapshots, and so about the most that recovery reads of it.
+pub const SNAPSHOT_INTERVAL_BYTES: usize = 64 * MIB;
+/// The least distance between index entries.
+pub const INDEX_INTERVAL_BYTES: usize = 32 * KIB;
+/// The entries of one segment's index. At the limit the interval doubles.
+pub const INDEX_ENTRIES: usize = 4096;
+/// The aborted transactions of one segment. At the limit it rolls.
+pub const SEGMENT_ABORTS: usize = 65_536;
+/// The producers that a partition remembers. Past it, the longest silent are forgotten.
+pub const PRODUCERS: usize = 65_536;
+/// The sealed indexes that a shard keeps mapped.
+pub const MAPPED_INDEXES: usize = 128;
+/// The disk reads that a shard has in flight.
+pub const READS_IN_FLIGHT: usize = 16;
+/// The logs that a shard opens, syncs or checkpoints at once.
+pub const LOGS_AT_ONCE: usize = 32;
+/// The files that a shard holds open outside its cache: folders, indexes and snapshots.
+pub const PASSING_FILES: usize = 8;
+
+// Between cores, and in the mirror.
+
+/// The calls that wait for a core. Past it, callers wait.
+pub const MAILBOX_CALLS: usize = 1024;
+/// The missed ranges that a partition lists. Past it, the two oldest merge.
+pub const MISSED_RANGES: usize = 16;
+/// The aborted transactions that a failover record names. All are aborted, named or not.
+pub const NAMED_ABORTS: usize = 1000;
+/// The partitions of one verify call.
+pub const VERIFY_PARTITIONS: usize = 256;
+/// The keys that verify tracks in one compacted partition.
+pub const VERIFY_KEYS: usize = 4_000_000;
+
+const _: () = {
+    assert!(BUFFER_BYTES.is_power_of_two() && BUFFER_BYTES.is_multiple_of(BLOCK_BYTES));
+    assert!(LARGE_APPEND_BYTES >= 2 * BLOCK_BYTES && LARGE_APPEND_BYTES <= TAIL_BYTES);
+    assert!(LARGE_APPEND_BYTES <= FETCH_READ_AHEAD_BYTES);
+    assert!(RUN_BYTES + BUFFER_BYTES <= POOL_MIN_BYTES / 2);
+    assert!(BATCH_BYTES + FETCH_RESPONSE_BYTES < RESPONSE_BYTES);
+    assert!(FETCH_SESSION_PARTITIONS < MESSAGE_ELEMENTS);
+};

@@ -1,0 +1,1 @@
+//! Record batches, segments, the journal and recovery.

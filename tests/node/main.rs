@@ -1,0 +1,1 @@
+//! Real doppel processes.
