@@ -1,1 +1,10 @@
-//! Starts doppel and Kafka processes for benchmarks and tests.
+//! Starts and stops doppel and Kafka processes on loopback, for the tests, `doppel demo` and
+//! `doppel bench`. It blocks the calling thread and runs on no core of a node. It is internal to
+//! the binary.
+
+mod node;
+mod port;
+mod process;
+
+pub use node::{Node, NodeBuilder};
+pub use port::Port;

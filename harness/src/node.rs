@@ -1,0 +1,165 @@
+//! A `doppel serve` process. It needs only the binary, so the demo can use it at run time.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::Result;
+use rustix::process::Signal;
+
+use crate::port::Port;
+use crate::process::Process;
+
+/// Generous, since a start includes recovery and the host may be busy.
+const TIMEOUT: Duration = Duration::from_secs(120);
+
+/// How to start a [`Node`].
+#[derive(Clone, Debug)]
+pub struct NodeBuilder {
+    binary: PathBuf,
+    data_dir: PathBuf,
+    overrides: Vec<(String, String)>,
+    open_files: Option<u64>,
+}
+
+impl NodeBuilder {
+    /// Adds `--override KEY=VALUE`. The listener and the data folder are the harness's to set.
+    pub fn set(mut self, key: &str, value: impl ToString) -> Self {
+        self.put(key, value.to_string());
+        self
+    }
+
+    /// Sets the soft and the hard limit on open files.
+    pub fn open_files(mut self, limit: u64) -> Self {
+        self.open_files = Some(limit);
+        self
+    }
+
+    /// Starts the node on a free loopback port and waits until it is ready.
+    pub fn start(self) -> Result<Node> {
+        let port = Port::reserve()?;
+        let address = port.address();
+        let mut node = Node {
+            process: Process::new(format!("doppel on {address}"))?,
+            options: self,
+            address,
+            _port: port,
+        };
+        node.restart()?;
+        Ok(node)
+    }
+
+    fn put(&mut self, key: &str, value: String) {
+        self.overrides.retain(|(known, _)| known != key);
+        self.overrides.push((key.to_owned(), value));
+    }
+
+    fn command(&self, address: &str) -> Command {
+        let mut command = match self.open_files {
+            None => Command::new(&self.binary),
+            Some(limit) => {
+                let mut shell = Command::new("sh");
+                shell.args(["-c", r#"ulimit -n "$0" && exec "$@""#, &limit.to_string()]);
+                shell.arg(&self.binary);
+                shell
+            }
+        };
+        let mut log_dirs = std::ffi::OsString::from("log.dirs=");
+        log_dirs.push(&self.data_dir);
+        command.arg("serve");
+        command.args(["--override", &format!("listeners=PLAINTEXT://{address}")]);
+        command.arg("--override").arg(log_dirs);
+        for (key, value) in &self.overrides {
+            command.args(["--override", &format!("{key}={value}")]);
+        }
+        // The caller's filter could hide the ready line.
+        command.env_remove("RUST_LOG");
+        command
+    }
+}
+
+/// A running node. Dropping it kills the process and removes its log, but not its data folder.
+#[derive(Debug)]
+pub struct Node {
+    process: Process,
+    options: NodeBuilder,
+    address: String,
+    _port: Port,
+}
+
+impl Node {
+    pub fn builder(binary: impl Into<PathBuf>, data_dir: impl Into<PathBuf>) -> NodeBuilder {
+        NodeBuilder {
+            binary: binary.into(),
+            data_dir: data_dir.into(),
+            overrides: Vec::new(),
+            open_files: None,
+        }
+    }
+
+    /// `127.0.0.1:PORT`, the same after each restart.
+    pub fn address(&self) -> &str {
+        &self.address
+    }
+
+    pub fn data_dir(&self) -> &Path {
+        &self.options.data_dir
+    }
+
+    /// The ID of the latest process.
+    pub fn pid(&self) -> u32 {
+        self.process.pid()
+    }
+
+    /// What the node has logged, over all its runs.
+    pub fn log(&self) -> Result<String> {
+        self.process.log()
+    }
+
+    /// Fails, with the end of the log, unless the process is alive.
+    pub fn check_running(&mut self) -> Result<()> {
+        self.process.check_running()
+    }
+
+    /// Changes a setting from the next restart on.
+    pub fn set(&mut self, key: &str, value: impl ToString) {
+        self.options.put(key, value.to_string());
+    }
+
+    /// Sends SIGKILL and waits for the end. Fails if the node is not running, as after a crash.
+    pub fn kill(&mut self) -> Result<()> {
+        self.process.check_running()?;
+        self.process.kill()
+    }
+
+    /// Sends SIGTERM and checks that the node exits with status 0.
+    pub fn terminate(&mut self) -> Result<()> {
+        self.shut_down(Signal::TERM)
+    }
+
+    /// Sends SIGINT and checks that the node exits with status 0.
+    pub fn interrupt(&mut self) -> Result<()> {
+        self.shut_down(Signal::INT)
+    }
+
+    /// Starts the node again on its port and folder, and waits until it is ready. A node that is
+    /// still running is killed first.
+    pub fn restart(&mut self) -> Result<()> {
+        self.launch()?;
+        let ready = format!("ready on {}", self.address);
+        self.process.wait_for_line(&ready, TIMEOUT)
+    }
+
+    /// Like [`Node::restart`], but does not wait, so that a test can interrupt the start-up.
+    pub fn launch(&mut self) -> Result<()> {
+        self.process.spawn(&mut self.options.command(&self.address))
+    }
+
+    fn shut_down(&mut self, signal: Signal) -> Result<()> {
+        let status = self.process.stop_with(signal, TIMEOUT)?;
+        if status.success() {
+            return Ok(());
+        }
+        Err(self.process.failure(&format!("shut down with {status}")))
+    }
+}
