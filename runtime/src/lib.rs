@@ -1,8 +1,37 @@
+//! The ground that a node stands on: the shard and control executors, aligned buffers and their
+//! pool, the disk and network interfaces, calls between cores, ID types and limits.
+//!
+//! This is the only crate that names glommio or tokio-uring, and the only one with `unsafe`. It is
+//! internal to the `doppel` binary.
+
+mod buffer;
+mod control;
+mod cpus;
+mod disk;
 mod ids;
 pub mod limits;
+mod loan;
+mod mailbox;
 mod network;
-#[path = "control/network.rs"]
-mod tokio_network;
-pub use ids::{LeaderEpoch, NodeId, Offset, PartitionId, ProducerId, ShardId, TopicId, random_cluster_id};
+mod pool;
+mod relay;
+mod shard;
+mod signal;
+mod start_error;
+
+pub use buffer::{Buffer, Frozen, WeakFrozen, align_down, align_up};
+pub use control::{ControlDisk, TokioNetwork, run_control};
+pub use cpus::{CpuError, CpuLayout, CpuWishes, allowed_cpus, pin_thread};
+pub use disk::{Disk, File, Io, Mapping, Open, SimDisk, raise_open_file_limit};
+pub use ids::{
+    LeaderEpoch, NodeId, Offset, PartitionId, ProducerId, ShardId, TopicId, random_cluster_id,
+};
+pub use mailbox::{Gone, Inbox, Mailbox, mailbox};
 pub use network::{Network, now_ms};
-pub use tokio_network::TokioNetwork;
+pub use pool::{Borrower, Draining, Pool};
+pub use relay::across_threads;
+pub use shard::{
+    ShardDisk, ShardNetwork, ShardOptions, ShardStream, run_shard, spawn, yield_if_needed,
+};
+pub use signal::Signal;
+pub use start_error::StartError;

@@ -1,0 +1,34 @@
+//! The calls that neither ring offers.
+
+use std::path::Path;
+use std::{fs, io};
+
+use super::Mapping;
+
+pub(crate) fn create_folder(path: &Path) -> io::Result<()> {
+    match fs::create_dir(path) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+        result => result,
+    }
+}
+
+pub(crate) fn list(path: &Path) -> io::Result<Vec<String>> {
+    let entries = match fs::read_dir(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+        entries => entries?,
+    };
+    let mut names = entries
+        .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))
+        .collect::<io::Result<Vec<String>>>()?;
+    names.sort_unstable();
+    Ok(names)
+}
+
+pub(crate) fn map(path: &Path) -> io::Result<Mapping> {
+    let file = fs::File::open(path)?;
+    // Populating it here keeps the page faults off the shard.
+    // SAFETY: the file lies in the locked data folder, and is replaced by a rename, never changed
+    // or truncated in place.
+    let map = unsafe { memmap2::MmapOptions::new().populate().map(&file) }?;
+    Ok(Box::new(map))
+}

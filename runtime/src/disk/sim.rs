@@ -1,0 +1,357 @@
+//! A seeded disk in memory, for tests. Operations complete out of order, and the power can fail.
+
+use std::cell::{RefCell, RefMut};
+use std::future::poll_fn;
+use std::io;
+use std::path::Path;
+use std::rc::Rc;
+use std::task::Poll;
+
+use fastrand::Rng;
+
+use super::sim_state::{Change, Contents, Entry, Inode, Relink, is_folder, relink};
+use super::{Disk, File, Io, Mapping, Open};
+use crate::Frozen;
+use crate::buffer::Memory;
+use crate::limits::BLOCK_BYTES;
+
+#[derive(Default)]
+struct Machine {
+    rng: Rng,
+    contents: Contents,
+    boot: u64,
+    tickets: u64,
+    steps_left: Option<u64>,
+    full: bool,
+    fail_next_sync: bool,
+    ignore_syncs: bool,
+}
+
+impl Machine {
+    fn ticket(&mut self) -> u64 {
+        self.tickets += 1;
+        self.tickets
+    }
+
+    fn relink(&mut self, change: Relink) {
+        relink(&mut self.contents.entries, &change);
+        let ticket = self.ticket();
+        self.contents.unsynced_entries.insert(ticket, change);
+    }
+
+    fn create(&mut self, path: &Path, entry: Entry) -> io::Result<()> {
+        if !is_folder(&self.contents.entries, path.parent().unwrap_or(path)) {
+            return Err(io::ErrorKind::NotFound.into());
+        }
+        if self.full {
+            return Err(io::ErrorKind::StorageFull.into());
+        }
+        self.relink(vec![(path.to_owned(), Some(entry))]);
+        Ok(())
+    }
+
+    fn inode(&self, path: &Path) -> io::Result<usize> {
+        match self.contents.entries.get(path) {
+            Some(Entry::File(inode)) => Ok(*inode),
+            _ => Err(io::ErrorKind::NotFound.into()),
+        }
+    }
+}
+
+/// One boot's view of the disk, whose only folder at first is `/`. It runs on any executor.
+#[derive(Clone)]
+pub struct SimDisk {
+    machine: Rc<RefCell<Machine>>,
+    boot: u64,
+}
+
+impl SimDisk {
+    pub fn new(seed: u64) -> Self {
+        let machine = Machine {
+            rng: Rng::with_seed(seed),
+            ..Machine::default()
+        };
+        Self {
+            machine: Rc::new(RefCell::new(machine)),
+            boot: 0,
+        }
+    }
+
+    /// Everything fails after this many more steps. An operation takes one or two.
+    pub fn halt_after(&self, steps: u64) {
+        self.machine.borrow_mut().steps_left = Some(steps);
+    }
+
+    pub fn is_halted(&self) -> bool {
+        let machine = self.machine.borrow();
+        machine.boot != self.boot || machine.steps_left == Some(0)
+    }
+
+    /// Cuts the power and gives the next boot's view. This view fails from now on.
+    #[must_use]
+    pub fn lose_power(&self) -> Self {
+        self.next_boot(Contents::lose_power)
+    }
+
+    /// Like [`Self::lose_power`] for `kill -9`: nothing is lost yet, and nothing is synced.
+    #[must_use]
+    pub fn kill(&self) -> Self {
+        self.next_boot(Contents::kill)
+    }
+
+    /// While full, the disk refuses new entries and writes that grow a file.
+    pub fn set_full(&self, full: bool) {
+        self.machine.borrow_mut().full = full;
+    }
+
+    /// The next sync of a file fails and forgets the file's unsynced writes, as Linux may.
+    pub fn fail_next_sync(&self) {
+        self.machine.borrow_mut().fail_next_sync = true;
+    }
+
+    /// Makes every sync of a file do nothing, to prove that a test depends on them.
+    pub fn ignore_syncs(&self) {
+        self.machine.borrow_mut().ignore_syncs = true;
+    }
+
+    /// Changes a file behind its user's back.
+    pub fn damage(&self, path: &Path, change: impl Fn(&mut Vec<u8>)) {
+        let mut machine = self.machine.borrow_mut();
+        let inode = machine.inode(path).expect("the file to damage exists");
+        let inode = &mut machine.contents.inodes[inode];
+        change(&mut inode.content);
+        change(&mut inode.durable);
+    }
+
+    fn next_boot(&self, end: impl FnOnce(&mut Contents, &mut Rng)) -> Self {
+        let machine = &mut *self.machine.borrow_mut();
+        end(&mut machine.contents, &mut machine.rng);
+        machine.boot += 1;
+        machine.steps_left = None;
+        Self {
+            machine: self.machine.clone(),
+            boot: machine.boot,
+        }
+    }
+
+    /// Lets other tasks overtake this one, then takes a step unless the machine has halted.
+    async fn step(&self) -> io::Result<RefMut<'_, Machine>> {
+        let mut turns = {
+            let rng = &mut self.machine.borrow_mut().rng;
+            let longest = if rng.u8(..8) == 0 { 60 } else { 4 };
+            rng.u8(..longest)
+        };
+        poll_fn(|task| {
+            if turns == 0 {
+                return Poll::Ready(());
+            }
+            turns -= 1;
+            task.waker().wake_by_ref();
+            Poll::Pending
+        })
+        .await;
+        if self.is_halted() {
+            return Err(io::Error::other("the simulated machine has halted"));
+        }
+        let mut machine = self.machine.borrow_mut();
+        machine.steps_left = machine.steps_left.map(|steps| steps - 1);
+        Ok(machine)
+    }
+}
+
+impl Disk for SimDisk {
+    fn open<'a>(&'a self, path: &'a Path, how: Open) -> Io<'a, Rc<dyn File>> {
+        Box::pin(async move {
+            let (inode, existed) = {
+                let mut machine = self.step().await?;
+                match machine.inode(path) {
+                    Ok(inode) => (inode, true),
+                    Err(error) if how == Open::Existing => return Err(error),
+                    Err(_) => {
+                        let inode = machine.contents.inodes.len();
+                        machine.create(path, Entry::File(inode))?;
+                        machine.contents.inodes.push(Inode::default());
+                        (inode, false)
+                    }
+                }
+            };
+            let disk = self.clone();
+            let file = SimFile { disk, inode };
+            if existed && how == Open::Empty {
+                file.truncate(0).await?;
+            }
+            Ok(Rc::new(file) as Rc<dyn File>)
+        })
+    }
+
+    fn create_folder<'a>(&'a self, path: &'a Path) -> Io<'a, ()> {
+        Box::pin(async move {
+            let mut machine = self.step().await?;
+            if is_folder(&machine.contents.entries, path) {
+                return Ok(());
+            }
+            machine.create(path, Entry::Folder)
+        })
+    }
+
+    fn sync_folder<'a>(&'a self, path: &'a Path) -> Io<'a, ()> {
+        Box::pin(async move {
+            let begun = self.step().await?.ticket();
+            let contents = &mut self.step().await?.contents;
+            if !is_folder(&contents.entries, path) {
+                return Err(io::ErrorKind::NotFound.into());
+            }
+            contents.unsynced_entries.retain(|&ticket, change| {
+                let covered = ticket < begun && change[0].0.parent() == Some(path);
+                if covered {
+                    relink(&mut contents.durable_entries, change);
+                }
+                !covered
+            });
+            Ok(())
+        })
+    }
+
+    fn list<'a>(&'a self, path: &'a Path) -> Io<'a, Vec<String>> {
+        Box::pin(async move {
+            let machine = self.step().await?;
+            let paths = machine.contents.entries.keys();
+            let inside = paths.filter(|entry| entry.parent() == Some(path));
+            let names = inside.filter_map(|entry| entry.file_name()?.to_str());
+            Ok(names.map(str::to_owned).collect())
+        })
+    }
+
+    fn remove<'a>(&'a self, path: &'a Path) -> Io<'a, ()> {
+        Box::pin(async move {
+            let mut machine = self.step().await?;
+            machine.inode(path)?;
+            machine.relink(vec![(path.to_owned(), None)]);
+            Ok(())
+        })
+    }
+
+    fn rename<'a>(&'a self, from: &'a Path, to: &'a Path) -> Io<'a, ()> {
+        Box::pin(async move {
+            let mut machine = self.step().await?;
+            let file = Entry::File(machine.inode(from)?);
+            machine.relink(vec![(from.to_owned(), None), (to.to_owned(), Some(file))]);
+            Ok(())
+        })
+    }
+
+    fn map<'a>(&'a self, path: &'a Path) -> Io<'a, Mapping> {
+        Box::pin(async move {
+            let machine = self.step().await?;
+            let content = &machine.contents.inodes[machine.inode(path)?].content;
+            Ok(Box::new(content.clone()) as Mapping)
+        })
+    }
+}
+
+struct SimFile {
+    disk: SimDisk,
+    inode: usize,
+}
+
+fn blocks_of(change: &Change) -> std::ops::Range<usize> {
+    match change {
+        Change::Write { position, bytes } => *position..position + bytes.len(),
+        Change::Resize(_) => 0..0,
+    }
+}
+
+impl SimFile {
+    async fn change(&self, change: Change) -> io::Result<()> {
+        let begun = {
+            let mut machine = self.disk.step().await?;
+            let (ticket, full) = (machine.ticket(), machine.full);
+            let inode = &mut machine.contents.inodes[self.inode];
+            let blocks = blocks_of(&change);
+            if full && blocks.end > inode.content.len() {
+                return Err(io::ErrorKind::StorageFull.into());
+            }
+            let mut others = inode.in_flight.values().map(blocks_of);
+            let shared = others.any(|other| other.start < blocks.end && blocks.start < other.end);
+            assert!(!shared, "two writes in flight share a block");
+            inode.in_flight.insert(ticket, change);
+            ticket
+        };
+        let mut machine = self.disk.step().await?;
+        let completed = machine.ticket();
+        let inode = &mut machine.contents.inodes[self.inode];
+        let change = inode.in_flight.remove(&begun).expect("it began above");
+        change.apply(&mut inode.content);
+        inode.unsynced.insert(completed, change);
+        Ok(())
+    }
+}
+
+impl File for SimFile {
+    fn write_at(&self, blocks: Frozen, position: u64) -> Io<'_, ()> {
+        let (position, bytes) = (position as usize, blocks.to_vec());
+        assert!(position.is_multiple_of(BLOCK_BYTES) && bytes.len().is_multiple_of(BLOCK_BYTES));
+        Box::pin(self.change(Change::Write { position, bytes }))
+    }
+
+    fn read_at(&self, position: u64, bytes: usize) -> Io<'_, Frozen> {
+        let position = position as usize;
+        assert!(position.is_multiple_of(BLOCK_BYTES) && bytes.is_multiple_of(BLOCK_BYTES));
+        Box::pin(async move {
+            let machine = self.disk.step().await?;
+            let content = &machine.contents.inodes[self.inode].content;
+            let range = position.min(content.len())..(position + bytes).min(content.len());
+            Ok(Frozen::new(Memory::Heap(content[range].to_vec()), None))
+        })
+    }
+
+    fn sync(&self) -> Io<'_, ()> {
+        Box::pin(async move {
+            let begun = self.disk.step().await?.ticket();
+            let machine = &mut *self.disk.step().await?;
+            if machine.ignore_syncs {
+                return Ok(());
+            }
+            let inode = &mut machine.contents.inodes[self.inode];
+            let later = inode.unsynced.split_off(&begun);
+            let covered = std::mem::replace(&mut inode.unsynced, later);
+            if std::mem::take(&mut machine.fail_next_sync) {
+                return Err(io::Error::other("simulated I/O error"));
+            }
+            for change in covered.values() {
+                change.apply(&mut inode.durable);
+            }
+            Ok(())
+        })
+    }
+
+    fn size(&self) -> Io<'_, u64> {
+        Box::pin(async move {
+            let machine = self.disk.step().await?;
+            Ok(machine.contents.inodes[self.inode].content.len() as u64)
+        })
+    }
+
+    fn allocate(&self, size: u64) -> Io<'_, ()> {
+        Box::pin(async move {
+            let mut machine = self.disk.step().await?;
+            if machine.full {
+                return Err(io::ErrorKind::StorageFull.into());
+            }
+            let ticket = machine.ticket();
+            let inode = &mut machine.contents.inodes[self.inode];
+            // An empty write at the new end grows the file and can never shrink it.
+            let growth = Change::Write {
+                position: size as usize,
+                bytes: Vec::new(),
+            };
+            growth.apply(&mut inode.content);
+            inode.unsynced.insert(ticket, growth);
+            Ok(())
+        })
+    }
+
+    fn truncate(&self, size: u64) -> Io<'_, ()> {
+        Box::pin(self.change(Change::Resize(size as usize)))
+    }
+}

@@ -1,0 +1,74 @@
+//! A shard's executor: one thread, one glommio reactor, tasks that never leave it.
+
+mod disk;
+mod network;
+
+use std::time::Duration;
+
+use glommio::{GlommioError, LocalExecutorBuilder, Placement, ReactorErrorKind};
+
+pub use self::disk::ShardDisk;
+pub use self::network::{ShardNetwork, ShardStream};
+use crate::limits::POOL_MIN_BYTES;
+use crate::{StartError, pin_thread};
+
+/// How long a busy shard goes without looking at its ring and at wakes from other threads.
+/// glommio's default is 100 ms.
+const PREEMPT_AFTER: Duration = Duration::from_millis(1);
+
+#[derive(Clone, Copy, Debug)]
+pub struct ShardOptions {
+    pub cpu: Option<usize>,
+    /// The capacity of the [`crate::Pool`] that the shard will make.
+    pub pool_bytes: usize,
+}
+
+impl Default for ShardOptions {
+    fn default() -> Self {
+        Self {
+            cpu: None,
+            pool_bytes: POOL_MIN_BYTES,
+        }
+    }
+}
+
+/// Turns this thread into a shard until `main` ends.
+pub fn run_shard<F: Future>(options: ShardOptions, main: F) -> Result<F::Output, StartError> {
+    if let Some(cpu) = options.cpu {
+        pin_thread(cpu)?;
+    }
+    // The margin covers fragmentation and disk reads. The arena is registered with the ring where
+    // the locked-memory limit allows it, and is ordinary memory elsewhere.
+    let arena_bytes = options.pool_bytes + options.pool_bytes / 8;
+    let executor = LocalExecutorBuilder::new(Placement::Unbound)
+        .io_memory(arena_bytes)
+        .preempt_timer(PREEMPT_AFTER)
+        .make()
+        .map_err(|error| match error {
+            GlommioError::IoError(error) => StartError::from(error),
+            GlommioError::ReactorError(ReactorErrorKind::MemLockLimit(limit, _)) => {
+                StartError::LockedMemory(format!("the limit is {limit} bytes"))
+            }
+            other => StartError::Other(other.to_string()),
+        })?;
+    Ok(executor.run(main))
+}
+
+/// Runs a task on this shard. It cannot be cancelled, since glommio leaks a dropped task: it must
+/// notice for itself when it is no longer wanted.
+pub fn spawn(task: impl Future<Output = ()> + 'static) {
+    glommio::spawn_local(task).detach();
+}
+
+/// Lets the shard's other work in, if this task has had its turn.
+pub async fn yield_if_needed() {
+    glommio::yield_if_needed().await;
+}
+
+/// The operating system's own error, which glommio's conversion would turn into text.
+fn os_error(error: GlommioError<()>) -> std::io::Error {
+    match error {
+        GlommioError::IoError(source) | GlommioError::EnhancedIoError { source, .. } => source,
+        other => other.into(),
+    }
+}
