@@ -1,1 +1,25 @@
-//! Kafka framing and client connections.
+//! Kafka's wire protocol: frames, guarded decoding, and clients of one broker or a whole cluster.
+//!
+//! Everything is generic over a byte stream or a [`doppel_runtime::Network`], so it runs on the
+//! shards, on the control core and in the command line alike. The crate is internal to the binary.
+
+pub mod admin;
+mod client;
+mod fetch_reply;
+mod frame;
+mod guard;
+mod head;
+mod text;
+
+pub use client::{
+    AbortedTransaction, ClientError, ClientOptions, Cluster, ClusterMetadata, ConfigEntry,
+    ConfigSource, Connection, EARLIEST, FetchFrom, Fetched, Isolation, LATEST, ListedOffset,
+    PartitionMetadata, TopicConfigs, TopicMetadata, parse_bootstrap,
+};
+pub use fetch_reply::{
+    DivergingEpoch, FetchReply, PartitionReply, TopicReply, encode_fetch_response,
+};
+pub use frame::{FrameError, read_frame, write_chunks};
+pub use guard::{Guarded, WireError, decode};
+pub use head::{RequestHead, encode_response};
+pub use text::{api_name, error_name, printable};

@@ -1,0 +1,183 @@
+//! The Fetch response encoder. `kafka-protocol`'s would copy every record into its output.
+
+use bytes::{BufMut, Bytes};
+use doppel_runtime::{LeaderEpoch, Offset, TopicId};
+
+use crate::AbortedTransaction;
+
+/// Below this size a copy is cheaper than one more slice in a vectored write.
+const COPY_BELOW_BYTES: usize = 512;
+
+/// A Fetch response, whatever its version. Fields that a version lacks are left out.
+#[derive(Clone, Debug, Default)]
+pub struct FetchReply {
+    pub throttle_time_ms: i32,
+    pub error_code: i16,
+    pub session_id: i32,
+    pub topics: Vec<TopicReply>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct TopicReply {
+    /// Sent up to version 12.
+    pub name: String,
+    /// Sent from version 13.
+    pub id: TopicId,
+    pub partitions: Vec<PartitionReply>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct PartitionReply {
+    pub index: i32,
+    pub error_code: i16,
+    pub high_watermark: Offset,
+    pub last_stable_offset: Offset,
+    pub log_start_offset: Offset,
+    pub diverging_epoch: Option<DivergingEpoch>,
+    pub aborted: Option<Vec<AbortedTransaction>>,
+    /// The pieces of the batches, in order.
+    pub records: Vec<Bytes>,
+}
+
+/// The last epoch that a fetcher shares with this log, and where it ends here.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DivergingEpoch {
+    pub epoch: LeaderEpoch,
+    pub end_offset: Offset,
+}
+
+/// A whole frame of version 4 to 18, as chunks for [`crate::write_chunks`]. The caller keeps the
+/// reply within a frame's 2 GiB.
+pub fn encode_fetch_response(correlation_id: i32, version: i16, reply: &FetchReply) -> Vec<Bytes> {
+    let mut out = Encoder {
+        version,
+        own: Vec::with_capacity(256),
+        lent: Vec::new(),
+    };
+    out.own.put_i32(0);
+    out.own.put_i32(correlation_id);
+    out.no_tags();
+    out.own.put_i32(reply.throttle_time_ms);
+    if version >= 7 {
+        out.own.put_i16(reply.error_code);
+        out.own.put_i32(reply.session_id);
+    }
+    out.length(Some(reply.topics.len()));
+    for topic in &reply.topics {
+        out.topic(topic);
+    }
+    out.no_tags();
+    out.into_chunks()
+}
+
+struct Encoder<'a> {
+    version: i16,
+    /// Every byte but the lent ones.
+    own: Vec<u8>,
+    /// Record pieces, each with the place in `own` where it belongs.
+    lent: Vec<(usize, &'a Bytes)>,
+}
+
+impl<'a> Encoder<'a> {
+    fn flexible(&self) -> bool {
+        self.version >= 12
+    }
+
+    fn topic(&mut self, topic: &'a TopicReply) {
+        if self.version >= 13 {
+            self.own.put_slice(topic.id.0.as_bytes());
+        } else {
+            if self.flexible() {
+                self.length(Some(topic.name.len()));
+            } else {
+                let length = i16::try_from(topic.name.len());
+                self.own
+                    .put_i16(length.expect("the name came in a request of this version"));
+            }
+            self.own.put_slice(topic.name.as_bytes());
+        }
+        self.length(Some(topic.partitions.len()));
+        for partition in &topic.partitions {
+            self.partition(partition);
+        }
+        self.no_tags();
+    }
+
+    fn partition(&mut self, partition: &'a PartitionReply) {
+        self.own.put_i32(partition.index);
+        self.own.put_i16(partition.error_code);
+        self.own.put_i64(partition.high_watermark.0);
+        self.own.put_i64(partition.last_stable_offset.0);
+        if self.version >= 5 {
+            self.own.put_i64(partition.log_start_offset.0);
+        }
+        self.length(partition.aborted.as_ref().map(Vec::len));
+        for aborted in partition.aborted.iter().flatten() {
+            self.own.put_i64(aborted.producer_id.0);
+            self.own.put_i64(aborted.first_offset.0);
+            self.no_tags();
+        }
+        if self.version >= 11 {
+            // No preferred read replica.
+            self.own.put_i32(-1);
+        }
+        self.length(Some(partition.records.iter().map(Bytes::len).sum()));
+        for piece in &partition.records {
+            if piece.len() < COPY_BELOW_BYTES {
+                self.own.put_slice(piece);
+            } else {
+                self.lent.push((self.own.len(), piece));
+            }
+        }
+        match partition.diverging_epoch {
+            Some(diverging) if self.flexible() => {
+                // One tagged field: tag 0, of 13 bytes.
+                self.own.put_slice(&[1, 0, 13]);
+                self.own.put_i32(diverging.epoch.0);
+                self.own.put_i64(diverging.end_offset.0);
+                self.no_tags();
+            }
+            _ => self.no_tags(),
+        }
+    }
+
+    /// The length of an array or of bytes, where `None` is null.
+    fn length(&mut self, length: Option<usize>) {
+        if !self.flexible() {
+            return self.own.put_i32(length.map_or(-1, |length| length as i32));
+        }
+        let mut value = length.map_or(0, |length| length + 1);
+        while value >= 0x80 {
+            self.own.put_u8(value as u8 | 0x80);
+            value >>= 7;
+        }
+        self.own.put_u8(value as u8);
+    }
+
+    fn no_tags(&mut self) {
+        if self.flexible() {
+            self.own.put_u8(0);
+        }
+    }
+
+    fn into_chunks(mut self) -> Vec<Bytes> {
+        let lent_bytes: usize = self.lent.iter().map(|(_, piece)| piece.len()).sum();
+        let size = i32::try_from(self.own.len() - 4 + lent_bytes).expect("a reply fits a frame");
+        self.own[..4].copy_from_slice(&size.to_be_bytes());
+
+        let own = Bytes::from(self.own);
+        let mut chunks = Vec::with_capacity(2 * self.lent.len() + 1);
+        let mut sent = 0;
+        for (place, piece) in self.lent {
+            if place > sent {
+                chunks.push(own.slice(sent..place));
+                sent = place;
+            }
+            chunks.push(piece.clone());
+        }
+        if sent < own.len() {
+            chunks.push(own.slice(sent..));
+        }
+        chunks
+    }
+}

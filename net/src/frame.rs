@@ -1,0 +1,106 @@
+//! Frames: a four-byte length, then that many bytes.
+
+use std::io::{self, IoSlice};
+
+use bytes::{BufMut, Bytes};
+use futures::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+
+use crate::WireError;
+
+/// What a frame's length alone can make us allocate.
+const FIRST_READ_BYTES: usize = 64 * 1024;
+/// A full buffer grows by this factor, so all the moves together copy a third of its last size.
+const GROWTH: usize = 4;
+/// The most slices that Linux takes in one vectored write.
+const IOV_MAX: usize = 1024;
+
+/// Why no frame could be read. The stream is of no further use.
+#[derive(Debug, thiserror::Error)]
+pub enum FrameError {
+    #[error("a frame claims {claimed} bytes, outside the limit of 0 to {limit}")]
+    Length { claimed: i32, limit: usize },
+    #[error("the connection closed in the middle of a frame")]
+    Truncated,
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+/// Reads one frame and returns it without its length, or `None` if the peer closed the stream
+/// between frames. It reads nothing past the frame.
+pub async fn read_frame(
+    stream: &mut (impl AsyncRead + Unpin),
+    limit: usize,
+) -> Result<Option<Bytes>, FrameError> {
+    let mut prefix = [0; 4];
+    match fill(stream, &mut prefix).await? {
+        0 => return Ok(None),
+        4 => {}
+        _ => return Err(FrameError::Truncated),
+    }
+    let claimed = i32::from_be_bytes(prefix);
+    let length = usize::try_from(claimed)
+        .ok()
+        .filter(|length| *length <= limit);
+    let length = length.ok_or(FrameError::Length { claimed, limit })?;
+
+    let mut frame = Vec::new();
+    while frame.len() < length {
+        let arrived = frame.len();
+        let goal = length.min(FIRST_READ_BYTES.max(arrived * GROWTH));
+        frame.reserve_exact(goal - arrived);
+        frame.resize(goal, 0);
+        if fill(stream, &mut frame[arrived..]).await? < goal - arrived {
+            return Err(FrameError::Truncated);
+        }
+    }
+    Ok(Some(frame.into()))
+}
+
+/// Reads until the buffer is full or the stream ends, and says how much came.
+async fn fill(stream: &mut (impl AsyncRead + Unpin), buffer: &mut [u8]) -> io::Result<usize> {
+    let mut filled = 0;
+    while filled < buffer.len() {
+        match stream.read(&mut buffer[filled..]).await {
+            Ok(0) => break,
+            Ok(count) => filled += count,
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(filled)
+}
+
+/// Writes all the chunks in order, with as few calls as the stream allows.
+pub async fn write_chunks(
+    stream: &mut (impl AsyncWrite + Unpin),
+    chunks: &[Bytes],
+) -> io::Result<()> {
+    for group in chunks.chunks(IOV_MAX) {
+        let filled = group.iter().filter(|chunk| !chunk.is_empty());
+        let mut slices: Vec<_> = filled.map(|chunk| IoSlice::new(chunk)).collect();
+        let mut unwritten = &mut slices[..];
+        while !unwritten.is_empty() {
+            match stream.write_vectored(unwritten).await {
+                Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+                Ok(count) => IoSlice::advance_slices(&mut unwritten, count),
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
+    }
+    stream.flush().await
+}
+
+/// A whole frame around whatever `write` appends, which should be about `size` bytes.
+pub(crate) fn build_frame<E: ToString>(
+    size: usize,
+    write: impl FnOnce(&mut Vec<u8>) -> Result<(), E>,
+) -> Result<Bytes, WireError> {
+    let mut frame = Vec::with_capacity(4 + size);
+    frame.put_i32(0);
+    write(&mut frame).map_err(|error| WireError::Encode(error.to_string()))?;
+    let (size, limit) = (frame.len() - 4, i32::MAX as usize);
+    let length = i32::try_from(size).map_err(|_| WireError::TooLarge { size, limit })?;
+    frame[..4].copy_from_slice(&length.to_be_bytes());
+    Ok(frame.into())
+}
