@@ -1,1 +1,21 @@
-//! Settings, metadata records and the metadata log.
+//! Settings, names and lists, the metadata records and their image, and the metadata log.
+//!
+//! The log runs on the control core. Everything else is plain data that any core may hold.
+//! This crate is internal to the `doppel` binary.
+
+mod metadata;
+mod name_list;
+mod names;
+mod quoted;
+mod settings;
+
+pub use metadata::{
+    Applied, CreateTopic, Delta, Desired, Image, Mirror, Partition, Record, Refusal, Selection,
+    Selector, Topic, TopicMirror,
+};
+pub use name_list::{ListError, NameList, Unmatched};
+pub use names::{NameError, check_mirror_name, check_topic_name};
+pub use settings::{
+    Described, Endpoint, MirrorSettings, NodeSettings, Properties, SettingsError, Synonym,
+    TimestampType, TopicSettings, ValueSource, ValueType, check_command_config, read_properties,
+};

@@ -1,0 +1,287 @@
+//! Folds records into an image.
+//!
+//! The outcome depends only on the image and the record, since every replay must agree. Each
+//! function makes all its checks before its first change.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use doppel_runtime::limits::{MIRRORS, PARTITIONS};
+use doppel_runtime::{LeaderEpoch, PartitionId, ProducerId, TopicId};
+
+use super::record::{PRODUCER_ID_BASES, SELECTION_BYTES, SELECTIONS};
+use super::{
+    Applied, Changes, CreateTopic, Desired, Image, Mirror, Record, Refusal, Selection, Topic,
+};
+use crate::{NameError, check_mirror_name, check_topic_name};
+
+type Outcome = Result<Applied, Refusal>;
+
+impl Image {
+    /// Applies a record to this copy alone. On a clone, that is a dry run.
+    pub fn apply(&mut self, record: &Record) -> Outcome {
+        self.apply_noting(record, &mut Changes::default())
+    }
+
+    pub(crate) fn apply_noting(&mut self, record: &Record, changes: &mut Changes) -> Outcome {
+        let applied = match record {
+            Record::CreateTopic(create) => self.create_topic(create, changes),
+            Record::RaiseLeaderEpochs(floors) => self.raise_leader_epochs(floors, changes),
+            Record::CreateMirror {
+                name,
+                config,
+                source_cluster_id,
+            } => self.create_mirror(name, config, source_cluster_id, changes),
+            Record::SelectTopics { mirror, selection } => self.select(mirror, selection, changes),
+            Record::StopTopics {
+                mirror,
+                topics,
+                whole_mirror,
+            } => self.stop(mirror, topics, *whole_mirror, changes),
+            Record::AllocateProducerIds { count, base } => self.allocate(*count, *base),
+        }?;
+        if applied != Applied::Unchanged {
+            self.version += 1;
+        }
+        Ok(applied)
+    }
+
+    fn create_topic(&mut self, create: &CreateTopic, changes: &mut Changes) -> Outcome {
+        check_shape(create)?;
+        let name = &create.name;
+        if let Some(tie) = &create.mirror
+            && self.known_mirror(&tie.name)?.stopped
+        {
+            return Err(Refusal::MirrorStopped(tie.name.clone()));
+        }
+        let freed = self.partitions_replaced_by(create)?;
+        if let Some(holder) = self.topic_by_id(create.id) {
+            return Err(Refusal::TopicIdTaken {
+                id: create.id,
+                name: holder.name.to_string(),
+            });
+        }
+        if let Some(existing) = self.colliding_name(name) {
+            return Err(Refusal::NameCollision {
+                name: name.clone(),
+                existing: existing.into(),
+            });
+        }
+        let (held, asked) = (self.partition_count() - freed, create.partitions.len());
+        if held + asked > PARTITIONS {
+            return Err(Refusal::TooManyPartitions { held, asked });
+        }
+
+        if let Some(old) = create.replaces {
+            self.remove_topic(old);
+            changes.topics.insert(old);
+        }
+        let topic = Topic {
+            name: name.as_str().into(),
+            id: create.id,
+            configs: create.configs.clone(),
+            partitions: create.partitions.iter().cloned().collect(),
+            mirror: create.mirror.clone(),
+        };
+        Ok(self.change_topics([topic], changes))
+    }
+
+    /// Checks that the name is free, or held by the topic to be replaced.
+    fn partitions_replaced_by(&self, create: &CreateTopic) -> Result<usize, Refusal> {
+        let name = || create.name.clone();
+        let Some(holder) = self.topic(&create.name) else {
+            return create
+                .replaces
+                .map_or(Ok(0), |id| Err(Refusal::UnknownTopic(id)));
+        };
+        if create.replaces != Some(holder.id) {
+            return Err(Refusal::TopicExists {
+                name: name(),
+                id: holder.id,
+            });
+        }
+        match holder.running_mirror() {
+            Some(tie) => Err(Refusal::TopicMirrored {
+                topic: name(),
+                mirror: tie.name.clone(),
+            }),
+            None => Ok(holder.partitions.len()),
+        }
+    }
+
+    fn raise_leader_epochs(
+        &mut self,
+        floors: &[(PartitionId, LeaderEpoch)],
+        changes: &mut Changes,
+    ) -> Outcome {
+        let mut raised: BTreeMap<TopicId, Topic> = BTreeMap::new();
+        for &(PartitionId { topic: id, index }, floor) in floors {
+            let topic = self.known_topic(id)?;
+            let Some(partition) = topic.partition(index) else {
+                return Err(Refusal::UnknownPartition {
+                    topic: topic.name.to_string(),
+                    index,
+                });
+            };
+            if partition.leader_epoch < floor {
+                let copy = raised.entry(id).or_insert_with(|| topic.clone());
+                let epoch = &mut copy.partitions[index as usize].leader_epoch;
+                *epoch = floor.max(*epoch);
+            }
+        }
+        Ok(self.change_topics(raised.into_values(), changes))
+    }
+
+    fn create_mirror(
+        &mut self,
+        name: &str,
+        config: &BTreeMap<String, String>,
+        source_cluster_id: &str,
+        changes: &mut Changes,
+    ) -> Outcome {
+        check_mirror_name(name)?;
+        if self.mirrors.contains_key(name) {
+            return Err(Refusal::MirrorExists(name.to_owned()));
+        }
+        if self.mirrors.len() >= MIRRORS {
+            return Err(Refusal::TooManyMirrors);
+        }
+        let mirror = Mirror {
+            name: name.to_owned(),
+            config: config.clone(),
+            source_cluster_id: source_cluster_id.to_owned(),
+            selection: Vec::new(),
+            stopped: false,
+        };
+        Ok(self.change_mirror(mirror, changes))
+    }
+
+    fn select(&mut self, name: &str, selection: &Selection, changes: &mut Changes) -> Outcome {
+        let mut mirror = self.known_mirror(name)?.clone();
+        if !mirror.selection.contains(selection) {
+            mirror.selection.push(selection.clone());
+        } else if !mirror.stopped {
+            return Ok(Applied::Unchanged);
+        }
+        let bytes: usize = mirror
+            .selection
+            .iter()
+            .map(|s| s.include.len() + s.exclude.len())
+            .sum();
+        if mirror.selection.len() > SELECTIONS || bytes > SELECTION_BYTES {
+            return Err(Refusal::SelectionFull(mirror.name));
+        }
+        mirror.stopped = false;
+        Ok(self.change_mirror(mirror, changes))
+    }
+
+    fn stop(&mut self, name: &str, ids: &[TopicId], whole: bool, changes: &mut Changes) -> Outcome {
+        let mirror = self.known_mirror(name)?;
+        let mut topics = Vec::new();
+        for &id in ids {
+            let topic = self.known_topic(id)?;
+            if topic.mirror.as_ref().is_none_or(|tie| tie.name != name) {
+                let topic = topic.name.to_string();
+                return Err(Refusal::NotInMirror {
+                    topic,
+                    mirror: name.to_owned(),
+                });
+            }
+            topics.push(topic);
+        }
+        if whole {
+            topics = self.topics_of(name).map(|topic| &**topic).collect();
+        }
+        let running = topics
+            .into_iter()
+            .filter(|topic| topic.running_mirror().is_some());
+        let mut stopped: Vec<Topic> = running.cloned().collect();
+        for tie in stopped.iter_mut().filter_map(|topic| topic.mirror.as_mut()) {
+            tie.desired = Desired::Stopped;
+        }
+        let marked = (whole && !mirror.stopped).then(|| Mirror {
+            stopped: true,
+            ..mirror.clone()
+        });
+
+        let applied = self.change_topics(stopped, changes);
+        Ok(marked.map_or(applied, |mirror| self.change_mirror(mirror, changes)))
+    }
+
+    fn allocate(&mut self, count: u32, base: ProducerId) -> Outcome {
+        if count == 0 {
+            return Err(malformed("a block of producer IDs is empty"));
+        }
+        let first = match self.next_producer_id {
+            Some(next) => next,
+            None if PRODUCER_ID_BASES.contains(&base.0) => base,
+            None => {
+                return Err(malformed(
+                    "the producer ID base is not between 2^48 and 2^62",
+                ));
+            }
+        };
+        let next = first
+            .0
+            .checked_add(count.into())
+            .ok_or(Refusal::ProducerIdsExhausted)?;
+        self.next_producer_id = Some(ProducerId(next));
+        Ok(Applied::ProducerIds { first, count })
+    }
+
+    fn known_topic(&self, id: TopicId) -> Result<&Topic, Refusal> {
+        Ok(self.topic_by_id(id).ok_or(Refusal::UnknownTopic(id))?)
+    }
+
+    fn known_mirror(&self, name: &str) -> Result<&Mirror, Refusal> {
+        Ok(self
+            .mirror(name)
+            .ok_or_else(|| Refusal::UnknownMirror(name.to_owned()))?)
+    }
+
+    fn change_topics(
+        &mut self,
+        topics: impl IntoIterator<Item = Topic>,
+        changes: &mut Changes,
+    ) -> Applied {
+        let mut applied = Applied::Unchanged;
+        for topic in topics {
+            changes.topics.insert(topic.id);
+            self.put_topic(Arc::new(topic));
+            applied = Applied::Changed;
+        }
+        applied
+    }
+
+    fn change_mirror(&mut self, mirror: Mirror, changes: &mut Changes) -> Applied {
+        changes.mirrors.insert(mirror.name.clone());
+        self.mirrors.insert(mirror.name.clone(), Arc::new(mirror));
+        Applied::Changed
+    }
+}
+
+fn check_shape(create: &CreateTopic) -> Result<(), Refusal> {
+    check_topic_name(&create.name)?;
+    let partitions = &create.partitions;
+    if create.id.is_none() {
+        Err(malformed("a topic's ID is zero"))
+    } else if partitions.is_empty() {
+        Err(malformed("a topic has no partitions"))
+    } else if partitions.iter().any(|p| !p.replicas.contains(&p.leader)) {
+        Err(malformed("a partition's leader is not one of its replicas"))
+    } else if partitions.iter().any(|p| p.leader_epoch.0 < 0) {
+        Err(malformed("a partition's leader epoch is negative"))
+    } else {
+        Ok(())
+    }
+}
+
+fn malformed(problem: &str) -> Refusal {
+    Refusal::Malformed(problem.to_owned())
+}
+
+impl From<NameError> for Refusal {
+    fn from(error: NameError) -> Self {
+        Self::InvalidName(error.to_string())
+    }
+}

@@ -1,0 +1,188 @@
+//! All metadata at one moment.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use doppel_runtime::{PartitionId, ProducerId, TopicId};
+use imbl::OrdMap;
+use serde::{Deserialize, Serialize};
+
+use super::{Mirror, Partition, Topic};
+
+/// A clone shares its structure with the original, and never sees a later change.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "Stored", into = "Stored")]
+pub struct Image {
+    pub(super) version: u64,
+    pub(super) next_producer_id: Option<ProducerId>,
+    pub(super) mirrors: OrdMap<String, Arc<Mirror>>,
+    by_id: OrdMap<TopicId, Arc<Topic>>,
+    by_name: OrdMap<Arc<str>, Arc<Topic>>,
+    by_collision_key: OrdMap<String, Arc<str>>,
+    partition_count: usize,
+}
+
+impl Image {
+    /// How many records have changed something.
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+
+    pub fn topic(&self, name: &str) -> Option<&Arc<Topic>> {
+        self.by_name.get(name)
+    }
+
+    pub fn topic_by_id(&self, id: TopicId) -> Option<&Arc<Topic>> {
+        self.by_id.get(&id)
+    }
+
+    /// All topics, sorted by name.
+    pub fn topics(&self) -> impl Iterator<Item = &Arc<Topic>> {
+        self.by_name.values()
+    }
+
+    pub fn topic_count(&self) -> usize {
+        self.by_name.len()
+    }
+
+    pub fn partition(&self, id: PartitionId) -> Option<&Partition> {
+        self.topic_by_id(id.topic)?.partition(id.index)
+    }
+
+    /// The partitions of all topics.
+    pub fn partition_count(&self) -> usize {
+        self.partition_count
+    }
+
+    pub fn mirror(&self, name: &str) -> Option<&Arc<Mirror>> {
+        self.mirrors.get(name)
+    }
+
+    /// All mirrors, sorted by name.
+    pub fn mirrors(&self) -> impl Iterator<Item = &Arc<Mirror>> {
+        self.mirrors.values()
+    }
+
+    /// A mirror's topics, stopped ones too, sorted by name. This looks at every topic.
+    pub fn topics_of<'a>(&'a self, mirror: &'a str) -> impl Iterator<Item = &'a Arc<Topic>> {
+        self.topics()
+            .filter(move |topic| topic.mirror.as_ref().is_some_and(|m| m.name == mirror))
+    }
+
+    /// The first producer ID not yet allocated, or `None` before the first allocation.
+    pub fn next_producer_id(&self) -> Option<ProducerId> {
+        self.next_producer_id
+    }
+
+    /// Another topic whose name differs from `name` only in '.' and '_'.
+    pub(super) fn colliding_name(&self, name: &str) -> Option<&str> {
+        let existing = self.by_collision_key.get(&collision_key(name)?)?;
+        Some(&**existing).filter(|&existing| existing != name)
+    }
+
+    /// Adds a topic, or replaces the one with its name and ID.
+    pub(super) fn put_topic(&mut self, topic: Arc<Topic>) {
+        self.partition_count += topic.partitions.len();
+        self.by_name.insert(topic.name.clone(), topic.clone());
+        if let Some(old) = self.by_id.insert(topic.id, topic.clone()) {
+            self.partition_count -= old.partitions.len();
+        } else if let Some(key) = collision_key(&topic.name) {
+            self.by_collision_key.insert(key, topic.name.clone());
+        }
+    }
+
+    pub(super) fn remove_topic(&mut self, id: TopicId) {
+        let Some(topic) = self.by_id.remove(&id) else {
+            return;
+        };
+        self.partition_count -= topic.partitions.len();
+        self.by_name.remove(&topic.name);
+        if let Some(key) = collision_key(&topic.name) {
+            self.by_collision_key.remove(&key);
+        }
+    }
+}
+
+/// Metric names turn '.' into '_', so Kafka keeps apart only names that differ otherwise.
+fn collision_key(name: &str) -> Option<String> {
+    name.contains(['.', '_']).then(|| name.replace('.', "_"))
+}
+
+/// An image in a snapshot: without the indexes, which are rebuilt.
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    version: u64,
+    next_producer_id: Option<ProducerId>,
+    topics: Vec<Arc<Topic>>,
+    mirrors: Vec<Arc<Mirror>>,
+}
+
+impl From<Image> for Stored {
+    fn from(image: Image) -> Self {
+        Self {
+            version: image.version,
+            next_producer_id: image.next_producer_id,
+            topics: image.topics().cloned().collect(),
+            mirrors: image.mirrors().cloned().collect(),
+        }
+    }
+}
+
+impl From<Stored> for Image {
+    fn from(stored: Stored) -> Self {
+        let mut image = Self {
+            version: stored.version,
+            next_producer_id: stored.next_producer_id,
+            mirrors: stored
+                .mirrors
+                .into_iter()
+                .map(|m| (m.name.clone(), m))
+                .collect(),
+            ..Self::default()
+        };
+        for topic in stored.topics {
+            image.put_topic(topic);
+        }
+        image
+    }
+}
+
+/// A new image, and where it differs from the last one that was handed out.
+#[derive(Clone, Debug)]
+pub struct Delta {
+    pub image: Image,
+    /// Created, changed or removed. A removed topic is not in the image.
+    pub topics: Vec<TopicId>,
+    pub mirrors: Vec<String>,
+}
+
+impl Delta {
+    /// The step from an empty image to this one.
+    pub fn whole(image: Image) -> Self {
+        let mut changes = Changes::default();
+        changes.add_all_of(&image);
+        changes.into_delta(image)
+    }
+}
+
+/// What records have touched since the last delta.
+#[derive(Debug, Default)]
+pub(crate) struct Changes {
+    pub(super) topics: BTreeSet<TopicId>,
+    pub(super) mirrors: BTreeSet<String>,
+}
+
+impl Changes {
+    pub(crate) fn add_all_of(&mut self, image: &Image) {
+        self.topics.extend(image.by_id.keys());
+        self.mirrors.extend(image.mirrors.keys().cloned());
+    }
+
+    pub(crate) fn into_delta(self, image: Image) -> Delta {
+        Delta {
+            image,
+            topics: self.topics.into_iter().collect(),
+            mirrors: self.mirrors.into_iter().collect(),
+        }
+    }
+}

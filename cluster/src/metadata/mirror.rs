@@ -1,0 +1,56 @@
+//! A mirror, as the image holds it.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{ListError, NameList};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mirror {
+    pub name: String,
+    /// What `MirrorSettings::parse` reads.
+    pub config: BTreeMap<String, String>,
+    pub source_cluster_id: String,
+    /// What each `start` asked for, oldest first and without repeats.
+    pub selection: Vec<Selection>,
+    /// Whether the whole mirror was stopped, which ends its discovery.
+    pub stopped: bool,
+}
+
+impl Mirror {
+    /// Compiles the selection. That is not cheap, so keep the result until the mirror changes.
+    pub fn selector(&self) -> Result<Selector, ListError> {
+        let compile = |pair: &Selection| {
+            Ok((
+                NameList::parse(&pair.include)?,
+                NameList::parse(&pair.exclude)?,
+            ))
+        };
+        self.selection
+            .iter()
+            .map(compile)
+            .collect::<Result<_, _>>()
+            .map(Selector)
+    }
+}
+
+/// Two LISTs: the topics that match the first and not the second.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Selection {
+    pub include: String,
+    pub exclude: String,
+}
+
+/// A mirror's compiled selection.
+#[derive(Clone, Debug, Default)]
+pub struct Selector(Vec<(NameList, NameList)>);
+
+impl Selector {
+    /// Whether any one pair selects the topic.
+    pub fn matches(&self, topic: &str) -> bool {
+        self.0
+            .iter()
+            .any(|(include, exclude)| include.matches(topic) && !exclude.matches(topic))
+    }
+}

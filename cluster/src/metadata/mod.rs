@@ -1,0 +1,13 @@
+//! The metadata records, and the image that they are folded into. No I/O happens here.
+
+mod apply;
+mod image;
+mod mirror;
+mod record;
+mod topic;
+
+pub(crate) use image::Changes;
+pub use image::{Delta, Image};
+pub use mirror::{Mirror, Selection, Selector};
+pub use record::{Applied, CreateTopic, Record, Refusal};
+pub use topic::{Desired, Partition, Topic, TopicMirror};

@@ -1,0 +1,131 @@
+//! The changes that the metadata log stores, and what applying one can answer.
+//!
+//! Records are stored by their serde names, so renaming a variant or a field changes the format.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use doppel_runtime::limits::{MIRRORS, PARTITIONS};
+use doppel_runtime::{LeaderEpoch, PartitionId, ProducerId, TopicId};
+use serde::{Deserialize, Serialize};
+
+use super::{Partition, Selection, TopicMirror};
+use crate::quoted::Quoted;
+
+/// The include and exclude pairs that a mirror stores.
+pub(super) const SELECTIONS: usize = 1024;
+/// The text of all those pairs.
+pub(super) const SELECTION_BYTES: usize = 1024 * 1024;
+/// Where a cluster's producer IDs may start: far above any that a Kafka source hands out.
+pub(super) const PRODUCER_ID_BASES: Range<i64> = 1 << 48..1 << 62;
+
+/// One change. It applies whole or not at all.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Record {
+    CreateTopic(CreateTopic),
+    /// Raises each partition's leader epoch to at least the one given.
+    RaiseLeaderEpochs(Vec<(PartitionId, LeaderEpoch)>),
+    /// Adds a mirror that selects nothing yet.
+    CreateMirror {
+        name: String,
+        config: BTreeMap<String, String>,
+        source_cluster_id: String,
+    },
+    /// Adds to a mirror's selection, and clears its `stopped`.
+    SelectTopics {
+        mirror: String,
+        selection: Selection,
+    },
+    /// Sets the topics' desired state to stopped. With `whole_mirror` it marks the mirror
+    /// stopped and covers all its topics, listed or not, so that one created meanwhile stops too.
+    StopTopics {
+        mirror: String,
+        topics: Vec<TopicId>,
+        whole_mirror: bool,
+    },
+    /// Takes the next `count` producer IDs. Only a cluster's first allocation uses `base`.
+    AllocateProducerIds {
+        count: u32,
+        base: ProducerId,
+    },
+}
+
+impl Record {
+    /// An allocation with a random base.
+    pub fn allocate_producer_ids(count: u32) -> Self {
+        let Range { start, end } = PRODUCER_ID_BASES;
+        // The low 62 bits of a version 4 UUID come from the system's random source.
+        let random = (uuid::Uuid::new_v4().as_u128() % (1 << 62)) as i64;
+        Self::AllocateProducerIds {
+            count,
+            base: ProducerId(start + random % (end - start)),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CreateTopic {
+    pub name: String,
+    pub id: TopicId,
+    /// The proposer has validated these.
+    pub configs: BTreeMap<String, String>,
+    pub partitions: Vec<Partition>,
+    pub mirror: Option<TopicMirror>,
+    /// A topic of the same name to remove. The proposer has made sure that it is empty.
+    pub replaces: Option<TopicId>,
+}
+
+/// What a record did.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Applied {
+    Changed,
+    /// The image already said what the record asked for.
+    Unchanged,
+    ProducerIds {
+        first: ProducerId,
+        count: u32,
+    },
+}
+
+/// Why a record changed nothing.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum Refusal {
+    #[error("{0}")]
+    InvalidName(String),
+    #[error("topic '{name}' already exists")]
+    TopicExists { name: String, id: TopicId },
+    #[error("topic ID {id} already belongs to topic '{name}'")]
+    TopicIdTaken { id: TopicId, name: String },
+    #[error(
+        "topic '{name}' collides with topic '{existing}': names must differ in more than '.' and '_'"
+    )]
+    NameCollision { name: String, existing: String },
+    #[error("{asked} more partitions do not fit: there are {held}, and the limit is {PARTITIONS}")]
+    TooManyPartitions { held: usize, asked: usize },
+    #[error("no topic has the ID {0}")]
+    UnknownTopic(TopicId),
+    #[error("topic '{topic}' has no partition {index}")]
+    UnknownPartition { topic: String, index: i32 },
+    #[error("topic '{topic}' belongs to mirror '{mirror}'; stop it there first")]
+    TopicMirrored { topic: String, mirror: String },
+    #[error("topic '{topic}' does not belong to mirror '{mirror}'")]
+    NotInMirror { topic: String, mirror: String },
+    #[error("mirror '{0}' already exists")]
+    MirrorExists(String),
+    #[error("there is no mirror named {}", Quoted(.0))]
+    UnknownMirror(String),
+    #[error("mirror '{0}' is stopped; start it first")]
+    MirrorStopped(String),
+    #[error("the cluster already has {MIRRORS} mirrors, which is the limit")]
+    TooManyMirrors,
+    #[error(
+        "the selection of mirror '{0}' is full: the limit is {SELECTIONS} different starts and \
+         {SELECTION_BYTES} bytes of lists; put further topics in another mirror"
+    )]
+    SelectionFull(String),
+    #[error("the cluster has used up its producer IDs")]
+    ProducerIdsExhausted,
+    /// A mistake of the proposer's, which no image would accept.
+    #[error("the metadata record is malformed: {0}")]
+    Malformed(String),
+}

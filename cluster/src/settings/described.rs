@@ -1,0 +1,42 @@
+//! A setting as DescribeConfigs reports it.
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Described {
+    pub name: &'static str,
+    pub value: Option<String>,
+    pub source: ValueSource,
+    pub value_type: ValueType,
+    pub help: String,
+    /// Every place that gives a value, the one that wins first.
+    pub synonyms: Vec<Synonym>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Synonym {
+    pub name: &'static str,
+    pub value: String,
+    pub source: ValueSource,
+}
+
+/// Where a value comes from. `as i8` gives its code on the wire.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(i8)]
+pub enum ValueSource {
+    Topic = 1,
+    /// The node's file or an `--override`.
+    Node = 4,
+    Default = 5,
+}
+
+/// A value's type. `as i8` gives its code on the wire.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(i8)]
+pub enum ValueType {
+    Boolean = 1,
+    String = 2,
+    Int = 3,
+    Short = 4,
+    Long = 5,
+    Double = 6,
+    List = 7,
+}

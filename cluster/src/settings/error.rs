@@ -1,0 +1,114 @@
+//! What can be wrong with settings. Only a declared setting's value is ever shown, and none of
+//! those is a secret.
+
+use std::path::PathBuf;
+
+use doppel_runtime::limits::{SETTING_VALUE_BYTES, SETTINGS_FILE_BYTES};
+
+use crate::quoted::Quoted;
+
+#[derive(Debug, thiserror::Error)]
+pub enum SettingsError {
+    #[error("cannot read the settings file {path:?}: {cause}")]
+    Read {
+        path: PathBuf,
+        cause: std::io::Error,
+    },
+    #[error("the settings file {path:?} is over the limit of {SETTINGS_FILE_BYTES} bytes")]
+    FileTooLarge { path: PathBuf },
+    #[error("{0}")]
+    Syntax(&'static str),
+    #[error("unknown setting {}{}", Quoted(.key), suggestion(*.nearest))]
+    Unknown {
+        key: String,
+        nearest: Option<&'static str>,
+    },
+    #[error("{key} is {}, but must be {allowed}", Quoted(.value))]
+    Invalid {
+        key: &'static str,
+        value: String,
+        allowed: String,
+    },
+    #[error("the value of {} is over the limit of {SETTING_VALUE_BYTES} bytes", Quoted(.key))]
+    ValueTooLong { key: String },
+    /// The value is well formed, but clashes with another or asks for what doppel lacks.
+    #[error("{key}: {problem}")]
+    Unusable { key: &'static str, problem: String },
+    #[error(
+        "{} asks for security that doppel cannot give: it has no TLS, SASL or access control \
+         yet. Remove it only if plain, unauthenticated connections are acceptable",
+        Quoted(.key)
+    )]
+    Security { key: String },
+    /// Another error, with the file and line or the flag that it came from.
+    #[error("{place}: {error}")]
+    At {
+        place: String,
+        error: Box<SettingsError>,
+    },
+}
+
+impl SettingsError {
+    /// The setting that the error is about.
+    pub fn key(&self) -> Option<&str> {
+        match self {
+            Self::Read { .. } | Self::FileTooLarge { .. } | Self::Syntax(_) => None,
+            Self::Unknown { key, .. } | Self::ValueTooLong { key } | Self::Security { key } => {
+                Some(key)
+            }
+            Self::Invalid { key, .. } | Self::Unusable { key, .. } => Some(key),
+            Self::At { error, .. } => error.key(),
+        }
+    }
+
+    pub(super) fn at(self, place: String) -> Self {
+        Self::At {
+            place,
+            error: Box::new(self),
+        }
+    }
+
+    pub(super) fn unusable(key: &'static str, problem: impl ToString) -> Self {
+        Self::Unusable {
+            key,
+            problem: problem.to_string(),
+        }
+    }
+
+    /// Names the known key that is nearest to `key`, unless none is near at all.
+    pub(super) fn unknown(key: &str, known: impl Iterator<Item = &'static str>) -> Self {
+        // No real key is this long, and the distance costs the product of the lengths.
+        let typed: String = key.chars().take(100).collect();
+        let typed = typed.to_ascii_lowercase().replace(['_', '-'], ".");
+        let distance = |known: &str| {
+            if sorted_words(known) == sorted_words(&typed) {
+                0
+            } else {
+                strsim::osa_distance(&typed, known)
+            }
+        };
+        let nearest = known
+            .map(|known| (distance(known), known))
+            .min_by_key(|&(distance, _)| distance)
+            .filter(|&(distance, known)| 2 * distance <= known.len().max(typed.len()))
+            .map(|(_, known)| known);
+        Self::Unknown {
+            key: key.to_owned(),
+            nearest,
+        }
+    }
+}
+
+/// Swapped words are the usual slip: Kafka has both `max.message.bytes` and `message.max.bytes`.
+fn sorted_words(key: &str) -> Vec<&str> {
+    let mut words: Vec<&str> = key.split('.').collect();
+    words.sort_unstable();
+    words
+}
+
+fn suggestion(nearest: Option<&str>) -> String {
+    match nearest {
+        Some(key) => format!("; did you mean {key}?"),
+        None => "; docs/settings.md lists the settings".to_owned(),
+    }
+}

@@ -1,0 +1,136 @@
+//! A mirror's settings.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use doppel_runtime::limits::SETTING_VALUE_BYTES;
+
+use super::declaration::items;
+use super::listeners::is_secure_protocol;
+use super::mirror_declarations::{MIRROR, NOT_YET, parse_servers};
+use super::values::{Ignored, Values};
+use super::{SettingsError, client, kafka_keys};
+use crate::NameList;
+
+/// Each field is the setting of that name in `mirror_declarations.rs`, which has its help.
+#[derive(Clone, Debug)]
+pub struct MirrorSettings {
+    /// Each is `host:port`, and there is at least one.
+    pub bootstrap_servers: Vec<String>,
+    pub source_cluster_id: Option<String>,
+    pub topics_include: NameList,
+    pub topics_exclude: NameList,
+    pub topic_properties_exclude: NameList,
+    pub replication_factor: Option<i16>,
+    pub client_id: Option<String>,
+    pub fetch_wait_max_ms: i32,
+    pub fetch_min_bytes: i32,
+    pub fetch_max_bytes: i32,
+    pub fetch_response_max_bytes: i32,
+    /// `None` leaves it to the kernel.
+    pub socket_receive_buffer_bytes: Option<usize>,
+    pub request_timeout: Duration,
+}
+
+impl MirrorSettings {
+    /// Also returns the warnings. `Properties::locate` adds the file and line to an error.
+    pub fn parse(config: &BTreeMap<String, String>) -> Result<(Self, Vec<String>), SettingsError> {
+        client::refuse_security(config)?;
+        refuse_secure_servers(config)?;
+        let (values, others) = Values::check(&MIRROR, config)?;
+        let mut ignored = Ignored::default();
+        for key in others {
+            ignored.add(reason_to_ignore(key)?, key);
+            if config[key].len() > SETTING_VALUE_BYTES {
+                return Err(SettingsError::ValueTooLong {
+                    key: key.to_owned(),
+                });
+            }
+        }
+
+        let list = |key| {
+            NameList::parse(&values.get::<String>(key)).map_err(|e| SettingsError::unusable(key, e))
+        };
+        let buffer_bytes: i32 = values.get("socket.receive.buffer.bytes");
+        let settings = Self {
+            bootstrap_servers: values
+                .given("bootstrap.servers")
+                .and_then(parse_servers)
+                .unwrap_or_default(),
+            source_cluster_id: values.optional("source.cluster.id"),
+            topics_include: list("topics.include")?,
+            topics_exclude: list("topics.exclude")?,
+            topic_properties_exclude: list("topic.properties.exclude")?,
+            replication_factor: values.optional("replication.factor"),
+            client_id: values.optional("client.id"),
+            fetch_wait_max_ms: values.get("fetch.wait.max.ms"),
+            fetch_min_bytes: values.get("fetch.min.bytes"),
+            fetch_max_bytes: values.get("fetch.max.bytes"),
+            fetch_response_max_bytes: values.get("fetch.response.max.bytes"),
+            socket_receive_buffer_bytes: (buffer_bytes > 0).then_some(buffer_bytes as usize),
+            request_timeout: Duration::from_millis(values.get("request.timeout.ms")),
+        };
+        settings.check_usable()?;
+        Ok((settings, ignored.warning().into_iter().collect()))
+    }
+
+    fn check_usable(&self) -> Result<(), SettingsError> {
+        let (wait_ms, timeout_ms) = (self.fetch_wait_max_ms, self.request_timeout.as_millis());
+        let (key, problem) = if let Some(factor @ 2..) = self.replication_factor {
+            (
+                "replication.factor",
+                format!("it is {factor}, but must be 1 on a cluster of one node"),
+            )
+        } else if wait_ms as u128 >= timeout_ms {
+            let problem = format!(
+                "it is {wait_ms}, but must be below request.timeout.ms, {timeout_ms}, or every \
+                 idle fetch would time out"
+            );
+            ("fetch.wait.max.ms", problem)
+        } else if self.bootstrap_servers.is_empty() {
+            (
+                "bootstrap.servers",
+                "a mirror needs its source; give --source HOST:PORT".to_owned(),
+            )
+        } else {
+            return Ok(());
+        };
+        Err(SettingsError::Unusable { key, problem })
+    }
+}
+
+/// `SSL://host:9093` and `user:password@host:9092` both ask for security.
+fn refuse_secure_servers(config: &BTreeMap<String, String>) -> Result<(), SettingsError> {
+    let is_secure = |server: &str| {
+        server.contains('@')
+            || server
+                .split_once("://")
+                .is_some_and(|(name, _)| is_secure_protocol(name))
+    };
+    match config.get_key_value("bootstrap.servers") {
+        Some((key, servers)) if items(servers).any(is_secure) => {
+            Err(SettingsError::Security { key: key.clone() })
+        }
+        _ => Ok(()),
+    }
+}
+
+fn reason_to_ignore(key: &str) -> Result<&'static str, SettingsError> {
+    Ok(match key {
+        "fetch.max.wait.ms" => "a mirror's is fetch.wait.max.ms",
+        "max.partition.fetch.bytes" => "a mirror's is fetch.max.bytes",
+        "receive.buffer.bytes" => "a mirror's is socket.receive.buffer.bytes",
+        _ if NOT_YET.contains(&key) => Ignored::NOT_YET,
+        _ if kafka_keys::is_client_key(key) => "a Kafka client's, which do not apply to a mirror",
+        _ => {
+            let own = MIRROR
+                .iter()
+                .map(|setting| setting.name)
+                .chain(NOT_YET.iter().copied());
+            return Err(SettingsError::unknown(
+                key,
+                own.chain(kafka_keys::client_keys()),
+            ));
+        }
+    })
+}

@@ -1,0 +1,82 @@
+//! The settings of a mirror.
+
+use std::sync::LazyLock;
+
+use doppel_runtime::limits::NAME_BYTES;
+
+use super::declaration::Kind::{self, Form, Int, OneOf, Short};
+use super::declaration::{INT_MAX, Setting, TEXT, items};
+use super::{Endpoint, ValueType};
+
+/// doppel's own keys that nothing honours yet.
+pub(super) const NOT_YET: &[&str] = &[
+    "acls.exclude",
+    "acls.include",
+    "client.rack",
+    "config.providers",
+    "groups.exclude",
+    "groups.include",
+    "mirror.delete.delay.ms",
+    "mirror.unclean.leader.election.enable",
+    "throttled.rate",
+];
+
+const SERVERS: Kind = Form(
+    ValueType::List,
+    "a list of host:port, such as kafka1:9092,[::1]:9092",
+    |text| parse_servers(text).is_some(),
+);
+/// `NameList::parse` checks these, since it can say what is wrong.
+const LIST: Kind = Form(ValueType::List, "names and patterns", |_| true);
+const CLIENT_ID: Kind = Form(ValueType::String, "text of at most 249 bytes", |text| {
+    text.len() <= NAME_BYTES && !text.contains(char::is_control)
+});
+
+/// Like Kafka's clients, this drops a listener's name from before an address.
+pub(super) fn parse_servers(text: &str) -> Option<Vec<String>> {
+    let server = |item: &str| {
+        let named = Endpoint::parse_named(item).map(|(_, endpoint)| endpoint);
+        let endpoint = named.or_else(|| Endpoint::parse(item))?;
+        (!endpoint.host.is_empty() && endpoint.port != 0).then(|| endpoint.to_string())
+    };
+    items(text).map(server).collect()
+}
+
+pub(super) static MIRROR: LazyLock<Vec<Setting>> = LazyLock::new(declarations);
+
+#[rustfmt::skip]
+fn declarations() -> Vec<Setting> {
+    vec![
+        Setting::optional("bootstrap.servers", SERVERS,
+            "Brokers of the source cluster. Required; `--source` sets it."),
+        Setting::optional("source.cluster.id", TEXT,
+            "The cluster ID that the source must have. Left out, the mirror keeps the one that it \
+             finds when it is created."),
+        Setting::new("topics.include", LIST, ".*",
+            "The topics that a first `start` without `--topics` selects."),
+        Setting::new("topics.exclude", LIST, "__.*",
+            "The topics to leave out."),
+        Setting::new("topic.properties.exclude", LIST, "",
+            "Topic settings not to copy, besides those that are never copied."),
+        Setting::optional("replication.factor", Short(1, i16::MAX as i64),
+            "The replicas of a mirrored topic. One node can hold only one, so more is refused."),
+        Setting::optional("client.id", CLIENT_ID,
+            "One client ID for all fetchers, so that one quota at the source covers them. Left \
+             out, each has its own."),
+        Setting::new("fetch.wait.max.ms", Int(0, INT_MAX), 500,
+            "How long the source may hold a fetch that has too little data. It must be below \
+             `request.timeout.ms`."),
+        Setting::new("fetch.min.bytes", Int(0, INT_MAX), 1,
+            "The data that the source waits for before it answers a fetch."),
+        Setting::new("fetch.max.bytes", Int(1, INT_MAX), 8 << 20,
+            "The data asked of one partition in a fetch. A larger batch still comes whole."),
+        Setting::new("fetch.response.max.bytes", Int(1, INT_MAX), 50 << 20,
+            "The data asked of all partitions in a fetch."),
+        Setting::new("socket.receive.buffer.bytes", Int(-1, INT_MAX), -1,
+            "The receive buffer of a fetcher's socket. With -1 or 0 the kernel tunes it."),
+        Setting::new("request.timeout.ms", Int(1, INT_MAX), 30_000,
+            "How long to wait for the source's answer before connecting again."),
+        Setting::new("security.protocol", OneOf(&["PLAINTEXT"]), "PLAINTEXT",
+            "How to connect to the source."),
+    ]
+}

@@ -1,0 +1,32 @@
+//! The settings of a node, a topic and a mirror.
+//!
+//! Each is declared once, in a `*_declarations.rs` file. Checking, defaults, DescribeConfigs and
+//! docs/settings.md all come from those declarations.
+
+mod client;
+mod copy;
+mod cpu_list;
+mod declaration;
+mod described;
+mod endpoint;
+mod error;
+mod kafka_keys;
+mod listeners;
+mod mirror;
+mod mirror_declarations;
+mod node;
+mod node_declarations;
+mod node_keys;
+mod properties;
+mod topic;
+mod topic_declarations;
+mod values;
+
+pub use client::check_command_config;
+pub use described::{Described, Synonym, ValueSource, ValueType};
+pub use endpoint::Endpoint;
+pub use error::SettingsError;
+pub use mirror::MirrorSettings;
+pub use node::NodeSettings;
+pub use properties::{Properties, read_properties};
+pub use topic::{TimestampType, TopicSettings};

@@ -1,0 +1,250 @@
+//! A node's settings, from its file and its `--override` flags.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use doppel_runtime::NodeId;
+
+use super::declaration::items;
+use super::node_declarations::{NODE, voter_ids};
+use super::topic_declarations::TOPIC;
+use super::values::{Ignored, Values};
+use super::{Described, Endpoint, SettingsError, Synonym, ValueSource};
+use super::{cpu_list, listeners, node_keys, read_properties};
+
+/// Each field is the setting of that name in `node_declarations.rs`, which has its help.
+#[derive(Clone, Debug)]
+pub struct NodeSettings {
+    pub node_id: NodeId,
+    /// The client listener. Bind `bind_host()`.
+    pub listener: Endpoint,
+    /// Its host is never empty. Its port may be 0: see [`Self::advertised_at`].
+    pub advertised_listener: Endpoint,
+    pub log_dir: PathBuf,
+    pub rack: Option<String>,
+    pub shards: Option<usize>,
+    pub shards_cpus: Option<Vec<usize>>,
+    pub control_cpu: Option<usize>,
+    pub shards_pin: bool,
+    pub shard_memory_bytes: usize,
+    pub socket_request_max_bytes: usize,
+    pub max_connections: Option<usize>,
+    /// `None` means that idle connections stay open.
+    pub connections_max_idle: Option<Duration>,
+    pub num_partitions: i32,
+    pub default_replication_factor: i16,
+    pub mirror_num_replica_fetchers: usize,
+    pub mirror_metadata_refresh_interval: Duration,
+    pub mirror_failed_retry_initial_backoff: Duration,
+    pub mirror_failed_retry_max_backoff: Duration,
+    pub mirror_failed_retry_max_attempts: u32,
+    pub mirror_state_topic_num_partitions: i32,
+    /// Not yet capped at the node count.
+    pub mirror_state_topic_replication_factor: i16,
+    pub(super) values: Values,
+}
+
+impl NodeSettings {
+    /// Reads the file, then applies each `KEY=VALUE` override. Also returns the warnings.
+    pub fn load(
+        file: Option<&Path>,
+        overrides: &[String],
+    ) -> Result<(Self, Vec<String>), SettingsError> {
+        let flag = || "--override".to_owned();
+        let properties = file.map(read_properties).transpose()?.unwrap_or_default();
+        let mut flags = BTreeMap::new();
+        for text in overrides {
+            let (key, value) = text
+                .split_once('=')
+                .ok_or_else(|| SettingsError::Syntax("write KEY=VALUE").at(flag()))?;
+            flags.insert(key.trim().to_owned(), value.trim().to_owned());
+        }
+        let mut config = properties.values.clone();
+        config.extend(flags.clone());
+
+        let mut ignored = Ignored::default();
+        let settings = Self::parse(&config, &mut ignored).map_err(|error| match error.key() {
+            Some(key) if flags.contains_key(key) => error.at(flag()),
+            _ => properties.locate(error),
+        })?;
+        Ok((
+            settings,
+            ignored
+                .warning()
+                .into_iter()
+                .chain(properties.warnings())
+                .collect(),
+        ))
+    }
+
+    /// The address to give to clients, once the listener has its port.
+    pub fn advertised_at(&self, bound_port: u16) -> Endpoint {
+        let Endpoint { host, port } = self.advertised_listener.clone();
+        Endpoint {
+            host,
+            port: if port == 0 { bound_port } else { port },
+        }
+    }
+
+    /// Every node setting, for DescribeConfigs.
+    pub fn describe(&self) -> Vec<Described> {
+        let described = NODE.iter().map(|setting| {
+            let name = setting.name;
+            let own = self.synonyms(&[name]).into_iter().next();
+            let family = TOPIC
+                .iter()
+                .map(|topic| topic.node_names())
+                .find(|f| f.contains(&name));
+            let value = match name {
+                "node.id" | "broker.id" => Some(self.node_id.to_string()),
+                "log.dirs" => Some(self.log_dir.display().to_string()),
+                _ => own.as_ref().map(|own| own.value.clone()),
+            };
+            Described {
+                name,
+                value,
+                source: own.map_or(ValueSource::Default, |own| own.source),
+                value_type: setting.kind.value_type(),
+                help: setting.documentation(),
+                synonyms: self.synonyms(&family.unwrap_or_else(|| vec![name])),
+            }
+        });
+        described.collect()
+    }
+
+    /// The values that these keys were given, then their defaults.
+    pub(super) fn synonyms(&self, names: &[&'static str]) -> Vec<Synonym> {
+        let synonym = |name, value: Option<&str>, source| {
+            Some(Synonym {
+                name,
+                value: value?.to_owned(),
+                source,
+            })
+        };
+        let given = |&name: &_| synonym(name, self.values.given(name), ValueSource::Node);
+        let default = |&name: &_| synonym(name, self.values.default_of(name), ValueSource::Default);
+        names
+            .iter()
+            .filter_map(given)
+            .chain(names.iter().filter_map(default))
+            .collect()
+    }
+
+    fn parse(
+        config: &BTreeMap<String, String>,
+        ignored: &mut Ignored,
+    ) -> Result<Self, SettingsError> {
+        node_keys::refuse_security(config)?;
+        let (values, others) = Values::check(&NODE, config)?;
+        for key in others {
+            node_keys::ignore_or_refuse(key, ignored)?;
+        }
+        for setting in NODE
+            .iter()
+            .filter(|s| !s.has_effect && values.given(s.name).is_some())
+        {
+            ignored.add(
+                "topic defaults that are only stored and described",
+                setting.name,
+            );
+        }
+        if values
+            .given("log.cleanup.policy")
+            .is_some_and(|policy| policy.contains("compact"))
+        {
+            ignored.add(
+                "records need keys, but nothing is compacted yet",
+                "log.cleanup.policy",
+            );
+        }
+        let node_id = node_id(&values)?;
+        check_voters(&values, node_id, ignored)?;
+        let (listener, advertised_listener) = listeners::client_listener(&values, ignored)?;
+        let millis = |name| Duration::from_millis(values.get(name));
+        let initial_backoff = millis("mirror.failed.retry.initial.backoff.ms");
+        let max_backoff = millis("mirror.failed.retry.max.backoff.ms");
+        let idle_ms: i64 = values.get("connections.max.idle.ms");
+        Ok(Self {
+            node_id,
+            listener,
+            advertised_listener,
+            log_dir: log_dir(&values, ignored)?,
+            rack: values.optional("broker.rack"),
+            shards: values.optional("shards"),
+            shards_cpus: values.given("shards.cpus").and_then(cpu_list::parse),
+            control_cpu: values.optional("control.cpu"),
+            shards_pin: values.get("shards.pin"),
+            shard_memory_bytes: values.get("shard.memory.bytes"),
+            socket_request_max_bytes: values.get("socket.request.max.bytes"),
+            max_connections: values.optional("max.connections"),
+            connections_max_idle: u64::try_from(idle_ms).ok().map(Duration::from_millis),
+            num_partitions: values.get("num.partitions"),
+            default_replication_factor: values.get("default.replication.factor"),
+            mirror_num_replica_fetchers: values.get("mirror.num.replica.fetchers"),
+            mirror_metadata_refresh_interval: millis("mirror.metadata.refresh.interval.ms"),
+            mirror_failed_retry_initial_backoff: initial_backoff.min(max_backoff),
+            mirror_failed_retry_max_backoff: max_backoff,
+            mirror_failed_retry_max_attempts: values.get("mirror.failed.retry.max.attempts"),
+            mirror_state_topic_num_partitions: values.get("mirror.state.topic.num.partitions"),
+            mirror_state_topic_replication_factor: values
+                .get("mirror.state.topic.replication.factor"),
+            values,
+        })
+    }
+}
+
+impl Default for NodeSettings {
+    fn default() -> Self {
+        Self::parse(&BTreeMap::new(), &mut Ignored::default()).expect("the defaults are valid")
+    }
+}
+
+fn node_id(values: &Values) -> Result<NodeId, SettingsError> {
+    let node_id: i32 = values.get("node.id");
+    match values.optional("broker.id").filter(|&id: &i32| id >= 0) {
+        Some(id) if id != node_id && values.given("node.id").is_some() => {
+            let problem = format!("it is {id} but node.id is {node_id}; set only node.id");
+            Err(SettingsError::unusable("broker.id", problem))
+        }
+        id => Ok(NodeId(id.unwrap_or(node_id))),
+    }
+}
+
+fn check_voters(values: &Values, node: NodeId, ignored: &mut Ignored) -> Result<(), SettingsError> {
+    let key = "controller.quorum.voters";
+    let Some(ids) = values.given(key).and_then(voter_ids) else {
+        return Ok(());
+    };
+    if let Some(other) = ids.iter().find(|&&id| id != node.0) {
+        let problem = format!(
+            "it names node {other}, but this is node {node} and a cluster has only one node for \
+             now; remove the setting to run this node alone"
+        );
+        return Err(SettingsError::unusable(key, problem));
+    }
+    ignored.add("one node needs no controller address", key);
+    Ok(())
+}
+
+fn log_dir(values: &Values, ignored: &mut Ignored) -> Result<PathBuf, SettingsError> {
+    let key = if values.given("log.dirs").is_some() {
+        "log.dirs"
+    } else {
+        "log.dir"
+    };
+    if key == "log.dirs" && values.given("log.dir").is_some() {
+        ignored.add("log.dirs is used instead", "log.dir");
+    }
+    let text: String = values.get(key);
+    match items(&text).collect::<Vec<_>>()[..] {
+        [folder] => Ok(folder.into()),
+        ref folders => {
+            let problem = format!(
+                "it names {} folders, but only one is supported yet",
+                folders.len()
+            );
+            Err(SettingsError::unusable(key, problem))
+        }
+    }
+}

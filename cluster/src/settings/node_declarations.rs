@@ -1,0 +1,126 @@
+//! The settings of a node.
+
+use std::sync::LazyLock;
+
+use doppel_runtime::limits::{PARTITIONS, POOL_MIN_BYTES, REQUEST_BYTES, SHARDS};
+
+use super::cpu_list::{self, CPUS};
+use super::declaration::Kind::{self, Boolean, Form, Int, Long, Short};
+use super::declaration::{INT_MAX, LONG_MAX, Setting, TEXT, items};
+use super::topic_declarations::TOPIC;
+use super::{Endpoint, ValueType, listeners};
+
+/// The greatest `shard.memory.bytes`.
+const POOL_MAX_BYTES: i64 = 1 << 40;
+
+/// doppel's own keys that nothing honours yet.
+pub(super) const NOT_YET: &[&str] = &[
+    "http.listener",
+    "mirror.group.offset.sync.interval.ms",
+    "mirror.replication.throttled.rate",
+];
+
+const LISTENERS: Kind = Form(
+    ValueType::List,
+    "NAME://host:port, such as PLAINTEXT://localhost:9092",
+    |text| listeners::parse_list(text).is_some(),
+);
+const PROTOCOL_MAP: Kind = Form(
+    ValueType::String,
+    "a list of NAME:PROTOCOL, such as CLIENT:PLAINTEXT",
+    |text| listeners::parse_protocol_map(text).is_some(),
+);
+const FOLDER: Kind = Form(ValueType::String, "a path", |text| {
+    // Quotes would become part of the folder's name, and the data would seem to be gone.
+    items(text).next().is_some()
+        && !text.contains(char::is_control)
+        && !text.starts_with(['"', '\''])
+        && !text.contains(" #")
+});
+const VOTERS: Kind = Form(ValueType::List, "a list of id@host:port", |text| {
+    voter_ids(text).is_some()
+});
+const CPU_LIST: Kind = Form(
+    ValueType::String,
+    "CPU numbers below 1024, each once, such as 0-3,8",
+    |text| cpu_list::parse(text).is_some(),
+);
+const REPLICAS: Kind = Short(1, i16::MAX as i64);
+
+pub(super) fn voter_ids(text: &str) -> Option<Vec<i32>> {
+    let id = |voter: &str| {
+        let (id, address) = voter.split_once('@')?;
+        Endpoint::parse(address).and(id.parse().ok())
+    };
+    items(text).map(id).collect()
+}
+
+/// The node's own settings, then its defaults for topics.
+pub(super) static NODE: LazyLock<Vec<Setting>> = LazyLock::new(|| {
+    let topic_defaults = TOPIC.iter().flat_map(|setting| setting.node_settings());
+    own_settings().into_iter().chain(topic_defaults).collect()
+});
+
+#[rustfmt::skip]
+pub(super) fn own_settings() -> Vec<Setting> {
+    vec![
+        Setting::new("node.id", Int(0, INT_MAX), 1,
+            "This node's ID."),
+        Setting::optional("broker.id", Int(-1, INT_MAX),
+            "The older name of `node.id`. If both are set they must agree. -1 means not set."),
+        Setting::new("listeners", LISTENERS, "PLAINTEXT://localhost:9092",
+            "Where clients connect: one plain-text listener. An empty host means all interfaces, \
+             and port 0 a free port."),
+        Setting::optional("advertised.listeners", LISTENERS,
+            "The address that clients are told to use. Left out, it is the listener's, with this \
+             machine's host name in place of all interfaces. Port 0 means the port that was bound."),
+        Setting::optional("listener.security.protocol.map", PROTOCOL_MAP,
+            "The protocol of a listener that is not named PLAINTEXT. The client listener's must \
+             be PLAINTEXT."),
+        Setting::new("controller.listener.names", TEXT, "CONTROLLER",
+            "The listeners that are a Kafka controller's. They are not opened."),
+        Setting::optional("controller.quorum.voters", VOTERS,
+            "The nodes that hold the metadata. It may name only this node, and the address is unused."),
+        Setting::optional("log.dirs", FOLDER,
+            "The data folder. Only one is supported. Left out, it is `log.dir`."),
+        Setting::new("log.dir", FOLDER, "./doppel-data",
+            "The data folder, unless `log.dirs` is set."),
+        Setting::optional("broker.rack", TEXT,
+            "The rack that Metadata reports for this node."),
+        Setting::optional("shards", Int(1, SHARDS as i64),
+            "The threads that own partitions. Left out, it follows from the CPUs."),
+        Setting::optional("shards.cpus", CPU_LIST,
+            "The CPUs that shards run on. Left out, they come from those that the process may use."),
+        Setting::optional("control.cpu", Int(0, CPUS as i64 - 1),
+            "A CPU for the control core. Left out, it gets its own if there are four or more."),
+        Setting::new("shards.pin", Boolean, true,
+            "Whether each thread is pinned to its CPU. Turn it off where CPUs are shared."),
+        Setting::new("shard.memory.bytes", Long(POOL_MIN_BYTES as i64, POOL_MAX_BYTES), 64 << 20,
+            "The size of each shard's buffer pool."),
+        Setting::new("socket.request.max.bytes", Int(1, INT_MAX), REQUEST_BYTES,
+            "The largest request. A larger one closes its connection."),
+        Setting::optional("max.connections", Int(0, INT_MAX),
+            "The most client connections at once. Left out, only the open-file limit bounds them."),
+        Setting::new("connections.max.idle.ms", Long(-1, LONG_MAX), 600_000,
+            "How long a silent client connection stays open. -1 means for ever."),
+        Setting::new("num.partitions", Int(1, PARTITIONS as i64), 1,
+            "The partitions of a topic that is created without a count."),
+        Setting::new("default.replication.factor", REPLICAS, 1,
+            "The replicas of a topic that is created without a count. One node can hold only one."),
+        Setting::new("mirror.num.replica.fetchers", Int(1, 64), 1,
+            "The fetchers, each with a connection, for each shard, mirror and source broker."),
+        Setting::new("mirror.metadata.refresh.interval.ms", Long(1, INT_MAX), 60_000,
+            "How often a mirror looks up the leaders of its partitions. It does not yet pick up \
+             new topics, partitions or settings."),
+        Setting::new("mirror.failed.retry.initial.backoff.ms", Long(1, INT_MAX), 100,
+            "The wait before a mirrored partition's first retry after an error."),
+        Setting::new("mirror.failed.retry.max.backoff.ms", Long(1, INT_MAX), 300_000,
+            "The longest wait between those retries."),
+        Setting::new("mirror.failed.retry.max.attempts", Int(0, INT_MAX), 20,
+            "The retries before the partition stays in FAILED. An unreachable source does not count."),
+        Setting::new("mirror.state.topic.num.partitions", Int(1, 1000), 50,
+            "The partitions of `__mirror_state`. It applies when that topic is created."),
+        Setting::new("mirror.state.topic.replication.factor", REPLICAS, 3,
+            "The replicas of `__mirror_state`, or the node count if that is lower."),
+    ]
+}
