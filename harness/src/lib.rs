@@ -2,6 +2,7 @@
 //! `doppel bench`. It blocks the calling thread and runs on no core of a node. It is internal to
 //! the binary.
 
+pub mod kafka;
 mod node;
 mod port;
 mod process;

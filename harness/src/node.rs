@@ -40,7 +40,7 @@ impl NodeBuilder {
         let port = Port::reserve()?;
         let address = port.address();
         let mut node = Node {
-            process: Process::new(format!("doppel on {address}"))?,
+            process: Process::new(format!("doppel on {address}"), &std::env::temp_dir())?,
             options: self,
             address,
             _port: port,

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
+use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
@@ -26,12 +27,12 @@ pub(crate) struct Process {
 }
 
 impl Process {
-    pub fn new(name: String) -> Result<Self> {
+    pub fn new(name: String, log_dir: &Path) -> Result<Self> {
         let log = tempfile::Builder::new()
             .prefix("doppel-")
             .suffix(".log")
             .append(true)
-            .tempfile()
+            .tempfile_in(log_dir)
             .context("cannot create a log file; set TMPDIR to a writable folder")?;
         Ok(Self {
             name,
@@ -42,13 +43,14 @@ impl Process {
         })
     }
 
-    /// Kills the current run, if there is one, and begins another.
+    /// Kills the current run, if there is one, and begins another. Its standard input is a pipe
+    /// that closes when this process ends, for whatever reason.
     pub fn spawn(&mut self, command: &mut Command) -> Result<()> {
         self.kill()?;
         let log = self.log.as_file();
         self.run_start = log.metadata()?.len();
         let child = command
-            .stdin(Stdio::null())
+            .stdin(Stdio::piped())
             .stdout(log.try_clone()?)
             .stderr(log.try_clone()?)
             .spawn()

@@ -1,0 +1,149 @@
+package doppel;
+
+import com.fasterxml.jackson.databind.JsonNode;
+import java.util.ArrayList;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.Optional;
+import java.util.Set;
+import java.util.TreeSet;
+import org.apache.kafka.clients.admin.Admin;
+import org.apache.kafka.clients.admin.ListOffsetsOptions;
+import org.apache.kafka.clients.admin.NewPartitionReassignment;
+import org.apache.kafka.clients.admin.NewTopic;
+import org.apache.kafka.clients.admin.OffsetSpec;
+import org.apache.kafka.clients.admin.RecordsToDelete;
+import org.apache.kafka.clients.admin.TopicDescription;
+import org.apache.kafka.common.ElectionType;
+import org.apache.kafka.common.IsolationLevel;
+import org.apache.kafka.common.Node;
+import org.apache.kafka.common.TopicPartition;
+import org.apache.kafka.common.TopicPartitionInfo;
+import org.apache.kafka.common.config.ConfigResource;
+
+/** The calls that go through Kafka's Admin client, with one client for each cluster. */
+final class Admins {
+  private final Map<String, Admin> clients = new HashMap<>();
+
+  record Cluster(String id, List<String> brokers) {}
+
+  record Topic(String id, List<Partition> partitions) {}
+
+  record Partition(Integer leader, List<Integer> replicas, List<Integer> isr) {}
+
+  record Setting(String value, String source) {}
+
+  record Position(long offset, long timestamp, Integer leaderEpoch) {}
+
+  Cluster describeCluster(JsonNode call) throws Exception {
+    var result = admin(call).describeCluster();
+    var brokers = result.nodes().get().stream().map(node -> node.host() + ":" + node.port());
+    return new Cluster(result.clusterId().get(), brokers.sorted().toList());
+  }
+
+  Void createTopic(JsonNode call) throws Exception {
+    Map<Integer, List<Integer>> assignment = new HashMap<>();
+    for (JsonNode replicas : call.path("assignment")) {
+      List<Integer> brokers = new ArrayList<>();
+      replicas.forEach(id -> brokers.add(id.asInt()));
+      assignment.put(assignment.size(), brokers);
+    }
+    String name = call.get("topic").asText();
+    NewTopic topic =
+        assignment.isEmpty()
+            ? new NewTopic(name, call.get("partitions").asInt(), call.get("replicas").shortValue())
+            : new NewTopic(name, assignment);
+    return admin(call).createTopics(List.of(topic.configs(Driver.config(call)))).all().get();
+  }
+
+  Set<String> listTopics(JsonNode call) throws Exception {
+    return new TreeSet<>(admin(call).listTopics().names().get());
+  }
+
+  Topic describeTopic(JsonNode call) throws Exception {
+    TopicDescription topic = description(call);
+    List<Partition> partitions = new ArrayList<>();
+    for (TopicPartitionInfo info : topic.partitions()) {
+      Integer leader = info.leader() == null || info.leader().isEmpty() ? null : info.leader().id();
+      partitions.add(new Partition(leader, ids(info.replicas()), ids(info.isr())));
+    }
+    return new Topic(topic.topicId().toString(), partitions);
+  }
+
+  Map<String, Setting> topicConfig(JsonNode call) throws Exception {
+    var resource = new ConfigResource(ConfigResource.Type.TOPIC, call.get("topic").asText());
+    Map<String, Setting> settings = new HashMap<>();
+    for (var entry : admin(call).describeConfigs(Set.of(resource)).all().get().get(resource)
+        .entries()) {
+      settings.put(entry.name(), new Setting(entry.value(), entry.source().name()));
+    }
+    return settings;
+  }
+
+  Position listOffset(JsonNode call) throws Exception {
+    TopicPartition partition = partition(call);
+    var isolation =
+        call.get("committed").asBoolean()
+            ? IsolationLevel.READ_COMMITTED
+            : IsolationLevel.READ_UNCOMMITTED;
+    var wanted = Map.of(partition, spec(call.get("timestamp").asLong()));
+    var found =
+        admin(call).listOffsets(wanted, new ListOffsetsOptions(isolation)).all().get()
+            .get(partition);
+    return new Position(found.offset(), found.timestamp(), found.leaderEpoch().orElse(null));
+  }
+
+  Void deleteRecords(JsonNode call) throws Exception {
+    var before = RecordsToDelete.beforeOffset(call.get("offset").asLong());
+    return admin(call).deleteRecords(Map.of(partition(call), before)).all().get();
+  }
+
+  /** Makes a replica the preferred leader and holds an election. It may have to be repeated. */
+  Void moveLeader(JsonNode call) throws Exception {
+    TopicPartition partition = partition(call);
+    Integer leader = call.get("leader").asInt();
+    List<Integer> replicas =
+        new ArrayList<>(ids(description(call).partitions().get(partition.partition()).replicas()));
+    replicas.remove(leader);
+    replicas.add(0, leader);
+    var order = Optional.of(new NewPartitionReassignment(replicas));
+    admin(call).alterPartitionReassignments(Map.of(partition, order)).all().get();
+    admin(call).electLeaders(ElectionType.PREFERRED, Set.of(partition)).partitions().get();
+    return null;
+  }
+
+  private TopicDescription description(JsonNode call) throws Exception {
+    String name = call.get("topic").asText();
+    return admin(call).describeTopics(Set.of(name)).allTopicNames().get().get(name);
+  }
+
+  private Admin admin(JsonNode call) {
+    return clients.computeIfAbsent(
+        call.get("cluster").asText(),
+        cluster ->
+            Admin.create(
+                Map.of(
+                    "bootstrap.servers", cluster,
+                    "request.timeout.ms", "120000",
+                    "default.api.timeout.ms", "120000")));
+  }
+
+  /** Negative timestamps have the meanings that they have in a ListOffsets request. */
+  private static OffsetSpec spec(long timestamp) {
+    if (timestamp == -1) {
+      return OffsetSpec.latest();
+    } else if (timestamp == -2) {
+      return OffsetSpec.earliest();
+    }
+    return timestamp == -3 ? OffsetSpec.maxTimestamp() : OffsetSpec.forTimestamp(timestamp);
+  }
+
+  private static TopicPartition partition(JsonNode call) {
+    return new TopicPartition(call.get("topic").asText(), call.get("partition").asInt());
+  }
+
+  private static List<Integer> ids(List<Node> nodes) {
+    return nodes.stream().map(Node::id).toList();
+  }
+}

@@ -1,0 +1,95 @@
+package doppel;
+
+import com.fasterxml.jackson.databind.JsonNode;
+import com.fasterxml.jackson.databind.ObjectMapper;
+import java.io.BufferedReader;
+import java.io.IOException;
+import java.io.InputStreamReader;
+import java.nio.charset.StandardCharsets;
+import java.util.Collections;
+import java.util.HashMap;
+import java.util.Map;
+import java.util.concurrent.ExecutionException;
+
+/**
+ * Kafka's Java clients, driven over standard input: one JSON call a line in, one answer a line
+ * out. An answer is {"ok": result} or {"error": "ExceptionClass: message"}.
+ */
+final class Driver {
+  private final Admins admins = new Admins();
+  private final Producers producers = new Producers();
+
+  private Driver() {}
+
+  public static void main(String[] args) throws IOException {
+    ObjectMapper json = new ObjectMapper();
+    Driver driver = new Driver();
+    var input = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
+    for (String line = input.readLine(); line != null; line = input.readLine()) {
+      System.out.write(json.writeValueAsBytes(driver.answer(json.readTree(line))));
+      System.out.println();
+      System.out.flush();
+    }
+    // Closing the clients would wait for brokers that a test has killed.
+    Runtime.getRuntime().halt(0);
+  }
+
+  /** A call's "config" object, with the address of its cluster added. */
+  static Map<String, Object> clientConfig(JsonNode call) {
+    Map<String, Object> config = new HashMap<>(config(call));
+    config.put("bootstrap.servers", call.get("cluster").asText());
+    return config;
+  }
+
+  static Map<String, String> config(JsonNode call) {
+    Map<String, String> config = new HashMap<>();
+    call.path("config").properties().forEach(e -> config.put(e.getKey(), e.getValue().asText()));
+    return config;
+  }
+
+  private Map<String, Object> answer(JsonNode call) {
+    try {
+      return Collections.singletonMap("ok", dispatch(call));
+    } catch (Exception e) {
+      Throwable cause = e instanceof ExecutionException ? e.getCause() : e;
+      cause.printStackTrace();
+      return Map.of("error", cause.getClass().getSimpleName() + ": " + cause.getMessage());
+    }
+  }
+
+  private Object dispatch(JsonNode call) throws Exception {
+    String name = call.get("call").asText();
+    switch (name) {
+      case "describeCluster":
+        return admins.describeCluster(call);
+      case "createTopic":
+        return admins.createTopic(call);
+      case "listTopics":
+        return admins.listTopics(call);
+      case "describeTopic":
+        return admins.describeTopic(call);
+      case "topicConfig":
+        return admins.topicConfig(call);
+      case "listOffset":
+        return admins.listOffset(call);
+      case "deleteRecords":
+        return admins.deleteRecords(call);
+      case "moveLeader":
+        return admins.moveLeader(call);
+      case "openProducer":
+        return producers.open(call);
+      case "send":
+        return producers.send(call);
+      case "producerStep":
+        return producers.step(call);
+      case "consume":
+        return Consumers.consume(call);
+      case "readLogs":
+        return LogReader.readLogs(call);
+      case "epochEnd":
+        return LogReader.epochEnd(call);
+      default:
+        throw new IllegalArgumentException("no such call: " + name);
+    }
+  }
+}
