@@ -1,0 +1,172 @@
+//! What a failover may have left behind at the source.
+
+use std::collections::BTreeSet;
+
+use doppel_net::admin::PartitionStatus;
+use doppel_runtime::ProducerId;
+use doppel_runtime::limits::NAMED_ABORTS;
+
+use crate::output::{or_dash, table};
+use crate::units::{age, count};
+
+/// The producers whose aborted transaction may be committed in another partition.
+///
+/// A log does not say which partitions a transaction spans, so that is all of them, unless the
+/// mirror has no other partition. Even a producer aborted everywhere can be split: one partition
+/// may have been a whole transaction ahead.
+pub fn producers_at_risk(stopped: &[PartitionStatus], mirrored: usize) -> Vec<ProducerId> {
+    if mirrored < 2 {
+        return Vec::new();
+    }
+    let aborts = stopped
+        .iter()
+        .flat_map(|partition| &partition.aborted_transactions);
+    let producers: BTreeSet<_> = aborts.map(|abort| abort.producer_id).collect();
+    producers.into_iter().collect()
+}
+
+pub fn report(stopped: &[PartitionStatus], at_risk: &[ProducerId], now_ms: i64) -> String {
+    let rows = stopped.iter().map(|partition| {
+        vec![
+            partition.topic.clone(),
+            partition.partition.to_string(),
+            or_dash(partition.failover_offset),
+            or_dash(partition.last_known_lag),
+            or_dash(partition.last_fetch_at.map(|at| age(at, now_ms))),
+        ]
+    });
+    let header = [
+        "TOPIC",
+        "PARTITION",
+        "FAILOVER-OFFSET",
+        "LAST-KNOWN-LAG",
+        "LAG-AGE",
+    ];
+    let mut paragraphs = vec![table(&header, rows), lag(stopped, now_ms), aborts(stopped)];
+    if !at_risk.is_empty() {
+        let producers: Vec<_> = at_risk.iter().map(ToString::to_string).collect();
+        paragraphs.push(format!(
+            "A transaction of these producers may be committed in another partition: {}",
+            producers.join(", ")
+        ));
+    }
+    paragraphs.join("\n\n")
+}
+
+fn lag(stopped: &[PartitionStatus], now_ms: i64) -> String {
+    let known = || {
+        stopped
+            .iter()
+            .filter_map(|partition| partition.last_known_lag)
+    };
+    let mut lines = Vec::new();
+    if known().next().is_some() {
+        let total = count(known().fold(0, i64::saturating_add), "record");
+        let oldest = stopped
+            .iter()
+            .filter_map(|partition| partition.last_fetch_at)
+            .min();
+        let when = oldest.map(|at| format!(", measured up to {} ago", age(at, now_ms)));
+        lines.push(format!(
+            "Last known lag: {total}{}.",
+            when.unwrap_or_default()
+        ));
+        lines.push("Those, and whatever the source accepted since, are not here.".to_owned());
+    }
+    let unknown = stopped.len() - known().count();
+    if unknown > 0 {
+        lines.push(format!(
+            "The lag of {} was never measured, so any amount may be missing there.",
+            count(unknown, "partition")
+        ));
+    }
+    lines.join("\n")
+}
+
+fn aborts(stopped: &[PartitionStatus]) -> String {
+    let mut rows = Vec::new();
+    for partition in stopped {
+        rows.extend(partition.aborted_transactions.iter().map(|abort| {
+            vec![
+                partition.topic.clone(),
+                partition.partition.to_string(),
+                abort.producer_id.to_string(),
+                abort.producer_epoch.to_string(),
+                abort.first_offset.to_string(),
+            ]
+        }));
+    }
+    if rows.is_empty() {
+        return "No transaction was open, so none was aborted.".to_owned();
+    }
+    let mut text = format!(
+        "Aborted {}, which the source may have committed:\n{}",
+        count(rows.len(), "open transaction"),
+        table(
+            &["TOPIC", "PARTITION", "PRODUCER", "EPOCH", "FIRST-OFFSET"],
+            rows
+        )
+    );
+    if stopped
+        .iter()
+        .any(|partition| partition.aborted_transactions.len() >= NAMED_ABORTS)
+    {
+        text +=
+            &format!("\nA partition names at most {NAMED_ABORTS}. Any others were aborted too.");
+    }
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use doppel_net::admin::{FailoverAbort, PartitionState};
+    use doppel_runtime::Offset;
+
+    use super::*;
+    use crate::mirror::sample;
+
+    fn stopped(index: i32, lag: i64, at: i64, producers: &[i64]) -> PartitionStatus {
+        let abort = |id: &i64| FailoverAbort {
+            producer_id: ProducerId(*id),
+            producer_epoch: 0,
+            first_offset: Offset(40),
+        };
+        PartitionStatus {
+            last_known_lag: Some(lag),
+            last_fetch_at: Some(at),
+            aborted_transactions: producers.iter().map(abort).collect(),
+            ..sample("orders", index, PartitionState::Stopped)
+        }
+    }
+
+    #[test]
+    fn the_report_sums_the_lag_and_gives_its_greatest_age() {
+        let text = report(
+            &[stopped(0, 5, 1_000, &[]), stopped(1, 7, 8_000, &[])],
+            &[],
+            10_000,
+        );
+        assert!(
+            text.contains("12 records, measured up to 9.0s ago"),
+            "{text}"
+        );
+        assert!(text.contains("none was aborted"), "{text}");
+    }
+
+    #[test]
+    fn a_lag_that_was_never_measured_is_not_reported_as_zero() {
+        let text = report(&[sample("orders", 0, PartitionState::Stopped)], &[], 0);
+        assert!(text.contains("1 partition was never measured"), "{text}");
+        assert!(!text.contains("0 records"), "{text}");
+    }
+
+    #[test]
+    fn aborted_producers_are_at_risk_only_if_the_mirror_has_another_partition() {
+        let partitions = [stopped(0, 0, 0, &[9, 7]), stopped(1, 0, 0, &[7])];
+        let at_risk = producers_at_risk(&partitions, 2);
+        let text = report(&partitions, &at_risk, 0);
+        assert!(text.contains("Aborted 3 open transactions"), "{text}");
+        assert!(text.ends_with("another partition: 7, 9"), "{text}");
+        assert_eq!(producers_at_risk(&partitions[..1], 1), []);
+    }
+}

@@ -1,0 +1,168 @@
+//! `doppel mirror`: its arguments. Each command is one or more admin calls.
+
+mod create;
+mod failover;
+mod lifecycle;
+mod status;
+pub mod verify;
+pub mod wait;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::{Args, Subcommand};
+
+use crate::args::key_value;
+use crate::client::Client;
+
+pub const EXAMPLES: &str = "\
+Examples:
+  doppel mirror create dr --source kafka-1:9092,kafka-2:9092
+  doppel mirror start dr --topics 'orders,payments-.*'
+  doppel mirror verify dr
+  doppel mirror stop dr
+
+A LIST is names or regular expressions, split at commas. Each must match a whole topic name.";
+
+#[derive(Debug, Subcommand)]
+pub enum MirrorCommand {
+    /// Connect to a source cluster and give it a name; mirrors nothing yet
+    #[command(after_help = "\
+Examples:
+  doppel mirror create dr --source kafka-1:9092,kafka-2:9092
+  doppel mirror create dr --config-file dr.properties --config 'topics.exclude=tmp-.*'")]
+    Create(CreateArgs),
+    /// Start mirroring topics, and wait until every partition is MIRRORING
+    #[command(after_help = "\
+Examples:
+  doppel mirror start dr
+  doppel mirror start dr --topics 'orders,payments-.*' --exclude payments-test")]
+    Start {
+        /// The mirror
+        name: String,
+        /// Names or regular expressions to add to the mirror [default: all its topics]
+        #[arg(long, value_name = "LIST")]
+        topics: Option<String>,
+        /// Names or regular expressions to leave out
+        #[arg(long, value_name = "LIST")]
+        exclude: Option<String>,
+        #[command(flatten)]
+        wait: WaitArgs,
+    },
+    /// Fail over: stop mirroring and make the topics writable; needs no source
+    #[command(after_help = "\
+Examples:
+  doppel mirror stop dr
+  doppel mirror stop dr --topics orders --timeout 10")]
+    Stop {
+        /// The mirror
+        name: String,
+        #[command(flatten)]
+        selection: Selection,
+        #[command(flatten)]
+        wait: WaitArgs,
+    },
+    /// Show each mirror with its source, states and lag
+    #[command(after_help = "Examples:\n  doppel mirror list\n  doppel mirror list --json")]
+    List,
+    /// Show each mirrored partition with its state, offsets and lag
+    #[command(after_help = "\
+Examples:
+  doppel mirror describe
+  doppel mirror describe dr --topics 'payments-.*' --json
+  doppel mirror describe --failed")]
+    Describe {
+        /// One mirror [default: all]
+        name: Option<String>,
+        #[command(flatten)]
+        selection: Selection,
+        /// Show only the partitions that are FAILED
+        #[arg(long)]
+        failed: bool,
+    },
+    /// Read both clusters and compare every batch; exits 1 on a difference
+    #[command(after_help = "\
+Examples:
+  doppel mirror verify dr
+  doppel mirror verify dr --topics orders --json")]
+    Verify {
+        /// The mirror
+        name: String,
+        #[command(flatten)]
+        selection: Selection,
+    },
+}
+
+#[derive(Debug, Args)]
+pub struct CreateArgs {
+    /// A name for the mirror
+    name: String,
+    /// Any brokers of the source cluster; sets bootstrap.servers
+    #[arg(long, value_name = "HOST:PORT[,...]")]
+    #[arg(required_unless_present_any = ["config", "config_file"])]
+    source: Option<String>,
+    /// A mirror setting; wins over the file
+    #[arg(long, value_name = "KEY=VALUE", value_parser = key_value)]
+    config: Vec<(String, String)>,
+    /// A properties file of mirror settings
+    #[arg(long, value_name = "FILE")]
+    config_file: Option<PathBuf>,
+}
+
+#[derive(Debug, Args)]
+pub struct Selection {
+    /// Names or regular expressions [default: all the mirror's topics]
+    #[arg(long, value_name = "LIST")]
+    topics: Option<String>,
+}
+
+#[derive(Debug, Args)]
+pub struct WaitArgs {
+    /// Return once the cluster has accepted the change
+    #[arg(long, conflicts_with = "timeout")]
+    no_wait: bool,
+    /// How long to wait; the change goes on after a time-out
+    #[arg(long, value_name = "SECONDS", default_value_t = 60)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+    timeout: u32,
+}
+
+pub async fn run(command: MirrorCommand, client: &mut Client, json: bool) -> Result<()> {
+    match command {
+        MirrorCommand::Create(args) => create::run(client, args, json).await,
+        MirrorCommand::Start {
+            name,
+            topics,
+            exclude,
+            wait,
+        } => lifecycle::start(client, name, topics, exclude, &wait, json).await,
+        MirrorCommand::Stop {
+            name,
+            selection,
+            wait,
+        } => lifecycle::stop(client, name, selection.topics, &wait, json).await,
+        MirrorCommand::List => status::list(client, json).await,
+        MirrorCommand::Describe {
+            name,
+            selection,
+            failed,
+        } => status::describe(client, name, selection.topics, failed, json).await,
+        MirrorCommand::Verify { name, selection } => {
+            verify::run(client, name, selection.topics, json).await
+        }
+    }
+}
+
+/// A partition of the mirror `dr` that has not fetched yet.
+#[cfg(test)]
+fn sample(
+    topic: &str,
+    partition: i32,
+    state: doppel_net::admin::PartitionState,
+) -> doppel_net::admin::PartitionStatus {
+    serde_json::from_value(serde_json::json!({
+        "mirror": "dr", "topic": topic, "partition": partition, "state": state,
+        "retryAttempt": 0, "missedRanges": [], "shard": 0, "abortedTransactions": [],
+    }))
+    .unwrap()
+}

@@ -1,0 +1,132 @@
+//! `topic create`.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+use clap::{Args, value_parser};
+use doppel_cluster::TopicSettings;
+use doppel_net::admin::ListMirrors;
+use doppel_net::{Connection, TopicMetadata};
+use doppel_runtime::TokioNetwork;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
+use kafka_protocol::messages::{CreateTopicsRequest, TopicName};
+use kafka_protocol::protocol::StrBytes;
+use serde_json::json;
+
+use super::retry::{Refused, Retries};
+use super::route::look_up;
+use crate::args::key_value;
+use crate::client::Client;
+use crate::output;
+use crate::units::count;
+
+/// Create a topic
+#[derive(Debug, Args)]
+#[command(after_help = "\
+Examples:
+  doppel topic create orders
+  doppel topic create orders --partitions 6 --config max.message.bytes=10000000")]
+pub struct CreateArgs {
+    /// The topic
+    pub name: String,
+    /// How many partitions [default: the cluster's]
+    #[arg(long, value_name = "N", value_parser = value_parser!(i32).range(1..))]
+    pub partitions: Option<i32>,
+    /// How many copies of each [default: the cluster's]
+    #[arg(long, value_name = "N", value_parser = value_parser!(i16).range(1..))]
+    pub replication_factor: Option<i16>,
+    /// A topic setting
+    #[arg(long, value_name = "KEY=VALUE", value_parser = key_value)]
+    pub config: Vec<(String, String)>,
+}
+
+pub async fn run(client: &mut Client, args: CreateArgs, json: bool) -> Result<()> {
+    let topic = create(client, &args).await?;
+    // Only doppel answers an admin call, and Kafka acts on every setting.
+    if let Some(warning) = TopicSettings::warning(&args.config.into_iter().collect())
+        && client.admin(&ListMirrors {}).await.is_ok()
+    {
+        output::warn(warning);
+    }
+    let partitions = topic.partitions.len();
+    if json {
+        let id = (!topic.id.is_none()).then_some(topic.id);
+        output::print_json(&json!({ "name": topic.name, "id": id, "partitions": partitions }))
+    } else {
+        output::print(format_args!(
+            "Created topic {} with {}.",
+            topic.name,
+            count(partitions, "partition")
+        ))
+    }
+}
+
+/// Creates the topic, and waits until Metadata shows it, so that the next command finds it.
+pub async fn create(client: &mut Client, args: &CreateArgs) -> Result<TopicMetadata> {
+    let timeout_ms = client.broker_timeout_ms();
+    let cluster = client.cluster().await?;
+    let mut answer = ask(cluster.any().await?, args, timeout_ms).await?;
+    // With ZooKeeper, one broker alone takes the request.
+    let misdirected = |answer: &Result<(), Refused>| {
+        answer
+            .as_ref()
+            .is_err_and(|it| it.code == ResponseError::NotController.code())
+    };
+    if misdirected(&answer) {
+        for id in cluster.metadata(Some(&[])).await?.brokers.into_keys() {
+            answer = ask(cluster.broker(id).await?, args, timeout_ms).await?;
+            if !misdirected(&answer) {
+                break;
+            }
+        }
+    }
+    answer.with_context(|| format!("cannot create topic {}", args.name))?;
+    let mut retries = Retries::default();
+    loop {
+        match look_up(client, &args.name).await {
+            Ok(topic) => return Ok(topic),
+            Err(error) => {
+                let error = error.context("the topic was created, but cannot be looked up");
+                retries.pause_after(error).await?;
+            }
+        }
+    }
+}
+
+async fn ask(
+    connection: &mut Connection<TokioNetwork>,
+    args: &CreateArgs,
+    timeout_ms: i32,
+) -> Result<Result<(), Refused>> {
+    let text = |text: &str| StrBytes::from_string(text.to_owned());
+    // Version 4 brought -1 for the cluster's default.
+    let default: i16 = if connection.version::<CreateTopicsRequest>()? >= 4 {
+        -1
+    } else {
+        1
+    };
+    let last_wins: BTreeMap<_, _> = args.config.iter().cloned().collect();
+    let configs = last_wins.iter().map(|(key, value)| {
+        CreatableTopicConfig::default()
+            .with_name(text(key))
+            .with_value(Some(text(value)))
+    });
+    let topic = CreatableTopic::default()
+        .with_name(TopicName(text(&args.name)))
+        .with_num_partitions(args.partitions.unwrap_or(default.into()))
+        .with_replication_factor(args.replication_factor.unwrap_or(default))
+        .with_configs(configs.collect());
+    let request = CreateTopicsRequest::default()
+        .with_topics(vec![topic])
+        .with_timeout_ms(timeout_ms);
+    let response = connection.call(&request).await?;
+    let result = response
+        .topics
+        .first()
+        .context("the broker's answer leaves out the topic")?;
+    Ok(Refused::check(
+        result.error_code,
+        result.error_message.as_deref(),
+    ))
+}

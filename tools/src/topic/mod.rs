@@ -1,0 +1,57 @@
+//! `doppel topic`: its arguments. All of it is plain Kafka protocol.
+
+mod consume;
+pub mod consumer;
+pub mod create;
+mod describe;
+mod fetched;
+mod lines;
+mod produce;
+pub mod producer;
+mod retry;
+pub mod route;
+
+use anyhow::Result;
+use clap::Subcommand;
+
+use crate::client::Client;
+
+pub const EXAMPLES: &str = "\
+Examples:
+  doppel topic create orders --partitions 6
+  echo hello | doppel topic produce orders
+  doppel topic consume orders
+  doppel topic describe orders --bootstrap-server kafka-1:9092";
+
+#[derive(Debug, Subcommand)]
+pub enum TopicCommand {
+    Create(create::CreateArgs),
+    /// Print the topics' names
+    #[command(after_help = "Examples:\n  doppel topic list\n  doppel topic list --internal --json")]
+    List {
+        /// Include the cluster's own topics
+        #[arg(long)]
+        internal: bool,
+    },
+    /// Show a topic's ID, partitions and the settings that are not defaults
+    #[command(after_help = "\
+Examples:
+  doppel topic describe orders
+  doppel topic describe orders --json")]
+    Describe {
+        /// The topic
+        name: String,
+    },
+    Produce(produce::ProduceArgs),
+    Consume(consume::ConsumeArgs),
+}
+
+pub async fn run(command: TopicCommand, client: &mut Client, json: bool) -> Result<()> {
+    match command {
+        TopicCommand::Create(args) => create::run(client, args, json).await,
+        TopicCommand::List { internal } => describe::list(client, internal, json).await,
+        TopicCommand::Describe { name } => describe::run(client, &name, json).await,
+        TopicCommand::Produce(args) => produce::run(client, args, json).await,
+        TopicCommand::Consume(args) => consume::run(client, args, json).await,
+    }
+}
