@@ -3,12 +3,14 @@
 //! The log runs on the control core. Everything else is plain data that any core may hold.
 //! This crate is internal to the `doppel` binary.
 
+mod log;
 mod metadata;
 mod name_list;
 mod names;
 mod quoted;
 mod settings;
 
+pub use log::{LogError, MetadataLog};
 pub use metadata::{
     Applied, CreateTopic, Delta, Desired, Image, Mirror, Partition, Record, Refusal, Selection,
     Selector, Topic, TopicMirror,

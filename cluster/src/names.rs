@@ -53,3 +53,43 @@ fn check(owner: &'static str, name: &str) -> Result<(), NameError> {
         problem,
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_follow_kafkas_rules() {
+        for name in [
+            "a",
+            "...",
+            "__mirror_state",
+            "EU.orders-1",
+            &"a".repeat(249),
+        ] {
+            assert_eq!(check_topic_name(name), Ok(()));
+        }
+        for name in [
+            "",
+            ".",
+            "..",
+            "../a",
+            "a/b",
+            "a b",
+            "é",
+            "a\0",
+            &"a".repeat(250),
+        ] {
+            assert!(
+                check_topic_name(name).is_err() && check_mirror_name(name).is_err(),
+                "{name}"
+            );
+        }
+    }
+
+    #[test]
+    fn the_message_names_the_character_and_escapes_it() {
+        let message = check_mirror_name("a\nb").unwrap_err().to_string();
+        assert!(message.starts_with(r"'a\nb' is not a valid mirror name: it contains '\n'"));
+    }
+}

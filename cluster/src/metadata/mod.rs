@@ -4,6 +4,8 @@ mod apply;
 mod image;
 mod mirror;
 mod record;
+#[cfg(test)]
+pub(crate) mod tests;
 mod topic;
 
 pub(crate) use image::Changes;

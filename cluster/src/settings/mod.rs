@@ -18,6 +18,10 @@ mod node;
 mod node_declarations;
 mod node_keys;
 mod properties;
+#[cfg(test)]
+mod reference;
+#[cfg(test)]
+mod tests;
 mod topic;
 mod topic_declarations;
 mod values;

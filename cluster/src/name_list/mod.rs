@@ -225,3 +225,6 @@ fn compile(patterns: &[String], limit_bytes: usize) -> Result<RegexSet, regex::E
         .size_limit(limit_bytes)
         .build()
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,51 @@
+//! The form of the file `snapshot`: `DPS`, a format version byte, the CRC-32C of the rest
+//! (big-endian), then JSON.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::LogError;
+use super::raft_types::SnapshotMeta;
+use crate::Image;
+
+const MAGIC: [u8; 3] = *b"DPS";
+const VERSION: u8 = 1;
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct SnapshotFile {
+    pub meta: SnapshotMeta,
+    pub image: Image,
+}
+
+impl SnapshotFile {
+    pub(super) fn encode(&self) -> Vec<u8> {
+        let json = serde_json::to_vec(self).expect("an image serializes");
+        [
+            &MAGIC[..],
+            &[VERSION],
+            &crc32c::crc32c(&json).to_be_bytes(),
+            &json,
+        ]
+        .concat()
+    }
+
+    pub(super) fn decode(path: &Path, bytes: &[u8]) -> Result<Self, LogError> {
+        let Some((&version, rest)) = bytes.strip_prefix(&MAGIC).and_then(<[u8]>::split_first)
+        else {
+            return Err(LogError::damaged(path, "it is not a metadata snapshot"));
+        };
+        if version > VERSION {
+            return Err(LogError::Newer {
+                path: path.to_owned(),
+                version,
+            });
+        }
+        match rest.split_first_chunk() {
+            Some((&crc, json)) if u32::from_be_bytes(crc) == crc32c::crc32c(json) => {
+                serde_json::from_slice(json).map_err(|error| LogError::damaged(path, error))
+            }
+            _ => Err(LogError::damaged(path, "its checksum is wrong")),
+        }
+    }
+}

@@ -1,0 +1,179 @@
+use super::*;
+use crate::NameList;
+
+fn error(key: &str, value: &str) -> String {
+    TopicSettings::validate(&map(&[(key, value)]))
+        .unwrap_err()
+        .to_string()
+}
+
+fn described(node_text: &str, overrides: &[(&str, &str)], name: &str) -> Described {
+    let all = TopicSettings::describe(&node(node_text), &map(overrides));
+    all.into_iter()
+        .find(|described| described.name == name)
+        .unwrap()
+}
+
+fn copy(entries: &[(&str, &str, bool)], exclude: &str) -> (BTreeMap<String, String>, Vec<String>) {
+    let entries = entries
+        .iter()
+        .map(|&(name, value, overridden)| (name, Some(value), overridden));
+    let copied = TopicSettings::copied_from_source(entries, &NameList::parse(exclude).unwrap());
+    TopicSettings::validate(&copied.0).unwrap();
+    copied
+}
+
+#[test]
+fn an_override_beats_the_nodes_default_which_beats_kafkas() {
+    let node =
+        node("log.segment.bytes=5000\nlog.roll.hours=2\nlog.message.timestamp.type=LogAppendTime");
+    let overrides = map(&[
+        ("segment.bytes", " 100 "),
+        ("cleanup.policy", "delete, compact"),
+    ]);
+    let expected = TopicSettings {
+        segment_bytes: 100,
+        segment_ms: 7_200_000,
+        max_message_bytes: 1_048_588,
+        timestamp_type: TimestampType::LogAppendTime,
+        timestamp_before_max_ms: i64::MAX,
+        timestamp_after_max_ms: 3_600_000,
+        min_insync_replicas: 1,
+        compacted: true,
+    };
+    assert_eq!(TopicSettings::resolve(&node, &overrides), expected);
+}
+
+#[test]
+fn the_finest_unit_of_a_node_default_wins_and_minus_one_is_not_scaled() {
+    let retention = |text| described(text, &[], "retention.ms").value.unwrap();
+    assert_eq!(
+        retention("log.retention.hours=1\nlog.retention.minutes=2"),
+        "120000"
+    );
+    assert_eq!(retention("log.retention.hours=-1"), "-1");
+}
+
+#[test]
+fn describing_a_topic_lists_synonyms_in_order_of_precedence() {
+    let retention = described(
+        "log.retention.minutes=2",
+        &[("retention.ms", "5")],
+        "retention.ms",
+    );
+    let synonyms: Vec<_> = retention
+        .synonyms
+        .iter()
+        .map(|s| (s.name, &*s.value, s.source as i8))
+        .collect();
+    assert_eq!(
+        synonyms,
+        [
+            ("retention.ms", "5", 1),
+            ("log.retention.minutes", "2", 4),
+            ("log.retention.hours", "168", 5)
+        ]
+    );
+    assert_eq!(
+        (retention.source, retention.value_type),
+        (ValueSource::Topic, ValueType::Long)
+    );
+    assert!(retention.help.ends_with("has no effect yet."));
+}
+
+#[test]
+fn bad_overrides_are_refused_with_the_remedy() {
+    assert_eq!(
+        error("cleanup.policy", "compacted"),
+        "cleanup.policy is 'compacted', but must be a list of any of compact, delete"
+    );
+    assert!(error("retention.ms", "7d").contains("a whole number from -1"));
+    assert!(error("min.cleanable.dirty.ratio", "NaN").contains("from 0 to 1"));
+    assert!(error("compression.gzip.level", "0").contains("1 to 9, or -1"));
+    assert!(error("retension.ms", "1").ends_with("did you mean retention.ms?"));
+    assert!(error("log.roll.hours", "1").ends_with("did you mean segment.ms?"));
+    assert!(error("retention.ms", &"1".repeat(70_000)).contains("limit of 65536 bytes"));
+    let lags = map(&[
+        ("min.compaction.lag.ms", "2"),
+        ("max.compaction.lag.ms", "1"),
+    ]);
+    assert!(TopicSettings::validate(&lags).is_err());
+}
+
+#[test]
+fn overrides_without_effect_are_named() {
+    let overrides = map(&[
+        ("retention.ms", "1"),
+        ("segment.ms", "1"),
+        ("cleanup.policy", "compact"),
+    ]);
+    assert_eq!(TopicSettings::without_effect(&overrides), ["retention.ms"]);
+    let warning = TopicSettings::warning(&overrides).unwrap();
+    assert!(warning.contains("retention.ms") && warning.contains("nothing is compacted"));
+    assert_eq!(TopicSettings::warning(&map(&[("segment.ms", "1")])), None);
+}
+
+#[test]
+fn a_mirror_copies_what_decides_the_data_and_other_overrides_but_not_replication() {
+    let source = [
+        ("retention.ms", "-5", false),
+        ("segment.bytes", "1024", false),
+        ("cleanup.policy", "compact", true),
+        ("compression.type", "zstd", true),
+        ("flush.ms", "10", false),
+        ("min.insync.replicas", "2", true),
+        ("unclean.leader.election.enable", "true", true),
+        ("leader.replication.throttled.replicas", "*", true),
+        ("mirror.name", "upstream", true),
+        ("message.format.version", "2.1-IV2", false),
+        ("max.message.bytes", "5", true),
+    ];
+    let expected = [
+        ("retention.ms", "-1"),
+        ("segment.bytes", "1024"),
+        ("cleanup.policy", "compact"),
+        ("compression.type", "zstd"),
+    ];
+    assert_eq!(copy(&source, "max.*"), (map(&expected), vec![]));
+}
+
+#[test]
+fn an_unknown_or_invalid_override_is_reported_and_skipped() {
+    let (configs, skipped) = copy(
+        &[("vendor.\u{1b}", "secret", true), ("segment.ms", "0", true)],
+        "",
+    );
+    assert!(configs.is_empty());
+    assert_eq!(skipped[0], r"'vendor.\u{1b}' is not a setting here");
+    assert!(skipped[1].starts_with("segment.ms is '0', but must be"));
+    assert_eq!(
+        copy(&[("vendor", "", true); 100], "").1.last().unwrap(),
+        "68 more settings"
+    );
+}
+
+#[test]
+fn the_old_timestamp_limit_fills_in_for_its_successors() {
+    let (before, after) = (
+        "message.timestamp.before.max.ms",
+        "message.timestamp.after.max.ms",
+    );
+    let (old, unlimited) = (
+        "message.timestamp.difference.max.ms",
+        &*i64::MAX.to_string(),
+    );
+    assert_eq!(
+        copy(&[(old, unlimited, false)], "").0,
+        map(&[(before, unlimited), (after, unlimited)])
+    );
+    let kafka_3_9 = [
+        (old, "9", true),
+        (before, unlimited, false),
+        (after, "5", true),
+    ];
+    assert_eq!(
+        copy(&kafka_3_9, ""),
+        (map(&[(before, "9"), (after, "5")]), vec![])
+    );
+    assert_eq!(copy(&[(old, "9", true)], after).0, map(&[(before, "9")]));
+}
