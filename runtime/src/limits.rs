@@ -69,8 +69,10 @@ pub const JOURNAL_QUEUE_BYTES: usize = 4 * MIB;
 pub const JOURNAL_BYTES: usize = 64 * MIB;
 /// One step of preallocation.
 pub const PREALLOCATION_BYTES: usize = 64 * MIB;
-/// What a log grows by between snapshots, and so about the most that recovery reads of it.
-pub const SNAPSHOT_INTERVAL_BYTES: usize = 64 * MIB;
+/// What a shard appends between checkpoints, and so about the most that its recovery reads.
+pub const CHECKPOINT_INTERVAL_BYTES: usize = 4096 * MIB;
+/// A checkpoint snapshots the logs that have grown by this much. The others are quick to scan.
+pub const SNAPSHOT_AFTER_BYTES: usize = MIB;
 /// The least distance between index entries.
 pub const INDEX_INTERVAL_BYTES: usize = 32 * KIB;
 /// The entries of one segment's index. At the limit the interval doubles.
@@ -85,8 +87,8 @@ pub const MAPPED_INDEXES: usize = 128;
 pub const READS_IN_FLIGHT: usize = 16;
 /// The logs that a shard opens, syncs or checkpoints at once.
 pub const LOGS_AT_ONCE: usize = 32;
-/// The files that a shard holds open outside its cache: folders, indexes and snapshots.
-pub const PASSING_FILES: usize = 8;
+/// The files that a shard holds open, however many the process may.
+pub const OPEN_FILES: usize = 16_384;
 
 // Between cores, and in the mirror.
 

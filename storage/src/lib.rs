@@ -1,7 +1,30 @@
-//! Storage.
+//! Logs on disk: record batches, segments, indexes, epoch history, producer state, the journal and
+//! recovery. docs/storage.md gives the formats and the reasons.
+//!
+//! A [`Store`] and its [`Log`]s belong to one shard. [`batch`], [`frames`] and the whole-file
+//! functions run anywhere. The crate is internal to the `doppel` binary.
 
 pub mod batch;
+mod data_folder;
+mod epochs;
+mod error;
 pub mod frames;
+mod index;
+mod journal;
+mod log;
+mod open_files;
+mod producers;
+mod sealed;
+mod store;
+mod summary;
 mod whole_file;
 
+pub use data_folder::{DataFolder, FolderError};
+pub use epochs::EpochHistory;
+pub use error::StorageError;
+pub use index::{AbortedTransaction, Index};
+pub use journal::{SyncedPoints, replay_journals};
+pub use log::{Log, LogConfig, Run, TimedOffset};
+pub use producers::{Admission, OpenTransaction, Producers};
+pub use store::{Store, StoreOptions};
 pub use whole_file::{read_file, replace_file};

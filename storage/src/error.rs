@@ -1,0 +1,54 @@
+//! What can go wrong with a log.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use doppel_runtime::Offset;
+
+use crate::frames::FrameError;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum StorageError {
+    /// The only one that passes by itself.
+    #[error("writes have stopped: {cause} at {path:?}. They resume once there is room")]
+    Full { path: PathBuf, cause: String },
+    #[error("cannot {action} {path:?}: {cause}. Check the disk, then restart the node")]
+    Io {
+        action: &'static str,
+        path: PathBuf,
+        cause: String,
+    },
+    #[error(
+        "{path:?} is damaged at byte {position}, at or after offset {offset}: {cause}. Nothing was \
+         cut; check the disk, and restore the file from a backup"
+    )]
+    Damaged {
+        path: PathBuf,
+        position: u64,
+        offset: Offset,
+        cause: String,
+    },
+    #[error("{0}")]
+    Journal(String),
+}
+
+impl From<FrameError> for StorageError {
+    fn from(error: FrameError) -> Self {
+        Self::Journal(error.to_string())
+    }
+}
+
+/// Says which action on which path an I/O error came from.
+pub(crate) trait During<T> {
+    fn during(self, action: &'static str, path: &Path) -> Result<T, StorageError>;
+}
+
+impl<T> During<T> for io::Result<T> {
+    fn during(self, action: &'static str, path: &Path) -> Result<T, StorageError> {
+        self.map_err(|error| StorageError::Io {
+            action,
+            path: path.to_owned(),
+            cause: error.to_string(),
+        })
+    }
+}

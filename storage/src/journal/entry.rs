@@ -1,0 +1,102 @@
+//! What a journal's frames hold, and where its files are.
+
+use std::path::{Path, PathBuf};
+
+use bytes::{Buf, BufMut, Bytes};
+use doppel_runtime::Offset;
+
+const BYTES: u8 = 1;
+const SYNCED: u8 = 2;
+
+pub(super) fn folder(root: &Path) -> PathBuf {
+    root.join("journal")
+}
+
+pub(super) fn file(root: &Path, shard: usize, generation: u64) -> PathBuf {
+    folder(root).join(format!("{shard}-{generation}.journal"))
+}
+
+/// The shard and generation in a name that [`file`] gave.
+pub(super) fn parse_file_name(name: &str) -> Option<(usize, u64)> {
+    let (shard, generation) = name.strip_suffix(".journal")?.split_once('-')?;
+    Some((shard.parse().ok()?, generation.parse().ok()?))
+}
+
+/// A log's start offset, and the offset up to which it is durable. Both only rise.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct SyncedPoint {
+    pub(crate) start: Offset,
+    pub(crate) end: Offset,
+}
+
+impl SyncedPoint {
+    pub(crate) fn raise(&mut self, other: Self) {
+        self.start = self.start.max(other.start);
+        self.end = self.end.max(other.end);
+    }
+}
+
+pub(super) enum Entry {
+    /// A fact about a segment's content, which can be applied in any order and any number of times.
+    Bytes {
+        segment: Offset,
+        position: u64,
+        bytes: Bytes,
+    },
+    Synced(SyncedPoint),
+}
+
+fn put_opening(frame: &mut Vec<u8>, kind: u8, log: &str) {
+    frame.put_u8(kind);
+    frame.put_u16(log.len() as u16);
+    frame.put_slice(log.as_bytes());
+}
+
+pub(super) fn put_bytes(
+    frame: &mut Vec<u8>,
+    log: &str,
+    segment: Offset,
+    position: u64,
+    bytes: &[u8],
+) {
+    put_opening(frame, BYTES, log);
+    frame.put_i64(segment.0);
+    frame.put_u64(position);
+    frame.put_u32(bytes.len() as u32);
+    frame.put_slice(bytes);
+}
+
+pub(super) fn put_synced(frame: &mut Vec<u8>, log: &str, point: SyncedPoint) {
+    put_opening(frame, SYNCED, log);
+    frame.put_i64(point.start.0);
+    frame.put_i64(point.end.0);
+}
+
+/// The next entry and the name of its log's folder, or `None` if it makes no sense.
+pub(super) fn take(frame: &mut Bytes) -> Option<(String, Entry)> {
+    fn take_bytes(frame: &mut Bytes, length: usize) -> Option<Bytes> {
+        (length <= frame.len()).then(|| frame.split_to(length))
+    }
+
+    let kind = frame.try_get_u8().ok()?;
+    let length = frame.try_get_u16().ok()?;
+    let log = String::from_utf8(take_bytes(frame, length.into())?.into()).ok()?;
+    let offset = Offset(frame.try_get_i64().ok()?);
+    let number = frame.try_get_i64().ok()?;
+    let entry = match kind {
+        BYTES => {
+            let length = frame.try_get_u32().ok()?;
+            Entry::Bytes {
+                segment: offset,
+                position: u64::try_from(number).ok()?,
+                bytes: take_bytes(frame, length as usize)?,
+            }
+        }
+        SYNCED => Entry::Synced(SyncedPoint {
+            start: offset,
+            end: Offset(number),
+        }),
+        _ => return None,
+    };
+    crate::log::is_folder_name(&log).then_some((log, entry))
+}

@@ -1,0 +1,267 @@
+//! One partition's log.
+//!
+//! Every appended byte goes to the segment in a write of whole blocks, or to the journal. A
+//! segment's last partial block is written only when the log settles, and is journaled again before
+//! it is next rewritten. So writes in flight never share a block, and a torn write cannot take
+//! synced bytes with it.
+
+mod append;
+mod cursor;
+mod read;
+mod recover;
+mod run;
+mod search;
+mod settle;
+mod write;
+
+use std::cell::{Cell, OnceCell, Ref, RefCell};
+use std::collections::VecDeque;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use doppel_runtime::{Offset, Signal, WeakFrozen};
+use tokio::sync::Mutex;
+
+pub use self::run::Run;
+pub use self::search::TimedOffset;
+use crate::batch::Header;
+use crate::journal::SyncedPoint;
+use crate::summary::Summary;
+use crate::{EpochHistory, Producers, StorageError, Store};
+
+const SEGMENT_EXTENSION: &str = "log";
+/// Not Kafka's `.index`, since the format is not Kafka's.
+const INDEX_EXTENSION: &str = "seek";
+const SNAPSHOT_FILE: &str = "summary";
+
+pub(crate) fn segment_path(folder: &Path, base_offset: Offset) -> PathBuf {
+    folder.join(format!("{:020}.{SEGMENT_EXTENSION}", base_offset.0))
+}
+
+/// Whether `name` is one plain path component, which cannot lead out of the data folder.
+pub(crate) fn is_folder_name(name: &str) -> bool {
+    let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
+    name.bytes().all(plain) && name.ends_with(|last: char| last.is_ascii_digit())
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct LogConfig {
+    pub segment_bytes: u64,
+    /// Measured between record timestamps, as Kafka does.
+    pub segment_ms: i64,
+}
+
+/// The log as it stood after some append.
+#[derive(Clone, Copy, Debug, Default)]
+struct Point {
+    end: Offset,
+    last_stable: Offset,
+    /// In the active segment.
+    position: u64,
+}
+
+/// An append that is not readable yet.
+struct Unwritten {
+    point: Point,
+    journal_frame: u64,
+    writing_segment: bool,
+}
+
+/// A stretch of the active segment that may still be in memory.
+struct Extent {
+    position: u64,
+    bytes: usize,
+    buffer: WeakFrozen,
+}
+
+/// The active segment's file, and the bytes that are on their way to it.
+#[derive(Default)]
+struct Head {
+    /// The segment's last bytes, which are in the journal and not yet in the file. If they start
+    /// inside a block, the file has the beginning of that block.
+    tail: Vec<u8>,
+    /// Ascending. A write in flight keeps its extents alive, and the tail cache after that.
+    extents: VecDeque<Extent>,
+    /// The first offset and position of the last few appends, where tail readers start.
+    recent_appends: VecDeque<(Offset, u64)>,
+    writes_in_flight: usize,
+    /// With padding and preallocation.
+    file_bytes: u64,
+    /// Whether the file has changed since its last sync began.
+    changed: bool,
+    /// Whether the entries that lead to the file are durable.
+    linked: bool,
+}
+
+#[derive(Default)]
+struct State {
+    /// Covers every append, readable or not.
+    summary: Summary,
+    head: Head,
+    unwritten: VecDeque<Unwritten>,
+    readable: Point,
+    durable: SyncedPoint,
+    /// The end of the last append that the journal does not hold in full.
+    bypassed: Offset,
+    since_snapshot_bytes: usize,
+    /// Bytes appended, halved at each tick, and the tick that it was counted at.
+    rate: (usize, u64),
+    fault: Option<StorageError>,
+}
+
+impl State {
+    fn point(&self) -> Point {
+        Point {
+            end: self.summary.end,
+            last_stable: self.summary.producers.last_stable(self.summary.end),
+            position: self.summary.active_bytes(),
+        }
+    }
+
+    fn tail_position(&self) -> u64 {
+        self.summary.active_bytes() - self.head.tail.len() as u64
+    }
+
+    fn active_base(&self) -> Offset {
+        let active = self.summary.active.as_ref();
+        active.expect("there are bytes to write").base_offset
+    }
+}
+
+/// A log, on the shard that owns it. Its owner makes one append at a time, and awaits every call
+/// that changes it to its end.
+pub struct Log {
+    name: Rc<str>,
+    folder: PathBuf,
+    store: Rc<Store>,
+    config: Cell<LogConfig>,
+    state: RefCell<State>,
+    /// Held while the head changes. Never held while waiting for a peer or for the pool.
+    head_turn: Mutex<()>,
+    /// One sync at a time, since the kernel reports a failure to only one of two.
+    sync_turn: Mutex<()>,
+    /// Held while a lost index is rebuilt.
+    rebuild_turn: Mutex<()>,
+    changed: Signal,
+    on_change: OnceCell<Box<dyn Fn()>>,
+}
+
+impl Log {
+    pub(crate) fn name(&self) -> &Rc<str> {
+        &self.name
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    pub fn configure(&self, config: LogConfig) {
+        self.config.set(config);
+    }
+
+    /// Calls `listener` whenever more becomes readable, or the log goes offline.
+    pub fn on_change(&self, listener: impl Fn() + 'static) {
+        let first = self.on_change.set(Box::new(listener)).is_ok();
+        assert!(first, "a log has one owner");
+    }
+
+    pub fn start_offset(&self) -> Offset {
+        self.state.borrow().summary.start
+    }
+
+    /// The offset after the last append, readable or not.
+    pub fn end_offset(&self) -> Offset {
+        self.state.borrow().summary.end
+    }
+
+    /// No batch may start before this. It is below the end only just after [`Self::skip_to`], which
+    /// may land inside a batch.
+    pub fn lowest_base_offset(&self) -> Offset {
+        self.state.borrow().summary.batches_end()
+    }
+
+    /// Everything before this has been written.
+    pub fn readable_offset(&self) -> Offset {
+        self.state.borrow().readable.end
+    }
+
+    /// No readable transaction that starts before this is still open.
+    pub fn last_stable_offset(&self) -> Offset {
+        let state = self.state.borrow();
+        state.readable.last_stable.max(state.summary.start)
+    }
+
+    /// The header of the last append, unless the log has skipped past it.
+    pub fn last_batch(&self) -> Option<Header> {
+        self.state.borrow().summary.last_batch
+    }
+
+    pub fn epochs(&self) -> Ref<'_, EpochHistory> {
+        Ref::map(self.state.borrow(), |state| &state.summary.epochs)
+    }
+
+    pub fn producers(&self) -> Ref<'_, Producers> {
+        Ref::map(self.state.borrow(), |state| &state.summary.producers)
+    }
+
+    /// Fails once a write or a sync has. The log then stays offline until the node restarts.
+    pub fn check(&self) -> Result<(), StorageError> {
+        self.state.borrow().fault.clone().map_or(Ok(()), Err)
+    }
+
+    /// Waits until every append so far is readable.
+    pub async fn written(&self) -> Result<(), StorageError> {
+        let end = self.end_offset();
+        self.wait_for(|state| state.readable.end >= end).await
+    }
+
+    async fn wait_for(&self, holds: impl Fn(&State) -> bool) -> Result<(), StorageError> {
+        let ended = || {
+            let state = self.state.borrow();
+            state.fault.is_some() || holds(&state)
+        };
+        self.changed.until(ended).await;
+        self.check()
+    }
+
+    /// Moves the readable end over the appends whose writes, and all before them, are complete.
+    pub(crate) fn advance(&self) {
+        let journal = &self.store.journal;
+        let waits_for_journal = {
+            let state = &mut *self.state.borrow_mut();
+            let done = |append: &mut Unwritten| {
+                !append.writing_segment && journal.is_written(append.journal_frame)
+            };
+            while let Some(append) = state.unwritten.pop_front_if(done) {
+                state.readable = append.point;
+            }
+            !state.unwritten.is_empty()
+        };
+        match journal.check() {
+            Err(error) if waits_for_journal => drop(self.fail(error)),
+            _ => self.announce(),
+        }
+    }
+
+    fn announce(&self) {
+        self.changed.raise();
+        if let Some(listener) = self.on_change.get() {
+            listener();
+        }
+    }
+
+    /// Takes the log offline, and gives the error back.
+    fn fail(&self, error: StorageError) -> StorageError {
+        if self.check().is_ok() {
+            tracing::error!("partition {} is offline: {error}", self.name);
+            let state = &mut *self.state.borrow_mut();
+            state.fault = Some(error.clone());
+        }
+        self.announce();
+        error
+    }
+
+    fn index_path(&self, base_offset: Offset) -> PathBuf {
+        segment_path(&self.folder, base_offset).with_extension(INDEX_EXTENSION)
+    }
+}

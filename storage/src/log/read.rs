@@ -1,0 +1,143 @@
+//! Reads by offset.
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use bytes::Bytes;
+use doppel_runtime::Offset;
+use doppel_runtime::limits::INDEX_INTERVAL_BYTES;
+
+use super::Log;
+use super::cursor::Cursor;
+use crate::batch::HEADER_BYTES;
+use crate::error::During;
+use crate::index::{SealedIndex, View};
+use crate::summary::Segment;
+use crate::{AbortedTransaction, StorageError};
+
+impl Log {
+    /// Whole batches of one segment, from the one that holds `offsets.start` or follows it, up to
+    /// `offsets.end` and `max_bytes`. With `at_least_one`, the first batch may be larger. Also gives
+    /// the offset after them.
+    pub async fn read(
+        &self,
+        offsets: Range<Offset>,
+        max_bytes: usize,
+        at_least_one: bool,
+    ) -> Result<(Vec<Bytes>, Offset), StorageError> {
+        self.check()?;
+        let mut next = offsets.start;
+        if next >= offsets.end.min(self.readable_offset()) || (max_bytes == 0 && !at_least_one) {
+            return Ok((Vec::new(), next));
+        }
+        let mut cursor = self.cursor_before(next).await?;
+        cursor.read_ahead(max_bytes.saturating_add(INDEX_INTERVAL_BYTES));
+        while let Some(header) = cursor.header(next).await?
+            && header.next_offset() <= offsets.start
+        {
+            cursor.skip(header.size);
+        }
+
+        cursor.read_ahead(max_bytes.saturating_add(HEADER_BYTES));
+        let mut bytes = 0;
+        // What comes before damage is served, and the next read reports it above.
+        while let Some(Ok(header)) = cursor.peek(bytes).await? {
+            let fits = bytes + header.size <= max_bytes || (bytes == 0 && at_least_one);
+            if !fits || header.base_offset >= offsets.end {
+                break;
+            }
+            (bytes, next) = (bytes + header.size, header.next_offset());
+        }
+        Ok((cursor.pieces(bytes).await?, next))
+    }
+
+    /// The aborted transactions that overlap `offsets`.
+    pub async fn aborted(
+        &self,
+        offsets: Range<Offset>,
+    ) -> Result<Vec<AbortedTransaction>, StorageError> {
+        let search = |view: View<'_>| view.aborted(offsets.start, offsets.end);
+        let (segments, in_active) = {
+            let summary = &self.state.borrow().summary;
+            let ended_before = summary
+                .sealed
+                .partition_point(|s| s.next_offset <= offsets.start);
+            let later = summary.sealed[ended_before..].iter().copied();
+            let overlaps =
+                |s: &Segment| s.earliest_aborted.is_some_and(|first| first < offsets.end);
+            let in_active = summary
+                .active
+                .as_ref()
+                .map(|active| search(active.index.view()));
+            (Vec::from_iter(later.filter(overlaps)), in_active)
+        };
+        let mut found = Vec::new();
+        for segment in &segments {
+            found.extend(search(self.sealed_index(segment).await?.view()));
+        }
+        found.extend(in_active.unwrap_or_default());
+        Ok(found)
+    }
+
+    /// A cursor at or a little before the first batch that ends after `offset`, which is readable.
+    async fn cursor_before(&self, offset: Offset) -> Result<Cursor<'_>, StorageError> {
+        let segment = {
+            let state = self.state.borrow();
+            let sealed = &state.summary.sealed;
+            match sealed.get(sealed.partition_point(|s| s.next_offset <= offset)) {
+                Some(segment) => *segment,
+                None => {
+                    let Some(active) = &state.summary.active else {
+                        return Ok(Cursor::new(self, offset, 0..0));
+                    };
+                    let mut recent = state.head.recent_appends.iter().rev();
+                    let recent = recent.find(|(first_offset, _)| *first_offset <= offset);
+                    let recent = recent.map_or(0, |&(_, position)| position);
+                    let start = active.index.position_before(offset).max(recent);
+                    let end = state.readable.position;
+                    return Ok(Cursor::new(self, active.base_offset, start.min(end)..end));
+                }
+            }
+        };
+        let start = self
+            .sealed_index(&segment)
+            .await?
+            .view()
+            .position_before(offset);
+        Ok(Cursor::new(self, segment.base_offset, start..segment.bytes))
+    }
+
+    /// Maps a sealed segment's index, and rebuilds it if it is missing or damaged.
+    pub(super) async fn sealed_index(
+        &self,
+        segment: &Segment,
+    ) -> Result<Rc<SealedIndex>, StorageError> {
+        let (store, path) = (&self.store, self.index_path(segment.base_offset));
+        if let Some(index) = store.indexes.borrow_mut().get(&path) {
+            return Ok(index.clone());
+        }
+        let map = async || match store.files.with_descriptor(store.disk.map(&path)).await {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
+                Ok::<_, StorageError>(None)
+            }
+            mapped => Ok(SealedIndex::new(
+                mapped.during("map", &path)?,
+                segment.bytes,
+            )),
+        };
+        let index = match map().await? {
+            Some(index) => index,
+            None => {
+                // Another reader may be at it already.
+                let _turn = self.rebuild_turn.lock().await;
+                match map().await? {
+                    Some(index) => index,
+                    None => self.rebuild_index(segment).await?,
+                }
+            }
+        };
+        let index = Rc::new(index);
+        store.indexes.borrow_mut().insert(path, index.clone());
+        Ok(index)
+    }
+}

@@ -1,0 +1,302 @@
+//! Opening a log after a shutdown, a crash or a power loss.
+//!
+//! The scan starts at the snapshot. Up to the synced point it reads only headers, and anything
+//! wrong is damage, which takes the log offline. Past it every batch is checked, and the first that
+//! is wrong starts the torn tail, which is erased.
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::rc::Rc;
+
+use doppel_runtime::limits::SNAPSHOT_AFTER_BYTES;
+use doppel_runtime::{Offset, Open, Signal, align_up, yield_if_needed};
+use tokio::sync::Mutex;
+
+use super::cursor::Cursor;
+use super::{Log, LogConfig, SEGMENT_EXTENSION, SNAPSHOT_FILE, is_folder_name, segment_path};
+use crate::batch::{Checked, Checker, HEADER_BYTES, Header};
+use crate::error::During;
+use crate::index::SealedIndex;
+use crate::journal::SyncedPoint;
+use crate::summary::{Segment, Summary};
+use crate::{StorageError, Store, read_file};
+
+/// Where the trustworthy part of a segment ends.
+#[derive(Clone, Copy)]
+enum Trust {
+    Sealed,
+    Below(Offset),
+}
+
+impl Log {
+    /// Opens or recovers the log of a partition. A log has no files until it has data.
+    pub async fn open(
+        store: &Rc<Store>,
+        topic: &str,
+        partition: i32,
+        config: LogConfig,
+    ) -> Result<Rc<Self>, StorageError> {
+        let name = format!("{topic}-{partition}");
+        assert!(is_folder_name(&name), "topic names have been checked");
+        let log = Rc::new(Self {
+            folder: store.root.join(&name),
+            name: name.into(),
+            store: store.clone(),
+            config: Cell::new(config),
+            state: RefCell::default(),
+            head_turn: Mutex::default(),
+            sync_turn: Mutex::default(),
+            rebuild_turn: Mutex::default(),
+            changed: Signal::default(),
+            on_change: OnceCell::new(),
+        });
+        log.recover(store.synced_points.of(&log.name)).await?;
+        Ok(log)
+    }
+
+    async fn recover(self: &Rc<Self>, synced: SyncedPoint) -> Result<(), StorageError> {
+        let store = &self.store;
+        let names = store
+            .files
+            .with_descriptor(store.disk.list(&self.folder))
+            .await;
+        let names = names.during("list", &self.folder)?;
+        let segments = Vec::from_iter(names.iter().filter_map(|name| base_offset_in(name)));
+        let mut summary = match names.iter().any(|name| name == SNAPSHOT_FILE) {
+            true => self.load_snapshot(&segments).await?,
+            false => Summary::default(),
+        };
+
+        let (mut scanned_bytes, mut file_bytes, mut stop) = (0, 0, None);
+        let unscanned = &segments[summary.sealed.len()..];
+        for (number, &base_offset) in unscanned.iter().enumerate() {
+            let is_last = number + 1 == unscanned.len();
+            let trust = if is_last {
+                Trust::Below(synced.end)
+            } else {
+                Trust::Sealed
+            };
+            file_bytes = self.segment_bytes(base_offset).await?;
+            let from = summary.active_bytes();
+            let mut cursor = Cursor::new(self, base_offset, from..file_bytes.max(from));
+            if file_bytes < from {
+                return Err(cursor.damaged(base_offset, "the file has been cut short"));
+            }
+            let cause = scan(&mut cursor, &mut summary, base_offset, synced.start, trust).await?;
+            scanned_bytes += (cursor.position() - from) as usize;
+            stop = cause.map(|cause| cursor.damaged(summary.end, cause));
+            if !is_last {
+                stop.take().map_or(Ok(()), Err)?;
+                if let Some((base_offset, index)) = summary.index_file() {
+                    self.replace(&self.index_path(base_offset), &index).await?;
+                }
+                summary.seal();
+            }
+        }
+        if summary.end.max(synced.start) < synced.end {
+            let missing = format!(
+                "the log ends there, but had been synced up to offset {}",
+                synced.end
+            );
+            let last = segments.last().copied().unwrap_or(summary.end);
+            let end = summary.active_bytes();
+            return Err(stop.unwrap_or_else(|| {
+                Cursor::new(self, last, end..end).damaged(summary.end, missing)
+            }));
+        }
+        if summary.end < synced.start {
+            summary.skip_to(synced.start);
+        }
+        summary.start = summary.start.max(synced.start);
+
+        if let (None, Some(&empty)) = (&summary.active, unscanned.last()) {
+            let path = segment_path(&self.folder, empty);
+            store.files.remove(&path).await.during("remove", &path)?;
+            (file_bytes, stop) = (0, None);
+        }
+        // After `kill -9` anything may be in place and still not durable, so all is synced.
+        let sync = store.disk.sync_folder(&self.folder);
+        match store.files.with_descriptor(sync).await {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => {}
+            synced => synced.during("sync", &self.folder)?,
+        }
+        {
+            let state = &mut *self.state.borrow_mut();
+            state.head.file_bytes = file_bytes;
+            state.head.changed = summary.active.is_some();
+            state.head.linked = summary.active.is_some();
+            state.summary = summary;
+            state.readable = state.point();
+            state.durable = synced;
+            state.since_snapshot_bytes = scanned_bytes;
+        }
+        let _turn = self.head_turn.lock().await;
+        self.settle(stop.is_some()).await?;
+        if scanned_bytes >= SNAPSHOT_AFTER_BYTES {
+            self.snapshot().await?;
+        }
+        self.sync().await
+    }
+
+    /// The snapshot, or an empty summary if it cannot be read.
+    async fn load_snapshot(&self, segments: &[Offset]) -> Result<Summary, StorageError> {
+        let (store, path) = (&self.store, self.folder.join(SNAPSHOT_FILE));
+        let file = store
+            .files
+            .with_descriptor(read_file(&*store.disk, &path))
+            .await;
+        let file = file.during("read", &path)?.unwrap_or_default();
+        let Some(summary) = Summary::from_snapshot(&file) else {
+            tracing::warn!("{path:?} is damaged, so the whole log is being read to rebuild it");
+            return Ok(Summary::default());
+        };
+        let sealed = summary.sealed.iter().map(|segment| segment.base_offset);
+        let covered = sealed.chain(summary.active.iter().map(|active| active.base_offset));
+        for (number, base_offset) in covered.enumerate() {
+            let cause = match segments.get(number) {
+                Some(&found) if found == base_offset => continue,
+                Some(&found) if found < base_offset => {
+                    format!("segment {found} does not belong before it")
+                }
+                _ => "the file is missing".to_owned(),
+            };
+            return Err(Cursor::new(self, base_offset, 0..0).damaged(base_offset, cause));
+        }
+        Ok(summary)
+    }
+
+    async fn segment_bytes(&self, base_offset: Offset) -> Result<u64, StorageError> {
+        let path = segment_path(&self.folder, base_offset);
+        let size = async {
+            self.store
+                .files
+                .open(&path, Open::Existing)
+                .await?
+                .file
+                .size()
+                .await
+        };
+        size.await.during("open", &path)
+    }
+
+    /// Reads the log from its start, since a transaction that is aborted in this segment may have
+    /// begun in any before it.
+    pub(super) async fn rebuild_index(
+        &self,
+        wanted: &Segment,
+    ) -> Result<SealedIndex, StorageError> {
+        let path = self.index_path(wanted.base_offset);
+        tracing::warn!("{path:?} is missing or damaged, and is being rebuilt");
+        let segments = self.state.borrow().summary.sealed.clone();
+        let mut summary = Summary::default();
+        for segment in segments
+            .iter()
+            .take_while(|s| s.base_offset <= wanted.base_offset)
+        {
+            summary.seal();
+            let mut cursor = Cursor::new(self, segment.base_offset, 0..segment.bytes);
+            let (base, start) = (segment.base_offset, self.start_offset());
+            if let Some(cause) = scan(&mut cursor, &mut summary, base, start, Trust::Sealed).await?
+            {
+                return Err(cursor.damaged(summary.end, cause));
+            }
+        }
+        let file = summary
+            .index_file()
+            .map(|(_, file)| file)
+            .unwrap_or_default();
+        let index = SealedIndex::new(Box::new(file.clone()), wanted.bytes).ok_or_else(|| {
+            let cursor = Cursor::new(self, wanted.base_offset, 0..0);
+            cursor.damaged(summary.end, "the file ends in zeros")
+        })?;
+        self.replace(&path, &file).await?;
+        Ok(index)
+    }
+}
+
+fn base_offset_in(name: &str) -> Option<Offset> {
+    let digits = name.strip_suffix(SEGMENT_EXTENSION)?.strip_suffix('.')?;
+    let is_kafkas = digits.len() == 20 && digits.bytes().all(|byte| byte.is_ascii_digit());
+    digits.parse().ok().filter(|_| is_kafkas).map(Offset)
+}
+
+/// Applies a segment's batches to `summary`. Gives the reason if it stops before the end of the
+/// file and its zero padding, with the cursor at that place.
+async fn scan(
+    cursor: &mut Cursor<'_>,
+    summary: &mut Summary,
+    base_offset: Offset,
+    log_start: Offset,
+    trust: Trust,
+) -> Result<Option<String>, StorageError> {
+    while let Some(header) = cursor.peek(0).await? {
+        let header = match header {
+            Ok(header) => header,
+            Err(_) if is_padding(cursor).await? => break,
+            Err(cause) => return Ok(Some(cause.to_string())),
+        };
+        let opens = cursor.position() == 0;
+        if header.base_offset < summary.batches_end()
+            || (opens && header.base_offset != base_offset)
+        {
+            return Ok(Some(format!(
+                "a batch claims offset {}",
+                header.base_offset
+            )));
+        }
+        let batch = match trust {
+            Trust::Below(synced) if header.next_offset() > synced => {
+                match check_unsynced(cursor, summary, header).await? {
+                    Ok(batch) => batch,
+                    Err(cause) => return Ok(Some(cause)),
+                }
+            }
+            Trust::Sealed | Trust::Below(_) => {
+                let needed = if header.is_control() {
+                    header.size
+                } else {
+                    HEADER_BYTES
+                };
+                Checked::trusted(header, &cursor.contiguous(needed).await?)
+            }
+        };
+        if summary.end < log_start && header.next_offset() > log_start {
+            summary.skip_to(log_start);
+        }
+        summary.apply(&batch);
+        cursor.skip(header.size);
+        yield_if_needed().await;
+    }
+    Ok(None)
+}
+
+/// The CRC leaves out a batch's offset and epoch, so they must follow on from the batch before. A
+/// true hole is cut too, and a mirror fetches what follows it again.
+async fn check_unsynced(
+    cursor: &mut Cursor<'_>,
+    summary: &Summary,
+    header: Header,
+) -> Result<Result<Checked, String>, StorageError> {
+    let follows = cursor.position() == 0 || header.base_offset == summary.end;
+    if !follows || header.leader_epoch < summary.epochs.latest() {
+        let (offset, epoch) = (header.base_offset, header.leader_epoch);
+        return Ok(Err(format!(
+            "a batch claims offset {offset} and leader epoch {epoch}"
+        )));
+    }
+    let (mut checker, mut checked) = (Checker::new(header.base_offset), Vec::new());
+    for piece in cursor.pieces(header.size).await? {
+        if let Err(cause) = checker.feed(&piece, &mut checked) {
+            return Ok(Err(cause.to_string()));
+        }
+    }
+    Ok(Ok(checked[0]))
+}
+
+/// Whether only the zeros that fill the last block are left.
+async fn is_padding(cursor: &mut Cursor<'_>) -> Result<bool, StorageError> {
+    let left = cursor.left();
+    if cursor.position() + left as u64 > align_up(cursor.position()) {
+        return Ok(false);
+    }
+    Ok(cursor.contiguous(left).await?.iter().all(|&byte| byte == 0))
+}

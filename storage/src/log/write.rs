@@ -1,0 +1,217 @@
+//! Writes to the active segment, and the syncs that make a log durable.
+
+use std::io;
+use std::path::Path;
+use std::rc::Rc;
+
+use doppel_runtime::limits::{BLOCK_BYTES, PREALLOCATION_BYTES, RUN_BYTES};
+use doppel_runtime::{Frozen, Offset, Open, align_down, align_up, spawn};
+use futures::future::join_all;
+
+use super::{Extent, Log, segment_path};
+use crate::StorageError;
+use crate::error::During;
+use crate::journal::SyncedPoint;
+
+pub(super) enum Purpose {
+    /// The append that ends at this offset waits for the write.
+    Append(Offset),
+    /// This many bytes leave the tail. The journal has made them readable already.
+    Tail(usize),
+}
+
+impl Log {
+    /// Makes every append so far readable and durable. Callers share their syncs.
+    pub async fn sync(self: &Rc<Self>) -> Result<(), StorageError> {
+        let (point, durable, bypassed) = {
+            let state = self.state.borrow();
+            let (start, end) = (state.summary.start, state.summary.end);
+            (SyncedPoint { start, end }, state.durable, state.bypassed)
+        };
+        if point == durable {
+            return self.check();
+        }
+        if bypassed > durable.end {
+            self.wait_for(|state| state.readable.end >= bypassed)
+                .await?;
+            self.sync_segment().await?;
+        }
+        self.check_writable()?;
+        self.store.journal.push_synced(&self.name, point);
+        self.store.journal.sync().await?;
+        self.state.borrow_mut().durable.raise(point);
+        self.wait_for(|state| state.readable.end >= point.end).await
+    }
+
+    /// Makes the active segment's completed writes durable. A failure is final.
+    pub(super) async fn sync_segment(&self) -> Result<(), StorageError> {
+        let _turn = self.sync_turn.lock().await;
+        self.check()?;
+        if !std::mem::take(&mut self.state.borrow_mut().head.changed) {
+            return Ok(());
+        }
+        let store = &self.store;
+        let path = segment_path(&self.folder, self.state.borrow().active_base());
+        let synced = async {
+            let open = async || store.files.open(&path, Open::Existing).await;
+            let segment = store.insist("open", &path, open).await?;
+            segment.file.sync().await.during("sync", &path)?;
+            drop(segment);
+            if !self.state.borrow().head.linked {
+                for folder in [&self.folder, &store.root] {
+                    let sync = store.files.with_descriptor(store.disk.sync_folder(folder));
+                    sync.await.during("sync", folder)?;
+                }
+                self.state.borrow_mut().head.linked = true;
+            }
+            Ok(())
+        };
+        synced.await.map_err(|error| self.fail(error))
+    }
+
+    /// Makes the tail start at a block boundary, so that its first block may be written. What the
+    /// file has of that block is read back and journaled durably, in case the write tears.
+    pub(super) async fn reclaim_last_block(self: &Rc<Self>) -> Result<(), StorageError> {
+        let tail_position = self.state.borrow().tail_position();
+        let block = align_down(tail_position);
+        if block == tail_position {
+            return Ok(());
+        }
+        let (store, segment) = (&self.store, self.state.borrow().active_base());
+        let path = segment_path(&self.folder, segment);
+        let read = async || {
+            let segment = store.files.open(&path, Open::Existing).await?;
+            let stored = segment.file.read_at(block, BLOCK_BYTES).await?;
+            let prefix = stored.get(..(tail_position - block) as usize);
+            Ok(prefix.ok_or(io::ErrorKind::UnexpectedEof)?.to_vec())
+        };
+        let prefix = store.insist("read", &path, read).await;
+        let prefix = prefix.map_err(|error| self.fail(error))?;
+        store.journal.push_bytes(self, segment, block, &prefix);
+        store.journal.sync().await?;
+        store.tail_bytes.update(|total| total + prefix.len());
+        store.count_copy(4 * prefix.len());
+        self.state.borrow_mut().head.tail.splice(..0, prefix);
+        Ok(())
+    }
+
+    /// Starts writing the tail's whole blocks. Less than a block stays, from a block boundary.
+    pub(super) async fn flush_tail(self: &Rc<Self>) -> Result<(), StorageError> {
+        self.reclaim_last_block().await?;
+        let bytes = self.state.borrow().head.tail.len();
+        self.write_tail(bytes - bytes % BLOCK_BYTES);
+        Ok(())
+    }
+
+    /// Starts writing the tail's first `bytes`, padded with zeros.
+    pub(super) fn write_tail(self: &Rc<Self>, bytes: usize) {
+        if bytes == 0 {
+            return;
+        }
+        let mut buffer = self.store.pool.take_now(bytes);
+        let position = {
+            let state = &mut *self.state.borrow_mut();
+            let position = state.tail_position();
+            buffer[..bytes].copy_from_slice(&state.head.tail[..bytes]);
+            state.head.tail = state.head.tail[bytes..].to_vec();
+            position
+        };
+        self.store.count_copy(bytes);
+        let buffers = vec![(buffer.freeze(bytes), bytes)];
+        self.start_write(position, buffers, Purpose::Tail(bytes));
+    }
+
+    /// Writes buffers end to end from `position`, each with the count of its bytes that are not
+    /// padding.
+    pub(super) fn start_write(
+        self: &Rc<Self>,
+        mut position: u64,
+        buffers: Vec<(Frozen, usize)>,
+        purpose: Purpose,
+    ) {
+        let state = &mut *self.state.borrow_mut();
+        let path = segment_path(&self.folder, state.active_base());
+        let head = &mut state.head;
+        let evicted = |extent: &mut Extent| extent.buffer.upgrade().is_none();
+        while head.extents.pop_front_if(evicted).is_some() {}
+        let mut writes = Vec::new();
+        for (buffer, bytes) in buffers {
+            head.extents.push_back(Extent {
+                position,
+                bytes,
+                buffer: buffer.downgrade(),
+            });
+            writes.push((position, buffer));
+            position += align_up(bytes as u64);
+        }
+        head.writes_in_flight += 1;
+
+        // A write that extends the file holds the inode's lock, so a fast log gets its space ahead.
+        let ahead = state.rate.0.min(PREALLOCATION_BYTES) as u64;
+        let size = (position + ahead).min(self.config.get().segment_bytes);
+        let worth_it = position > head.file_bytes && size > position && ahead >= RUN_BYTES as u64;
+        let preallocate = worth_it.then(|| align_up(size));
+        head.file_bytes = head.file_bytes.max(preallocate.unwrap_or(position));
+
+        let (log, draining) = (self.clone(), self.store.pool.draining());
+        spawn(async move {
+            let outcome = log.write_all(&path, &writes, preallocate).await;
+            for (_, buffer) in writes {
+                log.store.pool.cache(buffer);
+            }
+            drop(draining);
+            log.end_write(purpose, outcome);
+        });
+    }
+
+    async fn write_all(
+        &self,
+        path: &Path,
+        writes: &[(u64, Frozen)],
+        preallocate: Option<u64>,
+    ) -> Result<(), StorageError> {
+        let store = &self.store;
+        let attempt = async || {
+            let segment = match store.files.open(path, Open::Create).await {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                    store.disk.create_folder(&self.folder).await?;
+                    store.files.open(path, Open::Create).await?
+                }
+                opened => opened?,
+            };
+            if let Some(size) = preallocate {
+                // The writes report a full disk, and work without this.
+                let _ = segment.file.allocate(size).await;
+            }
+            let write = |(position, buffer): &(u64, Frozen)| {
+                segment.file.write_at(buffer.clone(), *position)
+            };
+            join_all(writes.iter().map(write))
+                .await
+                .into_iter()
+                .collect()
+        };
+        store.insist("write", path, attempt).await
+    }
+
+    fn end_write(&self, purpose: Purpose, outcome: Result<(), StorageError>) {
+        if let Purpose::Tail(bytes) = purpose {
+            self.store.tail_bytes.update(|total| total - bytes);
+        }
+        if let Err(error) = outcome {
+            return drop(self.fail(error));
+        }
+        {
+            let state = &mut *self.state.borrow_mut();
+            state.head.writes_in_flight -= 1;
+            state.head.changed = true;
+            if let Purpose::Append(end) = purpose {
+                let at = state
+                    .unwritten
+                    .partition_point(|append| append.point.end < end);
+                state.unwritten[at].writing_segment = false;
+            }
+        }
+        self.advance();
+    }
+}

@@ -1,0 +1,243 @@
+//! What the logs of one shard share: the journal, the pool, open files, and the checkpoint that
+//! keeps the journal short.
+//!
+//! Nothing here reads a clock. The shard calls [`Store::tick`], so a seeded test replays exactly.
+
+use std::cell::{Cell, RefCell};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use doppel_runtime::limits::{
+    CHECKPOINT_INTERVAL_BYTES, LOGS_AT_ONCE, MAPPED_INDEXES, READS_IN_FLIGHT, SHARD_TAIL_BYTES,
+};
+use doppel_runtime::{Disk, Pool, ShardId, Signal, spawn};
+use futures::{StreamExt, stream};
+use hashlink::LruCache;
+use tokio::sync::Semaphore;
+
+use crate::error::During;
+use crate::index::SealedIndex;
+use crate::journal::{Journal, Logs};
+use crate::open_files::OpenFiles;
+use crate::{Log, StorageError, SyncedPoints};
+
+pub struct StoreOptions {
+    pub disk: Rc<dyn Disk>,
+    /// The data folder, whose journals have been replayed.
+    pub root: PathBuf,
+    pub synced_points: Arc<SyncedPoints>,
+    pub shard: ShardId,
+    pub pool: Rc<Pool>,
+    /// How many files this shard's logs may hold open.
+    pub descriptors: usize,
+}
+
+pub struct Store {
+    pub(crate) disk: Rc<dyn Disk>,
+    pub(crate) root: PathBuf,
+    pub(crate) synced_points: Arc<SyncedPoints>,
+    pub(crate) shard: ShardId,
+    pub(crate) pool: Rc<Pool>,
+    pub(crate) journal: Journal,
+    pub(crate) files: OpenFiles,
+    pub(crate) indexes: RefCell<LruCache<PathBuf, Rc<SealedIndex>>>,
+    pub(crate) reads: Semaphore,
+    /// Small appends that are in memory because no segment has them yet.
+    pub(crate) tail_bytes: Cell<usize>,
+    pub(crate) ticks: Cell<u64>,
+    /// The logs with appends since the last tick.
+    unsynced: RefCell<Logs>,
+    since_checkpoint_bytes: Cell<usize>,
+    checkpointing: Cell<bool>,
+    /// How many operations wait for room on the disk, and why the last one had to.
+    stalled: RefCell<(usize, Option<StorageError>)>,
+    copied_bytes: Cell<u64>,
+    /// Raised by a tick and by the end of a checkpoint.
+    changed: Signal,
+}
+
+impl Store {
+    pub fn start(options: StoreOptions) -> Rc<Self> {
+        let store = Rc::new(Self {
+            files: OpenFiles::new(options.disk.clone(), options.descriptors),
+            disk: options.disk,
+            root: options.root,
+            synced_points: options.synced_points,
+            shard: options.shard,
+            pool: options.pool,
+            journal: Journal::default(),
+            indexes: RefCell::new(LruCache::new(MAPPED_INDEXES)),
+            reads: Semaphore::new(READS_IN_FLIGHT),
+            tail_bytes: Cell::new(0),
+            ticks: Cell::new(0),
+            unsynced: RefCell::default(),
+            since_checkpoint_bytes: Cell::new(0),
+            checkpointing: Cell::new(false),
+            stalled: RefCell::default(),
+            copied_bytes: Cell::new(0),
+            changed: Signal::default(),
+        });
+        spawn(Journal::run(store.clone()));
+        store
+    }
+
+    pub fn pool(&self) -> &Pool {
+        &self.pool
+    }
+
+    /// Record bytes that were copied in user space on their way to disk.
+    pub fn copied_bytes(&self) -> u64 {
+        self.copied_bytes.get()
+    }
+
+    pub fn count_copy(&self, bytes: usize) {
+        self.copied_bytes.update(|copied| copied + bytes as u64);
+    }
+
+    /// Syncs what was appended since the last tick, and tries stalled writes again.
+    pub fn tick(self: &Rc<Self>) {
+        self.ticks.update(|ticks| ticks + 1);
+        self.changed.raise();
+        self.pool.collect_loans();
+        for log in self.unsynced.take().into_values() {
+            // A failure takes the log offline, and is reported there.
+            spawn(async move { drop(log.sync().await) });
+        }
+        self.checkpoint_if_due();
+    }
+
+    /// Moves all that the journal holds into the segments, and drops that part of the journal.
+    pub async fn checkpoint(&self) -> Result<(), StorageError> {
+        self.changed
+            .until(|| !self.checkpointing.replace(true))
+            .await;
+        let outcome = self.settle_logs(false).await;
+        self.end_checkpoint();
+        outcome
+    }
+
+    /// Makes everything durable in the segments, so that the next start has nothing to replay.
+    /// There must be no appends after this.
+    pub async fn close(&self) -> Result<(), StorageError> {
+        self.changed
+            .until(|| !self.checkpointing.replace(true))
+            .await;
+        let logs = self.unsynced.take();
+        futures::future::join_all(logs.values().map(Log::sync)).await;
+        let outcome = self.settle_logs(true).await;
+        self.journal.close();
+        outcome
+    }
+
+    /// Fails while the disk is full, and waits while the journal or the tails are at their limit.
+    pub(crate) async fn admit(self: &Rc<Self>) -> Result<(), StorageError> {
+        self.checkpoint_if_due();
+        let over = || self.journal.is_long() || self.tail_bytes.get() >= 2 * SHARD_TAIL_BYTES;
+        let may_go = || !(self.checkpointing.get() && over()) || self.check().is_err();
+        self.changed.until(may_go).await;
+        self.check()?;
+        self.journal.room().await;
+        Ok(())
+    }
+
+    /// Whether appends are being taken.
+    pub fn check(&self) -> Result<(), StorageError> {
+        self.journal.check()?;
+        self.stalled.borrow().1.clone().map_or(Ok(()), Err)
+    }
+
+    pub(crate) fn note_append(&self, log: &Rc<Log>, bytes: usize) {
+        self.since_checkpoint_bytes.update(|total| total + bytes);
+        let mut unsynced = self.unsynced.borrow_mut();
+        unsynced
+            .entry(log.name().clone())
+            .or_insert_with(|| log.clone());
+    }
+
+    /// Repeats an operation at each tick for as long as it lacks disk space or a descriptor. It
+    /// must start afresh each time, and so must never be the sync of earlier writes.
+    pub(crate) async fn insist<T>(
+        &self,
+        action: &'static str,
+        path: &Path,
+        mut operation: impl AsyncFnMut() -> io::Result<T>,
+    ) -> Result<T, StorageError> {
+        let mut outcome = operation().await;
+        let Some(cause) = outcome.as_ref().err().filter(|error| is_shortage(error)) else {
+            return outcome.during(action, path);
+        };
+        let full = StorageError::Full {
+            path: path.to_owned(),
+            cause: cause.to_string(),
+        };
+        {
+            let (count, reason) = &mut *self.stalled.borrow_mut();
+            if *count == 0 {
+                tracing::error!("{full}");
+            }
+            (*count, *reason) = (*count + 1, Some(full));
+        }
+        while outcome.as_ref().is_err_and(is_shortage) {
+            let tick = self.ticks.get();
+            self.changed.until(|| self.ticks.get() > tick).await;
+            outcome = operation().await;
+        }
+        let (count, reason) = &mut *self.stalled.borrow_mut();
+        *count -= 1;
+        if *count == 0 {
+            tracing::info!(
+                "there is room again, and writes resume on shard {}",
+                self.shard
+            );
+            *reason = None;
+        }
+        outcome.during(action, path)
+    }
+
+    fn checkpoint_if_due(self: &Rc<Self>) {
+        let due = self.journal.is_long()
+            || self.tail_bytes.get() >= SHARD_TAIL_BYTES
+            || self.since_checkpoint_bytes.get() >= CHECKPOINT_INTERVAL_BYTES;
+        if due && self.journal.check().is_ok() && !self.checkpointing.replace(true) {
+            let store = self.clone();
+            spawn(async move {
+                // A failure has taken its log or the journal offline, and is reported there.
+                let _ = store.settle_logs(false).await;
+                store.end_checkpoint();
+            });
+        }
+    }
+
+    fn end_checkpoint(&self) {
+        self.checkpointing.set(false);
+        self.changed.raise();
+    }
+
+    async fn settle_logs(&self, closing: bool) -> Result<(), StorageError> {
+        self.journal.check()?;
+        self.since_checkpoint_bytes.set(0);
+        let (old_journal, logs) = self.journal.next_generation(self);
+        let settled = stream::iter(logs.values()).map(|log| log.checkpoint(closing));
+        let outcomes: Vec<_> = settled.buffered(LOGS_AT_ONCE).collect().await;
+        // If a log failed, the old file holds the only sound copy of its last appends, and stays
+        // for the next start.
+        outcomes.into_iter().collect::<Result<(), _>>()?;
+        self.journal.sync().await?;
+        match self.disk.remove(&old_journal).await {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                tracing::warn!("cannot remove {old_journal:?}, which the next start will: {error}");
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+fn is_shortage(error: &io::Error) -> bool {
+    use io::ErrorKind::{QuotaExceeded, StorageFull};
+    // ENFILE and EMFILE have no kind of their own.
+    matches!(error.kind(), StorageFull | QuotaExceeded)
+        || matches!(error.raw_os_error(), Some(23 | 24))
+}

@@ -1,0 +1,134 @@
+//! Everything that follows from reading a log from its start. It can always be rebuilt that way;
+//! its snapshot only saves the time.
+
+use doppel_runtime::Offset;
+use serde::{Deserialize, Serialize};
+
+use crate::batch::{Checked, Header};
+use crate::sealed::{self, Kind};
+use crate::{EpochHistory, Index, Producers};
+
+const KIND: Kind = *b"DPS\x01";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Segment {
+    pub(crate) base_offset: Offset,
+    pub(crate) next_offset: Offset,
+    pub(crate) bytes: u64,
+    pub(crate) max_timestamp: i64,
+    /// See [`crate::index::View::earliest_aborted`].
+    pub(crate) earliest_aborted: Option<Offset>,
+}
+
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Active {
+    pub(crate) base_offset: Offset,
+    pub(crate) next_offset: Offset,
+    pub(crate) bytes: u64,
+    /// The first batch's largest timestamp, which the segment's age is counted from.
+    pub(crate) opened_at: i64,
+    pub(crate) index: Index,
+}
+
+#[derive(Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Summary {
+    pub(crate) start: Offset,
+    pub(crate) end: Offset,
+    pub(crate) sealed: Vec<Segment>,
+    /// A segment begins with its first batch, which names it.
+    pub(crate) active: Option<Active>,
+    pub(crate) epochs: EpochHistory,
+    pub(crate) producers: Producers,
+    #[serde(with = "header_bytes")]
+    pub(crate) last_batch: Option<Header>,
+}
+
+impl Summary {
+    pub(crate) fn apply(&mut self, batch: &Checked) {
+        let header = &batch.header;
+        let active = self.active.get_or_insert_with(|| Active {
+            base_offset: header.base_offset,
+            next_offset: header.base_offset,
+            bytes: 0,
+            opened_at: header.max_timestamp,
+            index: Index::default(),
+        });
+        active.index.note(header, active.bytes);
+        if let Some(aborted) = self.producers.apply(batch) {
+            active.index.note_abort(&aborted);
+        }
+        active.bytes += header.size as u64;
+        active.next_offset = header.next_offset();
+        self.end = header.next_offset();
+        self.epochs.note(header.leader_epoch, header.base_offset);
+        self.last_batch = Some(*header);
+    }
+
+    /// Makes the log go on from `offset`, past its end, as if all before had expired.
+    pub(crate) fn skip_to(&mut self, offset: Offset) {
+        (self.start, self.end) = (offset, offset);
+        self.producers.forget_open();
+        self.last_batch = None;
+    }
+
+    /// Where the last batch ends, which is before `end` if the log has skipped on since.
+    pub(crate) fn batches_end(&self) -> Offset {
+        let in_active = self.active.as_ref().map(|active| active.next_offset);
+        let in_sealed = self.sealed.last().map(|segment| segment.next_offset);
+        in_active.or(in_sealed).unwrap_or_default()
+    }
+
+    pub(crate) fn active_bytes(&self) -> u64 {
+        self.active.as_ref().map_or(0, |active| active.bytes)
+    }
+
+    /// The active segment's base offset and the content of its index file.
+    pub(crate) fn index_file(&self) -> Option<(Offset, Vec<u8>)> {
+        let active = self.active.as_ref()?;
+        Some((active.base_offset, active.index.encode(active.bytes)))
+    }
+
+    pub(crate) fn seal(&mut self) {
+        if let Some(active) = self.active.take() {
+            self.sealed.push(Segment {
+                base_offset: active.base_offset,
+                next_offset: active.next_offset,
+                bytes: active.bytes,
+                max_timestamp: active.index.max_timestamp(),
+                earliest_aborted: active.index.view().earliest_aborted(),
+            });
+        }
+    }
+
+    pub(crate) fn snapshot(&self) -> Vec<u8> {
+        let content = postcard::to_stdvec(self).expect("a summary holds only plain data");
+        sealed::seal(KIND, &content)
+    }
+
+    pub(crate) fn from_snapshot(file: &[u8]) -> Option<Self> {
+        postcard::from_bytes(sealed::unseal(KIND, file)?).ok()
+    }
+}
+
+/// Stores a header as Kafka does, so that the snapshot does not depend on our struct.
+mod header_bytes {
+    use serde::de::Error;
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    use crate::batch::Header;
+
+    pub(super) fn serialize<S: Serializer>(
+        header: &Option<Header>,
+        to: S,
+    ) -> Result<S::Ok, S::Error> {
+        header.map(|header| header.encode().to_vec()).serialize(to)
+    }
+
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(
+        from: D,
+    ) -> Result<Option<Header>, D::Error> {
+        let bytes = Option::<Vec<u8>>::deserialize(from)?;
+        let header = bytes.map(|bytes| Header::parse(&bytes)).transpose();
+        header.map_err(D::Error::custom)
+    }
+}

@@ -1,0 +1,90 @@
+//! What the tests share: a booted store, and batches to put in it.
+
+use std::path::Path;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use doppel_runtime::{LeaderEpoch, Offset, Pool, ShardId, ShardOptions, SimDisk, run_shard};
+use doppel_storage::batch::{self, Builder, Codec};
+use doppel_storage::{Log, LogConfig, StorageError, Store, StoreOptions, replay_journals};
+use fastrand::Rng;
+
+pub fn on_shard<T>(test: impl Future<Output = T>) -> T {
+    run_shard(ShardOptions::default(), test).unwrap()
+}
+
+/// A store with a small pool and few descriptors, so that both run out.
+pub async fn boot(disk: &SimDisk, shard: usize) -> Result<Rc<Store>, StorageError> {
+    let root = Path::new("/");
+    let synced_points = Arc::new(replay_journals(disk, root).await?);
+    Ok(Store::start(StoreOptions {
+        disk: Rc::new(disk.clone()),
+        root: root.to_owned(),
+        synced_points,
+        shard: ShardId(shard),
+        pool: Pool::new(1 << 20),
+        descriptors: 4,
+    }))
+}
+
+pub async fn open(
+    store: &Rc<Store>,
+    partition: i32,
+    segment_bytes: u64,
+) -> Result<Rc<Log>, StorageError> {
+    let config = LogConfig {
+        segment_bytes,
+        segment_ms: i64::MAX,
+    };
+    Log::open(store, "t", partition, config).await
+}
+
+/// The store and partition 0 of a disk that is working.
+pub async fn boot_log(disk: &SimDisk, segment_bytes: u64) -> (Rc<Store>, Rc<Log>) {
+    let store = boot(disk, 0).await.unwrap();
+    let log = open(&store, 0, segment_bytes).await.unwrap();
+    (store, log)
+}
+
+/// One record of `bytes`, whose timestamp is its offset.
+pub fn batch_at(offset: Offset, bytes: usize, rng: &mut Rng) -> Bytes {
+    let mut value = vec![rng.u8(..2); bytes];
+    rng.fill(&mut value[..bytes.min(16)]);
+    let mut builder = Builder::new(Codec::None).at(offset, LeaderEpoch(1));
+    builder.push(offset.0, None, Some(&value));
+    builder.finish()
+}
+
+pub async fn append(log: &Rc<Log>, batches: &[Bytes]) -> Result<(), StorageError> {
+    let checked = Vec::from_iter(batches.iter().map(|bytes| batch::check(bytes).unwrap()));
+    let parts = Vec::from_iter(batches.iter().map(|bytes| &bytes[..]));
+    log.append(&parts, &checked).await
+}
+
+/// Appends one batch for each size, and gives them.
+pub async fn fill(log: &Rc<Log>, sizes: &[usize]) -> Vec<Bytes> {
+    let mut batches = Vec::new();
+    for &bytes in sizes {
+        let batch = batch_at(log.end_offset(), bytes, &mut Rng::with_seed(bytes as u64));
+        append(log, std::slice::from_ref(&batch)).await.unwrap();
+        batches.push(batch);
+    }
+    batches
+}
+
+/// Every readable batch from `offset` on.
+pub async fn read_from(log: &Log, mut offset: Offset) -> Result<Vec<Bytes>, StorageError> {
+    let (mut batches, end) = (Vec::new(), log.readable_offset());
+    while offset < end {
+        let (pieces, next) = log.read(offset..end, 150_000, true).await?;
+        assert!(
+            next > offset,
+            "a read at {offset} of {end} made no progress"
+        );
+        let whole = batch::split(pieces.concat().into());
+        batches.extend(whole.map(|batch| batch.unwrap().1));
+        offset = next;
+    }
+    Ok(batches)
+}

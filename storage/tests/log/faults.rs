@@ -1,0 +1,152 @@
+//! A full disk, a failed sync, and damage to each kind of file.
+
+use std::path::Path;
+use std::pin::pin;
+
+use doppel_runtime::{Disk, Offset, SimDisk};
+use doppel_storage::StorageError;
+use fastrand::Rng;
+use futures::future::{Either, select};
+
+use crate::bench::{append, batch_at, boot, boot_log, fill, on_shard, open, read_from};
+
+const FIRST_SEGMENT: &str = "/t-0/00000000000000000000.log";
+
+/// A disk with a cleanly closed log of `sizes`.
+async fn closed_log(sizes: &[usize], segment_bytes: u64) -> (SimDisk, Vec<bytes::Bytes>) {
+    let disk = SimDisk::new(1);
+    let (store, log) = boot_log(&disk, segment_bytes).await;
+    let batches = fill(&log, sizes).await;
+    store.close().await.unwrap();
+    (disk.lose_power(), batches)
+}
+
+async fn open_error(disk: &SimDisk) -> StorageError {
+    let store = boot(disk, 0).await.unwrap();
+    open(&store, 0, 1 << 30).await.err().unwrap()
+}
+
+#[test]
+fn a_full_disk_stops_writes_and_they_resume_when_space_returns() {
+    on_shard(async {
+        let disk = SimDisk::new(1);
+        let (store, log) = boot_log(&disk, 1 << 30).await;
+        let mut batches = fill(&log, &[100]).await;
+        log.sync().await.unwrap();
+
+        disk.set_full(true);
+        batches.extend(fill(&log, &[200_000]).await);
+        while store.check().is_ok() {
+            disk.list(Path::new("/")).await.unwrap();
+        }
+        let refused = batch_at(log.end_offset(), 10, &mut Rng::with_seed(1));
+        let error = append(&log, &[refused]).await.unwrap_err();
+        assert!(matches!(error, StorageError::Full { .. }), "{error}");
+        assert_eq!(read_from(&log, Offset(0)).await.unwrap(), batches[..1]);
+
+        disk.set_full(false);
+        let ticking = async {
+            loop {
+                store.tick();
+                disk.list(Path::new("/")).await.unwrap();
+            }
+        };
+        let Either::Left((synced, _)) = select(pin!(log.sync()), pin!(ticking)).await;
+        synced.unwrap();
+        batches.extend(fill(&log, &[300]).await);
+        log.sync().await.unwrap();
+
+        let (_, log) = boot_log(&disk.lose_power(), 1 << 30).await;
+        assert_eq!(read_from(&log, Offset(0)).await.unwrap(), batches);
+    });
+}
+
+#[test]
+fn a_failed_sync_is_never_tried_again() {
+    // A small append is synced in the journal, and a large one in its segment.
+    for bytes in [100, 200_000] {
+        on_shard(async {
+            let disk = SimDisk::new(1);
+            let (_store, log) = boot_log(&disk, 1 << 30).await;
+            let kept = fill(&log, &[100]).await;
+            log.sync().await.unwrap();
+            fill(&log, &[bytes]).await;
+            disk.fail_next_sync();
+            assert!(log.sync().await.is_err());
+            assert!(log.sync().await.is_err());
+            let later = batch_at(log.end_offset(), 10, &mut Rng::with_seed(1));
+            assert!(append(&log, &[later]).await.is_err());
+
+            let (_, log) = boot_log(&disk.lose_power(), 1 << 30).await;
+            assert_eq!(read_from(&log, Offset(0)).await.unwrap(), kept);
+        });
+    }
+}
+
+#[test]
+fn damage_before_the_synced_point_takes_the_log_offline_and_cuts_nothing() {
+    on_shard(async {
+        let (disk, batches) = closed_log(&[100, 5000, 100], 1 << 30).await;
+        let magic = batches[0].len() + 16;
+        disk.damage(FIRST_SEGMENT.as_ref(), |bytes| bytes[magic] ^= 0x40);
+        let StorageError::Damaged {
+            position, offset, ..
+        } = open_error(&disk).await
+        else {
+            panic!("it is not called damage");
+        };
+        assert_eq!((position as usize, offset), (batches[0].len(), Offset(1)));
+
+        disk.damage(FIRST_SEGMENT.as_ref(), |bytes| bytes[magic] ^= 0x40);
+        let (_, log) = boot_log(&disk.kill(), 1 << 30).await;
+        assert_eq!(read_from(&log, Offset(0)).await.unwrap(), batches);
+    });
+}
+
+#[test]
+fn a_missing_segment_takes_the_log_offline() {
+    for segment_bytes in [1000, 1 << 30] {
+        on_shard(async {
+            let (disk, _) = closed_log(&[900, 900, 900], segment_bytes).await;
+            disk.remove(FIRST_SEGMENT.as_ref()).await.unwrap();
+            let error = open_error(&disk).await;
+            assert!(error.to_string().contains(FIRST_SEGMENT), "{error}");
+        });
+    }
+}
+
+#[test]
+fn a_damaged_index_or_snapshot_is_rebuilt_from_the_log() {
+    for file in ["/t-0/00000000000000000000.seek", "/t-0/summary"] {
+        on_shard(async {
+            let (disk, batches) = closed_log(&[40_000; 12], 200_000).await;
+            let sound = disk.map(file.as_ref()).await.unwrap();
+            disk.damage(file.as_ref(), |bytes| bytes[30] ^= 1);
+            let (_, log) = boot_log(&disk, 200_000).await;
+            assert_eq!(read_from(&log, Offset(2)).await.unwrap(), batches[2..]);
+            if file.ends_with(".seek") {
+                let rebuilt = disk.map(file.as_ref()).await.unwrap();
+                assert_eq!((*rebuilt).as_ref(), (*sound).as_ref());
+            }
+        });
+    }
+}
+
+#[test]
+fn a_closed_log_leaves_segments_that_hold_its_batches_and_nothing_else() {
+    on_shard(async {
+        let (disk, batches) = closed_log(&[70_000, 10, 70_000, 70_000, 10], 150_000).await;
+        let mut segments = Vec::new();
+        for name in disk.list("/t-0".as_ref()).await.unwrap() {
+            if name.ends_with(".log") {
+                let file = disk.map(&Path::new("/t-0").join(&name)).await.unwrap();
+                segments.push((name, (*file).as_ref().to_vec()));
+            }
+        }
+        let expected = [
+            ("00000000000000000000.log".to_owned(), batches[..3].concat()),
+            ("00000000000000000003.log".to_owned(), batches[3..].concat()),
+        ];
+        assert!(segments == expected);
+    });
+}

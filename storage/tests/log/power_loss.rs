@@ -1,0 +1,188 @@
+//! Writers race checkpoints until the machine halts, over and over on one disk. A failure names
+//! its seed, and the seed replays it exactly.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use bytes::Bytes;
+use doppel_runtime::{Offset, SimDisk};
+use doppel_storage::batch::Header;
+use doppel_storage::{Log, StorageError, Store};
+use fastrand::Rng;
+use futures::future::join_all;
+
+use crate::bench::{append, batch_at, boot, on_shard, open, read_from};
+
+const SEEDS: u64 = 500;
+const LOGS: usize = 3;
+const BOOTS: usize = 5;
+
+/// What one log was given, and what it has promised to keep.
+#[derive(Default)]
+struct Model {
+    batches: Vec<Bytes>,
+    acknowledged_start: Offset,
+    acknowledged_end: Offset,
+}
+
+impl Model {
+    fn range(&self, from: Offset, to: Offset) -> Vec<Bytes> {
+        let base = |batch: &Bytes| Header::parse(batch).unwrap().base_offset;
+        let inside = self
+            .batches
+            .iter()
+            .filter(|batch| (from..to).contains(&base(batch)));
+        inside.cloned().collect()
+    }
+}
+
+enum Stop {
+    Storage(StorageError),
+    Broken(String),
+}
+
+impl From<StorageError> for Stop {
+    fn from(error: StorageError) -> Self {
+        Self::Storage(error)
+    }
+}
+
+async fn compare(log: &Log, model: &RefCell<Model>, from: Offset) -> Result<(), Stop> {
+    let end = log.readable_offset();
+    if read_from(log, from).await? == model.borrow().range(from, end) {
+        return Ok(());
+    }
+    Err(Stop::Broken(format!(
+        "offsets {from} to {end} are not what was appended"
+    )))
+}
+
+async fn check_recovered(log: &Log, model: &RefCell<Model>) -> Result<(), Stop> {
+    let (start, end) = (log.start_offset(), log.end_offset());
+    let promised = {
+        let model = model.borrow();
+        (model.acknowledged_start, model.acknowledged_end)
+    };
+    if start < promised.0 || end < promised.1 {
+        let lost = format!("the log is {start}..{end}, but {promised:?} was acknowledged");
+        return Err(Stop::Broken(lost));
+    }
+    compare(log, model, start).await?;
+    // What recovery shows to readers, it has promised too.
+    let model = &mut *model.borrow_mut();
+    model.batches = model.range(start, end);
+    (model.acknowledged_start, model.acknowledged_end) = (start, end);
+    Ok(())
+}
+
+async fn write(
+    store: &Rc<Store>,
+    log: &Rc<Log>,
+    model: &RefCell<Model>,
+    mut rng: Rng,
+) -> Result<(), Stop> {
+    for _ in 0..25 {
+        match rng.u8(..40) {
+            0 => {
+                log.skip_to(log.end_offset() + 1000).await?;
+                model.borrow_mut().acknowledged_start = log.start_offset();
+            }
+            1..4 => store.checkpoint().await?,
+            4..6 => store.tick(),
+            6..10 => {
+                let from = log.readable_offset() + -rng.i64(0..4);
+                compare(log, model, from.max(log.start_offset())).await?;
+            }
+            10..20 => {
+                let end = log.end_offset();
+                log.sync().await?;
+                model.borrow_mut().acknowledged_end = end;
+            }
+            _ => {
+                let largest = rng.choice([300, 300, 6_000, 30_000, 120_000]).unwrap();
+                let (mut batches, mut offset) = (Vec::new(), log.end_offset());
+                for _ in 0..rng.u8(1..4) {
+                    let hole = i64::from(rng.u8(..10) == 0) * rng.i64(1..600);
+                    batches.push(batch_at(offset + hole, rng.usize(..largest), &mut rng));
+                    offset = offset + hole + 1;
+                }
+                model.borrow_mut().batches.extend(batches.iter().cloned());
+                append(log, &batches).await?;
+            }
+        }
+    }
+    Ok(())
+}
+
+async fn run_boot(
+    disk: &SimDisk,
+    models: &[RefCell<Model>],
+    rng: &mut Rng,
+    writes: bool,
+) -> Result<(), Stop> {
+    let store = boot(disk, rng.usize(..3)).await?;
+    let mut logs = Vec::new();
+    for (partition, model) in models.iter().enumerate() {
+        let segment_bytes = [100_000, 400_000, 1 << 30][partition];
+        let log = open(&store, partition as i32, segment_bytes).await?;
+        check_recovered(&log, model).await?;
+        logs.push(log);
+    }
+    if writes {
+        if rng.u8(..5) > 0 {
+            disk.halt_after(rng.u64(..350));
+        }
+        let writers = logs.iter().zip(models);
+        let writers = writers.map(|(log, model)| write(&store, log, model, rng.fork()));
+        let mut stops = Vec::from_iter(join_all(writers).await.into_iter().filter_map(Result::err));
+        stops.sort_by_key(|stop| matches!(stop, Stop::Broken(_)));
+        stops.pop().map_or(Ok(()), Err)?;
+    }
+    Ok(store.close().await?)
+}
+
+/// Gives the number of power losses, or what went wrong.
+async fn run_seed(seed: u64, syncs_work: bool) -> Result<usize, String> {
+    let mut rng = Rng::with_seed(seed);
+    let mut disk = SimDisk::new(seed);
+    if !syncs_work {
+        disk.ignore_syncs();
+    }
+    let models = [(); LOGS].map(|()| RefCell::default());
+    let mut power_losses = 0;
+    for boot in 0..=BOOTS {
+        let last = boot == BOOTS;
+        // Some boots end in the middle of their recovery.
+        if !last && rng.u8(..3) == 0 {
+            disk.halt_after(rng.u64(..120));
+        }
+        match run_boot(&disk, &models, &mut rng, !last).await {
+            Ok(()) => {}
+            Err(Stop::Storage(error)) if error.to_string().contains("has halted") => {}
+            Err(Stop::Storage(error)) => return Err(format!("seed {seed}, boot {boot}: {error}")),
+            Err(Stop::Broken(what)) => return Err(format!("seed {seed}, boot {boot}: {what}")),
+        }
+        disk = if boot + 1 < BOOTS && rng.u8(..4) == 0 {
+            disk.kill()
+        } else {
+            power_losses += usize::from(!last);
+            disk.lose_power()
+        };
+    }
+    Ok(power_losses)
+}
+
+#[test]
+fn power_losses_lose_nothing_acknowledged() {
+    let seeds = std::env::var("DOPPEL_SEEDS").map_or(SEEDS, |seeds| seeds.parse().unwrap());
+    let run = |seed| on_shard(run_seed(seed, true)).unwrap_or_else(|error| panic!("{error}"));
+    let power_losses: usize = (0..seeds).map(run).sum();
+    println!("{power_losses} power losses over {seeds} seeds");
+    assert!(power_losses as u64 >= seeds);
+}
+
+#[test]
+fn without_the_syncs_they_do() {
+    let failed = (0..20).filter(|&seed| on_shard(run_seed(seed, false)).is_err());
+    assert!(failed.count() >= 15);
+}
