@@ -1,8 +1,8 @@
 //! The shape of every message that is decoded, in wire order.
 //!
-//! To add an API, list its fields here and give it samples in `tests/wire/samples.rs`. Every tag
-//! that `kafka-protocol` knows must be listed. A field of a nested struct needs no version of its
-//! own unless it differs from the struct's.
+//! To add an API, list its fields here and name it in `for_every_message` in `tests.rs`. Every
+//! tag that `kafka-protocol` knows must be listed. A field of a nested struct needs no version of
+//! its own unless it differs from the struct's.
 
 use super::Guarded;
 use super::shape::*;

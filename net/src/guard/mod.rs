@@ -57,6 +57,13 @@ pub fn decode<M: Guarded>(mut bytes: Bytes, version: i16) -> Result<M, WireError
     bytes.truncate(walked);
     let message =
         M::decode(&mut bytes, version).map_err(|error| WireError::Decode(error.to_string()))?;
-    assert!(bytes.is_empty(), "a shape is longer than its message");
+    if !bytes.is_empty() {
+        return Err(WireError::Decode(
+            "it ends before its shape does".to_owned(),
+        ));
+    }
     Ok(message)
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,224 @@
+//! Samples are drawn from the shapes and judged by `kafka-protocol`. If it decodes one and encodes
+//! the same bytes again, the two agree on every length and every tag.
+
+use bytes::BufMut;
+use fastrand::Rng;
+use kafka_protocol::messages::*;
+use kafka_protocol::protocol::Encodable;
+
+use super::shape::{Field, Kind};
+use super::*;
+
+macro_rules! for_every_message {
+    ($check:ident) => {
+        for_every_message!($check:
+            ApiVersionsRequest ApiVersionsResponse
+            MetadataRequest MetadataResponse
+            DescribeClusterRequest DescribeClusterResponse
+            CreateTopicsRequest CreateTopicsResponse
+            DescribeConfigsRequest DescribeConfigsResponse
+            InitProducerIdRequest InitProducerIdResponse
+            ProduceRequest ProduceResponse
+            FetchRequest FetchResponse
+            ListOffsetsRequest ListOffsetsResponse
+            OffsetForLeaderEpochRequest OffsetForLeaderEpochResponse
+        )
+    };
+    ($check:ident: $($message:ident)*) => {{
+        let mut rng = Rng::with_seed(1);
+        $(for version in $message::VERSIONS.min..=$message::VERSIONS.max {
+            $check::<$message>(version, &format!("{} v{version}", stringify!($message)), &mut rng);
+        })*
+    }};
+}
+
+struct Sample<'a> {
+    bytes: Vec<u8>,
+    version: i16,
+    flexible: bool,
+    rng: &'a mut Rng,
+}
+
+/// A message with every field set, no array empty, and every low tag present.
+fn populated<M: Guarded>(version: i16, rng: &mut Rng) -> Vec<u8> {
+    let flexible = version >= M::SHAPE.flexible_since;
+    let mut sample = Sample {
+        bytes: Vec::new(),
+        version,
+        flexible,
+        rng,
+    };
+    sample.fields(M::SHAPE.fields);
+    sample.bytes
+}
+
+impl Sample<'_> {
+    fn fields(&mut self, fields: &[Field]) {
+        let version = self.version;
+        let plain = fields
+            .iter()
+            .filter(|field| field.tag.is_none() && field.is_in(version));
+        plain.for_each(|field| self.value(field.kind));
+        if !self.flexible {
+            return;
+        }
+        // A tag that the shape lacks gets junk, which would trip a decoder that knows it.
+        let known = |tag| fields.iter().find(|field| field.tag == Some(tag));
+        let tags = (0..6).map(|tag| (tag, known(tag)));
+        let tags: Vec<_> = tags
+            .filter(|(_, field)| field.is_none_or(|field| field.is_in(version)))
+            .collect();
+        self.varint(tags.len());
+        for (tag, field) in tags {
+            self.varint(tag as usize);
+            let start = self.bytes.len();
+            self.value(field.map_or(Kind::Fixed(3), |field| field.kind));
+            let content = self.bytes.split_off(start);
+            self.varint(content.len());
+            self.bytes.extend(content);
+        }
+    }
+
+    fn value(&mut self, kind: Kind) {
+        let count = self.rng.usize(1..=2);
+        match kind {
+            // True, if it is a boolean.
+            Kind::Fixed(1) => self.bytes.push(1),
+            Kind::Fixed(size) => (0..size).for_each(|_| self.bytes.push(self.rng.u8(b'a'..=b'z'))),
+            Kind::Text => {
+                if self.flexible {
+                    self.varint(count + 3)
+                } else {
+                    self.bytes.put_i16(count as i16 + 2)
+                }
+                self.value(Kind::Fixed(count + 2));
+            }
+            Kind::Blob => self.array(count * 100, Kind::Fixed(1)),
+            Kind::Numbers(size) => self.array(count, Kind::Fixed(size)),
+            Kind::Texts => self.array(count, Kind::Text),
+            Kind::Struct(fields) => self.fields(fields),
+            Kind::Structs(fields) => self.array(count, Kind::Struct(fields)),
+        }
+    }
+
+    fn array(&mut self, count: usize, element: Kind) {
+        if self.flexible {
+            self.varint(count + 1)
+        } else {
+            self.bytes.put_i32(count as i32)
+        }
+        (0..count).for_each(|_| self.value(element));
+    }
+
+    fn varint(&mut self, mut value: usize) {
+        while value >= 0x80 {
+            self.bytes.push(value as u8 | 0x80);
+            value >>= 7;
+        }
+        self.bytes.push(value as u8);
+    }
+}
+
+fn encoded(message: &impl Encodable, version: i16) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    message.encode(&mut bytes, version).unwrap();
+    bytes
+}
+
+#[test]
+fn populated_and_empty_messages_pass_at_every_version_and_are_consumed_exactly() {
+    fn check<M: Guarded + Encodable + Default>(version: i16, name: &str, rng: &mut Rng) {
+        for bytes in [
+            populated::<M>(version, rng),
+            encoded(&M::default(), version),
+        ] {
+            let message = decode::<M>(bytes.clone().into(), version);
+            assert_eq!(encoded(&message.expect(name), version), bytes, "{name}");
+            for cut in (0..bytes.len()).rev().take(40) {
+                let refusal = decode::<M>(bytes[..cut].to_vec().into(), version).err();
+                assert!(
+                    matches!(refusal, Some(WireError::Truncated(_))),
+                    "{name} cut at {cut}"
+                );
+            }
+        }
+    }
+    for_every_message!(check);
+}
+
+/// Had the decoder met a length that the walk did not check, it would abort or run out of bytes.
+#[test]
+fn a_mutated_message_never_takes_the_decoder_where_the_walk_has_not_been() {
+    fn check<M: Guarded>(version: i16, name: &str, rng: &mut Rng) {
+        let original = populated::<M>(version, rng);
+        let patches: [&[u8]; 6] = [
+            &[0],
+            &[2],
+            &[0x80],
+            &[0xff; 4],
+            &[0x7f, 0xff, 0xff, 0xff],
+            &[0xff, 0xff, 0xff, 0xff, 0x07],
+        ];
+        for _ in 0..200 {
+            let mut bytes = original.clone();
+            for _ in 0..rng.usize(1..=2) {
+                let (start, patch) = (rng.usize(..=bytes.len()), rng.choice(patches).unwrap());
+                let end = bytes.len().min(start + rng.usize(..=patch.len()));
+                bytes.splice(start..end, patch.iter().copied());
+            }
+            if let Err(WireError::Decode(cause)) = decode::<M>(bytes.into(), version) {
+                let harmless = ["utf-8", "is negative (-1)", "is not valid for version"];
+                assert!(
+                    harmless.iter().any(|text| cause.contains(text)),
+                    "{name}: {cause}"
+                );
+            }
+        }
+    }
+    for_every_message!(check);
+}
+
+#[test]
+fn four_bytes_that_claim_two_billion_topics_are_an_error() {
+    let body = Bytes::from_static(&[0x7f, 0xff, 0xff, 0xff]);
+    assert_eq!(
+        decode::<MetadataRequest>(body, 1),
+        Err(WireError::Truncated("topics"))
+    );
+}
+
+#[test]
+fn elements_that_are_really_there_count_against_the_limit() {
+    let mut body = (MESSAGE_ELEMENTS as i32 + 1).to_be_bytes().to_vec();
+    body.resize(4 + 2 * (MESSAGE_ELEMENTS + 1), 0);
+    assert_eq!(
+        decode::<MetadataRequest>(body.into(), 1),
+        Err(WireError::TooManyElements)
+    );
+}
+
+#[test]
+fn a_known_tag_must_be_as_large_as_it_claims() {
+    let mut body = encoded(
+        &FetchRequest::default().with_cluster_id(Some("id".into())),
+        12,
+    );
+    let size = body.len() - 4;
+    assert_eq!(body[size], 3);
+    body[size] = 2;
+    assert_eq!(
+        decode::<FetchRequest>(body.into(), 12),
+        Err(WireError::TagSize("cluster_id"))
+    );
+}
+
+#[test]
+fn trailing_bytes_are_ignored_and_an_unknown_version_is_not() {
+    let request = MetadataRequest::default().with_topics(None);
+    let body = Bytes::from([encoded(&request, 12), vec![0; 3]].concat());
+    assert_eq!(decode(body.clone(), 12), Ok(request));
+    assert!(matches!(
+        decode::<MetadataRequest>(body, 99),
+        Err(WireError::Version { .. })
+    ));
+}
