@@ -2,6 +2,7 @@
 
 mod by_key;
 mod exact;
+mod remote;
 
 use doppel_runtime::{LeaderEpoch, ProducerId};
 use doppel_storage::batch::{Builder, Codec, Control, Header};
