@@ -2,6 +2,8 @@
 
 use std::fmt::{self, Write};
 
+/// What may open a quotation, also after a word processor has had it.
+pub(crate) const QUOTES: [char; 4] = ['"', '\'', '“', '‘'];
 const SHOWN_CHARS: usize = 300;
 
 /// Prints text in quotes, cut short if long, with anything invisible escaped. Backslashes stay

@@ -7,7 +7,7 @@ use doppel_runtime::limits::{LIST_BYTES, PATTERN_PROGRAM_BYTES};
 use regex::bytes::{RegexSet, RegexSetBuilder};
 
 use crate::names::is_name_char;
-use crate::quoted::Quoted;
+use crate::quoted::{QUOTES, Quoted};
 
 /// All the compiled patterns of one list.
 const LIST_PROGRAM_BYTES: usize = 8 * PATTERN_PROGRAM_BYTES;
@@ -19,6 +19,9 @@ pub enum ListError {
     TooLong(usize),
     #[error("{} is not a valid regular expression: {problem}", Quoted(.pattern))]
     Pattern { pattern: String, problem: String },
+    /// As a pattern it would match nothing, which in an exclude list nobody would notice.
+    #[error("{} is not a name; separate names with commas, and leave out quotes", Quoted(.0))]
+    Punctuation(String),
     #[error(
         "the patterns compile to more than {LIST_PROGRAM_BYTES} bytes; use fewer or simpler ones"
     )]
@@ -61,6 +64,8 @@ impl NameList {
             }
             if entry.chars().all(is_name_char) {
                 list.names.insert(entry.to_owned());
+            } else if entry.starts_with(QUOTES) || entry.chars().all(is_name_char_or_gap) {
+                return Err(ListError::Punctuation(entry.to_owned()));
             } else {
                 check_syntax(entry)?;
                 list.patterns.push(entry.to_owned());
@@ -154,6 +159,10 @@ fn split(text: &str) -> Vec<&str> {
     }
     entries.push(&text[start..]);
     entries
+}
+
+fn is_name_char_or_gap(c: char) -> bool {
+    is_name_char(c) || c.is_whitespace() || c == ';'
 }
 
 fn expression(pattern: &str) -> &str {

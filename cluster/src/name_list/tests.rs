@@ -76,6 +76,13 @@ fn a_bad_pattern_is_named_with_its_problem() {
 }
 
 #[test]
+fn quoted_names_and_other_separators_are_refused() {
+    for text in ["\"a,b\"", "a, 'b'", "a b", "a;b", "a\nb"] {
+        assert!(error(text).contains("separate names with commas"), "{text}");
+    }
+}
+
+#[test]
 fn oversized_lists_and_patterns_are_refused_with_the_limit() {
     assert!(error(&"a".repeat(LIST_BYTES + 1)).contains("65536"));
     assert!(error("(a{1000}){1000}").contains("compiles to more than 1048576 bytes"));

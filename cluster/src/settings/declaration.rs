@@ -3,6 +3,7 @@
 use doppel_runtime::limits::SETTING_VALUE_BYTES;
 
 use super::{SettingsError, ValueType};
+use crate::quoted::QUOTES;
 
 pub(super) const INT_MAX: i64 = i32::MAX as i64;
 pub(super) const LONG_MAX: i64 = i64::MAX;
@@ -128,18 +129,22 @@ impl Setting {
             });
         }
         let value = value.trim();
-        self.kind.canonical(value).ok_or_else(|| {
-            let mut allowed = self.kind.allowed();
-            if value.contains(" #") || value.contains("\t#") {
-                allowed.push_str("; a comment needs a line of its own");
-            } else if value.starts_with(['"', '\'']) {
-                allowed.push_str(", without quotes");
-            }
-            SettingsError::Invalid {
-                key: self.name,
-                value: value.to_owned(),
-                allowed,
-            }
+        // Java makes both of these part of the value. A folder or a list would then silently
+        // name something else.
+        let slip = if value.starts_with(QUOTES) {
+            ", without quotes"
+        } else if value.contains(" #") || value.contains("\t#") {
+            "; a comment needs a line of its own"
+        } else if let Some(canonical) = self.kind.canonical(value) {
+            return Ok(canonical);
+        } else {
+            ""
+        };
+        let allowed = self.kind.allowed() + slip;
+        Err(SettingsError::Invalid {
+            key: self.name,
+            value: value.to_owned(),
+            allowed,
         })
     }
 

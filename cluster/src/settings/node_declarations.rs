@@ -31,11 +31,7 @@ const PROTOCOL_MAP: Kind = Form(
     |text| listeners::parse_protocol_map(text).is_some(),
 );
 const FOLDER: Kind = Form(ValueType::String, "a path", |text| {
-    // Quotes would become part of the folder's name, and the data would seem to be gone.
-    items(text).next().is_some()
-        && !text.contains(char::is_control)
-        && !text.starts_with(['"', '\''])
-        && !text.contains(" #")
+    items(text).next().is_some() && !text.contains(char::is_control)
 });
 const VOTERS: Kind = Form(ValueType::List, "a list of id@host:port", |text| {
     voter_ids(text).is_some()

@@ -23,6 +23,8 @@ pub struct Properties {
     lines: BTreeMap<String, usize>,
     /// The keys that were repeated with another value, with the line that lost.
     replaced: BTreeMap<String, usize>,
+    /// The first line with a backslash that escapes nothing, as in the pattern `t\d+`.
+    lost_backslash: Option<usize>,
 }
 
 /// Reads a properties file in UTF-8, Latin-1 or UTF-16. Values lose the spaces around them.
@@ -74,6 +76,9 @@ impl Properties {
                     SettingsError::Syntax(problem).at(properties.place(number))
                 })?;
                 properties.insert(key, value, number);
+                if loses_a_backslash(&joined) {
+                    properties.lost_backslash.get_or_insert(number);
+                }
             }
         }
         Ok(properties)
@@ -87,7 +92,7 @@ impl Properties {
         }
     }
 
-    /// One warning for each key that the file sets to two different values.
+    /// Warns of keys that are set to two different values, and of a backslash that is dropped.
     pub fn warnings(&self) -> Vec<String> {
         let warning = |(key, &line): (&String, &usize)| {
             let (place, last) = (self.place(line), self.lines[key]);
@@ -96,7 +101,13 @@ impl Properties {
                 key.escape_debug()
             )
         };
-        self.replaced.iter().map(warning).collect()
+        let backslash = self.lost_backslash.map(|line| {
+            format!(
+                r"{}: a single backslash is dropped; write \\ to keep one",
+                self.place(line)
+            )
+        });
+        self.replaced.iter().map(warning).chain(backslash).collect()
     }
 
     fn insert(&mut self, key: String, value: String, line: usize) {
@@ -157,6 +168,16 @@ fn key_and_value(line: &str) -> Result<(String, String), &'static str> {
     let rest = rest.trim_start();
     let value = rest.strip_prefix(['=', ':']).unwrap_or(rest);
     Ok((unescape(key)?, unescape(value)?.trim().to_owned()))
+}
+
+fn loses_a_backslash(line: &str) -> bool {
+    let mut chars = line.chars();
+    while chars.any(|c| c == '\\') {
+        if chars.next().is_some_and(|c| !"tnrfu\\=:#! \"'".contains(c)) {
+            return true;
+        }
+    }
+    false
 }
 
 fn unescape(text: &str) -> Result<String, &'static str> {

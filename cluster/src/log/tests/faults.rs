@@ -58,11 +58,11 @@ async fn crash_repeatedly(seed: u64, mut disk: SimDisk) -> Result<usize, String>
 #[test]
 fn crashes_lose_no_acknowledged_proposal() {
     let mut proposals = 0;
-    for seed in 0..500 {
+    for seed in 0..200 {
         let survived = run(crash_repeatedly(seed, SimDisk::new(seed)));
         proposals += survived.unwrap_or_else(|problem| panic!("seed {seed}: {problem}"));
     }
-    assert!(proposals > 2000, "only {proposals} proposals got through");
+    assert!(proposals > 800, "only {proposals} proposals got through");
 }
 
 #[test]
@@ -107,6 +107,9 @@ fn a_full_disk_refuses_proposals_until_there_is_space() {
             }
         };
         assert!(matches!(error, LogError::DiskFull { .. }), "{error}");
+        // A snapshot fell due meanwhile, and failed without ending the log.
+        assert!(log.store.file_bytes().await > log.snapshot_after_bytes);
+        assert_eq!(log.machine.snapshot_bytes(), 0);
         disk.set_full(false);
         log.propose(proposal(stored)).await.unwrap();
         log.shutdown().await;

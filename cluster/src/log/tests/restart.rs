@@ -103,6 +103,23 @@ fn snapshots_keep_the_log_short() {
 }
 
 #[test]
+fn an_oversized_proposal_is_refused_and_the_log_goes_on() {
+    run(async {
+        let log = open(&SimDisk::new(1)).await.unwrap();
+        // Each of these characters is stored as six.
+        let huge = select("m", &"\0".repeat(PROPOSAL_BYTES / 6), "");
+        assert!(matches!(
+            log.propose(vec![huge]).await,
+            Err(LogError::TooLarge { .. })
+        ));
+        assert_eq!(
+            log.propose(vec![mirror("m")]).await.unwrap(),
+            [Ok(Applied::Changed)]
+        );
+    });
+}
+
+#[test]
 fn a_proposal_after_shutdown_is_an_error() {
     run(async {
         let log = open(&SimDisk::new(1)).await.unwrap();

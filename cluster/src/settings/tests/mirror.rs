@@ -47,6 +47,8 @@ fn bad_mirror_settings_say_what_to_do() {
             "a,(b",
             "topics.include: '(b' is not a valid regular expression",
         ),
+        ("topics.exclude", "\"a,b\"", "without quotes"),
+        ("topics.exclude", "a # old", "a line of its own"),
         ("replication.factor", "3", "must be 1"),
         ("fetch.wait.max.ms", "30000", "below request.timeout.ms"),
         ("topic.include", "a", "did you mean topics.include?"),

@@ -63,6 +63,16 @@ fn escapes_are_read_in_values_and_left_alone_in_comments() {
 }
 
 #[test]
+fn a_backslash_that_java_would_drop_gives_a_warning() {
+    let file = Properties::parse("f", b"a=x\\:1\\\\d\nb=t\\d+").unwrap();
+    assert_eq!(file.values["b"], "td+");
+    assert_eq!(
+        file.warnings(),
+        [r"f, line 2: a single backslash is dropped; write \\ to keep one"]
+    );
+}
+
+#[test]
 fn a_malformed_line_is_named_but_not_shown() {
     let message = error("a=1,\\\r\n2\r\n\r\npassword=C:\\users");
     assert!(message.starts_with("f, line 4: \\u must be") && !message.contains("users"));
@@ -97,7 +107,7 @@ fn any_bytes_parse_or_give_an_error_with_a_line() {
         let byte = |_| *rng.choice(b"\\\\u0d8 =:#\r\n\0\xff\xfe\xc3\xa0a").unwrap();
         let bytes: Vec<u8> = (0..12).map(byte).collect();
         match Properties::parse("f", &bytes) {
-            Ok(file) => assert!(file.warnings().len() <= file.values.len()),
+            Ok(file) => assert!(!file.values.contains_key("")),
             Err(error) => assert!(error.to_string().starts_with("f, line ")),
         }
     }
