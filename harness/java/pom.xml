@@ -33,6 +33,32 @@
     </dependency>
   </dependencies>
 
+  <profiles>
+    <!-- Kafka 2.1 comes with ZooKeeper 3.4, whose client cannot connect on Java 14 or later. -->
+    <profile>
+      <id>newer-zookeeper</id>
+      <activation>
+        <property>
+          <name>kafka.artifact</name>
+          <value>kafka_2.12</value>
+        </property>
+      </activation>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.zookeeper</groupId>
+          <artifactId>zookeeper</artifactId>
+          <version>3.5.9</version>
+          <exclusions>
+            <exclusion>
+              <groupId>org.slf4j</groupId>
+              <artifactId>slf4j-log4j12</artifactId>
+            </exclusion>
+          </exclusions>
+        </dependency>
+      </dependencies>
+    </profile>
+  </profiles>
+
   <build>
     <sourceDirectory>doppel</sourceDirectory>
     <directory>../../target/java</directory>

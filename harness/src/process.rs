@@ -129,7 +129,8 @@ impl Process {
 
     pub fn tail(&self) -> String {
         let log = self.log().unwrap_or_else(|error| error.to_string());
-        let lines: Vec<&str> = log.lines().collect();
+        // Java's stack frames would push the causes out.
+        let lines: Vec<&str> = log.lines().filter(|l| !l.starts_with("\tat ")).collect();
         lines[lines.len().saturating_sub(TAIL_LINES)..].join("\n")
     }
 

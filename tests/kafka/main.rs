@@ -1,1 +1,23 @@
-//! doppel against Apache Kafka.
+//! doppel against Apache Kafka and its clients. docs/testing.md says how to run these.
+
+mod peer;
+#[path = "../protocol/mod.rs"]
+mod protocol;
+#[path = "../rig/mod.rs"]
+mod rig;
+
+mod byte_for_byte;
+mod crashes;
+mod failover;
+mod java_clients;
+#[cfg(feature = "kcat-tests")]
+mod kcat;
+mod many_partitions;
+mod offsets;
+mod releases;
+mod source_outage;
+mod the_judge;
+mod topic_settings;
+
+/// What the scenarios of `protocol` run on in this program.
+type Broker = peer::shared::LoneBroker;

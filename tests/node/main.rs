@@ -1,1 +1,21 @@
-//! Real doppel processes.
+//! Real doppel processes, driven by librdkafka, the command line and raw frames. They need no Java.
+
+#[path = "../protocol/mod.rs"]
+mod protocol;
+mod proxy;
+#[path = "../rig/mod.rs"]
+mod rig;
+
+mod advertised;
+mod bad_commands;
+mod bad_source;
+mod bad_start;
+mod commands;
+mod failover;
+mod many_partitions;
+mod mirroring;
+mod restarts;
+mod verify;
+
+/// What the scenarios of `protocol` run on in this program.
+type Broker = rig::Doppel;

@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
@@ -130,8 +130,16 @@ impl Kafka {
 
     /// Starts a broker again on its port and data, and waits until it is ready.
     pub fn restart(&mut self, broker: usize) -> Result<()> {
-        self.launch(broker)?;
-        self.wait_until_ready(broker)
+        let deadline = Instant::now() + START_TIMEOUT;
+        loop {
+            self.launch(broker)?;
+            match self.wait_until_ready(broker) {
+                // The broker exits while ZooKeeper still holds the session of its last run.
+                Err(error)
+                    if error.to_string().contains("NodeExists") && Instant::now() < deadline => {}
+                outcome => return outcome,
+            }
+        }
     }
 
     /// Starts the brokers that are not running.

@@ -20,9 +20,8 @@ const FLAGS: &[&str] = &[
     "-Dorg.slf4j.simpleLogger.log.kafka.server.KafkaRaftServer=info",
     "-Dorg.slf4j.simpleLogger.log.kafka.server.KafkaServer=info",
     "-Dorg.slf4j.simpleLogger.log.org.apache.zookeeper.server.NIOServerCnxnFactory=info",
-    // ZooKeeper 3.4's SASL set-up fails on Java 14 and later, and its JMX set-up without log4j.
-    "-Dzookeeper.sasl.client=false",
-    "-Dzookeeper.jmx.log4j.disable=true",
+    // It would listen on port 8080.
+    "-Dzookeeper.admin.enableServer=false",
 ];
 
 pub(super) const DEFAULT_HEAP_MIB: u32 = 512;

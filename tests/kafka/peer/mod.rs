@@ -1,0 +1,13 @@
+//! Kafka's side of the tests: its clusters, its clients, and the data that they write.
+
+mod compare;
+pub mod fixture;
+mod java;
+mod load;
+mod producer;
+pub mod shared;
+
+pub use compare::{Batch, Logs, assert_mirrored, difference};
+pub use java::{EARLIEST, Isolation, Java, LATEST, MAX_TIMESTAMP};
+pub use load::Load;
+pub use producer::{CODECS, Record, records};

@@ -1,0 +1,32 @@
+//! What ApiVersions promises. `protocol::versions` tries each version of it.
+
+use std::collections::BTreeSet;
+
+use kafka_protocol::messages::ApiVersionsRequest;
+
+use crate::protocol::versions::COVERED;
+use crate::rig::Doppel;
+use crate::rig::calls::text;
+
+/// doppel's own calls start here. The tests of the command line cover them.
+const FIRST_PRIVATE_KEY: i16 = 32_000;
+
+#[test]
+fn every_advertised_api_has_a_test_and_the_mirror_feature_is_on() {
+    let request = ApiVersionsRequest::default()
+        .with_client_software_name(text("tests"))
+        .with_client_software_version(text("1"));
+    let doppel = Doppel::start();
+    let response = doppel.wire().call(3, &request);
+
+    let keys = response.api_keys.iter().map(|api| api.api_key);
+    let public: BTreeSet<_> = keys.filter(|&key| key < FIRST_PRIVATE_KEY).collect();
+    assert_eq!(public, COVERED.map(|api| api as i16).into());
+
+    let mut features = response.finalized_features.iter();
+    let feature = features.find(|feature| feature.name.as_str() == "mirror.version");
+    assert!(
+        feature.is_some_and(|feature| feature.max_version_level >= 1),
+        "{response:?}"
+    );
+}

@@ -1,0 +1,140 @@
+//! A node that cannot start says why, once, and exits.
+
+use std::collections::BTreeMap;
+use std::net::TcpListener;
+use std::path::Path;
+use std::process::Command;
+
+use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
+
+use crate::rig::{DOPPEL, Doppel, Outcome, assert_names, run, scratch_dir};
+
+/// The same on every architecture that has io_uring.
+const IO_URING_SETUP: i64 = 425;
+
+fn serve(data_dir: &Path, args: &[&str]) -> Outcome {
+    let mut command = Command::new(DOPPEL);
+    command.args(["serve", "--override", "shards.pin=false"]);
+    command.args(["--override", &format!("log.dirs={}", data_dir.display())]);
+    if !args.iter().any(|arg| arg.starts_with("listeners=")) {
+        command.args(["--override", "listeners=PLAINTEXT://127.0.0.1:0"]);
+    }
+    run(command.args(args), "")
+}
+
+/// Checks that one line, the last, names all of `parts`.
+#[track_caller]
+fn assert_one_message(outcome: Outcome, parts: &[&str]) {
+    let log = outcome.refuses(parts).stderr;
+    assert_names(log.lines().last().unwrap(), parts);
+    let repeats = log
+        .lines()
+        .filter(|line| parts.iter().all(|part| line.contains(part)));
+    assert!(repeats.count() <= 1 && !log.contains("ready on"), "{log}");
+}
+
+fn serve_on_taken(address: &str) {
+    let listeners = format!("listeners=PLAINTEXT://{address}");
+    let outcome = serve(scratch_dir().path(), &["--override", &listeners]);
+    assert_one_message(outcome, &[address, "listeners"]);
+}
+
+#[test]
+fn a_port_that_another_program_holds_is_named() {
+    let holder = TcpListener::bind("127.0.0.1:0").unwrap();
+    serve_on_taken(&holder.local_addr().unwrap().to_string());
+}
+
+/// With SO_REUSEPORT a second bind would succeed, and the two nodes would split the clients.
+#[test]
+fn a_port_that_another_node_holds_is_named() {
+    let holder = Doppel::start();
+    serve_on_taken(holder.address());
+    holder.create_topic("unharmed", 1);
+}
+
+#[test]
+fn a_data_folder_that_another_node_holds_is_named() {
+    let holder = Doppel::start();
+    let path = holder.data_dir();
+    assert_one_message(serve(path, &[]), &[path.to_str().unwrap(), "locked"]);
+    holder.create_topic("unharmed", 1);
+}
+
+#[test]
+fn a_data_folder_of_a_newer_format_or_another_node_is_refused_and_left_intact() {
+    let mut doppel = Doppel::start();
+    doppel.create_topic("kept", 1);
+    doppel.produce("kept", 0, &["value"]);
+    doppel.terminate().unwrap();
+    assert_one_message(
+        serve(doppel.data_dir(), &["--override", "node.id=7"]),
+        &["node.id"],
+    );
+
+    let path = doppel.data_dir().join("meta.properties");
+    let original = std::fs::read_to_string(&path).unwrap();
+    assert_names(&original, &["format.version=1", "cluster.id=", "node.id=1"]);
+    let newer = original.replace("format.version=1", "format.version=42");
+    std::fs::write(&path, &newer).unwrap();
+    assert_one_message(serve(doppel.data_dir(), &[]), &["format", "42", "newer"]);
+    assert_eq!(std::fs::read_to_string(&path).unwrap(), newer);
+
+    std::fs::write(&path, original).unwrap();
+    doppel.restart().unwrap();
+    assert_eq!(doppel.consume("kept", 0), ["value"]);
+}
+
+#[test]
+fn a_data_folder_that_is_a_file_is_named() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    assert_one_message(
+        serve(file.path(), &[]),
+        &[file.path().to_str().unwrap(), "log.dirs"],
+    );
+}
+
+#[test]
+fn a_bad_setting_is_named_with_its_place_or_its_nearest_key() {
+    let dir = scratch_dir();
+    let data = dir.path().join("data");
+    let cases: [(&str, &[&str]); 4] = [
+        ("shards=many", &["shards", "many"]),
+        (
+            "shard.memory.bites=1",
+            &["shard.memory.bites", "shard.memory.bytes"],
+        ),
+        ("listeners=nowhere", &["listeners", "nowhere"]),
+        ("listeners=SSL://127.0.0.1:0", &["SSL"]),
+    ];
+    for (setting, parts) in cases {
+        assert_one_message(serve(&data, &["--override", setting]), parts);
+    }
+
+    let path = dir.path().join("server.properties");
+    let file = path.to_str().unwrap();
+    assert_one_message(serve(&data, &[file]), &[file]);
+    std::fs::write(
+        file,
+        format!("{}shards = 0\r\n", "# comment\r\n".repeat(76)),
+    )
+    .unwrap();
+    assert_one_message(serve(&data, &[file]), &[file, "77", "shards"]);
+    assert!(!data.exists());
+}
+
+/// As under Docker's default seccomp profile.
+#[test]
+fn blocked_io_uring_is_named_with_its_remedy() {
+    let denied = SeccompAction::Errno(rustix::io::Errno::PERM.raw_os_error() as u32);
+    let rules = BTreeMap::from([(IO_URING_SETUP, Vec::new())]);
+    let architecture = std::env::consts::ARCH.try_into().unwrap();
+    let filter = SeccompFilter::new(rules, SeccompAction::Allow, denied, architecture).unwrap();
+    let program = BpfProgram::try_from(filter).unwrap();
+    // A filter binds the thread that applies it and that thread's children, not the other tests.
+    let sandbox = std::thread::spawn(move || {
+        seccompiler::apply_filter(&program).unwrap();
+        serve(scratch_dir().path(), &[])
+    });
+    assert_one_message(sandbox.join().unwrap(), &["io_uring", "seccomp"]);
+}

@@ -1,0 +1,283 @@
+//! One doppel node mirrors another.
+
+use std::collections::BTreeSet;
+use std::process::Command;
+
+use kafka_protocol::ResponseError;
+use serde_json::Value;
+
+use crate::rig::{Doppel, assert_names, batch, run};
+
+/// A node whose topics each have two partitions, each with the records `a`, `b` and `c`.
+pub fn source_with(topics: &[&str]) -> Doppel {
+    let source = Doppel::start();
+    let mut wire = source.wire();
+    for topic in topics {
+        wire.create_topic(topic, 2);
+        wire.append_to_all(topic, 2, &batch::plain(&["a", "b", "c"]));
+    }
+    source
+}
+
+/// A source as above, and a node whose mirror `dr` has caught up with it.
+pub fn mirrored_pair(topics: &[&str]) -> (Doppel, Doppel) {
+    let (source, doppel) = (source_with(topics), Doppel::start());
+    doppel.mirror("dr", source.address(), &topics.join(","));
+    doppel.wait_for_end("dr", 3);
+    (source, doppel)
+}
+
+#[track_caller]
+pub fn assert_same_topic(source: &Doppel, doppel: &Doppel, topic: &str) {
+    let (mut there, mut here) = (source.wire(), doppel.wire());
+    let original = there.topic(topic);
+    assert_eq!(here.topic(topic).topic_id, original.topic_id);
+    assert!(!original.partitions.is_empty());
+    for partition in 0..original.partitions.len() as i32 {
+        assert_eq!(
+            here.log(topic, partition),
+            there.log(topic, partition),
+            "{topic}-{partition}"
+        );
+    }
+}
+
+#[test]
+fn a_mirror_copies_old_and_new_batches_of_every_size() {
+    let (source, doppel) = (Doppel::start(), Doppel::start());
+    let mut wire = source.wire();
+    wire.create_configured("sizes", 5, &[("max.message.bytes", "20000000")]);
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut write = || {
+        for size in [0, 1, 4000, 4096, 70_000, 3, 600_000, 3_000_000, 5] {
+            let mut value = vec![0; size];
+            rng.fill(&mut value);
+            wire.append_to_all("sizes", 5, &batch::plain(&[value]));
+        }
+    };
+    write();
+    doppel.mirror("dr", source.address(), "sizes");
+    doppel.wait_for_end("dr", 9);
+    write();
+    doppel.wait_for_end("dr", 18);
+    assert_same_topic(&source, &doppel, "sizes");
+}
+
+#[test]
+fn list_and_describe_report_a_mirror_that_has_caught_up() {
+    let (source, doppel) = mirrored_pair(&["orders", "refunds"]);
+    let partitions = doppel.wait_for("dr", "the lag is 0", |p| p.lag == Some(0));
+    let names: Vec<_> = partitions
+        .iter()
+        .map(|p| (p.topic.as_str(), p.partition))
+        .collect();
+    assert_eq!(
+        names,
+        [("orders", 0), ("orders", 1), ("refunds", 0), ("refunds", 1)]
+    );
+    for p in partitions {
+        assert_eq!((p.mirror.as_str(), p.state.as_str()), ("dr", "MIRRORING"));
+        assert_eq!(
+            (p.source_offset, p.lag_ms, p.last_known_lag),
+            (Some(3), Some(0), Some(0))
+        );
+        assert_eq!(
+            (p.failover_offset, p.retry_attempt, p.error_message),
+            (None, 0, None)
+        );
+        assert!(p.last_fetch_at.is_some() && p.missed_ranges.is_empty() && p.shard < 3);
+    }
+    let chosen: Vec<Value> = doppel
+        .cli("mirror describe dr --topics ref.* --json")
+        .succeeds()
+        .json();
+    assert_eq!(chosen.len(), 2);
+
+    let list: Vec<Value> = doppel.cli("mirror list --json").succeeds().json();
+    assert_eq!(list.len(), 1);
+    assert_eq!(list[0]["bootstrapServers"], source.address());
+    assert_eq!(
+        (&list[0]["topics"], &list[0]["lag"]),
+        (&2.into(), &0.into())
+    );
+    assert_eq!(list[0]["states"]["MIRRORING"], 4);
+    assert_names(&doppel.cli("mirror list").succeeds().stdout, &["dr"]);
+    assert_names(
+        &doppel.cli("mirror describe").succeeds().stdout,
+        &["refunds", "MIRRORING"],
+    );
+}
+
+#[test]
+fn start_takes_whole_names_and_patterns_and_adds_to_the_selection() {
+    let all = [
+        "__private",
+        "orders",
+        "orders-old",
+        "pay-eu",
+        "pay-test",
+        "t1",
+        "t123",
+        "t1234",
+    ];
+    let (source, doppel) = (source_with(&all), Doppel::start());
+    doppel
+        .cli(&format!("mirror create dr --source {}", source.address()))
+        .succeeds();
+    assert_eq!(
+        doppel.wire().topic_names(),
+        [""; 0],
+        "create mirrors nothing"
+    );
+    let start = |options: &[&str]| {
+        let outcome = doppel.cli_with(&[&["mirror", "start", "dr"], options].concat(), "");
+        let topics: BTreeSet<_> = doppel.describe("dr").into_iter().map(|p| p.topic).collect();
+        (outcome, Vec::from_iter(topics))
+    };
+
+    let (outcome, topics) = start(&["--topics", "orders, pay-.*", "--exclude", "pay-test"]);
+    outcome.succeeds();
+    assert_eq!(topics, ["orders", "pay-eu"]);
+    let (outcome, topics) = start(&["--topics", "t[0-9]{1,3}"]);
+    outcome.succeeds();
+    assert_eq!(topics, ["orders", "pay-eu", "t1", "t123"]);
+
+    start(&["--topics", "ordres"]).0.refuses(&["ordres"]);
+    let (outcome, unchanged) = start(&["--topics", "later-.*"]);
+    assert_names(&outcome.succeeds().stderr, &["later-.*"]);
+    assert_eq!(unchanged, topics);
+
+    let (outcome, topics) = start(&["--topics", "*"]);
+    outcome.succeeds();
+    assert_eq!(topics, all[1..]);
+    doppel.wait_for_end("dr", 3);
+}
+
+#[test]
+fn repeating_create_and_start_succeeds_but_another_source_under_the_name_does_not() {
+    let (source, doppel) = mirrored_pair(&["orders"]);
+    doppel.mirror("dr", source.address(), "orders");
+    doppel.cli("mirror start dr").succeeds();
+    let other = Doppel::start();
+    let line = format!("mirror create dr --source {}", other.address());
+    doppel.cli(&line).refuses(&["dr", "exists"]);
+    assert_same_topic(&source, &doppel, "orders");
+}
+
+#[test]
+fn a_mirrored_topic_is_read_only_also_after_a_restart() {
+    let (source, mut doppel) = mirrored_pair(&["orders"]);
+    for restart in [false, true] {
+        if restart {
+            doppel.kill().unwrap();
+            doppel.restart().unwrap();
+        }
+        let answer = doppel.wire().offer("orders", 0, &batch::plain(&["local"]));
+        assert_eq!(answer.error_code, ResponseError::PolicyViolation.code());
+        assert_names(&answer.error_message.unwrap(), &["dr"]);
+    }
+    doppel
+        .cli_with(&["topic", "produce", "orders"], "local\n")
+        .refuses(&["dr"]);
+    assert_same_topic(&source, &doppel, "orders");
+}
+
+#[test]
+fn start_leaves_alone_a_local_topic_with_records_and_another_mirrors_topic() {
+    let (source, doppel) = (source_with(&["taken", "local"]), Doppel::start());
+    doppel.create_topic("local", 2);
+    doppel.produce("local", 0, &["only here"]);
+    doppel.mirror("first", source.address(), "taken");
+    doppel
+        .cli(&format!(
+            "mirror create second --source {}",
+            source.address()
+        ))
+        .succeeds();
+    for (topic, cause) in [("local", "local"), ("taken", "first")] {
+        let outcome = doppel
+            .cli(&format!("mirror start second --topics {topic}"))
+            .exits(1);
+        assert_names(&outcome.stderr, &[topic, cause]);
+    }
+    assert!(doppel.describe("second").is_empty());
+    assert_eq!(doppel.consume("local", 0), ["only here"]);
+}
+
+#[test]
+fn mirroring_resumes_after_either_side_restarts() {
+    let (mut source, mut doppel) = mirrored_pair(&["orders"]);
+    let mut end = 3;
+    let mut write_and_wait = |source: &Doppel, doppel: &Doppel| {
+        source
+            .wire()
+            .append_to_all("orders", 2, &batch::plain(&["more"]));
+        end += 1;
+        doppel.wait_for_end("dr", end);
+        assert_same_topic(source, doppel, "orders");
+    };
+
+    source.kill().unwrap();
+    let partitions = doppel.wait_for("dr", "the outage shows", |p| p.error_message.is_some());
+    assert!(
+        partitions
+            .iter()
+            .all(|p| p.state == "MIRRORING" && p.lag.is_none())
+    );
+    source.restart().unwrap();
+    write_and_wait(&source, &doppel);
+
+    for shards in [3, 2] {
+        doppel.kill().unwrap();
+        doppel.set("shards", shards);
+        doppel.restart().unwrap();
+        write_and_wait(&source, &doppel);
+    }
+}
+
+#[test]
+fn a_source_that_has_diverged_fails_the_partition_and_its_data_is_kept() {
+    let (mut source, mut doppel) = mirrored_pair(&["orders"]);
+    let backup = source.surroundings().join("backup");
+    source.terminate().unwrap();
+    run(
+        Command::new("cp")
+            .arg("-a")
+            .arg(source.data_dir())
+            .arg(&backup),
+        "",
+    )
+    .succeeds();
+    source.restart().unwrap();
+    source
+        .wire()
+        .append("orders", 0, &batch::plain(&["only in the mirror"]));
+    doppel.wait_for("dr", "it has arrived", |p| {
+        p.partition == 1 || p.destination_offset == Some(4)
+    });
+    doppel.terminate().unwrap();
+
+    // The source is restored from its backup and goes on another way.
+    source.terminate().unwrap();
+    std::fs::remove_dir_all(source.data_dir()).unwrap();
+    std::fs::rename(backup, source.data_dir()).unwrap();
+    source.restart().unwrap();
+    for value in ["another", "history"] {
+        source
+            .wire()
+            .append_to_all("orders", 2, &batch::plain(&[value]));
+    }
+
+    doppel.restart().unwrap();
+    let partitions = doppel.wait_for("dr", "one partition fails and one goes on", |p| {
+        match p.partition {
+            0 => p.state == "FAILED",
+            _ => p.destination_offset == Some(5),
+        }
+    });
+    assert!(partitions[0].error_message.is_some());
+    assert_eq!(
+        doppel.consume("orders", 0),
+        ["a", "b", "c", "only in the mirror"]
+    );
+}
