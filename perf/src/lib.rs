@@ -1,1 +1,15 @@
-//! Load generation and benchmarks of whole nodes.
+//! `doppel bench`: how fast a real node mirrors, beside the most that this host could.
+//!
+//! A replaying source feeds, in turns, a bare socket → CRC → O_DIRECT loop and a `doppel serve`
+//! process. This crate runs in the command line's process, on no core of a node, and is internal to
+//! the binary.
+
+mod bench;
+mod ceiling;
+mod node;
+mod report;
+mod source;
+mod usage;
+
+pub use bench::{BenchOptions, bench};
+pub use report::BenchReport;
