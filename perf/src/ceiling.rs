@@ -24,8 +24,8 @@ use crate::source::{Replay, Source};
 use crate::usage::process_cpu;
 
 const MIB: usize = 1024 * 1024;
-/// Smaller writes cost more CPU for each byte, and larger ones little less.
-const WRITE_BYTES: usize = MIB;
+/// Writes of 1 MiB or less measured slower, and cost more CPU for each byte.
+const WRITE_BYTES: usize = 2 * MIB;
 const WRITES_IN_FLIGHT: usize = 16;
 const PARTITION_FETCH_BYTES: usize = 4 * MIB;
 const RESPONSE_BYTES: usize = 32 * MIB;
