@@ -1,1 +1,16 @@
-//! A live partition, and the fetcher that fills it.
+//! A live partition (its log, who may write to it, who waits on it), and the fetcher that fills
+//! one from another broker.
+//!
+//! All of it runs on the shard that owns the partition, except [`Watcher`], which crosses shards.
+//! The crate is internal to the `doppel` binary.
+
+pub mod fetcher;
+mod partition;
+mod produce;
+mod reads;
+mod watcher;
+
+pub use partition::{Gate, Partition, Refused};
+pub use produce::{Durability, Produced};
+pub use reads::{OffsetQuery, ReadRequest};
+pub use watcher::Watcher;

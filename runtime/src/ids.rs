@@ -124,6 +124,12 @@ impl FromStr for TopicId {
     }
 }
 
+impl From<[u8; 16]> for TopicId {
+    fn from(bytes: [u8; 16]) -> Self {
+        Self(Uuid::from_bytes(bytes))
+    }
+}
+
 impl From<TopicId> for String {
     fn from(id: TopicId) -> Self {
         id.to_string()

@@ -5,8 +5,8 @@ use std::rc::Rc;
 use futures::channel::oneshot;
 use futures::future::LocalBoxFuture;
 
-use crate::across_threads;
 use crate::limits::MAILBOX_CALLS;
+use crate::{across_threads, yield_if_needed};
 
 type Call<T> = Box<dyn FnOnce(Rc<T>) -> LocalBoxFuture<'static, ()> + Send>;
 
@@ -64,6 +64,7 @@ impl<T> Inbox<T> {
         across_threads(async {
             while let Ok(call) = self.0.recv_async().await {
                 spawn(call(owned.clone()));
+                yield_if_needed().await;
             }
         })
         .await;

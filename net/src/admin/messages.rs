@@ -35,6 +35,7 @@ calls! {
     32004: DescribeMirrors => Description;
     32005: VerifyMirror => Vec<Verification>;
     32006: DescribeShards => Vec<ShardLoad>;
+    32007: RecoverMirror => TopicsChanged;
 }
 
 /// Why a call was refused.
@@ -75,6 +76,13 @@ pub struct StartMirror {
 /// Answered once the wish is stored. The partitions reach `STOPPED` afterwards.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct StopMirror {
+    pub name: String,
+    pub topics: Option<String>,
+}
+
+/// Has failed partitions try again. They reach `MIRRORING`, or fail again, afterwards.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RecoverMirror {
     pub name: String,
     pub topics: Option<String>,
 }

@@ -2,19 +2,15 @@
 
 mod disk;
 mod network;
-
-use std::time::Duration;
+mod turn;
 
 use glommio::{GlommioError, LocalExecutorBuilder, Placement, ReactorErrorKind};
 
 pub use self::disk::ShardDisk;
 pub use self::network::{ShardNetwork, ShardStream};
+pub use self::turn::yield_if_needed;
 use crate::limits::POOL_MIN_BYTES;
 use crate::{StartError, pin_thread};
-
-/// How long a busy shard goes without looking at its ring and at wakes from other threads.
-/// glommio's default is 100 ms.
-const PREEMPT_AFTER: Duration = Duration::from_millis(1);
 
 #[derive(Clone, Copy, Debug)]
 pub struct ShardOptions {
@@ -42,7 +38,7 @@ pub fn run_shard<F: Future>(options: ShardOptions, main: F) -> Result<F::Output,
     let arena_bytes = options.pool_bytes + options.pool_bytes / 8;
     let executor = LocalExecutorBuilder::new(Placement::Unbound)
         .io_memory(arena_bytes)
-        .preempt_timer(PREEMPT_AFTER)
+        .preempt_timer(turn::GLOMMIO_PREEMPT_TIMER)
         .make()
         .map_err(|error| match error {
             GlommioError::IoError(error) => StartError::from(error),
@@ -51,18 +47,13 @@ pub fn run_shard<F: Future>(options: ShardOptions, main: F) -> Result<F::Output,
             }
             other => StartError::Other(other.to_string()),
         })?;
-    Ok(executor.run(main))
+    Ok(executor.run(turn::with_turns(main))?)
 }
 
 /// Runs a task on this shard. It cannot be cancelled, since glommio leaks a dropped task: it must
 /// notice for itself when it is no longer wanted.
 pub fn spawn(task: impl Future<Output = ()> + 'static) {
     glommio::spawn_local(task).detach();
-}
-
-/// Lets the shard's other work in, if this task has had its turn.
-pub async fn yield_if_needed() {
-    glommio::yield_if_needed().await;
 }
 
 /// The operating system's own error, which glommio's conversion would turn into text.

@@ -209,6 +209,13 @@ impl Log {
         self.state.borrow().fault.clone().map_or(Ok(()), Err)
     }
 
+    /// Whether every append so far is readable and durable.
+    pub fn is_durable(&self) -> bool {
+        let state = self.state.borrow();
+        let SyncedPoint { start, end } = state.durable;
+        (start, end) == (state.summary.start, state.summary.end) && state.unwritten.is_empty()
+    }
+
     /// Waits until every append so far is readable.
     pub async fn written(&self) -> Result<(), StorageError> {
         let end = self.end_offset();

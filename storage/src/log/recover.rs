@@ -8,7 +8,7 @@ use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
 
 use doppel_runtime::limits::SNAPSHOT_AFTER_BYTES;
-use doppel_runtime::{Offset, Open, Signal, align_up, yield_if_needed};
+use doppel_runtime::{Offset, Open, Signal, align_up};
 use tokio::sync::Mutex;
 
 use super::cursor::Cursor;
@@ -264,7 +264,6 @@ async fn scan(
         }
         summary.apply(&batch);
         cursor.skip(header.size);
-        yield_if_needed().await;
     }
     Ok(None)
 }

@@ -29,7 +29,7 @@ impl Log {
             (SyncedPoint { start, end }, state.durable, state.bypassed)
         };
         if point == durable {
-            return self.check();
+            return self.written().await;
         }
         if bypassed > durable.end {
             self.wait_for(|state| state.readable.end >= bypassed)

@@ -1,0 +1,190 @@
+//! The control core's part: the commands, and the watch on each source.
+//!
+//! Commands take no lock, so a `start` that waits for a dead source never holds up a `stop`.
+
+mod create;
+mod report;
+mod start;
+mod stop;
+mod watch;
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use doppel_cluster::{
+    Applied, Image, Mirror, MirrorSettings, NameList, NodeSettings, Record, Refusal, Topic,
+    Unmatched,
+};
+use doppel_net::admin::{AdminError, PartitionStatus};
+use doppel_net::{ClientError, ClientOptions, Cluster, printable};
+use doppel_runtime::{NodeId, PartitionId, TokioNetwork};
+use kafka_protocol::ResponseError;
+
+use self::watch::Watch;
+use crate::{BatchSource, SourceView};
+
+/// What mirror control needs from the rest of the node.
+#[expect(async_fn_in_trait, reason = "no future here needs to be Send")]
+pub trait ControlHost: 'static {
+    fn settings(&self) -> &NodeSettings;
+
+    fn cluster_id(&self) -> &str;
+
+    fn image(&self) -> Image;
+
+    /// On return every shard has applied the records.
+    async fn propose(&self, records: Vec<Record>) -> Result<Vec<Result<Applied, Refusal>>, String>;
+
+    async fn show_source(&self, mirror: &str, view: Arc<SourceView>);
+
+    /// Closes a local topic to writes, and says whether it has never had any.
+    async fn close_topic(&self, topic: &Arc<Topic>) -> bool;
+
+    /// Undoes [`Self::close_topic`], if the topic is still there.
+    async fn reopen_topic(&self, topic: &Arc<Topic>);
+
+    /// The partitions of a mirror, or of those of its topics that are in `topics`.
+    async fn statuses(&self, mirror: &str, topics: Option<NameList>) -> Vec<PartitionStatus>;
+
+    async fn recover(&self, mirror: &str, topics: Option<NameList>);
+
+    fn local_log(&self, partition: PartitionId) -> impl BatchSource;
+}
+
+pub struct MirrorControl<H> {
+    host: H,
+    watches: RefCell<HashMap<String, Rc<Watch>>>,
+}
+
+impl<H: ControlHost> MirrorControl<H> {
+    /// Starts watching the sources of the mirrors that are running.
+    pub fn start(host: H) -> Rc<Self> {
+        let control = Rc::new(Self {
+            host,
+            watches: RefCell::default(),
+        });
+        for mirror in control.host.image().mirrors() {
+            control.look_up_source(&mirror.name);
+        }
+        control
+    }
+
+    fn mirror(&self, name: &str) -> Result<Arc<Mirror>, AdminError> {
+        self.host.image().mirror(name).cloned().ok_or_else(|| {
+            let name = printable(name);
+            let message = format!(
+                "there is no mirror named '{name}'; `doppel mirror list` shows those that exist"
+            );
+            refuse(ResponseError::ResourceNotFound, message)
+        })
+    }
+
+    async fn propose(
+        &self,
+        records: Vec<Record>,
+    ) -> Result<Vec<Result<Applied, Refusal>>, AdminError> {
+        let proposed = self.host.propose(records).await;
+        proposed.map_err(|cause| refuse(ResponseError::KafkaStorageError, cause))
+    }
+
+    async fn propose_one(&self, record: Record) -> Result<Applied, AdminError> {
+        let outcome = self.propose(vec![record]).await?.remove(0);
+        outcome.map_err(|refusal| refuse(ResponseError::InvalidRequest, refusal))
+    }
+
+    async fn connect(&self, mirror: &Mirror) -> Result<Cluster<TokioNetwork>, AdminError> {
+        let expected = Some(mirror.source_cluster_id.clone());
+        let connected = self
+            .connect_to(&mirror.name, &settings_of(mirror)?, expected)
+            .await;
+        connected.map_err(from_source)
+    }
+
+    async fn connect_to(
+        &self,
+        name: &str,
+        settings: &MirrorSettings,
+        cluster_id: Option<String>,
+    ) -> Result<Cluster<TokioNetwork>, ClientError> {
+        let options = client_options(name, settings, self.host.settings().node_id, "control");
+        Cluster::connect(&settings.bootstrap_servers.join(","), &options, cluster_id).await
+    }
+}
+
+pub(crate) fn settings_of(mirror: &Mirror) -> Result<MirrorSettings, AdminError> {
+    let parsed = MirrorSettings::parse(&mirror.config);
+    Ok(parsed
+        .map_err(|error| refuse(ResponseError::InvalidConfig, error))?
+        .0)
+}
+
+/// The client ID is the same after each restart, so that a quota at the source can name it.
+pub(crate) fn client_options(
+    mirror: &str,
+    settings: &MirrorSettings,
+    node: NodeId,
+    role: &str,
+) -> ClientOptions {
+    let client_id = settings.client_id.clone();
+    ClientOptions {
+        client_id: client_id.unwrap_or_else(|| format!("mirror-{mirror}-broker-{node}-{role}")),
+        request_timeout: settings.request_timeout,
+        receive_buffer_bytes: settings.socket_receive_buffer_bytes,
+        ..ClientOptions::default()
+    }
+}
+
+fn refuse(code: ResponseError, message: impl ToString) -> AdminError {
+    AdminError {
+        code: code.code(),
+        message: message.to_string(),
+    }
+}
+
+fn from_source(error: ClientError) -> AdminError {
+    refuse(
+        ResponseError::BrokerNotAvailable,
+        format!("cannot use the source: {error}"),
+    )
+}
+
+fn parse_list(text: &str) -> Result<NameList, AdminError> {
+    NameList::parse(text).map_err(|error| refuse(ResponseError::InvalidRequest, error))
+}
+
+/// A list of topics to act on, which must name at least one.
+fn parse_topics(text: Option<&str>) -> Result<Option<NameList>, AdminError> {
+    match text.map(parse_list).transpose()? {
+        Some(list) if list.is_empty() => {
+            let message =
+                "the list of topics is empty; name some, or leave it out to cover them all";
+            Err(refuse(ResponseError::InvalidRequest, message))
+        }
+        list => Ok(list),
+    }
+}
+
+/// A plain name that matches nothing is an error, and a pattern that matches nothing is a warning.
+fn check_matches<'a>(
+    list: &NameList,
+    existing: impl IntoIterator<Item = &'a str>,
+    place: &str,
+) -> Result<Vec<String>, AdminError> {
+    let Unmatched { names, patterns } = list.unmatched(existing);
+    if !names.is_empty() {
+        let message = format!(
+            "{place} has no topic named '{}'; check the spelling",
+            names.join("', '")
+        );
+        return Err(refuse(ResponseError::UnknownTopicOrPartition, message));
+    }
+    let warning = |pattern: &String| {
+        format!(
+            "the pattern '{}' matches no topic of {place}",
+            printable(pattern)
+        )
+    };
+    Ok(patterns.iter().map(warning).collect())
+}

@@ -1,0 +1,136 @@
+//! The commands that change nothing: `list`, `describe` and `verify`.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use doppel_cluster::{Mirror, TopicSettings};
+use doppel_net::admin::{
+    AdminError, DescribeMirrors, Description, MirrorSummary, PartitionState, TopicPartition,
+    Verification, VerifyMirror,
+};
+use doppel_net::printable;
+use doppel_runtime::PartitionId;
+use doppel_runtime::limits::VERIFY_PARTITIONS;
+use kafka_protocol::ResponseError;
+
+use super::{ControlHost, MirrorControl, check_matches, parse_topics, refuse};
+use crate::verify::{RemotePartition, VerifyTarget, verify_partition};
+
+impl<H: ControlHost> MirrorControl<H> {
+    pub async fn list(&self) -> Vec<MirrorSummary> {
+        let (image, mut summaries) = (self.host.image(), Vec::new());
+        for mirror in image.mirrors() {
+            let partitions = self.host.statuses(&mirror.name, None).await;
+            let mut states = BTreeMap::new();
+            for partition in &partitions {
+                *states.entry(partition.state).or_default() += 1;
+            }
+            let running = || {
+                partitions
+                    .iter()
+                    .filter(|partition| partition.state != PartitionState::Stopped)
+            };
+            let (last_metadata_at, trouble) = self.source_health(&mirror.name);
+            let error = running().find_map(|partition| partition.error_message.clone());
+            summaries.push(MirrorSummary {
+                name: mirror.name.clone(),
+                bootstrap_servers: mirror
+                    .config
+                    .get("bootstrap.servers")
+                    .cloned()
+                    .unwrap_or_default(),
+                source_cluster_id: mirror.source_cluster_id.clone(),
+                topics: image.topics_of(&mirror.name).count(),
+                partitions: partitions.len(),
+                states,
+                lag: running()
+                    .next()
+                    .and(running().map(|partition| partition.lag).sum()),
+                last_metadata_at,
+                error_message: running().next().and(trouble).or(error),
+            });
+        }
+        summaries
+    }
+
+    pub async fn describe(&self, request: DescribeMirrors) -> Result<Description, AdminError> {
+        let image = self.host.image();
+        let (mirrors, place) = match &request.name {
+            Some(name) => (vec![self.mirror(name)?], format!("mirror '{name}'")),
+            None => (
+                image.mirrors().cloned().collect(),
+                "the set of mirrors".to_owned(),
+            ),
+        };
+        let list = parse_topics(request.topics.as_deref())?;
+        let mut description = Description::default();
+        if let Some(list) = &list {
+            let topics = mirrors
+                .iter()
+                .flat_map(|mirror: &Arc<Mirror>| image.topics_of(&mirror.name));
+            description.warnings = check_matches(list, topics.map(|topic| &*topic.name), &place)?;
+        }
+        for mirror in &mirrors {
+            let mut partitions = self.host.statuses(&mirror.name, list.clone()).await;
+            partitions
+                .sort_unstable_by(|a, b| (&a.topic, a.partition).cmp(&(&b.topic, b.partition)));
+            description.partitions.append(&mut partitions);
+            description
+                .warnings
+                .extend(self.unmirrored_partitions(&mirror.name));
+        }
+        Ok(description)
+    }
+
+    pub async fn verify(&self, request: VerifyMirror) -> Result<Vec<Verification>, AdminError> {
+        let mirror = self.mirror(&request.name)?;
+        if request.partitions.len() > VERIFY_PARTITIONS {
+            let message =
+                format!("one call verifies at most {VERIFY_PARTITIONS} partitions; make several");
+            return Err(refuse(ResponseError::InvalidRequest, message));
+        }
+        let image = self.host.image();
+        let names = Vec::from_iter(
+            request
+                .partitions
+                .iter()
+                .map(|wanted| wanted.topic.as_str()),
+        );
+        let statuses = self
+            .host
+            .statuses(&mirror.name, parse_topics(Some(&names.join(",")))?)
+            .await;
+        let mut source = self.connect(&mirror).await?;
+        let mut verifications = Vec::new();
+        for TopicPartition {
+            topic: name,
+            partition,
+        } in request.partitions
+        {
+            let status = statuses
+                .iter()
+                .find(|status| status.partition == partition && status.topic == name);
+            let Some((status, topic)) = status.zip(image.topic(&name)) else {
+                let message = format!(
+                    "mirror '{}' has no partition {}-{partition}",
+                    mirror.name,
+                    printable(&name)
+                );
+                return Err(refuse(ResponseError::UnknownTopicOrPartition, message));
+            };
+            let target = VerifyTarget {
+                topic: name,
+                partition,
+                compacted: TopicSettings::resolve(self.host.settings(), &topic.configs).compacted,
+                failover_offset: status.failover_offset,
+            };
+            let mut there = RemotePartition::new(&mut source, &topic.name, partition);
+            let mut here = self.host.local_log(PartitionId {
+                topic: topic.id,
+                index: partition,
+            });
+            verifications.push(verify_partition(&mut there, &mut here, &target).await);
+        }
+        Ok(verifications)
+    }
+}

@@ -1,0 +1,182 @@
+//! The mirrors of one shard: their partitions and their fetchers.
+
+mod driver;
+mod facts;
+mod source;
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use doppel_cluster::{Image, NodeSettings, TopicMirror};
+use doppel_net::admin::PartitionStatus;
+use doppel_replica::Partition;
+use doppel_runtime::{LeaderEpoch, PartitionId, ShardId};
+use futures::future::{LocalBoxFuture, join_all};
+
+use self::driver::Mirrored;
+use self::source::Source;
+use crate::machine::RetryPolicy;
+use crate::{SourceView, StateError, StateRecord};
+
+/// What a shard's mirrors need from the rest of the node.
+pub trait ShardHost {
+    fn load_state(
+        &self,
+        partition: PartitionId,
+    ) -> LocalBoxFuture<'_, Result<Option<StateRecord>, StateError>>;
+
+    /// The record is durable on return.
+    fn store_state(
+        &self,
+        partition: PartitionId,
+        record: StateRecord,
+    ) -> LocalBoxFuture<'_, Result<(), StateError>>;
+
+    /// On return every shard shows `epoch` or a higher one.
+    fn raise_leader_epoch(
+        &self,
+        partition: PartitionId,
+        epoch: LeaderEpoch,
+    ) -> LocalBoxFuture<'_, Result<(), String>>;
+
+    /// Asks for a new [`SourceView`].
+    fn look_up_source(&self, mirror: &str) -> LocalBoxFuture<'_, ()>;
+}
+
+/// What all of a shard's mirrors share.
+struct Context {
+    host: Box<dyn ShardHost>,
+    settings: Arc<NodeSettings>,
+    shard: ShardId,
+    mirrored_bytes: Cell<u64>,
+    closing: Cell<bool>,
+}
+
+impl Context {
+    fn retry_policy(&self) -> RetryPolicy {
+        RetryPolicy {
+            first_backoff: self.settings.mirror_failed_retry_initial_backoff,
+            longest_backoff: self.settings.mirror_failed_retry_max_backoff,
+            attempts: self.settings.mirror_failed_retry_max_attempts,
+        }
+    }
+}
+
+pub struct ShardMirrors {
+    context: Rc<Context>,
+    sources: RefCell<HashMap<String, Rc<Source>>>,
+}
+
+impl ShardMirrors {
+    pub fn new(
+        host: impl ShardHost + 'static,
+        settings: Arc<NodeSettings>,
+        shard: ShardId,
+    ) -> Self {
+        let context = Context {
+            host: Box::new(host),
+            settings,
+            shard,
+            mirrored_bytes: Cell::new(0),
+            closing: Cell::new(false),
+        };
+        Self {
+            context: Rc::new(context),
+            sources: RefCell::default(),
+        }
+    }
+
+    pub fn mirrored_bytes(&self) -> u64 {
+        self.context.mirrored_bytes.get()
+    }
+
+    /// Takes in the mirrors that the image has gained.
+    pub fn add_mirrors(&self, image: &Image) {
+        let mut sources = self.sources.borrow_mut();
+        for mirror in image.mirrors() {
+            if !sources.contains_key(&mirror.name) {
+                sources.insert(
+                    mirror.name.clone(),
+                    Source::new(self.context.clone(), mirror),
+                );
+            }
+        }
+    }
+
+    /// Has a partition follow what the metadata wants of it. For one that is new here, its stored
+    /// state has been read on return.
+    pub async fn follow(&self, partition: &Rc<Partition>, wanted: &TopicMirror) {
+        let source = self.source(&wanted.name).expect("its mirror came first");
+        let known = source.partitions.borrow().get(&partition.id).cloned();
+        match known {
+            Some(mirrored) => mirrored.want(wanted.desired),
+            None => {
+                let mirrored = Mirrored::load(source.clone(), partition.clone(), wanted).await;
+                source
+                    .partitions
+                    .borrow_mut()
+                    .insert(partition.id, mirrored.clone());
+                mirrored.want(wanted.desired);
+            }
+        }
+    }
+
+    pub fn show_source(&self, mirror: &str, view: Arc<SourceView>) {
+        if let Some(source) = self.source(mirror) {
+            source.show(view);
+        }
+    }
+
+    /// Lets each partition store its lag, if that is due. Call it every few seconds.
+    pub fn tick(&self) {
+        self.sources
+            .borrow()
+            .values()
+            .for_each(|source| source.wake_all());
+    }
+
+    /// The partitions of a mirror whose topic passes `covers`.
+    pub fn statuses(&self, mirror: &str, covers: impl Fn(&str) -> bool) -> Vec<PartitionStatus> {
+        let partitions = self.partitions(mirror, covers);
+        partitions
+            .iter()
+            .map(|mirrored| mirrored.status())
+            .collect()
+    }
+
+    /// Has the failed ones among them try again.
+    pub fn recover(&self, mirror: &str, covers: impl Fn(&str) -> bool) {
+        self.partitions(mirror, covers)
+            .iter()
+            .for_each(Mirrored::recover);
+    }
+
+    /// Ends all fetching, and stores each partition's last known lag.
+    pub async fn close(&self) {
+        self.context.closing.set(true);
+        let sources = Vec::from_iter(self.sources.borrow().keys().cloned());
+        let partitions = Vec::from_iter(
+            sources
+                .iter()
+                .flat_map(|name| self.partitions(name, |_| true)),
+        );
+        join_all(partitions.iter().map(Mirrored::come_to_rest)).await;
+    }
+
+    fn source(&self, mirror: &str) -> Option<Rc<Source>> {
+        self.sources.borrow().get(mirror).cloned()
+    }
+
+    fn partitions(&self, mirror: &str, covers: impl Fn(&str) -> bool) -> Vec<Rc<Mirrored>> {
+        let Some(source) = self.source(mirror) else {
+            return Vec::new();
+        };
+        let partitions = source.partitions.borrow();
+        let covered = partitions
+            .values()
+            .filter(|mirrored| covers(&mirrored.partition.topic));
+        covered.cloned().collect()
+    }
+}

@@ -1,0 +1,102 @@
+//! One mirror on one shard: its view of the source, and a fetcher for each source broker.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, HashMap};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use doppel_cluster::{Mirror, MirrorSettings};
+use doppel_replica::fetcher::{Fetcher, FetcherOptions};
+use doppel_runtime::{NodeId, PartitionId, spawn};
+
+use super::Context;
+use super::driver::Mirrored;
+use crate::SourceView;
+use crate::control::{client_options, settings_of};
+
+pub(super) struct Source {
+    pub(super) context: Rc<Context>,
+    pub(super) name: Rc<str>,
+    cluster_id: String,
+    /// An error if a setting that was stored is refused by this release.
+    settings: Result<MirrorSettings, String>,
+    pub(super) view: RefCell<Arc<SourceView>>,
+    pub(super) partitions: RefCell<BTreeMap<PartitionId, Rc<Mirrored>>>,
+    /// By source broker and fetcher number. One without partitions has no task and no connection.
+    fetchers: RefCell<HashMap<(NodeId, usize), Rc<Fetcher>>>,
+    assigned: Cell<usize>,
+    looking_up: Cell<bool>,
+}
+
+impl Source {
+    pub(super) fn new(context: Rc<Context>, mirror: &Mirror) -> Rc<Self> {
+        Rc::new(Self {
+            context,
+            name: mirror.name.as_str().into(),
+            cluster_id: mirror.source_cluster_id.clone(),
+            settings: settings_of(mirror).map_err(|error| error.message),
+            view: RefCell::default(),
+            partitions: RefCell::default(),
+            fetchers: RefCell::default(),
+            assigned: Cell::new(0),
+            looking_up: Cell::new(false),
+        })
+    }
+
+    pub(super) fn show(&self, view: Arc<SourceView>) {
+        for (&(broker, _), fetcher) in self.fetchers.borrow().iter() {
+            if let Some(address) = view.address_of(broker) {
+                fetcher.set_address(address);
+            }
+        }
+        self.view.replace(view);
+        self.wake_all();
+    }
+
+    pub(super) fn wake_all(&self) {
+        self.partitions.borrow().values().for_each(Mirrored::wake);
+    }
+
+    /// Asks the control core for the source's leaders. Many partitions ask at once, and one call
+    /// serves them all.
+    pub(super) fn look_up(self: &Rc<Self>) {
+        if !self.looking_up.replace(true) {
+            let source = self.clone();
+            spawn(async move {
+                source.context.host.look_up_source(&source.name).await;
+                source.looking_up.set(false);
+            });
+        }
+    }
+
+    /// The fetcher for one more partition that `broker` leads.
+    pub(super) fn fetcher(self: &Rc<Self>, broker: NodeId) -> Result<Rc<Fetcher>, String> {
+        let settings = self.settings.as_ref().map_err(Clone::clone)?;
+        let view = self.view.borrow();
+        let address = view.address_of(broker).expect("a leader is a known broker");
+        let node = &self.context.settings;
+        let number =
+            self.assigned.replace(self.assigned.get() + 1) % node.mirror_num_replica_fetchers;
+        let mut fetchers = self.fetchers.borrow_mut();
+        let fetcher = fetchers.entry((broker, number)).or_insert_with(|| {
+            let across_shards = self.context.shard.0 * node.mirror_num_replica_fetchers + number;
+            let role = format!("fetcher-{across_shards}");
+            let options = FetcherOptions {
+                client: client_options(&self.name, settings, node.node_id, &role),
+                cluster_id: self.cluster_id.clone(),
+                max_wait_ms: settings.fetch_wait_max_ms,
+                min_bytes: settings.fetch_min_bytes,
+                partition_max_bytes: settings.fetch_max_bytes,
+                response_max_bytes: settings.fetch_response_max_bytes,
+            };
+            let source = Rc::downgrade(self);
+            Fetcher::new(options, address.to_owned(), move || {
+                if let Some(source) = source.upgrade() {
+                    source.look_up();
+                    source.wake_all();
+                }
+            })
+        });
+        Ok(fetcher.clone())
+    }
+}

@@ -1,0 +1,76 @@
+//! What the control core last learned of a source, as the shards are shown it.
+
+use doppel_net::{ClusterMetadata, error_name};
+use doppel_runtime::{LeaderEpoch, NodeId, TopicId};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct SourceView {
+    /// The last answer, for the mirror's topics. It is dropped if another cluster answers.
+    pub(crate) metadata: Option<ClusterMetadata>,
+    /// Why the last attempt got no answer, and how many in a row did not.
+    pub(crate) trouble: Option<(String, u32)>,
+}
+
+/// Where a partition is led at the source.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Lead {
+    pub(crate) broker: NodeId,
+    pub(crate) epoch: LeaderEpoch,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Whereabouts {
+    Led(Lead),
+    /// It cannot be fetched for now. There is no reason before the first answer.
+    Unknown(Option<String>),
+    /// Its name belongs to another topic now.
+    Replaced(TopicId),
+}
+
+impl SourceView {
+    /// `id` is the topic's at the source, if it has one there.
+    pub(crate) fn find(&self, topic: &str, id: Option<TopicId>, index: i32) -> Whereabouts {
+        let trouble = self.trouble.as_ref().map(|(cause, _)| cause.clone());
+        let metadata = self.metadata.as_ref();
+        let Some((metadata, found)) = metadata.and_then(|all| Some((all, all.topic(topic)?)))
+        else {
+            return Whereabouts::Unknown(trouble);
+        };
+        let unknown = |reason: String| Whereabouts::Unknown(trouble.clone().or(Some(reason)));
+        if found.error_code != 0 {
+            let error = error_name(found.error_code);
+            return unknown(format!(
+                "the source answers {error} for the topic; check that it still exists there"
+            ));
+        }
+        if id.is_some_and(|id| id != found.id && !found.id.is_none()) {
+            return Whereabouts::Replaced(found.id);
+        }
+        let Some(partition) = found.partition(index) else {
+            return unknown(
+                "the source's topic has no such partition; check whether it was created again"
+                    .to_owned(),
+            );
+        };
+        match partition
+            .leader
+            .filter(|leader| metadata.brokers.contains_key(leader))
+        {
+            Some(broker) => Whereabouts::Led(Lead {
+                broker,
+                epoch: partition.leader_epoch,
+            }),
+            None => {
+                unknown("the partition has no leader at the source; check its brokers".to_owned())
+            }
+        }
+    }
+
+    pub(crate) fn address_of(&self, broker: NodeId) -> Option<&str> {
+        self.metadata
+            .as_ref()?
+            .brokers
+            .get(&broker)
+            .map(String::as_str)
+    }
+}

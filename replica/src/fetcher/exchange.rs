@@ -1,0 +1,262 @@
+//! A fetcher's life on one connection: request, read the response into the logs, repeat. Writes
+//! are not awaited, so the next request leaves while they are in flight.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use doppel_net::{ClientError, Connection, EARLIEST, Isolation, error_name, printable};
+use doppel_runtime::limits::{BATCH_BYTES, FETCH_SESSION_PARTITIONS};
+use doppel_runtime::{
+    Network, Offset, PartitionId, ShardNetwork, ShardStream, now_ms, yield_if_needed,
+};
+use kafka_protocol::ResponseError as Code;
+use kafka_protocol::messages::FetchRequest;
+
+use super::plan::FIRST_WITH_TOPIC_IDS;
+use super::receive::{Receiver, Stop};
+use super::{
+    Expected, Fetcher, Halt, PartitionHead, ReadBuffer, Response, ResponseError, Slot, TopicKey,
+};
+
+/// Generous room for the fields of one partition in a response.
+const PARTITION_FIELDS_BYTES: usize = 400;
+/// A source cannot ask for a longer pause than this at a time.
+const LONGEST_THROTTLE: Duration = Duration::from_secs(60);
+
+#[derive(Debug, thiserror::Error)]
+enum Failure {
+    #[error(transparent)]
+    Client(#[from] ClientError),
+    #[error(transparent)]
+    Response(#[from] ResponseError),
+    #[error("it answered a Fetch with {}", error_name(*.0))]
+    Refused(i16),
+}
+
+/// What a response leaves to be done once it has been read.
+#[derive(Default)]
+struct Leftovers {
+    out_of_range: Vec<Rc<Slot>>,
+    /// Slots that got no records although the source has the batch to compare, or has passed it.
+    uncompared: Vec<(Rc<Slot>, PartitionHead)>,
+    had_records: bool,
+}
+
+impl Fetcher {
+    /// Fetches until no partition is left, or says why it could not.
+    pub(super) async fn connect_and_fetch(&self) -> Result<(), String> {
+        let address = self.address.borrow().clone();
+        self.fetch_from(&address)
+            .await
+            .map_err(|failure| match failure {
+                Failure::Client(error) => error.to_string(),
+                other => format!("source broker {} failed: {other}", printable(&address)),
+            })
+    }
+
+    async fn fetch_from(&self, address: &str) -> Result<(), Failure> {
+        let mut connection =
+            Connection::<ShardNetwork>::connect(address, &self.options.client).await?;
+        let found = connection.cluster_id().await?;
+        if found != self.options.cluster_id {
+            let (address, expected) = (address.to_owned(), self.options.cluster_id.clone());
+            return Err(ClientError::WrongCluster {
+                address,
+                expected,
+                found,
+            }
+            .into());
+        }
+        let mut buffer = ReadBuffer::default();
+        let mut session_errors = 0;
+        while !self.is_idle() {
+            let expected = self.send_request(&mut connection).await?;
+            let mut response =
+                Response::open(connection.stream_mut(), &mut buffer, expected).await?;
+            let head = response.head;
+            let leftovers = self.read_partitions(&mut response).await?;
+            match Code::try_from_code(head.error_code) {
+                None => session_errors = 0,
+                // The source has evicted the session, or has lost track of it.
+                Some(
+                    Code::FetchSessionIdNotFound
+                    | Code::InvalidFetchSessionEpoch
+                    | Code::FetchSessionTopicIdError,
+                ) if session_errors == 0 => {
+                    session_errors += 1;
+                    self.slots.borrow_mut().plan.restart();
+                }
+                Some(_) => return Err(Failure::Refused(head.error_code)),
+            }
+            self.slots.borrow_mut().plan.answered(head.session_id);
+            if self.outage.take().is_some() {
+                tracing::info!("{} is fetching again", self.options.client.client_id);
+            }
+            // A throttled reply is empty, which says nothing about the partitions.
+            let throttle = Duration::from_millis(head.throttle_time_ms.max(0) as u64);
+            if head.error_code == 0 && (throttle.is_zero() || leftovers.had_records) {
+                self.answered_at_ms.set(now_ms());
+            }
+            self.finish(&mut connection, leftovers).await?;
+            if !throttle.is_zero() {
+                ShardNetwork::sleep(throttle.min(LONGEST_THROTTLE)).await;
+            }
+        }
+        Ok(())
+    }
+
+    async fn send_request(
+        &self,
+        connection: &mut Connection<ShardNetwork>,
+    ) -> Result<Expected, Failure> {
+        let options = &self.options;
+        let by_id = self.slots.borrow().without_id == 0;
+        let newest = if by_id {
+            i16::MAX
+        } else {
+            FIRST_WITH_TOPIC_IDS - 1
+        };
+        let version = connection.version_within::<FetchRequest>(0..=newest)?;
+        let mut request = {
+            let slots = &mut *self.slots.borrow_mut();
+            let (request, asked) = slots.plan.request(version, options.partition_max_bytes);
+            let new = asked
+                .iter()
+                .filter(|id| !slots.by_id[id].asked.replace(true));
+            // A partition that is new should hear its first answer at once, even an empty one.
+            request.with_max_wait_ms(if new.count() > 0 {
+                0
+            } else {
+                options.max_wait_ms
+            })
+        };
+        request.min_bytes = options.min_bytes;
+        request.max_bytes = options.response_max_bytes;
+        let wait = Duration::from_millis(request.max_wait_ms as u64);
+        Ok(Expected {
+            version,
+            correlation_id: connection.send(&request, version).await?,
+            max_bytes: request.max_bytes as usize
+                + BATCH_BYTES
+                + FETCH_SESSION_PARTITIONS * PARTITION_FIELDS_BYTES,
+            silence_limit: options.client.request_timeout + wait,
+        })
+    }
+
+    async fn read_partitions(
+        &self,
+        response: &mut Response<'_, ShardStream>,
+    ) -> Result<Leftovers, ResponseError> {
+        let mut leftovers = Leftovers::default();
+        while let Some(head) = response.next_partition().await? {
+            leftovers.had_records |= response.records_left() > 0;
+            match self.asked_slot(response.topic(), head.index) {
+                Some(slot) => {
+                    self.read_partition(response, slot, head, &mut leftovers)
+                        .await?
+                }
+                None => drop(response.end_partition().await?),
+            }
+            yield_if_needed().await;
+        }
+        Ok(leftovers)
+    }
+
+    fn asked_slot(&self, topic: &TopicKey, index: i32) -> Option<Rc<Slot>> {
+        let slots = self.slots.borrow();
+        let topic = match topic {
+            TopicKey::Id(id) => *id,
+            TopicKey::Name(name) => slots.topics.get(name.as_str())?.0,
+        };
+        let slot = slots.by_id.get(&PartitionId { topic, index })?;
+        slot.asked.get().then(|| slot.clone())
+    }
+
+    async fn read_partition(
+        &self,
+        response: &mut Response<'_, ShardStream>,
+        slot: Rc<Slot>,
+        head: PartitionHead,
+        leftovers: &mut Leftovers,
+    ) -> Result<(), ResponseError> {
+        if head.error_code != 0 {
+            response.end_partition().await?;
+            match head.error_code == Code::OffsetOutOfRange.code() {
+                true => leftovers.out_of_range.push(slot),
+                false => self.halt(&slot, Halt::Refused(head.error_code)),
+            }
+            return Ok(());
+        }
+        let log = &slot.assignment.log;
+        let end_before = log.end_offset();
+        let mut receiver = Receiver {
+            slot: &slot,
+            response,
+            high_watermark: head.high_watermark,
+        };
+        let halt = match receiver.receive().await {
+            Ok(()) | Err(Stop::Removed) => None,
+            Err(Stop::Halt(halt)) => Some(halt),
+            Err(Stop::Response(error)) => return Err(error),
+        };
+        let diverging = response.end_partition().await?;
+        if let Some(halt) = halt.or(diverging.map(|at| Halt::Diverged(at.end_offset))) {
+            self.halt(&slot, halt);
+        } else if slot.active.get() {
+            let grown_to = Some(log.end_offset()).filter(|&end| end > end_before);
+            self.go_on(&slot, head.high_watermark.max(grown_to.unwrap_or_default()));
+            if slot.comparing.get() && head.high_watermark >= log.end_offset() {
+                leftovers.uncompared.push((slot, head));
+            }
+        }
+        Ok(())
+    }
+
+    fn go_on(&self, slot: &Slot, high_watermark: Offset) {
+        let id = slot.assignment.partition.id;
+        self.slots.borrow_mut().plan.set(id, slot.position());
+        slot.hear(high_watermark);
+    }
+
+    async fn finish(
+        &self,
+        connection: &mut Connection<ShardNetwork>,
+        leftovers: Leftovers,
+    ) -> Result<(), ClientError> {
+        // No other partition took their share of the response, so the batch is gone at the source.
+        if !leftovers.had_records {
+            for (slot, head) in leftovers
+                .uncompared
+                .iter()
+                .filter(|(slot, _)| slot.active.get())
+            {
+                slot.comparing.set(false);
+                self.go_on(slot, head.high_watermark);
+            }
+        }
+        if leftovers.out_of_range.is_empty() {
+            return Ok(());
+        }
+        let partitions = leftovers
+            .out_of_range
+            .iter()
+            .map(|slot| &slot.assignment.partition);
+        let partitions = Vec::from_iter(
+            partitions.map(|partition| (partition.topic.clone(), partition.id.index)),
+        );
+        let starts = connection
+            .list_offsets(&partitions, EARLIEST, Isolation::ReadUncommitted)
+            .await?;
+        for (slot, start) in leftovers.out_of_range.iter().zip(starts) {
+            let halt = match start.error_code {
+                0 => Halt::OutOfRange {
+                    offset: slot.position().offset,
+                    source_start: start.offset,
+                },
+                code => Halt::Refused(code),
+            };
+            self.halt(slot, halt);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,201 @@
+//! A fetcher: one task with one connection to one broker, which fills the logs of the partitions
+//! that it is given. It runs on their shard, so their bytes never cross cores.
+//!
+//! It reconnects by itself. Anything that goes wrong with one partition makes it let go of that
+//! partition and report a [`Halt`]; what happens next is for its owner to decide.
+
+mod compare;
+mod exchange;
+mod plan;
+mod receive;
+mod response;
+mod slot;
+mod wire;
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use doppel_net::ClientOptions;
+use doppel_runtime::{Network, PartitionId, ShardNetwork, Signal, TopicId, spawn};
+
+use self::plan::Plan;
+pub use self::response::{Expected, PartitionHead, Response, ResponseHead, TopicKey};
+pub use self::slot::{Assignment, Halt, Heard, Report, Slot};
+pub use self::wire::{ReadBuffer, ResponseError};
+
+const FIRST_RECONNECT: Duration = Duration::from_millis(50);
+const LONGEST_RECONNECT: Duration = Duration::from_secs(5);
+
+/// How long to wait after `failures` in a row to reach a source.
+pub fn reconnect_backoff(failures: u32) -> Duration {
+    let doubled = FIRST_RECONNECT.saturating_mul(2u32.saturating_pow(failures.saturating_sub(1)));
+    doubled.min(LONGEST_RECONNECT)
+}
+
+#[derive(Clone, Debug)]
+pub struct FetcherOptions {
+    pub client: ClientOptions,
+    /// Checked on each new connection.
+    pub cluster_id: String,
+    pub max_wait_ms: i32,
+    pub min_bytes: i32,
+    pub partition_max_bytes: i32,
+    pub response_max_bytes: i32,
+}
+
+/// Why the broker cannot be fetched from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Outage {
+    pub failures: u32,
+    pub cause: String,
+}
+
+#[derive(Default)]
+struct Slots {
+    by_id: HashMap<PartitionId, Rc<Slot>>,
+    /// For responses that name their topics, with the count of each topic's slots.
+    topics: HashMap<Arc<str>, (TopicId, usize)>,
+    /// The slots whose topic the source does not know by our ID.
+    without_id: usize,
+    plan: Plan,
+}
+
+pub struct Fetcher {
+    options: FetcherOptions,
+    address: RefCell<String>,
+    slots: RefCell<Slots>,
+    outage: RefCell<Option<Outage>>,
+    /// A session is silent about partitions that have not changed, so each answer speaks for all.
+    answered_at_ms: Cell<i64>,
+    running: Cell<bool>,
+    /// Cuts a back-off short.
+    nudged: Signal,
+    on_outage: Box<dyn Fn()>,
+}
+
+impl Fetcher {
+    /// `on_outage` is called after each failure to reach the broker, or to make sense of it.
+    pub fn new(
+        options: FetcherOptions,
+        address: String,
+        on_outage: impl Fn() + 'static,
+    ) -> Rc<Self> {
+        Rc::new(Self {
+            options,
+            address: RefCell::new(address),
+            slots: RefCell::default(),
+            outage: RefCell::default(),
+            answered_at_ms: Cell::new(0),
+            running: Cell::new(false),
+            nudged: Signal::default(),
+            on_outage: Box::new(on_outage),
+        })
+    }
+
+    /// Where the next connection goes.
+    pub fn set_address(&self, address: &str) {
+        if *self.address.borrow() != address {
+            self.address.replace(address.to_owned());
+            self.nudged.raise();
+        }
+    }
+
+    pub fn add(self: &Rc<Self>, assignment: Assignment) -> Rc<Slot> {
+        let partition = assignment.partition.clone();
+        let slot = Rc::new(Slot::new(assignment));
+        let slots = &mut *self.slots.borrow_mut();
+        let earlier = slots.by_id.insert(partition.id, slot.clone());
+        assert!(earlier.is_none(), "a partition has one slot at a time");
+        let topic = slots.topics.entry(partition.topic.clone()).or_default();
+        *topic = (partition.id.topic, topic.1 + 1);
+        slots.without_id += usize::from(!slot.assignment.by_id);
+        slots.plan.set(partition.id, slot.position());
+        // A partition is given to a broker that has just been seen alive.
+        self.nudged.raise();
+        if !self.running.replace(true) {
+            spawn(self.clone().run());
+        }
+        slot
+    }
+
+    /// Lets go of a partition. Once the partition's append turn has been taken after this, the
+    /// fetcher appends nothing more.
+    pub fn remove(&self, slot: &Slot) {
+        slot.heard.set(self.heard(slot).map(|heard| Heard {
+            is_current: false,
+            ..heard
+        }));
+        if !slot.active.replace(false) {
+            return;
+        }
+        let partition = &slot.assignment.partition;
+        let slots = &mut *self.slots.borrow_mut();
+        slots.by_id.remove(&partition.id);
+        slots.plan.remove(partition.id);
+        slots.without_id -= usize::from(!slot.assignment.by_id);
+        match slots.topics.get_mut(&partition.topic) {
+            Some((_, count)) if *count > 1 => *count -= 1,
+            _ => drop(slots.topics.remove(&partition.topic)),
+        }
+    }
+
+    /// What was last heard of a slot's partition.
+    pub fn heard(&self, slot: &Slot) -> Option<Heard> {
+        let mut heard = slot.heard.get()?;
+        if heard.is_current {
+            heard.at_ms = heard.at_ms.max(self.answered_at_ms.get());
+        }
+        Some(heard)
+    }
+
+    pub fn outage(&self) -> Option<Outage> {
+        self.outage.borrow().clone()
+    }
+
+    fn is_idle(&self) -> bool {
+        self.slots.borrow().by_id.is_empty()
+    }
+
+    /// Ends when no partition is left.
+    async fn run(self: Rc<Self>) {
+        while !self.is_idle() {
+            let outcome = self.connect_and_fetch().await;
+            self.forget_connection();
+            let Err(cause) = outcome else { continue };
+            let failures = self
+                .outage()
+                .map_or(0, |outage| outage.failures)
+                .saturating_add(1);
+            if failures == 1 {
+                tracing::warn!(
+                    "{} cannot fetch, and keeps trying: {cause}",
+                    self.options.client.client_id
+                );
+            }
+            self.outage.replace(Some(Outage { failures, cause }));
+            (self.on_outage)();
+            ShardNetwork::timeout(reconnect_backoff(failures), self.nudged.next()).await;
+        }
+        self.outage.take();
+        self.running.set(false);
+    }
+
+    fn forget_connection(&self) {
+        let slots = &mut *self.slots.borrow_mut();
+        slots.plan.restart();
+        for (&id, slot) in &slots.by_id {
+            slot.disconnect(self.heard(slot));
+            slots.plan.set(id, slot.position());
+        }
+    }
+
+    fn halt(&self, slot: &Slot, halt: Halt) {
+        if slot.active.get() {
+            self.remove(slot);
+            slot.report(Report::Halted(halt));
+        }
+    }
+}

@@ -1,0 +1,219 @@
+//! Takes one partition's records from the socket to its log.
+
+use bytes::Bytes;
+use doppel_runtime::limits::{BUFFER_BYTES, LARGE_APPEND_BYTES, RUN_BYTES};
+use doppel_runtime::{Offset, yield_if_needed};
+use doppel_storage::StorageError;
+use doppel_storage::batch::{self, BatchError, Checked, Checker, HEADER_BYTES, Header};
+use futures::io::AsyncRead;
+
+use super::compare::{same_identity, shared_records_agree};
+use super::response::Response;
+use super::slot::{Halt, Report, Slot};
+use super::wire::ResponseError;
+
+pub(super) enum Stop {
+    /// The connection is lost.
+    Response(ResponseError),
+    /// Only this partition is affected.
+    Halt(Halt),
+    /// The slot has been removed meanwhile.
+    Removed,
+}
+
+impl From<ResponseError> for Stop {
+    fn from(error: ResponseError) -> Self {
+        Self::Response(error)
+    }
+}
+
+impl From<StorageError> for Stop {
+    fn from(error: StorageError) -> Self {
+        Self::Halt(Halt::Storage(error))
+    }
+}
+
+impl From<BatchError> for Stop {
+    fn from(error: BatchError) -> Self {
+        Self::Halt(Halt::BadBatch(error))
+    }
+}
+
+pub(super) struct Receiver<'a, 'r, S> {
+    pub(super) slot: &'a Slot,
+    pub(super) response: &'a mut Response<'r, S>,
+    pub(super) high_watermark: Offset,
+}
+
+impl<S: AsyncRead + Unpin> Receiver<'_, '_, S> {
+    /// Appends the sound batches that are new. A cut-off last batch is left unread.
+    pub(super) async fn receive(&mut self) -> Result<(), Stop> {
+        let log = &self.slot.assignment.log;
+        loop {
+            let opening = self.response.peek_records(HEADER_BYTES).await?;
+            let header = match Header::parse(opening) {
+                Ok(header) if header.size <= self.response.records_left() => header,
+                Ok(_) | Err(BatchError::Truncated) => return Ok(()),
+                Err(error) => return Err(error.into()),
+            };
+            if header.next_offset() <= log.end_offset() {
+                self.pass_known(&header).await?;
+                continue;
+            }
+            if header.base_offset < log.lowest_base_offset() {
+                return Err(Stop::Halt(Halt::Diverged(header.base_offset)));
+            }
+            // If the source no longer has the batch to compare, that is no mismatch.
+            self.slot.comparing.set(false);
+            match self.response.records_left() < LARGE_APPEND_BYTES {
+                true => self.receive_small().await?,
+                false => self.receive_run(&header).await?,
+            }
+        }
+    }
+
+    /// Passes over a batch at offsets that the log holds, and compares it if it is the last one.
+    async fn pass_known(&mut self, theirs: &Header) -> Result<(), Stop> {
+        let log = &self.slot.assignment.log;
+        let last = log.last_batch().filter(|_| self.slot.comparing.get());
+        let Some(ours) = last.filter(|ours| theirs.last_offset() >= ours.base_offset) else {
+            return Ok(self.response.skip_records(theirs.size).await?);
+        };
+        let same = if !same_identity(&ours, theirs) {
+            false
+        } else if ours.crc == theirs.crc {
+            self.response.skip_records(theirs.size).await?;
+            true
+        } else {
+            let theirs = self.read_whole(theirs.size).await?;
+            batch::check(&theirs)?;
+            log.written().await?;
+            let (ours, _) = log
+                .read(ours.last_offset()..ours.next_offset(), 0, true)
+                .await?;
+            shared_records_agree(&ours.concat().into(), &theirs)?
+        };
+        if !same {
+            return Err(Stop::Halt(Halt::Diverged(ours.base_offset)));
+        }
+        self.slot.comparing.set(false);
+        Ok(())
+    }
+
+    /// It grows as the bytes arrive, not by the length that was claimed.
+    async fn read_whole(&mut self, size: usize) -> Result<Bytes, Stop> {
+        let mut bytes = Vec::new();
+        while bytes.len() < size {
+            let filled = bytes.len();
+            bytes.resize(size.min(filled + BUFFER_BYTES), 0);
+            let (read, _) = self.response.read_records(&mut bytes[filled..]).await?;
+            bytes.truncate(filled + read);
+        }
+        Ok(bytes.into())
+    }
+
+    /// Checks the records in the read buffer, and has the log copy them.
+    async fn receive_small(&mut self) -> Result<(), Stop> {
+        let (slot, high_watermark) = (self.slot, self.high_watermark);
+        let log = &slot.assignment.log;
+        let bytes = self.response.peek_records(LARGE_APPEND_BYTES).await?;
+        let mut batches = Vec::new();
+        let checked = Checker::new(log.lowest_base_offset()).feed(bytes, &mut batches);
+        let vetted = vet(slot, &mut batches, high_watermark);
+        let size = batches.iter().map(|batch| batch.header.size).sum();
+        under_turn(slot, log.append(&[&bytes[..size]], &batches)).await?;
+        slot.report(Report::Appended(size));
+        vetted?;
+        checked?;
+        Ok(self.response.skip_records(size).await?)
+    }
+
+    /// Receives whole batches straight into the log's buffers, until there are enough for a write.
+    async fn receive_run(&mut self, first: &Header) -> Result<(), Stop> {
+        let slot = self.slot;
+        let log = &slot.assignment.log;
+        let mut run = under_turn(slot, log.begin_run(first)).await?;
+        let (mut checker, mut batches) = (Checker::new(log.lowest_base_offset()), Vec::new());
+        let enough = RUN_BYTES.min(run.segment_room()).max(first.size);
+        let mut wanted = enough.min(self.response.records_left());
+        let mut received: Result<(), Stop> = Ok(());
+        while wanted > 0 && received.is_ok() {
+            let space = run.space(self.response.records_left()).await;
+            let limit = wanted.min(space.len());
+            let (bytes, copied) = match self.response.read_records(&mut space[..limit]).await {
+                Ok(read) => read,
+                Err(error) => {
+                    received = Err(error.into());
+                    break;
+                }
+            };
+            received = checker
+                .feed(&space[..bytes], &mut batches)
+                .map_err(Stop::from);
+            run.filled(bytes);
+            log.store().count_copy(copied);
+            wanted -= bytes;
+            // The run ends at a batch boundary, so that no byte has to move to the next one.
+            if wanted == 0 && checker.missing() <= self.response.records_left() {
+                wanted = checker.missing();
+            }
+            yield_if_needed().await;
+        }
+
+        // Whatever stopped the run, the batches before it are sound, and may never come again.
+        let vetted = vet(slot, &mut batches, self.high_watermark);
+        let committed = under_turn(slot, run.commit(&batches)).await;
+        if committed.is_ok() {
+            slot.report(Report::Appended(
+                batches.iter().map(|batch| batch.header.size).sum(),
+            ));
+        }
+        if let Err(Stop::Response(_)) = received {
+            return received;
+        }
+        committed.and(vetted).and(received)?;
+        if checker.missing() > 0 {
+            self.response
+                .skip_records(self.response.records_left())
+                .await?;
+        }
+        Ok(())
+    }
+}
+
+/// Changes the log, unless the slot has been removed. Whoever removes it takes the same turn, and
+/// knows after that that nothing more will be appended.
+async fn under_turn<T>(
+    slot: &Slot,
+    change: impl Future<Output = Result<T, StorageError>>,
+) -> Result<T, Stop> {
+    let _turn = slot.assignment.partition.append_turn().await;
+    if !slot.active.get() {
+        return Err(Stop::Removed);
+    }
+    Ok(change.await?)
+}
+
+/// Checks the two fields that the CRC leaves out, and drops the batches from the first that fails.
+fn vet(slot: &Slot, batches: &mut Vec<Checked>, high_watermark: Offset) -> Result<(), Stop> {
+    let leader_epoch = slot.assignment.partition.leader_epoch();
+    let mut expected = slot.assignment.log.end_offset();
+    for (number, &Checked { header, .. }) in batches.iter().enumerate() {
+        // Kafka takes the high watermark before it reads, so batches may run on past it. They
+        // cannot jump past it.
+        let halt = if header.base_offset > expected.max(high_watermark) {
+            Halt::BadBatch(BatchError::Malformed {
+                offset: header.base_offset,
+                what: "it starts past the source's high watermark",
+            })
+        } else if header.leader_epoch > leader_epoch {
+            Halt::EpochAhead(header.leader_epoch)
+        } else {
+            expected = header.next_offset();
+            continue;
+        };
+        batches.truncate(number);
+        return Err(Stop::Halt(halt));
+    }
+    Ok(())
+}

@@ -1,0 +1,136 @@
+//! One partition's place in a fetcher, and what the fetcher tells its owner about it.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use doppel_runtime::{LeaderEpoch, Offset, now_ms};
+use doppel_storage::batch::BatchError;
+use doppel_storage::{Log, StorageError};
+
+use super::plan::Position;
+use crate::Partition;
+
+/// Why a fetcher has let go of a partition. Nothing wrong has been stored.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Halt {
+    /// The source answered with this error code.
+    Refused(i16),
+    /// The source does not have `offset`. Its log starts at `source_start`.
+    OutOfRange {
+        offset: Offset,
+        source_start: Offset,
+    },
+    /// The two logs differ, at this offset or before it.
+    Diverged(Offset),
+    /// The next batch has an epoch above the local leader epoch.
+    EpochAhead(LeaderEpoch),
+    BadBatch(BatchError),
+    Storage(StorageError),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Report {
+    /// The source has answered, and nothing that it sent contradicts the local log.
+    Aligned,
+    /// This many bytes of batches have been appended.
+    Appended(usize),
+    Halted(Halt),
+}
+
+/// A partition for a fetcher to fill.
+pub struct Assignment {
+    pub partition: Rc<Partition>,
+    pub log: Rc<Log>,
+    /// Whether the source knows the topic by the same ID.
+    pub by_id: bool,
+    /// The source's leader epoch, or [`LeaderEpoch::NONE`].
+    pub source_epoch: LeaderEpoch,
+    /// Whether to begin by comparing the last local batch with the source's.
+    pub compare: bool,
+    pub report: Box<dyn Fn(Report)>,
+}
+
+/// The source's end, as last heard.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Heard {
+    pub high_watermark: Offset,
+    pub at_ms: i64,
+    /// False once the connection that it was heard on is gone.
+    pub is_current: bool,
+    /// Since when each answer has left the local log short of the source's end.
+    pub behind_since_ms: Option<i64>,
+}
+
+pub struct Slot {
+    pub(super) assignment: Assignment,
+    /// Cleared for good when the slot is removed. Checked under the append turn.
+    pub(super) active: Cell<bool>,
+    /// Whether a request has named this slot. An earlier response is for a slot before it.
+    pub(super) asked: Cell<bool>,
+    pub(super) comparing: Cell<bool>,
+    pub(super) aligned: Cell<bool>,
+    pub(super) heard: Cell<Option<Heard>>,
+}
+
+impl Slot {
+    pub(super) fn new(assignment: Assignment) -> Self {
+        Self {
+            active: Cell::new(true),
+            asked: Cell::new(false),
+            comparing: Cell::new(assignment.compare && assignment.log.last_batch().is_some()),
+            aligned: Cell::new(false),
+            heard: Cell::new(None),
+            assignment,
+        }
+    }
+
+    pub(super) fn position(&self) -> Position {
+        let Assignment {
+            partition,
+            log,
+            source_epoch,
+            ..
+        } = &self.assignment;
+        let last = log.last_batch();
+        let compared = last.filter(|_| self.comparing.get());
+        Position {
+            topic: partition.topic.clone(),
+            offset: compared.map_or(log.end_offset(), |last| last.last_offset()),
+            leader_epoch: *source_epoch,
+            last_fetched_epoch: last.map_or(LeaderEpoch::NONE, |last| last.leader_epoch),
+        }
+    }
+
+    pub(super) fn report(&self, report: Report) {
+        (self.assignment.report)(report);
+    }
+
+    /// Notes an answer without an error, once its records have been appended.
+    pub(super) fn hear(&self, high_watermark: Offset) {
+        let at_ms = now_ms();
+        let before = self.heard.get().and_then(|heard| heard.behind_since_ms);
+        let behind = self.assignment.log.end_offset() < high_watermark;
+        self.heard.set(Some(Heard {
+            high_watermark,
+            at_ms,
+            is_current: true,
+            behind_since_ms: behind.then(|| before.unwrap_or(at_ms)),
+        }));
+        if !self.comparing.get() && !self.aligned.replace(true) {
+            self.report(Report::Aligned);
+        }
+    }
+
+    /// Whatever answers on the next connection may hold another log.
+    pub(super) fn disconnect(&self, heard: Option<Heard>) {
+        self.heard.set(heard.map(|heard| Heard {
+            is_current: false,
+            ..heard
+        }));
+        self.asked.set(false);
+        if self.aligned.replace(false) {
+            self.comparing
+                .set(self.assignment.log.last_batch().is_some());
+        }
+    }
+}

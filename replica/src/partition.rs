@@ -1,0 +1,124 @@
+//! A partition that this shard leads.
+
+use std::cell::{Cell, RefCell};
+use std::cmp::Ordering;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use doppel_runtime::{LeaderEpoch, PartitionId};
+use doppel_storage::{Log, StorageError};
+use kafka_protocol::ResponseError;
+use tokio::sync::{Mutex, MutexGuard};
+
+use crate::watcher::Watchers;
+
+/// Why a request to a partition failed, as a client is told.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct Refused {
+    pub code: ResponseError,
+    pub message: String,
+}
+
+impl Refused {
+    pub fn new(code: ResponseError, message: impl ToString) -> Self {
+        let message = message.to_string();
+        Self { code, message }
+    }
+}
+
+impl From<StorageError> for Refused {
+    fn from(error: StorageError) -> Self {
+        Self::new(ResponseError::KafkaStorageError, error)
+    }
+}
+
+/// Whether clients may write.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Gate {
+    Open,
+    /// Read-only for as long as the named mirror runs.
+    Mirrored(Rc<str>),
+    /// Closed for a moment, so that producers retry.
+    Changing,
+}
+
+pub struct Partition {
+    pub id: PartitionId,
+    pub topic: Arc<str>,
+    /// An error if recovery found damage.
+    log: Result<Rc<Log>, StorageError>,
+    leader_epoch: Cell<LeaderEpoch>,
+    pub(crate) gate: RefCell<Gate>,
+    append_turn: Mutex<()>,
+    pub(crate) watchers: Rc<Watchers>,
+}
+
+impl Partition {
+    pub fn new(
+        id: PartitionId,
+        topic: Arc<str>,
+        log: Result<Rc<Log>, StorageError>,
+        leader_epoch: LeaderEpoch,
+        gate: Gate,
+    ) -> Rc<Self> {
+        let watchers = Rc::new(Watchers::default());
+        if let Ok(log) = &log {
+            let watchers = watchers.clone();
+            log.on_change(move || watchers.report(id));
+        }
+        Rc::new(Self {
+            id,
+            topic,
+            log,
+            leader_epoch: Cell::new(leader_epoch),
+            gate: RefCell::new(gate),
+            append_turn: Mutex::default(),
+            watchers,
+        })
+    }
+
+    /// The log, unless the partition is offline.
+    pub fn log(&self) -> Result<&Rc<Log>, StorageError> {
+        let log = self.log.as_ref().map_err(Clone::clone)?;
+        log.check().map(|()| log)
+    }
+
+    pub fn leader_epoch(&self) -> LeaderEpoch {
+        self.leader_epoch.get()
+    }
+
+    pub fn set_leader_epoch(&self, epoch: LeaderEpoch) {
+        if self.leader_epoch.replace(epoch) != epoch {
+            self.wake_watchers();
+        }
+    }
+
+    pub fn set_gate(&self, gate: Gate) {
+        self.gate.replace(gate);
+    }
+
+    /// Makes waiting fetches look at the partition again.
+    pub fn wake_watchers(&self) {
+        self.watchers.report(self.id);
+    }
+
+    /// Every append is made with this held. Taking it waits out the append under way.
+    pub async fn append_turn(&self) -> MutexGuard<'_, ()> {
+        self.append_turn.lock().await
+    }
+
+    /// The log, for a client that believes the leader epoch to be `believed`.
+    pub(crate) fn log_at(&self, believed: LeaderEpoch) -> Result<&Rc<Log>, Refused> {
+        let current = self.leader_epoch();
+        let code = match believed.cmp(&current) {
+            Ordering::Less if believed != LeaderEpoch::NONE => ResponseError::FencedLeaderEpoch,
+            Ordering::Greater => ResponseError::UnknownLeaderEpoch,
+            Ordering::Less | Ordering::Equal => return Ok(self.log()?),
+        };
+        Err(Refused::new(
+            code,
+            format!("the leader epoch is {current}, not {believed}"),
+        ))
+    }
+}

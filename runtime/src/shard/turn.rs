@@ -1,0 +1,80 @@
+//! Cooperative preemption, in place of glommio's timer.
+//!
+//! If that timer fires just after the reactor was polled, as when the kernel takes the CPU away
+//! there, glommio runs no task and then goes to sleep with tasks still runnable. So it is set too
+//! far ahead to fire, and a task that has had its turn waits for a trip through the ring instead.
+//! Once every busy task does, the reactor submits their I/O and takes wakes from other threads.
+
+use std::cell::{Cell, RefCell};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use glommio::io::PollableFd;
+use rustix::event::{EventfdFlags, eventfd};
+
+use super::os_error;
+
+pub(super) const GLOMMIO_PREEMPT_TIMER: Duration = Duration::from_secs(3600);
+const TURN: Duration = Duration::from_millis(1);
+
+struct Turn {
+    began: Cell<Instant>,
+    /// Always writable, so a poll of it completes as soon as it is submitted.
+    ready: PollableFd<OwnedFd>,
+}
+
+thread_local! {
+    static CURRENT: RefCell<Option<Rc<Turn>>> = const { RefCell::new(None) };
+}
+
+/// Runs a shard's main task, with [`yield_if_needed`] set up.
+pub(super) async fn with_turns<F: Future>(main: F) -> io::Result<F::Output> {
+    let ready = PollableFd::new(eventfd(0, EventfdFlags::CLOEXEC)?).map_err(os_error)?;
+    let began = Cell::new(Instant::now());
+    CURRENT.set(Some(Rc::new(Turn { began, ready })));
+    let output = main.await;
+    CURRENT.take();
+    Ok(output)
+}
+
+/// Lets the shard's other work in, if a millisecond has passed since it last was. Every loop that
+/// may go on without waiting must call this. Off a shard it does nothing.
+pub async fn yield_if_needed() {
+    let turn = CURRENT.with_borrow(Option::clone);
+    if let Some(turn) = turn.filter(|turn| turn.began.get().elapsed() >= TURN) {
+        // Should the poll fail, it has still made the trip.
+        let _ = turn.ready.writable().await;
+        turn.began.set(Instant::now());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+
+    use super::*;
+    use crate::{ShardOptions, mailbox, run_shard, spawn};
+
+    #[test]
+    fn a_shard_that_is_never_idle_still_takes_calls() {
+        let (shard, inbox) = mailbox::<Cell<bool>>();
+        let (spinning, has_begun) = mpsc::channel();
+        let caller = std::thread::spawn(move || {
+            has_begun.recv().unwrap();
+            futures::executor::block_on(shard.call(async |called| called.set(true)))
+        });
+        let busy = async move {
+            let called = Rc::new(Cell::new(false));
+            let served = called.clone();
+            spawn(async move { inbox.serve(&served, spawn).await });
+            spinning.send(()).unwrap();
+            while !called.get() {
+                yield_if_needed().await;
+            }
+        };
+        run_shard(ShardOptions::default(), busy).unwrap();
+        assert_eq!(caller.join().unwrap(), Ok(()));
+    }
+}
