@@ -1,1 +1,13 @@
-//! The node: start-up, shard and control loops, and the Kafka APIs.
+//! A running node: start-up and shutdown, the shard and control loops, and the Kafka APIs.
+//!
+//! `control` runs on the control core. `shard`, `connection` and `api` run on the shards. `node` is
+//! what all of them share. The crate is internal to the `doppel` binary.
+
+mod api;
+mod connection;
+mod control;
+mod node;
+mod serve;
+mod shard;
+
+pub use serve::{ServeError, serve};

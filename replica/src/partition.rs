@@ -25,6 +25,15 @@ impl Refused {
         let message = message.to_string();
         Self { code, message }
     }
+
+    /// For a write to a topic that a mirror is copying.
+    pub fn read_only(topic: &str, mirror: &str) -> Self {
+        let message = format!(
+            "topic '{topic}' is read-only while mirror '{mirror}' copies it; write to the source, \
+             or fail over with `doppel mirror stop {mirror}`"
+        );
+        Self::new(ResponseError::PolicyViolation, message)
+    }
 }
 
 impl From<StorageError> for Refused {
@@ -55,11 +64,11 @@ pub struct Partition {
 }
 
 impl Partition {
+    /// Its leader epoch must be set before it is used.
     pub fn new(
         id: PartitionId,
         topic: Arc<str>,
         log: Result<Rc<Log>, StorageError>,
-        leader_epoch: LeaderEpoch,
         gate: Gate,
     ) -> Rc<Self> {
         let watchers = Rc::new(Watchers::default());
@@ -71,7 +80,7 @@ impl Partition {
             id,
             topic,
             log,
-            leader_epoch: Cell::new(leader_epoch),
+            leader_epoch: Cell::new(LeaderEpoch::NONE),
             gate: RefCell::new(gate),
             append_turn: Mutex::default(),
             watchers,

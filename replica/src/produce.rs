@@ -110,17 +110,11 @@ impl Partition {
     }
 
     /// Fails unless clients may write.
-    pub fn check_gate(&self) -> Result<(), Refused> {
+    fn check_gate(&self) -> Result<(), Refused> {
         let topic = &self.topic;
         match &*self.gate.borrow() {
             Gate::Open => Ok(()),
-            Gate::Mirrored(mirror) => Err(Refused::new(
-                ResponseError::PolicyViolation,
-                format!(
-                    "topic '{topic}' is read-only while mirror '{mirror}' copies it; write to the \
-                     source, or fail over with `doppel mirror stop {mirror}`"
-                ),
-            )),
+            Gate::Mirrored(mirror) => Err(Refused::read_only(topic, mirror)),
             // This code also makes the client fetch the new leader epoch.
             Gate::Changing => Err(Refused::new(
                 ResponseError::NotLeaderOrFollower,

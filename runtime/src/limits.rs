@@ -20,6 +20,8 @@ pub const FETCH_RESPONSE_BYTES: usize = 55 * MIB;
 pub const FETCH_SESSION_PARTITIONS: usize = 2 * PARTITIONS;
 /// A fetcher's read-ahead for response headers and small payloads.
 pub const FETCH_READ_AHEAD_BYTES: usize = 128 * KIB;
+/// The topics of one CreateTopics request.
+pub const CREATED_TOPICS: usize = 10_000;
 
 // Records.
 
@@ -44,6 +46,16 @@ pub const SETTING_VALUE_BYTES: usize = LIST_BYTES;
 pub const LIST_BYTES: usize = 64 * KIB;
 /// One compiled pattern.
 pub const PATTERN_PROGRAM_BYTES: usize = MIB;
+/// All the compiled patterns of one list.
+pub const LIST_PROGRAM_BYTES: usize = 8 * PATTERN_PROGRAM_BYTES;
+/// The include and exclude pairs that a mirror stores, one for each different `start`.
+pub const SELECTIONS: usize = 1024;
+/// The text of all those pairs.
+pub const SELECTION_BYTES: usize = MIB;
+/// One change to the metadata.
+pub const PROPOSAL_BYTES: usize = 64 * MIB;
+/// A host name, as in the DNS.
+pub const HOST_BYTES: usize = 253;
 /// The shards of a node.
 pub const SHARDS: usize = 256;
 

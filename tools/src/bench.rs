@@ -39,7 +39,7 @@ pub struct BenchArgs {
 pub fn run(args: BenchArgs, json: bool) -> Result<()> {
     let binary = std::env::current_exe().context("cannot find this program's own file")?;
     let mut options = BenchOptions::new(binary);
-    options.dir = args.dir.unwrap_or(options.dir);
+    options.dir = args.dir;
     options.bytes = args.size.map_or(options.bytes, |size| u64::from(size) * MB);
     options.partitions = args.partitions.map_or(options.partitions, |it| it as _);
     options.batch_bytes = args.batch_size.map_or(options.batch_bytes, |it| it as _);

@@ -17,6 +17,7 @@ use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use doppel_runtime::limits::PROPOSAL_BYTES;
 use doppel_runtime::{Disk, NodeId};
 use openraft::{Config, Raft, ServerState, SnapshotPolicy};
 use tokio::sync::Mutex;
@@ -27,8 +28,6 @@ use self::raft_types::{NoPeers, Types};
 use self::state_machine::StateMachine;
 use crate::{Applied, Delta, Image, Record, Refusal};
 
-/// The records of one proposal, as they are stored.
-const PROPOSAL_BYTES: usize = 64 * 1024 * 1024;
 /// The log's size at which a snapshot replaces it, unless the last snapshot was larger still.
 const SNAPSHOT_AFTER_BYTES: u64 = 4 * 1024 * 1024;
 /// A lone voter needs no timers, but openraft's tick task wakes at this pace even when it is off.

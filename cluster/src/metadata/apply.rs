@@ -6,10 +6,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use doppel_runtime::limits::{MIRRORS, PARTITIONS};
+use doppel_runtime::limits::{MIRRORS, PARTITIONS, SELECTION_BYTES, SELECTIONS};
 use doppel_runtime::{LeaderEpoch, PartitionId, ProducerId, TopicId};
 
-use super::record::{PRODUCER_ID_BASES, SELECTION_BYTES, SELECTIONS};
+use super::record::PRODUCER_ID_BASES;
 use super::{
     Applied, Changes, CreateTopic, Desired, Image, Mirror, Record, Refusal, Selection, Topic,
 };

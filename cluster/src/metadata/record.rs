@@ -5,17 +5,13 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use doppel_runtime::limits::{MIRRORS, PARTITIONS};
+use doppel_runtime::limits::{MIRRORS, PARTITIONS, SELECTION_BYTES, SELECTIONS};
 use doppel_runtime::{LeaderEpoch, PartitionId, ProducerId, TopicId};
 use serde::{Deserialize, Serialize};
 
 use super::{Partition, Selection, TopicMirror};
 use crate::quoted::Quoted;
 
-/// The include and exclude pairs that a mirror stores.
-pub(super) const SELECTIONS: usize = 1024;
-/// The text of all those pairs.
-pub(super) const SELECTION_BYTES: usize = 1024 * 1024;
 /// Where a cluster's producer IDs may start: far above any that a Kafka source hands out.
 pub(super) const PRODUCER_ID_BASES: Range<i64> = 1 << 48..1 << 62;
 

@@ -1,9 +1,9 @@
 use std::collections::BTreeMap;
 
-use doppel_runtime::limits::{MIRRORS, PARTITIONS};
+use doppel_runtime::limits::{MIRRORS, PARTITIONS, SELECTIONS};
 use doppel_runtime::{LeaderEpoch, NodeId, PartitionId, ProducerId, TopicId};
 
-use super::record::{PRODUCER_ID_BASES, SELECTIONS};
+use super::record::PRODUCER_ID_BASES;
 use super::*;
 
 pub(crate) fn id(number: u128) -> TopicId {

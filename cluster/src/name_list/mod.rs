@@ -3,14 +3,11 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use doppel_runtime::limits::{LIST_BYTES, PATTERN_PROGRAM_BYTES};
+use doppel_runtime::limits::{LIST_BYTES, LIST_PROGRAM_BYTES, PATTERN_PROGRAM_BYTES};
 use regex::bytes::{RegexSet, RegexSetBuilder};
 
 use crate::names::is_name_char;
 use crate::quoted::{QUOTES, Quoted};
-
-/// All the compiled patterns of one list.
-const LIST_PROGRAM_BYTES: usize = 8 * PATTERN_PROGRAM_BYTES;
 
 /// Why a list cannot be used.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

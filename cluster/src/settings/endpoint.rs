@@ -3,7 +3,7 @@
 use std::fmt;
 use std::net::{IpAddr, Ipv6Addr};
 
-const HOST_BYTES: usize = 253;
+use doppel_runtime::limits::HOST_BYTES;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Endpoint {

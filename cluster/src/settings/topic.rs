@@ -18,7 +18,6 @@ pub struct TopicSettings {
     pub timestamp_type: TimestampType,
     pub timestamp_before_max_ms: i64,
     pub timestamp_after_max_ms: i64,
-    pub min_insync_replicas: usize,
     /// Whether `cleanup.policy` has `compact`, so that records need keys.
     pub compacted: bool,
 }
@@ -74,7 +73,6 @@ impl TopicSettings {
             },
             timestamp_before_max_ms: number("message.timestamp.before.max.ms"),
             timestamp_after_max_ms: number("message.timestamp.after.max.ms"),
-            min_insync_replicas: number("min.insync.replicas") as usize,
             compacted: has_compact(&text("cleanup.policy")),
         }
     }

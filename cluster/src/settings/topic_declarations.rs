@@ -137,9 +137,6 @@ fn declarations() -> Vec<TopicSetting> {
         honoured("message.timestamp.type", OneOf(&["CreateTime", "LogAppendTime"]), "CreateTime",
             "Whether a produced record keeps its own time or gets the node's.")
             .node("log.message.timestamp.type").copied(Always),
-        honoured("min.insync.replicas", Int(1, INT_MAX), 1,
-            "The in-sync replicas that a write with `acks=all` needs.")
-            .same_on_node().copied(Never),
         honoured("segment.bytes", Int(14, INT_MAX), 1 << 30,
             "The size at which a new segment starts.")
             .node("log.segment.bytes").copied(Always),
@@ -190,6 +187,9 @@ fn declarations() -> Vec<TopicSetting> {
             "The replicas whose mirror traffic is throttled.").copied(Never),
         stored("mirror.unclean.leader.election.enable", Boolean, true,
             "Whether a mirror follows a source that lost records in an election.").copied(Never),
+        stored("min.insync.replicas", Int(1, INT_MAX), 1,
+            "The in-sync replicas that a write with `acks=all` needs, up to the replica count.")
+            .same_on_node().copied(Never),
         stored("preallocate", Boolean, false,
             "Whether a new segment takes its full size at once.").node("log.preallocate"),
         stored("remote.log.copy.disable", Boolean, false,

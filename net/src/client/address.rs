@@ -2,10 +2,9 @@
 
 use std::net::Ipv6Addr;
 
-use super::ClientError;
+use doppel_runtime::limits::HOST_BYTES;
 
-/// The longest name that DNS allows.
-const HOST_BYTES: usize = 253;
+use super::ClientError;
 
 /// Splits a comma list into distinct `host:port` addresses, of which there is at least one.
 pub fn parse_bootstrap(list: &str) -> Result<Vec<String>, ClientError> {

@@ -9,6 +9,8 @@ mod exchange;
 mod plan;
 mod receive;
 mod response;
+#[cfg(test)]
+mod response_tests;
 mod slot;
 mod wire;
 

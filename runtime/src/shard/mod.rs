@@ -4,7 +4,7 @@ mod disk;
 mod network;
 mod turn;
 
-use glommio::{GlommioError, LocalExecutorBuilder, Placement, ReactorErrorKind};
+use glommio::{GlommioError, LocalExecutorBuilder, Placement, ReactorErrorKind, TaskQueueHandle};
 
 pub use self::disk::ShardDisk;
 pub use self::network::{ShardNetwork, ShardStream};
@@ -50,10 +50,12 @@ pub fn run_shard<F: Future>(options: ShardOptions, main: F) -> Result<F::Output,
     Ok(executor.run(turn::with_turns(main))?)
 }
 
-/// Runs a task on this shard. It cannot be cancelled, since glommio leaks a dropped task: it must
+/// Queues a task on this shard. It cannot be cancelled, since glommio leaks a dropped task: it must
 /// notice for itself when it is no longer wanted.
 pub fn spawn(task: impl Future<Output = ()> + 'static) {
-    glommio::spawn_local(task).detach();
+    // `spawn_local` would run it on the spot, inside whatever the caller has borrowed.
+    let queued = glommio::spawn_local_into(task, TaskQueueHandle::default());
+    queued.expect("the default queue exists").detach();
 }
 
 /// The operating system's own error, which glommio's conversion would turn into text.

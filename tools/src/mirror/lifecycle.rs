@@ -1,11 +1,9 @@
-//! `mirror start` and `mirror stop`: ask, wait, report.
+//! `mirror start`, `recover` and `stop`: ask, wait, report.
 
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use doppel_net::admin::{
-    AdminRequest, PartitionState, PartitionStatus, StartMirror, StopMirror, TopicsChanged,
-};
+use doppel_net::admin::{AdminRequest, PartitionState, PartitionStatus, StopMirror, TopicsChanged};
 use doppel_runtime::{ProducerId, now_ms};
 use serde::Serialize;
 use tokio::time::{Instant, timeout_at};
@@ -27,21 +25,15 @@ struct Outcome {
     producers_at_risk: Option<Vec<ProducerId>>,
 }
 
+/// For any request that leads to `MIRRORING`.
 pub async fn start(
     client: &mut Client,
-    name: String,
-    topics: Option<String>,
-    exclude: Option<String>,
+    name: &str,
+    request: &impl AdminRequest<Response = TopicsChanged>,
     wait: &WaitArgs,
     json: bool,
 ) -> Result<()> {
-    let request = StartMirror {
-        name,
-        topics,
-        exclude,
-    };
-    let name = &request.name;
-    let outcome = change(client, name, &request, PartitionState::Mirroring, wait).await?;
+    let outcome = change(client, name, request, PartitionState::Mirroring, wait).await?;
     let topics = count(outcome.changed.topics.len(), "topic");
     match &outcome.partitions {
         _ if json => output::print_json(&outcome)?,

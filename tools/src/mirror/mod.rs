@@ -11,6 +11,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
+use doppel_net::admin::{RecoverMirror, StartMirror};
 
 use crate::args::key_value;
 use crate::client::Client;
@@ -55,6 +56,19 @@ Examples:
   doppel mirror stop dr
   doppel mirror stop dr --topics orders --timeout 10")]
     Stop {
+        /// The mirror
+        name: String,
+        #[command(flatten)]
+        selection: Selection,
+        #[command(flatten)]
+        wait: WaitArgs,
+    },
+    /// Have FAILED partitions try again, and wait until every partition is MIRRORING
+    #[command(after_help = "\
+Examples:
+  doppel mirror recover dr
+  doppel mirror recover dr --topics orders")]
+    Recover {
         /// The mirror
         name: String,
         #[command(flatten)]
@@ -135,7 +149,23 @@ pub async fn run(command: MirrorCommand, client: &mut Client, json: bool) -> Res
             topics,
             exclude,
             wait,
-        } => lifecycle::start(client, name, topics, exclude, &wait, json).await,
+        } => {
+            let request = StartMirror {
+                name,
+                topics,
+                exclude,
+            };
+            lifecycle::start(client, &request.name, &request, &wait, json).await
+        }
+        MirrorCommand::Recover {
+            name,
+            selection,
+            wait,
+        } => {
+            let topics = selection.topics;
+            let request = RecoverMirror { name, topics };
+            lifecycle::start(client, &request.name, &request, &wait, json).await
+        }
         MirrorCommand::Stop {
             name,
             selection,

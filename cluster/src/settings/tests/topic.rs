@@ -38,7 +38,6 @@ fn an_override_beats_the_nodes_default_which_beats_kafkas() {
         timestamp_type: TimestampType::LogAppendTime,
         timestamp_before_max_ms: i64::MAX,
         timestamp_after_max_ms: 3_600_000,
-        min_insync_replicas: 1,
         compacted: true,
     };
     assert_eq!(TopicSettings::resolve(&node, &overrides), expected);

@@ -1,0 +1,131 @@
+//! Makes metadata changes, and hands each new image to the shards.
+
+use std::cell::RefCell;
+use std::ops::Range;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use doppel_cluster::{Applied, Delta, Image, LogError, MetadataLog, Record, Refusal};
+use doppel_runtime::{Gone, LeaderEpoch, PartitionId, ProducerId, Signal};
+use tokio::sync::Mutex;
+
+use crate::node::Node;
+
+/// Producer IDs that one metadata record sets aside.
+const PRODUCER_ID_BLOCK: u32 = 1000;
+
+pub(crate) struct Controller {
+    pub(super) node: Arc<Node>,
+    log: MetadataLog,
+    /// Held until every shard has applied a delta, which keeps deltas in order. False once closed.
+    publishing: Mutex<bool>,
+    /// Raises gather here while the proposal before them is under way.
+    raises: RefCell<Vec<(PartitionId, LeaderEpoch)>>,
+    raising: Mutex<()>,
+    producer_ids: Mutex<Range<i64>>,
+    failure: RefCell<Option<LogError>>,
+    on_failure: Signal,
+}
+
+impl Controller {
+    pub(super) async fn start(node: Arc<Node>, log: MetadataLog) -> Result<Rc<Self>, Gone> {
+        let whole = log
+            .take_delta()
+            .unwrap_or_else(|| Delta::whole(log.image()));
+        publish(&node, whole).await?;
+        Ok(Rc::new(Self {
+            node,
+            log,
+            publishing: Mutex::new(true),
+            raises: RefCell::default(),
+            raising: Mutex::default(),
+            producer_ids: Mutex::default(),
+            failure: RefCell::default(),
+            on_failure: Signal::default(),
+        }))
+    }
+
+    pub(crate) fn image(&self) -> Image {
+        self.log.image()
+    }
+
+    /// On return the records are durable, and every shard has applied them.
+    pub(crate) async fn propose(
+        &self,
+        records: Vec<Record>,
+    ) -> Result<Vec<Result<Applied, Refusal>>, String> {
+        if records.is_empty() {
+            return Ok(Vec::new());
+        }
+        let outcomes = self.log.propose(records).await.map_err(|error| {
+            let message = error.to_string();
+            if matches!(error, LogError::Stopped(_)) {
+                self.failure.replace(Some(error));
+                self.on_failure.raise();
+            }
+            message
+        })?;
+        let open = self.publishing.lock().await;
+        if !*open {
+            return Err(Gone.to_string());
+        }
+        if let Some(delta) = self.log.take_delta() {
+            publish(&self.node, delta)
+                .await
+                .map_err(|gone| gone.to_string())?;
+        }
+        Ok(outcomes)
+    }
+
+    pub(crate) async fn raise_leader_epoch(
+        &self,
+        partition: PartitionId,
+        epoch: LeaderEpoch,
+    ) -> Result<(), String> {
+        self.raises.borrow_mut().push((partition, epoch));
+        let _turn = self.raising.lock().await;
+        let raises = self.raises.take();
+        if !raises.is_empty() {
+            let outcome = self
+                .propose(vec![Record::RaiseLeaderEpochs(raises)])
+                .await?
+                .remove(0);
+            outcome.map_err(|refusal| refusal.to_string())?;
+        }
+        match self.image().partition(partition) {
+            Some(raised) if raised.leader_epoch >= epoch => Ok(()),
+            _ => Err("the leader epoch could not be raised; see the node's log".to_owned()),
+        }
+    }
+
+    pub(crate) async fn next_producer_id(&self) -> Result<ProducerId, String> {
+        let mut ids = self.producer_ids.lock().await;
+        if ids.is_empty() {
+            let record = Record::allocate_producer_ids(PRODUCER_ID_BLOCK);
+            let outcome = self.propose(vec![record]).await?.remove(0);
+            if let Applied::ProducerIds { first, count } =
+                outcome.map_err(|refusal| refusal.to_string())?
+            {
+                *ids = first.0..first.0 + i64::from(count);
+            }
+        }
+        Ok(ProducerId(ids.next().expect("an allocation gives IDs")))
+    }
+
+    /// Waits until the metadata log can take no more, which must end the node.
+    pub(crate) async fn failure(&self) -> LogError {
+        self.on_failure.until_some(|| self.failure.take()).await
+    }
+
+    pub(crate) async fn close(&self) {
+        *self.publishing.lock().await = false;
+        self.log.shutdown().await;
+    }
+}
+
+async fn publish(node: &Node, delta: Delta) -> Result<(), Gone> {
+    let delta = Arc::new(delta);
+    node.on_shards(move |shard| shard.apply(delta))
+        .await
+        .map(drop)
+}

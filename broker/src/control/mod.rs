@@ -1,0 +1,43 @@
+//! The control core: metadata changes, mirror control, and the listener.
+
+mod controller;
+pub(crate) mod listener;
+mod local_log;
+mod mirror_host;
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use doppel_cluster::MetadataLog;
+use doppel_mirror::MirrorControl;
+use doppel_runtime::{Gone, Inbox};
+use tokio::task::spawn_local;
+
+use self::controller::Controller;
+use self::mirror_host::MirrorHost;
+use crate::node::Node;
+
+/// What shards reach through the control core's mailbox.
+pub(crate) struct Control {
+    pub(crate) controller: Rc<Controller>,
+    pub(crate) mirrors: Rc<MirrorControl<MirrorHost>>,
+}
+
+impl Control {
+    /// Returns once the shards have opened all that the metadata holds.
+    pub(crate) async fn start(
+        node: Arc<Node>,
+        metadata: MetadataLog,
+        inbox: Inbox<Self>,
+    ) -> Result<Rc<Self>, Gone> {
+        let controller = Controller::start(node, metadata).await?;
+        let mirrors = MirrorControl::start(MirrorHost(controller.clone()));
+        let control = Rc::new(Self {
+            controller,
+            mirrors,
+        });
+        let served = control.clone();
+        spawn_local(async move { inbox.serve(&served, |call| drop(spawn_local(call))).await });
+        Ok(control)
+    }
+}

@@ -1,0 +1,183 @@
+//! Start-up and shutdown. The calling thread becomes the control core.
+
+use std::io;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use doppel_cluster::{Endpoint, LogError, MetadataLog, NodeSettings};
+use doppel_runtime::limits::OPEN_FILES;
+use doppel_runtime::{
+    ControlDisk, CpuError, CpuLayout, CpuWishes, Gone, Inbox, Network, ShardId, StartError,
+    TokioNetwork, mailbox, pin_thread, raise_open_file_limit, run_control,
+};
+use doppel_storage::{DataFolder, FolderError, StorageError, replay_journals};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::control::{Control, listener};
+use crate::node::Node;
+use crate::shard::{self, Shard, ShardPlan};
+
+/// Descriptors for the process itself, and for each shard's rings and journal.
+const OWN_DESCRIPTORS: usize = 32;
+const DESCRIPTORS_A_SHARD: usize = 8;
+/// The least that a shard's logs and connections can get by with.
+const FEWEST_A_SHARD: usize = 8;
+/// A shutdown that takes longer is given up. The next start then recovers, as after a crash.
+const SHUTDOWN_LIMIT: Duration = Duration::from_secs(120);
+
+#[derive(Debug, thiserror::Error)]
+pub enum ServeError {
+    #[error(transparent)]
+    Cpus(#[from] CpuError),
+    #[error(transparent)]
+    Start(#[from] StartError),
+    #[error(transparent)]
+    Folder(#[from] FolderError),
+    #[error(transparent)]
+    Storage(#[from] StorageError),
+    #[error(transparent)]
+    Metadata(#[from] LogError),
+    #[error(transparent)]
+    Gone(#[from] Gone),
+    #[error(
+        "cannot listen on {0}: the port is already in use. Stop the program that has it, or set `listeners` to another port"
+    )]
+    PortTaken(Endpoint),
+    #[error("cannot listen on {0}: {1}. Set `listeners` to an address of this machine")]
+    Listen(Endpoint, io::Error),
+    #[error(
+        "the limit of {limit} open files is too low for {shards} shards, which need {needed}. Raise it with `ulimit -n` or systemd's LimitNOFILE, or lower `shards`"
+    )]
+    Descriptors {
+        limit: usize,
+        shards: usize,
+        needed: usize,
+    },
+    #[error(
+        "cannot start a thread or catch a signal: {0}. Check the limits on processes and memory"
+    )]
+    System(io::Error),
+    #[error(
+        "the shutdown did not finish in {SHUTDOWN_LIMIT:?}; check the disk. The next start will recover"
+    )]
+    SlowShutdown,
+}
+
+/// Runs a node until SIGTERM or SIGINT. The process must end on return, since the shards' threads
+/// are not joined.
+pub fn serve(settings: NodeSettings) -> Result<(), ServeError> {
+    // A node with one dead core would look alive and stall. Recovery is tested; that is not.
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::abort();
+    }));
+    let layout = CpuLayout::for_this_process(&CpuWishes {
+        shards: settings.shards,
+        shard_cpus: settings.shards_cpus.clone(),
+        control_cpu: settings.control_cpu,
+        pin: settings.shards_pin,
+    })?;
+    let descriptors = Descriptors::share(raise_open_file_limit(), layout.shards.len())?;
+    run_control(run(Arc::new(settings), layout, descriptors))?
+}
+
+/// Half go to the logs, so that clients and sources always find some.
+struct Descriptors {
+    for_a_shards_logs: usize,
+    for_clients: usize,
+}
+
+impl Descriptors {
+    fn share(limit: usize, shards: usize) -> Result<Self, ServeError> {
+        let reserved = OWN_DESCRIPTORS + shards * DESCRIPTORS_A_SHARD;
+        let needed = reserved + shards * 2 * FEWEST_A_SHARD;
+        if limit < needed {
+            return Err(ServeError::Descriptors {
+                limit,
+                shards,
+                needed,
+            });
+        }
+        let for_a_shards_logs = ((limit - reserved) / 2 / shards).min(OPEN_FILES);
+        let for_sockets = limit - reserved - for_a_shards_logs * shards;
+        Ok(Self {
+            for_a_shards_logs,
+            // The rest are for connections to sources.
+            for_clients: for_sockets - for_sockets / 4,
+        })
+    }
+}
+
+async fn run(
+    settings: Arc<NodeSettings>,
+    layout: CpuLayout,
+    descriptors: Descriptors,
+) -> Result<(), ServeError> {
+    let mut terminate = signal(SignalKind::terminate()).map_err(ServeError::System)?;
+    let mut interrupt = signal(SignalKind::interrupt()).map_err(ServeError::System)?;
+    let folder = DataFolder::open(&ControlDisk, &settings.log_dir, settings.node_id).await?;
+    let (listener, address) = listener::bind(&settings.listener).await?;
+    let synced_points = Arc::new(replay_journals(&ControlDisk, &folder.path).await?);
+    let metadata_folder = folder.path.join("metadata");
+    let metadata =
+        MetadataLog::open(Rc::new(ControlDisk), &metadata_folder, settings.node_id).await?;
+
+    let (shards, inboxes): (Vec<_>, Vec<Inbox<Shard>>) =
+        layout.shards.iter().map(|_| mailbox()).unzip();
+    let (control, control_inbox) = mailbox();
+    let node = Arc::new(Node {
+        cluster_id: folder.cluster_id.clone(),
+        advertised: settings.advertised_at(address.port()),
+        settings: settings.clone(),
+        shards,
+        control,
+    });
+    for (id, (inbox, &cpu)) in inboxes.into_iter().zip(&layout.shards).enumerate() {
+        let plan = ShardPlan {
+            id: ShardId(id),
+            cpu,
+            node: node.clone(),
+            root: folder.path.clone(),
+            synced_points: synced_points.clone(),
+            descriptors: descriptors.for_a_shards_logs,
+        };
+        shard::start(plan, inbox).await?;
+    }
+    // Only now, because a thread hands its CPUs down to those that it starts.
+    if let Some(cpu) = layout.control {
+        pin_thread(cpu)?;
+    }
+    let control = Control::start(node.clone(), metadata, control_inbox).await?;
+
+    let (id, shards, path) = (settings.node_id, node.shards.len(), &folder.path);
+    let cluster = &node.cluster_id;
+    tracing::info!(
+        "node {id} is ready on {address} (cluster {cluster}, shards: {shards}, data in {path:?})"
+    );
+    let most_clients = descriptors
+        .for_clients
+        .min(settings.max_connections.unwrap_or(usize::MAX));
+    let outcome = tokio::select! {
+        () = listener::accept(listener, &node, most_clients) => Ok(()),
+        _ = terminate.recv() => Ok(()),
+        _ = interrupt.recv() => Ok(()),
+        error = control.controller.failure() => Err(error.into()),
+    };
+
+    tracing::info!("node {id} is shutting down");
+    let closed = TokioNetwork::timeout(SHUTDOWN_LIMIT, shut_down(&node, &control)).await;
+    // The shards are still there, so the folder stays locked until the process ends.
+    std::mem::forget(folder);
+    outcome.and(closed.unwrap_or(Err(ServeError::SlowShutdown)))
+}
+
+async fn shut_down(node: &Node, control: &Control) -> Result<(), ServeError> {
+    // On all shards first, since a mirror's state may be stored on any of them.
+    node.on_shards(async |shard| shard.mirrors.close().await)
+        .await?;
+    control.controller.close().await;
+    let closed = node.on_shards(async |shard| shard.close().await).await?;
+    Ok(closed.into_iter().collect::<Result<(), _>>()?)
+}

@@ -1,0 +1,96 @@
+//! Brings a shard in line with a new metadata image.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use doppel_cluster::{Delta, Topic, TopicSettings};
+use doppel_replica::{Gate, Partition};
+use doppel_runtime::limits::{LOGS_AT_ONCE, MAILBOX_CALLS};
+use doppel_runtime::{PartitionId, yield_if_needed};
+use doppel_storage::{Log, LogConfig};
+use futures::{StreamExt, stream};
+
+use super::Shard;
+
+/// A partition of a changed topic that this shard owns.
+struct Owned<'a> {
+    id: PartitionId,
+    topic: &'a Arc<Topic>,
+    config: LogConfig,
+}
+
+impl Shard {
+    /// The control core sends one delta at a time.
+    pub(crate) async fn apply(self: Rc<Self>, delta: Arc<Delta>) {
+        let mut owned = Vec::new();
+        for &topic_id in &delta.topics {
+            let Some(topic) = delta.image.topic_by_id(topic_id) else {
+                for partition in self.partitions_of(topic_id) {
+                    self.partitions.borrow_mut().remove(&partition.id);
+                    partition.wake_watchers();
+                }
+                continue;
+            };
+            let settings = TopicSettings::resolve(&self.node.settings, &topic.configs);
+            let config = LogConfig {
+                segment_bytes: settings.segment_bytes,
+                segment_ms: settings.segment_ms,
+            };
+            let ids = (0..topic.partitions.len() as i32).map(|index| PartitionId {
+                topic: topic_id,
+                index,
+            });
+            let ids = ids.filter(|&id| self.node.owner(id) == self.id);
+            owned.extend(ids.map(|id| Owned { id, topic, config }));
+            yield_if_needed().await;
+        }
+
+        let opened = stream::iter(&owned).map(|owned| self.open(owned));
+        let partitions: Vec<Rc<Partition>> = opened.buffered(LOGS_AT_ONCE).collect().await;
+        // The epochs change together with the image that Metadata answers from.
+        for (partition, owned) in partitions.iter().zip(&owned) {
+            let metadata = owned
+                .topic
+                .partition(owned.id.index)
+                .expect("it was counted above");
+            partition.set_leader_epoch(metadata.leader_epoch);
+            self.partitions
+                .borrow_mut()
+                .insert(owned.id, partition.clone());
+        }
+        self.image.replace(delta.image.clone());
+        self.opened.set(true);
+        self.on_opened.raise();
+
+        self.mirrors.add_mirrors(&delta.image);
+        let follow = async |(partition, owned): (&Rc<Partition>, &Owned<'_>)| {
+            if let Some(wanted) = &owned.topic.mirror {
+                self.mirrors.follow(partition, wanted).await;
+            }
+        };
+        let all = stream::iter(partitions.iter().zip(&owned));
+        all.for_each_concurrent(MAILBOX_CALLS / 4, follow).await;
+    }
+
+    /// The partition, opened if it is new here.
+    async fn open(&self, owned: &Owned<'_>) -> Rc<Partition> {
+        let Owned { id, topic, config } = *owned;
+        if let Ok(partition) = self.partition(id) {
+            if let Ok(log) = partition.log() {
+                log.configure(config);
+            }
+            return partition;
+        }
+        let log = Log::open(&self.store, &topic.name, id.index, config).await;
+        if let Err(error) = &log {
+            tracing::error!("partition {}-{} is offline: {error}", topic.name, id.index);
+        }
+        // A mirror sets the gate once it has read the partition's state.
+        let gate = if topic.mirror.is_some() {
+            Gate::Changing
+        } else {
+            Gate::Open
+        };
+        Partition::new(id, topic.name.clone(), log, gate)
+    }
+}

@@ -1,0 +1,188 @@
+//! A shard: its thread, and the partitions that it owns outright.
+
+mod apply;
+mod mirror_host;
+mod state_log;
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use doppel_cluster::Image;
+use doppel_mirror::ShardMirrors;
+use doppel_net::admin::ShardLoad;
+use doppel_replica::{Gate, Partition, Refused};
+use doppel_runtime::{
+    Gone, Inbox, Network, PartitionId, Pool, ShardDisk, ShardId, ShardNetwork, ShardOptions,
+    Signal, StartError, TopicId, run_shard, spawn,
+};
+use doppel_storage::{StorageError, Store, StoreOptions, SyncedPoints};
+use kafka_protocol::ResponseError;
+
+use self::mirror_host::MirrorHost;
+use self::state_log::StateLogs;
+use crate::ServeError;
+use crate::node::Node;
+
+/// Appends that nobody waits for are synced at the next tick, and so within a second.
+const TICK: Duration = Duration::from_millis(500);
+const TICKS_A_MIRROR_TICK: u64 = 10;
+
+pub(crate) struct ShardPlan {
+    pub(crate) id: ShardId,
+    pub(crate) cpu: Option<usize>,
+    pub(crate) node: Arc<Node>,
+    pub(crate) root: PathBuf,
+    pub(crate) synced_points: Arc<SyncedPoints>,
+    pub(crate) descriptors: usize,
+}
+
+pub(crate) struct Shard {
+    pub(crate) node: Arc<Node>,
+    pub(crate) mirrors: ShardMirrors,
+    id: ShardId,
+    cpu: Option<usize>,
+    store: Rc<Store>,
+    image: Rc<RefCell<Image>>,
+    partitions: RefCell<BTreeMap<PartitionId, Rc<Partition>>>,
+    state_logs: StateLogs,
+    /// Whether the partitions that the node started with have been opened.
+    opened: Cell<bool>,
+    on_opened: Signal,
+}
+
+/// Starts a shard's thread, and waits until it takes calls.
+pub(crate) async fn start(plan: ShardPlan, inbox: Inbox<Shard>) -> Result<(), ServeError> {
+    let (report, mut started) = tokio::sync::mpsc::channel::<Result<(), StartError>>(1);
+    let options = ShardOptions {
+        cpu: plan.cpu,
+        pool_bytes: plan.node.settings.shard_memory_bytes,
+    };
+    let thread = std::thread::Builder::new().name(format!("shard-{}", plan.id));
+    let run = move || {
+        let ended = run_shard(options, async {
+            let shard = Shard::new(plan);
+            spawn(shard.clone().tick());
+            let _ = report.try_send(Ok(()));
+            inbox.serve(&shard, spawn).await;
+        });
+        let _ = report.try_send(ended);
+    };
+    thread.spawn(run).map_err(ServeError::System)?;
+    Ok(started.recv().await.ok_or(Gone)??)
+}
+
+impl Shard {
+    fn new(plan: ShardPlan) -> Rc<Self> {
+        let settings = plan.node.settings.clone();
+        let store = Store::start(StoreOptions {
+            disk: Rc::new(ShardDisk),
+            root: plan.root,
+            synced_points: plan.synced_points,
+            shard: plan.id,
+            pool: Pool::new(settings.shard_memory_bytes),
+            descriptors: plan.descriptors,
+        });
+        let image = Rc::<RefCell<Image>>::default();
+        let host = MirrorHost {
+            node: plan.node.clone(),
+            image: image.clone(),
+        };
+        Rc::new(Self {
+            mirrors: ShardMirrors::new(host, settings, plan.id),
+            node: plan.node,
+            id: plan.id,
+            cpu: plan.cpu,
+            store,
+            image,
+            partitions: RefCell::default(),
+            state_logs: StateLogs::default(),
+            opened: Cell::new(false),
+            on_opened: Signal::default(),
+        })
+    }
+
+    pub(crate) fn image(&self) -> Image {
+        self.image.borrow().clone()
+    }
+
+    /// Another shard may learn of a partition a moment before its owner has opened it.
+    pub(crate) fn partition(&self, id: PartitionId) -> Result<Rc<Partition>, Refused> {
+        let found = self.partitions.borrow().get(&id).cloned();
+        found.ok_or_else(|| {
+            Refused::new(
+                ResponseError::NotLeaderOrFollower,
+                "the partition is not open yet; try again",
+            )
+        })
+    }
+
+    pub(crate) fn load(&self) -> ShardLoad {
+        ShardLoad {
+            shard: self.id,
+            cpu: self.cpu,
+            partitions: self.partitions.borrow().len(),
+            mirrored_bytes: self.mirrors.mirrored_bytes(),
+            copied_bytes: self.store.copied_bytes(),
+            pool_bytes: self.store.pool().capacity(),
+            pool_peak_bytes: self.store.pool().peak(),
+        }
+    }
+
+    /// Closes a local topic's partitions to writes, and says whether none has ever had any.
+    pub(crate) async fn close_topic(&self, topic: TopicId) -> bool {
+        let partitions = self.partitions_of(topic);
+        let is_empty =
+            |partition: &Rc<Partition>| partition.log().is_ok_and(|log| log.end_offset().0 == 0);
+        if partitions.iter().all(is_empty) {
+            close_to_writes(&partitions).await;
+        }
+        partitions.iter().all(is_empty)
+    }
+
+    pub(crate) fn reopen_topic(&self, topic: TopicId) {
+        for partition in self.partitions_of(topic) {
+            partition.set_gate(Gate::Open);
+        }
+    }
+
+    /// Ends all writes, and leaves every log whole in its own files.
+    pub(crate) async fn close(&self) -> Result<(), StorageError> {
+        let partitions = Vec::from_iter(self.partitions.borrow().values().cloned());
+        close_to_writes(&partitions).await;
+        self.store.close().await
+    }
+
+    fn partitions_of(&self, topic: TopicId) -> Vec<Rc<Partition>> {
+        let all = PartitionId { topic, index: 0 }..=PartitionId {
+            topic,
+            index: i32::MAX,
+        };
+        let partitions = self.partitions.borrow();
+        partitions
+            .range(all)
+            .map(|(_, partition)| partition.clone())
+            .collect()
+    }
+
+    async fn tick(self: Rc<Self>) {
+        for tick in 1u64.. {
+            ShardNetwork::sleep(TICK).await;
+            self.store.tick();
+            if tick.is_multiple_of(TICKS_A_MIRROR_TICK) {
+                self.mirrors.tick();
+            }
+        }
+    }
+}
+
+/// Also waits out the appends that had passed the gate.
+async fn close_to_writes(partitions: &[Rc<Partition>]) {
+    for partition in partitions {
+        partition.set_gate(Gate::Changing);
+        drop(partition.append_turn().await);
+    }
+}
