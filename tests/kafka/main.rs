@@ -13,6 +13,7 @@ mod java_clients;
 #[cfg(feature = "kcat-tests")]
 mod kcat;
 mod many_partitions;
+mod missed_records;
 mod offsets;
 mod releases;
 mod source_outage;

@@ -210,3 +210,24 @@ fn a_topic_name_from_the_source_cannot_reach_outside_the_data_folder() {
     doppel.terminate().unwrap();
     assert_nothing_escaped(&doppel);
 }
+
+#[test]
+fn recover_goes_on_once_the_cause_is_mended() {
+    let doppel = Doppel::start_with(|node| node.set("mirror.failed.retry.max.attempts", 1));
+    let source = mirror_through_proxy(&doppel);
+    source.tamper(|frame| match position(frame.bytes, b"as-produced") {
+        Some(at) => overwrite(frame.bytes, at, b"as-tampered"),
+        None => Verdict::Untouched,
+    });
+    source.node.produce("orders", 0, &["as-produced"]);
+    doppel.wait_for("dr", "it has failed", |p| {
+        p.partition == 1 || p.state == "FAILED"
+    });
+
+    source.tamper(|_| Verdict::Untouched);
+    doppel.cli("mirror recover dr").succeeds();
+    doppel.wait_for("dr", "it has caught up", |p| {
+        p.destination_offset == Some(2 - i64::from(p.partition)) && p.error_message.is_none()
+    });
+    assert_eq!(doppel.consume("orders", 0), ["sound", "as-produced"]);
+}

@@ -281,3 +281,27 @@ fn a_source_that_has_diverged_fails_the_partition_and_its_data_is_kept() {
         ["a", "b", "c", "only in the mirror"]
     );
 }
+
+#[test]
+fn an_empty_local_topic_makes_way_for_the_sources() {
+    let (source, mut doppel) = (source_with(&["orders"]), Doppel::start());
+    doppel.create_topic("orders", 5);
+    doppel.mirror("dr", source.address(), "orders");
+    assert_eq!(doppel.wait_for_end("dr", 3).len(), 2);
+    doppel.kill().unwrap();
+    doppel.restart().unwrap();
+    doppel.wait_for_end("dr", 3);
+    assert_same_topic(&source, &doppel, "orders");
+}
+
+#[test]
+fn a_topic_is_not_mirrored_back_to_where_it_came_from() {
+    let (source, doppel) = (Doppel::start(), Doppel::start());
+    source.create_topic("orders", 1);
+    doppel.mirror("dr", source.address(), "orders");
+    let create = format!("mirror create back --source {}", doppel.address());
+    source.cli(&create).succeeds();
+    let refused = source.cli("mirror start back").exits(1);
+    assert_names(&refused.stderr, &["orders", "mirrored back"]);
+    source.produce("orders", 0, &["still writable"]);
+}

@@ -6,6 +6,7 @@ mod create_topics;
 mod describe_cluster;
 mod describe_configs;
 mod fetch;
+mod find_coordinator;
 mod init_producer_id;
 mod list_offsets;
 mod lookup;
@@ -25,11 +26,12 @@ use self::fetch::Session;
 use crate::shard::Shard;
 
 /// What ApiVersions advertises, apart from the admin calls.
-const APIS: [(ApiKey, RangeInclusive<i16>); 10] = [
+const APIS: [(ApiKey, RangeInclusive<i16>); 11] = [
     (ApiKey::Produce, 0..=13),
     (ApiKey::Fetch, 4..=18),
     (ApiKey::ListOffsets, 1..=10),
     (ApiKey::Metadata, 0..=13),
+    (ApiKey::FindCoordinator, 0..=6),
     (ApiKey::ApiVersions, 0..=4),
     (ApiKey::CreateTopics, 2..=7),
     (ApiKey::InitProducerId, 0..=5),
@@ -94,6 +96,7 @@ pub(crate) async fn answer(
         }
         ApiKey::ListOffsets => exchange(shard, head, body, list_offsets::answer).await,
         ApiKey::Metadata => exchange(shard, head, body, metadata::answer).await,
+        ApiKey::FindCoordinator => exchange(shard, head, body, find_coordinator::answer).await,
         ApiKey::ApiVersions => exchange(shard, head, body, api_versions::answer).await,
         ApiKey::CreateTopics => exchange(shard, head, body, create_topics::answer).await,
         ApiKey::InitProducerId => exchange(shard, head, body, init_producer_id::answer).await,

@@ -35,7 +35,7 @@ pub enum SettingsError {
     #[error("{key}: {problem}")]
     Unusable { key: &'static str, problem: String },
     #[error(
-        "{} asks for security that doppel cannot give: it has no TLS, SASL or access control \
+        "{} asks for security that doppel cannot give: it has no SSL, SASL or access control \
          yet. Remove it only if plain, unauthenticated connections are acceptable",
         Quoted(.key)
     )]

@@ -110,6 +110,21 @@ api! {
 }
 
 api! {
+    flexible since 3;
+    FindCoordinatorRequest {
+        key: TEXT.until(3), key_type: I8.since(1), coordinator_keys: TEXTS.since(4),
+    }
+    FindCoordinatorResponse {
+        throttle_time_ms: I32.since(1),
+        error_code: I16.until(3), error_message: TEXT.since(1).until(3),
+        node_id: I32.until(3), host: TEXT.until(3), port: I32.until(3),
+        coordinators: many! {
+            key: TEXT, node_id: I32, host: TEXT, port: I32, error_code: I16, error_message: TEXT,
+        }.since(4),
+    }
+}
+
+api! {
     flexible since 2;
     InitProducerIdRequest {
         transactional_id: TEXT, transaction_timeout_ms: I32,

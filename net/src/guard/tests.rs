@@ -17,6 +17,7 @@ macro_rules! for_every_message {
             DescribeClusterRequest DescribeClusterResponse
             CreateTopicsRequest CreateTopicsResponse
             DescribeConfigsRequest DescribeConfigsResponse
+            FindCoordinatorRequest FindCoordinatorResponse
             InitProducerIdRequest InitProducerIdResponse
             ProduceRequest ProduceResponse
             FetchRequest FetchResponse

@@ -149,7 +149,7 @@ impl Fetcher {
     ) -> Result<Leftovers, ResponseError> {
         let mut leftovers = Leftovers::default();
         while let Some(head) = response.next_partition().await? {
-            leftovers.had_records |= response.records_left() > 0;
+            let has_records = response.records_left() > 0;
             match self.asked_slot(response.topic(), head.index) {
                 Some(slot) => {
                     self.read_partition(response, slot, head, &mut leftovers)
@@ -157,6 +157,7 @@ impl Fetcher {
                 }
                 None => drop(response.end_partition().await?),
             }
+            leftovers.had_records |= has_records;
             yield_if_needed().await;
         }
         Ok(leftovers)
@@ -193,6 +194,7 @@ impl Fetcher {
             slot: &slot,
             response,
             high_watermark: head.high_watermark,
+            is_first: !leftovers.had_records,
         };
         let halt = match receiver.receive().await {
             Ok(()) | Err(Stop::Removed) => None,

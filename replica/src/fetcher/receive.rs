@@ -43,17 +43,31 @@ pub(super) struct Receiver<'a, 'r, S> {
     pub(super) slot: &'a Slot,
     pub(super) response: &'a mut Response<'r, S>,
     pub(super) high_watermark: Offset,
+    /// Whether these are the response's first records, whose first batch always comes whole.
+    pub(super) is_first: bool,
 }
 
 impl<S: AsyncRead + Unpin> Receiver<'_, '_, S> {
     /// Appends the sound batches that are new. A cut-off last batch is left unread.
     pub(super) async fn receive(&mut self) -> Result<(), Stop> {
         let log = &self.slot.assignment.log;
-        loop {
+        while self.response.records_left() > 0 {
+            let left = self.response.records_left();
+            let must_be_whole = std::mem::take(&mut self.is_first);
             let opening = self.response.peek_records(HEADER_BYTES).await?;
             let header = match Header::parse(opening) {
-                Ok(header) if header.size <= self.response.records_left() => header,
-                Ok(_) | Err(BatchError::Truncated) => return Ok(()),
+                Ok(header) if header.size <= left => header,
+                Err(error @ BatchError::TooLarge { bytes, .. }) if bytes <= left => {
+                    return Err(error.into());
+                }
+                // Waiting for the rest of a batch whose length is wrong would never end.
+                Ok(_) | Err(BatchError::Truncated | BatchError::TooLarge { .. }) => {
+                    return if must_be_whole {
+                        Err(BatchError::Truncated.into())
+                    } else {
+                        Ok(())
+                    };
+                }
                 Err(error) => return Err(error.into()),
             };
             if header.next_offset() <= log.end_offset() {
@@ -70,6 +84,7 @@ impl<S: AsyncRead + Unpin> Receiver<'_, '_, S> {
                 false => self.receive_run(&header).await?,
             }
         }
+        Ok(())
     }
 
     /// Passes over a batch at offsets that the log holds, and compares it if it is the last one.
@@ -124,7 +139,7 @@ impl<S: AsyncRead + Unpin> Receiver<'_, '_, S> {
         under_turn(slot, log.append(&[&bytes[..size]], &batches)).await?;
         slot.report(Report::Appended(size));
         vetted?;
-        checked?;
+        checked.or_else(unless_too_large)?;
         Ok(self.response.skip_records(size).await?)
     }
 
@@ -171,13 +186,26 @@ impl<S: AsyncRead + Unpin> Receiver<'_, '_, S> {
         if let Err(Stop::Response(_)) = received {
             return received;
         }
-        committed.and(vetted).and(received)?;
-        if checker.missing() > 0 {
+        committed.and(vetted)?;
+        let is_cut_off = checker.missing() > 0 || received.is_err();
+        match received {
+            Err(Stop::Halt(Halt::BadBatch(error))) => unless_too_large(error)?,
+            other => other?,
+        }
+        if is_cut_off {
             self.response
                 .skip_records(self.response.records_left())
                 .await?;
         }
         Ok(())
+    }
+}
+
+/// A batch that claims too much is judged once it opens a response, where it has to come whole.
+fn unless_too_large(error: BatchError) -> Result<(), BatchError> {
+    match error {
+        BatchError::TooLarge { .. } => Ok(()),
+        error => Err(error),
     }
 }
 

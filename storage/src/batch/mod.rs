@@ -21,7 +21,7 @@ pub use self::records::{Record, Records, records};
 /// What is wrong with a batch.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BatchError {
-    #[error("a batch is cut short")]
+    #[error("a batch is cut short, or its length is wrong")]
     Truncated,
     #[error(
         "the records at offset {offset} are in message format v{magic}, and doppel stores only v2 \

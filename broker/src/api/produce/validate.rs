@@ -138,10 +138,12 @@ fn from_batch(error: BatchError) -> Refused {
         BatchError::Truncated | BatchError::Magic { .. } | BatchError::Compression { .. } => {
             InvalidRecord
         }
-        BatchError::TooLarge { .. } | BatchError::Expands { .. } => MessageTooLarge,
-        BatchError::Crc { .. } | BatchError::Malformed { .. } | BatchError::OutOfOrder { .. } => {
-            CorruptMessage
-        }
+        BatchError::Expands { .. } => MessageTooLarge,
+        // A batch of that size is over the default limit for a request, so its length is wrong.
+        BatchError::TooLarge { .. }
+        | BatchError::Crc { .. }
+        | BatchError::Malformed { .. }
+        | BatchError::OutOfOrder { .. } => CorruptMessage,
     };
     Refused::new(code, error)
 }
