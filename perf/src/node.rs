@@ -24,7 +24,7 @@ const POLL: Duration = Duration::from_millis(2);
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Mirrored {
-    /// From the first Fetch request until every partition is written to its end.
+    /// From the first Fetch request until the node has shut down, which syncs all that it wrote.
     pub elapsed: Duration,
     /// Of the whole node, from just before the mirror starts.
     pub cpu: Duration,
@@ -54,7 +54,11 @@ pub fn run(
     node.check_running()?;
     let mirrored = mirrored?;
     node.terminate()?;
-    Ok(mirrored)
+    let elapsed = source.since_first_fetch()?;
+    Ok(Mirrored {
+        elapsed,
+        ..mirrored
+    })
 }
 
 async fn mirror(source: &Source, node: &Node) -> Result<Mirrored> {

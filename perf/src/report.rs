@@ -7,6 +7,8 @@ use serde::Serialize;
 
 /// A source that is busy for this share of a turn may be what limits it.
 const SOURCE_SATURATED: f64 = 0.85;
+/// Below this share of its core, the ceiling was waiting for something else.
+const CORE_IDLING: f64 = 0.5;
 /// CPU times come in ticks of 10 ms, which blur a turn shorter than this.
 const SHORT_TURN: Duration = Duration::from_millis(500);
 
@@ -118,6 +120,10 @@ impl BenchReport {
             (
                 setup.in_memory,
                 "The folder is on tmpfs, so no disk was measured. Name another with --dir.",
+            ),
+            (
+                ceiling.cpu_seconds_per_gb.median * ceiling.gb_per_second.median < CORE_IDLING,
+                "The ceiling's core was mostly idle, so the disk was the limit. Compare the CPU seconds.",
             ),
             (
                 setup.source_cpu.is_none(),

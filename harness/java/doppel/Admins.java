@@ -88,15 +88,18 @@ final class Admins {
             ? IsolationLevel.READ_COMMITTED
             : IsolationLevel.READ_UNCOMMITTED;
     var wanted = Map.of(partition, spec(call.get("timestamp").asLong()));
-    var found =
-        admin(call).listOffsets(wanted, new ListOffsetsOptions(isolation)).all().get()
-            .get(partition);
-    return new Position(found.offset(), found.timestamp(), found.leaderEpoch().orElse(null));
+    try (Admin admin = forOneCall(call)) {
+      var options = new ListOffsetsOptions(isolation);
+      var found = admin.listOffsets(wanted, options).all().get().get(partition);
+      return new Position(found.offset(), found.timestamp(), found.leaderEpoch().orElse(null));
+    }
   }
 
   Void deleteRecords(JsonNode call) throws Exception {
     var before = RecordsToDelete.beforeOffset(call.get("offset").asLong());
-    return admin(call).deleteRecords(Map.of(partition(call), before)).all().get();
+    try (Admin admin = forOneCall(call)) {
+      return admin.deleteRecords(Map.of(partition(call), before)).all().get();
+    }
   }
 
   /** Makes a replica the preferred leader and holds an election. It may have to be repeated. */
@@ -119,14 +122,19 @@ final class Admins {
   }
 
   private Admin admin(JsonNode call) {
-    return clients.computeIfAbsent(
-        call.get("cluster").asText(),
-        cluster ->
-            Admin.create(
-                Map.of(
-                    "bootstrap.servers", cluster,
-                    "request.timeout.ms", "120000",
-                    "default.api.timeout.ms", "120000")));
+    return clients.computeIfAbsent(call.get("cluster").asText(), cluster -> forOneCall(call));
+  }
+
+  /**
+   * For calls to a partition's leader. A client remembers leaders, and waits for one that has died
+   * until the call times out.
+   */
+  private static Admin forOneCall(JsonNode call) {
+    return Admin.create(
+        Map.of(
+            "bootstrap.servers", call.get("cluster").asText(),
+            "request.timeout.ms", "120000",
+            "default.api.timeout.ms", "120000"));
   }
 
   /** Negative timestamps have the meanings that they have in a ListOffsets request. */
