@@ -40,7 +40,7 @@ impl SourceView {
         if found.error_code != 0 {
             let error = error_name(found.error_code);
             return unknown(format!(
-                "the source answers {error} for the topic; check that it still exists there"
+                "the source answers {error} for the topic; check that it exists there, and that the mirror may describe it"
             ));
         }
         if id.is_some_and(|id| id != found.id && !found.id.is_none()) {
@@ -63,6 +63,14 @@ impl SourceView {
             None => {
                 unknown("the partition has no leader at the source; check its brokers".to_owned())
             }
+        }
+    }
+
+    /// The epoch for a Fetch to be fenced by.
+    pub(crate) fn fencing_epoch(&self, lead: Lead) -> LeaderEpoch {
+        match &self.metadata {
+            Some(metadata) if metadata.has_current_epochs => lead.epoch,
+            _ => LeaderEpoch::NONE,
         }
     }
 

@@ -12,6 +12,8 @@ pub const RESPONSE_BYTES: usize = 256 * MIB;
 /// The array elements and tagged fields of one message. Decoded, each takes far more than its
 /// wire size.
 pub const MESSAGE_ELEMENTS: usize = 1_000_000;
+/// A string in a message, as in Kafka.
+pub const STRING_BYTES: usize = i16::MAX as usize;
 /// The body of a mirror admin request.
 pub const ADMIN_REQUEST_BYTES: usize = 4 * MIB;
 /// The records of one Fetch response that this node sends, unless its first batch is larger.

@@ -68,6 +68,11 @@ impl FrameWriter {
         let file = disk.open(path, Open::Create).await.map_err(failed)?;
         let bytes = Bytes::from(read_all(&*file).await.map_err(failed)?);
         let (payloads, size) = parse(path, &bytes)?;
+        if bytes.iter().skip(size as usize).any(|&byte| byte != 0) {
+            tracing::warn!(
+                "{path:?} ends in a write that was never synced, at byte {size}; erasing it"
+            );
+        }
         file.truncate(size).await.map_err(failed)?;
         file.sync().await.map_err(failed)?;
         sync_parent(disk, path).await.map_err(failed)?;

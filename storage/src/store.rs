@@ -49,6 +49,8 @@ pub struct Store {
     pub(crate) ticks: Cell<u64>,
     /// The logs with appends since the last tick.
     unsynced: RefCell<Logs>,
+    /// The logs whose active segment has space set aside.
+    preallocated: RefCell<Logs>,
     since_checkpoint_bytes: Cell<usize>,
     checkpointing: Cell<bool>,
     /// How many operations wait for room on the disk, and why the last one had to.
@@ -73,6 +75,7 @@ impl Store {
             tail_bytes: Cell::new(0),
             ticks: Cell::new(0),
             unsynced: RefCell::default(),
+            preallocated: RefCell::default(),
             since_checkpoint_bytes: Cell::new(0),
             checkpointing: Cell::new(false),
             stalled: RefCell::default(),
@@ -96,7 +99,8 @@ impl Store {
         self.copied_bytes.update(|copied| copied + bytes as u64);
     }
 
-    /// Syncs what was appended since the last tick, and tries stalled writes again.
+    /// Syncs what was appended since the last tick, tries stalled writes again, and gives back the
+    /// space of logs that have slowed down.
     pub fn tick(self: &Rc<Self>) {
         self.ticks.update(|ticks| ticks + 1);
         self.changed.raise();
@@ -105,6 +109,16 @@ impl Store {
             // A failure takes the log offline, and is reported there.
             spawn(async move { drop(log.sync().await) });
         }
+        if !self.checkpointing.get() {
+            let mut preallocated = self.preallocated.borrow_mut();
+            for (_, log) in preallocated
+                .extract_if(.., |_, log| log.has_slowed())
+                .take(LOGS_AT_ONCE)
+            {
+                spawn(async move { drop(log.checkpoint(true).await) });
+            }
+        }
+        self.journal.vouch();
         self.checkpoint_if_due();
     }
 
@@ -154,6 +168,11 @@ impl Store {
         unsynced
             .entry(log.name().clone())
             .or_insert_with(|| log.clone());
+    }
+
+    pub(crate) fn note_preallocation(&self, log: &Rc<Log>) {
+        let mut preallocated = self.preallocated.borrow_mut();
+        preallocated.insert(log.name().clone(), log.clone());
     }
 
     /// Repeats an operation at each tick for as long as it lacks disk space or a descriptor. It
@@ -218,7 +237,10 @@ impl Store {
     async fn settle_logs(&self, closing: bool) -> Result<(), StorageError> {
         self.journal.check()?;
         self.since_checkpoint_bytes.set(0);
-        let (old_journal, logs) = self.journal.next_generation(self);
+        let (old_journal, mut logs) = self.journal.next_generation(self);
+        if closing {
+            logs.append(&mut self.preallocated.borrow_mut());
+        }
         let settled = stream::iter(logs.values()).map(|log| log.checkpoint(closing));
         let outcomes: Vec<_> = settled.buffered(LOGS_AT_ONCE).collect().await;
         // If a log failed, the old file holds the only sound copy of its last appends, and stays

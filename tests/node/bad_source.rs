@@ -219,7 +219,10 @@ fn recover_goes_on_once_the_cause_is_mended() {
         Some(at) => overwrite(frame.bytes, at, b"as-tampered"),
         None => Verdict::Untouched,
     });
-    source.node.produce("orders", 0, &["as-produced"]);
+    source
+        .node
+        .wire()
+        .append("orders", 0, &batch::plain(&["as-produced"]));
     doppel.wait_for("dr", "it has failed", |p| {
         p.partition == 1 || p.state == "FAILED"
     });

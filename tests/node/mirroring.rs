@@ -1,11 +1,13 @@
 //! One doppel node mirrors another.
 
 use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use kafka_protocol::ResponseError;
 use serde_json::Value;
 
+use crate::rig::doppel::Status;
 use crate::rig::{Doppel, assert_names, batch, run};
 
 /// A node whose topics each have two partitions, each with the records `a`, `b` and `c`.
@@ -235,20 +237,66 @@ fn mirroring_resumes_after_either_side_restarts() {
     }
 }
 
-#[test]
-fn a_source_that_has_diverged_fails_the_partition_and_its_data_is_kept() {
-    let (mut source, mut doppel) = mirrored_pair(&["orders"]);
-    let backup = source.surroundings().join("backup");
-    source.terminate().unwrap();
+fn back_up(node: &mut Doppel) -> PathBuf {
+    let backup = node.surroundings().join("backup");
+    node.terminate().unwrap();
     run(
         Command::new("cp")
             .arg("-a")
-            .arg(source.data_dir())
+            .arg(node.data_dir())
             .arg(&backup),
         "",
     )
     .succeeds();
-    source.restart().unwrap();
+    node.restart().unwrap();
+    backup
+}
+
+fn restore(node: &mut Doppel, backup: &Path) {
+    node.terminate().unwrap();
+    std::fs::remove_dir_all(node.data_dir()).unwrap();
+    std::fs::rename(backup, node.data_dir()).unwrap();
+    node.restart().unwrap();
+}
+
+#[test]
+fn a_source_that_is_only_behind_is_shown_and_waited_for() {
+    let (mut origin, mut middle) = mirrored_pair(&["orders"]);
+    let last = Doppel::start_with(|node| {
+        node.set("mirror.failed.retry.max.backoff.ms", 100)
+            .set("mirror.failed.retry.max.attempts", 100_000)
+    });
+    last.mirror("dr", middle.address(), "orders");
+    let backup = back_up(&mut middle);
+    // The middle of the chain will lack one record of one partition, and two of the other.
+    origin.produce("orders", 0, &["d"]);
+    origin.produce("orders", 1, &["d", "e"]);
+    let has_reached =
+        |end: i64| move |p: &Status| p.destination_offset == Some(end + i64::from(p.partition));
+    last.wait_for("dr", "they have arrived", has_reached(4));
+    origin.terminate().unwrap();
+    restore(&mut middle, &backup);
+
+    let is_behind = |p: &Status| {
+        p.error_message
+            .as_ref()
+            .is_some_and(|error| error.contains("ends before"))
+    };
+    for status in last.wait_for("dr", "the short source shows", is_behind) {
+        assert_eq!((status.state.as_str(), status.lag), ("MIRRORING", None));
+    }
+    origin.restart().unwrap();
+    origin
+        .wire()
+        .append_to_all("orders", 2, &batch::plain(&["z"]));
+    last.wait_for("dr", "it goes on", has_reached(5));
+    assert_same_topic(&origin, &last, "orders");
+}
+
+#[test]
+fn a_source_that_has_diverged_fails_the_partition_and_its_data_is_kept() {
+    let (mut source, mut doppel) = mirrored_pair(&["orders"]);
+    let backup = back_up(&mut source);
     source
         .wire()
         .append("orders", 0, &batch::plain(&["only in the mirror"]));
@@ -258,10 +306,7 @@ fn a_source_that_has_diverged_fails_the_partition_and_its_data_is_kept() {
     doppel.terminate().unwrap();
 
     // The source is restored from its backup and goes on another way.
-    source.terminate().unwrap();
-    std::fs::remove_dir_all(source.data_dir()).unwrap();
-    std::fs::rename(backup, source.data_dir()).unwrap();
-    source.restart().unwrap();
+    restore(&mut source, &backup);
     for value in ["another", "history"] {
         source
             .wire()

@@ -19,6 +19,7 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 use doppel_net::{FrameError, Guarded, RequestHead, WireError, api_name, decode, encode_response};
+use doppel_runtime::limits::STRING_BYTES;
 use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::{Request, StrBytes};
 
@@ -130,6 +131,6 @@ fn text(text: impl ToString) -> StrBytes {
 /// An error message, cut to what the oldest versions can carry. It may quote a client's own text.
 fn message(cause: impl ToString) -> Option<StrBytes> {
     let mut cause = cause.to_string();
-    cause.truncate(cause.floor_char_boundary(i16::MAX as usize));
+    cause.truncate(cause.floor_char_boundary(STRING_BYTES));
     Some(StrBytes::from_string(cause))
 }

@@ -73,6 +73,12 @@ impl ControlHost for MirrorHost {
         statuses.await.into_iter().flatten().collect()
     }
 
+    async fn status(&self, mirror: &str, partition: PartitionId) -> Option<PartitionStatus> {
+        let (owner, mirror) = (self.0.node.owner_of(partition), mirror.to_owned());
+        let status = owner.call(async move |shard| shard.mirrors.status(&mirror, partition));
+        status.await.ok()?
+    }
+
     async fn recover(&self, mirror: &str, topics: Option<NameList>) {
         let mirror = mirror.to_owned();
         self.on_shards(move |shard| shard.mirrors.recover(&mirror, covers(&topics)))

@@ -48,6 +48,9 @@ pub trait ControlHost: 'static {
     /// The partitions of a mirror, or of those of its topics that are in `topics`.
     async fn statuses(&self, mirror: &str, topics: Option<NameList>) -> Vec<PartitionStatus>;
 
+    /// `partition` exists, but may not be this mirror's.
+    async fn status(&self, mirror: &str, partition: PartitionId) -> Option<PartitionStatus>;
+
     async fn recover(&self, mirror: &str, topics: Option<NameList>);
 
     fn local_log(&self, partition: PartitionId) -> impl BatchSource;

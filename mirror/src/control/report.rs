@@ -1,6 +1,6 @@
 //! The commands that change nothing: `list`, `describe` and `verify`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use doppel_cluster::{Mirror, TopicSettings};
@@ -13,7 +13,7 @@ use doppel_runtime::PartitionId;
 use doppel_runtime::limits::VERIFY_PARTITIONS;
 use kafka_protocol::ResponseError;
 
-use super::{ControlHost, MirrorControl, check_matches, parse_topics, refuse};
+use super::{ControlHost, MirrorControl, check_matches, from_source, parse_topics, refuse};
 use crate::verify::{RemotePartition, VerifyTarget, verify_partition};
 
 impl<H: ControlHost> MirrorControl<H> {
@@ -90,27 +90,29 @@ impl<H: ControlHost> MirrorControl<H> {
             return Err(refuse(ResponseError::InvalidRequest, message));
         }
         let image = self.host.image();
-        let names = Vec::from_iter(
-            request
-                .partitions
-                .iter()
-                .map(|wanted| wanted.topic.as_str()),
-        );
-        let statuses = self
-            .host
-            .statuses(&mirror.name, parse_topics(Some(&names.join(",")))?)
-            .await;
+        let asked = request.partitions.iter().map(|wanted| &wanted.topic);
+        let names = BTreeSet::from_iter(asked.filter(|name| image.topic(name).is_some()).cloned());
         let mut source = self.connect(&mirror).await?;
+        let leaders = source
+            .metadata(Some(&Vec::from_iter(names)))
+            .await
+            .map_err(from_source)?;
         let mut verifications = Vec::new();
         for TopicPartition {
             topic: name,
             partition,
         } in request.partitions
         {
-            let status = statuses
-                .iter()
-                .find(|status| status.partition == partition && status.topic == name);
-            let Some((status, topic)) = status.zip(image.topic(&name)) else {
+            let found = async {
+                let topic = image.topic(&name)?;
+                let id = PartitionId {
+                    topic: topic.id,
+                    index: partition,
+                };
+                topic.partition(partition)?;
+                Some((topic, id, self.host.status(&mirror.name, id).await?))
+            };
+            let Some((topic, id, status)) = found.await else {
                 let message = format!(
                     "mirror '{}' has no partition {}-{partition}",
                     mirror.name,
@@ -124,11 +126,9 @@ impl<H: ControlHost> MirrorControl<H> {
                 compacted: TopicSettings::resolve(self.host.settings(), &topic.configs).compacted,
                 failover_offset: status.failover_offset,
             };
-            let mut there = RemotePartition::new(&mut source, &topic.name, partition);
-            let mut here = self.host.local_log(PartitionId {
-                topic: topic.id,
-                index: partition,
-            });
+            let mut there =
+                RemotePartition::new(&mut source, &topic.name, partition).led_as_in(&leaders);
+            let mut here = self.host.local_log(id);
             verifications.push(verify_partition(&mut there, &mut here, &target).await);
         }
         Ok(verifications)

@@ -84,7 +84,7 @@ impl<H: ControlHost> MirrorControl<H> {
     async fn watch(self: Rc<Self>, name: String, watch: Rc<Watch>) {
         let (mut source, mut unsettled_rounds) = (None, 0);
         loop {
-            watch.asked.set(false);
+            let was_asked = watch.asked.replace(false);
             let topics = self.running_topics(&name);
             let Some(mirror) = self.mirror(&name).ok().filter(|_| !topics.is_empty()) else {
                 source = None;
@@ -105,6 +105,12 @@ impl<H: ControlHost> MirrorControl<H> {
             if view != before {
                 watch.view.replace(view.clone());
                 self.host.show_source(&name, view.clone()).await;
+            } else if let Some(source) = source
+                .as_mut()
+                .filter(|_| was_asked || unsettled_rounds > 0)
+            {
+                // Something is wrong, and this broker has nothing new to say about it.
+                source.ask_elsewhere();
             }
 
             unsettled_rounds = if is_settled(&view, &topics) {

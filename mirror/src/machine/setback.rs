@@ -58,7 +58,10 @@ impl Machine {
     /// Notes that the fetcher has let go. Says whether the source's leaders should be looked up.
     pub(crate) fn halted(&mut self, halt: Halt, lead: Lead, end: Offset, now_ms: i64) -> bool {
         self.halted = true;
-        let ends_on_answer = matches!(halt, Halt::Refused(_) | Halt::OutOfRange { .. });
+        let ends_on_answer = matches!(
+            halt,
+            Halt::Refused(_) | Halt::OutOfRange { .. } | Halt::Shorter
+        );
         let look_up = ends_on_answer;
         let (kind, cause) = match halt {
             Halt::EpochAhead(epoch) => {
@@ -73,10 +76,10 @@ impl Machine {
                 return false;
             }
             // A new leader may only be behind, so this alone never condemns anything.
-            Halt::OutOfRange { offset, .. } => (
+            Halt::OutOfRange { .. } | Halt::Shorter => (
                 Kind::Counted,
                 format!(
-                    "the source's log ends before offset {offset}, which is here already; it has lost records, or the topic was created again"
+                    "the source's log ends before this one, which ends at offset {end}; it is behind, has lost records, or has created the topic again"
                 ),
             ),
             Halt::Refused(code) => (

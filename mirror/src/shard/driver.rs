@@ -231,7 +231,7 @@ impl Mirrored {
             partition: self.partition.clone(),
             log: log.clone(),
             by_id: self.source_topic_id.is_some(),
-            source_epoch: lead.epoch,
+            source_epoch: self.source.view.borrow().fencing_epoch(lead),
             compare,
             report: Box::new(report),
         });

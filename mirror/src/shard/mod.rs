@@ -146,7 +146,17 @@ impl ShardMirrors {
             .collect()
     }
 
-    /// Has the failed ones among them try again.
+    pub fn status(&self, mirror: &str, partition: PartitionId) -> Option<PartitionStatus> {
+        Some(
+            self.source(mirror)?
+                .partitions
+                .borrow()
+                .get(&partition)?
+                .status(),
+        )
+    }
+
+    /// Has a mirror's failed partitions try again, if their topic passes `covers`.
     pub fn recover(&self, mirror: &str, covers: impl Fn(&str) -> bool) {
         self.partitions(mirror, covers)
             .iter()

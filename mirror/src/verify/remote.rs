@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use doppel_net::admin::OffsetRange;
-use doppel_net::{ClientError, Cluster, EARLIEST, FetchFrom, Isolation, LATEST, error_name};
+use doppel_net::{
+    ClientError, Cluster, ClusterMetadata, EARLIEST, FetchFrom, Isolation, LATEST, error_name,
+};
 use doppel_runtime::{Network, NodeId, Offset, TopicId};
 use doppel_storage::batch;
 use kafka_protocol::ResponseError;
@@ -51,6 +53,14 @@ impl<'a, N: Network> RemotePartition<'a, N> {
             partition,
             leader: None,
         }
+    }
+
+    /// Saves asking for a whole topic's leaders once for each of its partitions.
+    pub fn led_as_in(mut self, known: &ClusterMetadata) -> Self {
+        let topic = known.topic(self.topic);
+        self.leader =
+            topic.and_then(|topic| Some((topic.partition(self.partition)?.leader?, topic.id)));
+        self
     }
 
     async fn retry<T>(

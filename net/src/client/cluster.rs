@@ -15,6 +15,8 @@ pub struct Cluster<N: Network> {
     brokers: BTreeMap<NodeId, String>,
     /// The connection for calls that any broker can answer.
     any: Option<Connection<N>>,
+    /// Which of the known addresses is tried first.
+    turn: usize,
     by_broker: HashMap<NodeId, Connection<N>>,
 }
 
@@ -32,6 +34,7 @@ impl<N: Network> Cluster<N> {
             cluster_id: expected_cluster_id,
             brokers: BTreeMap::new(),
             any: None,
+            turn: 0,
             by_broker: HashMap::new(),
         };
         cluster.metadata(Some(&[])).await?;
@@ -64,6 +67,8 @@ impl<N: Network> Cluster<N> {
                 .filter(|known| !self.bootstrap.contains(known))
                 .cloned(),
         );
+        let first = self.turn % addresses.len();
+        addresses.rotate_left(first);
         addresses.sort_by_key(|address| Some(address) == failed_address.as_ref());
 
         let mut failures = Vec::new();
@@ -80,6 +85,13 @@ impl<N: Network> Cluster<N> {
         // A broker that answered wrongly says more about the cause than one that is down.
         let telling = failures.into_iter().min_by_key(ClientError::is_unreachable);
         Err(telling.expect("the bootstrap list is not empty"))
+    }
+
+    /// Sends the next Metadata request to another broker. One that is cut off from its controller
+    /// keeps answering with the leaders that it last knew.
+    pub fn ask_elsewhere(&mut self) {
+        self.any = None;
+        self.turn = self.turn.wrapping_add(1);
     }
 
     /// A connection to some broker of the cluster.

@@ -20,6 +20,8 @@ pub struct ClusterMetadata {
     pub brokers: BTreeMap<NodeId, String>,
     /// Sorted by name.
     pub topics: Vec<TopicMetadata>,
+    /// Before Metadata v9, leader epochs stay behind for as long as a reassignment lasts.
+    pub has_current_epochs: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -110,6 +112,7 @@ impl<N: Network> Connection<N> {
             cluster_id,
             brokers,
             topics,
+            has_current_epochs: version >= 9,
         })
     }
 }

@@ -141,13 +141,13 @@ api! {
     ProduceRequest {
         transactional_id: TEXT, acks: I16, timeout_ms: I32,
         topic_data: many! {
-            name: TEXT.until(12), topic_id: UUID.since(13),
+            name: TOPIC.until(12), topic_id: UUID.since(13),
             partition_data: many! { index: I32, records: BLOB },
         },
     }
     ProduceResponse {
         responses: many! {
-            name: TEXT.until(12), topic_id: UUID.since(13),
+            name: TOPIC.until(12), topic_id: UUID.since(13),
             partition_responses: many! {
                 index: I32, error_code: I16, base_offset: I64, log_append_time_ms: I64,
                 log_start_offset: I64.since(5),
@@ -167,7 +167,7 @@ api! {
         replica_id: I32.until(14), max_wait_ms: I32, min_bytes: I32, max_bytes: I32,
         isolation_level: I8, session_id: I32.since(7), session_epoch: I32.since(7),
         topics: many! {
-            topic: TEXT.until(12), topic_id: UUID.since(13),
+            topic: TOPIC.until(12), topic_id: UUID.since(13),
             partitions: many! {
                 partition: I32, current_leader_epoch: I32.since(9), fetch_offset: I64,
                 last_fetched_epoch: I32.since(12), log_start_offset: I64.since(5),
@@ -177,7 +177,7 @@ api! {
             },
         },
         forgotten_topics_data: many! {
-            topic: TEXT.until(12), topic_id: UUID.since(13), partitions: I32S,
+            topic: TOPIC.until(12), topic_id: UUID.since(13), partitions: I32S,
         }.since(7),
         rack_id: TEXT.since(11),
         cluster_id: TEXT.tag(0),
@@ -186,7 +186,7 @@ api! {
     FetchResponse {
         throttle_time_ms: I32, error_code: I16.since(7), session_id: I32.since(7),
         responses: many! {
-            topic: TEXT.until(12), topic_id: UUID.since(13),
+            topic: TOPIC.until(12), topic_id: UUID.since(13),
             partitions: many! {
                 partition_index: I32, error_code: I16, high_watermark: I64,
                 last_stable_offset: I64, log_start_offset: I64.since(5),
@@ -207,7 +207,7 @@ api! {
     ListOffsetsRequest {
         replica_id: I32, isolation_level: I8.since(2),
         topics: many! {
-            name: TEXT,
+            name: TOPIC,
             partitions: many! { partition_index: I32, current_leader_epoch: I32.since(4), timestamp: I64 },
         },
         timeout_ms: I32.since(10),
@@ -215,7 +215,7 @@ api! {
     ListOffsetsResponse {
         throttle_time_ms: I32.since(2),
         topics: many! {
-            name: TEXT,
+            name: TOPIC,
             partitions: many! {
                 partition_index: I32, error_code: I16, timestamp: I64, offset: I64,
                 leader_epoch: I32.since(4),
@@ -229,14 +229,14 @@ api! {
     OffsetForLeaderEpochRequest {
         replica_id: I32.since(3),
         topics: many! {
-            topic: TEXT,
+            topic: TOPIC,
             partitions: many! { partition: I32, current_leader_epoch: I32, leader_epoch: I32 },
         },
     }
     OffsetForLeaderEpochResponse {
         throttle_time_ms: I32,
         topics: many! {
-            topic: TEXT,
+            topic: TOPIC,
             partitions: many! { error_code: I16, partition: I32, leader_epoch: I32, end_offset: I64 },
         },
     }

@@ -27,6 +27,12 @@ pub enum WireError {
         "the message has more than the limit of {MESSAGE_ELEMENTS} elements; ask for less at once"
     )]
     TooManyElements,
+    #[error("the field {name} has {size} bytes, and the limit is {limit}")]
+    LongText {
+        name: &'static str,
+        size: usize,
+        limit: usize,
+    },
     #[error("the message has {size} bytes, and the limit is {limit}")]
     TooLarge { size: usize, limit: usize },
     #[error("version {version} is outside the supported {min} to {max}")]

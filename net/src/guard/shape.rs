@@ -1,5 +1,7 @@
 //! The notation for a message's layout: just enough to find every length in it.
 
+use doppel_runtime::limits::{NAME_BYTES, STRING_BYTES};
+
 /// The layout of a request or response at all its versions.
 pub struct Shape {
     /// From this version on lengths are varints, and every struct ends in tagged fields.
@@ -10,7 +12,8 @@ pub struct Shape {
 #[derive(Clone, Copy)]
 pub(super) enum Kind {
     Fixed(usize),
-    Text,
+    /// A string of at most this many bytes.
+    Text(usize),
     Blob,
     /// An array of fixed-size values, each this many bytes.
     Numbers(usize),
@@ -34,7 +37,9 @@ pub(super) const I16: Field = Field::of(Kind::Fixed(2));
 pub(super) const I32: Field = Field::of(Kind::Fixed(4));
 pub(super) const I64: Field = Field::of(Kind::Fixed(8));
 pub(super) const UUID: Field = Field::of(Kind::Fixed(16));
-pub(super) const TEXT: Field = Field::of(Kind::Text);
+pub(super) const TEXT: Field = Field::of(Kind::Text(STRING_BYTES));
+/// The name of a topic that is being read or written, which is looked up for each partition.
+pub(super) const TOPIC: Field = Field::of(Kind::Text(NAME_BYTES));
 pub(super) const BLOB: Field = Field::of(Kind::Blob);
 pub(super) const I32S: Field = Field::of(Kind::Numbers(4));
 pub(super) const TEXTS: Field = Field::of(Kind::Texts);

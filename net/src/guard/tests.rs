@@ -86,7 +86,7 @@ impl Sample<'_> {
             // True, if it is a boolean.
             Kind::Fixed(1) => self.bytes.push(1),
             Kind::Fixed(size) => (0..size).for_each(|_| self.bytes.push(self.rng.u8(b'a'..=b'z'))),
-            Kind::Text => {
+            Kind::Text(_) => {
                 if self.flexible {
                     self.varint(count + 3)
                 } else {
@@ -96,7 +96,7 @@ impl Sample<'_> {
             }
             Kind::Blob => self.array(count * 100, Kind::Fixed(1)),
             Kind::Numbers(size) => self.array(count, Kind::Fixed(size)),
-            Kind::Texts => self.array(count, Kind::Text),
+            Kind::Texts => self.array(count, Kind::Text(0)),
             Kind::Struct(fields) => self.fields(fields),
             Kind::Structs(fields) => self.array(count, Kind::Struct(fields)),
         }
@@ -222,4 +222,16 @@ fn trailing_bytes_are_ignored_and_an_unknown_version_is_not() {
         decode::<MetadataRequest>(body, 99),
         Err(WireError::Version { .. })
     ));
+}
+
+#[test]
+fn a_fetch_cannot_name_a_topic_that_is_longer_than_any() {
+    use kafka_protocol::messages::fetch_request::FetchTopic;
+    let decoded = |size: usize| {
+        let topic = FetchTopic::default().with_topic(TopicName("t".repeat(size).into()));
+        let request = FetchRequest::default().with_topics(vec![topic]);
+        decode::<FetchRequest>(encoded(&request, 12).into(), 12)
+    };
+    assert!(decoded(249).is_ok());
+    assert!(matches!(decoded(250), Err(WireError::LongText { .. })));
 }

@@ -1,6 +1,6 @@
 //! Steps over a message without allocating, checking each length on the way.
 
-use doppel_runtime::limits::MESSAGE_ELEMENTS;
+use doppel_runtime::limits::{MESSAGE_ELEMENTS, STRING_BYTES};
 
 use super::WireError;
 use super::shape::{Field, Kind};
@@ -74,7 +74,7 @@ impl<'a> Walk<'a> {
         let name = field.name;
         match field.kind {
             Kind::Fixed(bytes) => self.take(bytes, name).map(drop),
-            Kind::Text => self.text(name).map(drop),
+            Kind::Text(limit) => self.text_within(name, limit),
             Kind::Blob => {
                 let length = self.length(name)?;
                 self.take(length, name).map(drop)
@@ -84,9 +84,18 @@ impl<'a> Walk<'a> {
                 self.take(count.saturating_mul(bytes), name)?;
                 self.spend(count / NUMBERS_PER_ELEMENT)
             }
-            Kind::Texts => (0..self.count(name)?).try_for_each(|_| self.text(name).map(drop)),
+            Kind::Texts => {
+                (0..self.count(name)?).try_for_each(|_| self.text_within(name, STRING_BYTES))
+            }
             Kind::Struct(fields) => self.fields(fields),
             Kind::Structs(fields) => (0..self.count(name)?).try_for_each(|_| self.fields(fields)),
+        }
+    }
+
+    fn text_within(&mut self, name: &'static str, limit: usize) -> Result<(), WireError> {
+        match self.text(name)?.len() {
+            size if size > limit => Err(WireError::LongText { name, size, limit }),
+            _ => Ok(()),
         }
     }
 

@@ -13,6 +13,7 @@ use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::FetchRequest;
 
 use super::plan::FIRST_WITH_TOPIC_IDS;
+use super::quota::Quota;
 use super::receive::{Receiver, Stop};
 use super::{
     Expected, Fetcher, Halt, PartitionHead, ReadBuffer, Response, ResponseError, Slot, TopicKey,
@@ -69,8 +70,11 @@ impl Fetcher {
         }
         let mut buffer = ReadBuffer::default();
         let mut session_errors = 0;
+        let mut quota = Quota::new(self.options.response_max_bytes);
         while !self.is_idle() {
-            let expected = self.send_request(&mut connection).await?;
+            let expected = self
+                .send_request(&mut connection, quota.max_bytes())
+                .await?;
             let mut response =
                 Response::open(connection.stream_mut(), &mut buffer, expected).await?;
             let head = response.head;
@@ -89,13 +93,16 @@ impl Fetcher {
                 Some(_) => return Err(Failure::Refused(head.error_code)),
             }
             self.slots.borrow_mut().plan.answered(head.session_id);
-            if self.outage.take().is_some() {
-                tracing::info!("{} is fetching again", self.options.client.client_id);
-            }
             // A throttled reply is empty, which says nothing about the partitions.
             let throttle = Duration::from_millis(head.throttle_time_ms.max(0) as u64);
-            if head.error_code == 0 && (throttle.is_zero() || leftovers.had_records) {
+            let withheld = !throttle.is_zero() && !leftovers.had_records;
+            if let Some(cause) = quota.answered(withheld) {
+                self.note_outage(cause.to_owned());
+            } else if !withheld && head.error_code == 0 {
                 self.answered_at_ms.set(now_ms());
+                if self.outage.take().is_some() {
+                    tracing::info!("{} is fetching again", self.options.client.client_id);
+                }
             }
             self.finish(&mut connection, leftovers).await?;
             if !throttle.is_zero() {
@@ -108,6 +115,7 @@ impl Fetcher {
     async fn send_request(
         &self,
         connection: &mut Connection<ShardNetwork>,
+        max_bytes: i32,
     ) -> Result<Expected, Failure> {
         let options = &self.options;
         let by_id = self.slots.borrow().without_id == 0;
@@ -131,12 +139,12 @@ impl Fetcher {
             })
         };
         request.min_bytes = options.min_bytes;
-        request.max_bytes = options.response_max_bytes;
+        request.max_bytes = max_bytes;
         let wait = Duration::from_millis(request.max_wait_ms as u64);
         Ok(Expected {
             version,
             correlation_id: connection.send(&request, version).await?,
-            max_bytes: request.max_bytes as usize
+            max_bytes: options.response_max_bytes as usize
                 + BATCH_BYTES
                 + FETCH_SESSION_PARTITIONS * PARTITION_FIELDS_BYTES,
             silence_limit: options.client.request_timeout + wait,
@@ -202,12 +210,30 @@ impl Fetcher {
             Err(Stop::Response(error)) => return Err(error),
         };
         let diverging = response.end_partition().await?;
-        if let Some(halt) = halt.or(diverging.map(|at| Halt::Diverged(at.end_offset))) {
+        let (end, high_watermark) = (log.end_offset(), head.high_watermark);
+        // Other records in the place of ours prove a divergence. Anything else may be a source that
+        // is behind, or has compacted an epoch away, and the batches decide.
+        let replaced = diverging.filter(|at| at.end_offset < end.min(high_watermark));
+        let is_shorter = slot.comparing.get() && high_watermark < end;
+        let halt = halt
+            .or(replaced.map(|at| Halt::Diverged(at.end_offset)))
+            .or(is_shorter.then_some(Halt::Shorter));
+        if let Some(halt) = halt {
             self.halt(&slot, halt);
         } else if slot.active.get() {
-            let grown_to = Some(log.end_offset()).filter(|&end| end > end_before);
-            self.go_on(&slot, head.high_watermark.max(grown_to.unwrap_or_default()));
-            if slot.comparing.get() && head.high_watermark >= log.end_offset() {
+            if diverging.is_some() {
+                slot.unplaced_at.set(Some(end));
+                slot.compare_again();
+            }
+            self.go_on(
+                &slot,
+                if end > end_before {
+                    high_watermark.max(end)
+                } else {
+                    high_watermark
+                },
+            );
+            if slot.comparing.get() && diverging.is_none() {
                 leftovers.uncompared.push((slot, head));
             }
         }

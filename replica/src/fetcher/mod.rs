@@ -7,6 +7,7 @@
 mod compare;
 mod exchange;
 mod plan;
+mod quota;
 mod receive;
 mod response;
 #[cfg(test)]
@@ -150,6 +151,7 @@ impl Fetcher {
         if heard.is_current {
             heard.at_ms = heard.at_ms.max(self.answered_at_ms.get());
         }
+        heard.is_current &= self.outage.borrow().is_none();
         Some(heard)
     }
 
@@ -167,22 +169,26 @@ impl Fetcher {
             let outcome = self.connect_and_fetch().await;
             self.forget_connection();
             let Err(cause) = outcome else { continue };
-            let failures = self
-                .outage()
-                .map_or(0, |outage| outage.failures)
-                .saturating_add(1);
-            if failures == 1 {
-                tracing::warn!(
-                    "{} cannot fetch, and keeps trying: {cause}",
-                    self.options.client.client_id
-                );
-            }
-            self.outage.replace(Some(Outage { failures, cause }));
+            let failures = self.note_outage(cause);
             (self.on_outage)();
             ShardNetwork::timeout(reconnect_backoff(failures), self.nudged.next()).await;
         }
         self.outage.take();
         self.running.set(false);
+    }
+
+    /// Gives the count of failures in a row.
+    fn note_outage(&self, cause: String) -> u32 {
+        let failures = self
+            .outage()
+            .map_or(0, |outage| outage.failures)
+            .saturating_add(1);
+        if failures == 1 {
+            let client = &self.options.client.client_id;
+            tracing::warn!("{client} cannot fetch, and keeps trying: {cause}");
+        }
+        self.outage.replace(Some(Outage { failures, cause }));
+        failures
     }
 
     fn forget_connection(&self) {

@@ -152,7 +152,7 @@ impl<S: AsyncRead + Unpin> Receiver<'_, '_, S> {
         let enough = RUN_BYTES.min(run.segment_room()).max(first.size);
         let mut wanted = enough.min(self.response.records_left());
         let mut received: Result<(), Stop> = Ok(());
-        while wanted > 0 && received.is_ok() {
+        while wanted > 0 && received.is_ok() && slot.active.get() {
             let space = run.space(self.response.records_left()).await;
             let limit = wanted.min(space.len());
             let (bytes, copied) = match self.response.read_records(&mut space[..limit]).await {
@@ -215,10 +215,11 @@ async fn under_turn<T>(
     slot: &Slot,
     change: impl Future<Output = Result<T, StorageError>>,
 ) -> Result<T, Stop> {
+    let is_active = || slot.active.get().then_some(()).ok_or(Stop::Removed);
+    // Before the wait too: a producer may have the turn by now, and be waiting for a run's buffers.
+    is_active()?;
     let _turn = slot.assignment.partition.append_turn().await;
-    if !slot.active.get() {
-        return Err(Stop::Removed);
-    }
+    is_active()?;
     Ok(change.await?)
 }
 

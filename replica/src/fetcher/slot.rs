@@ -20,6 +20,8 @@ pub enum Halt {
         offset: Offset,
         source_start: Offset,
     },
+    /// The source's high watermark is below the local end.
+    Shorter,
     /// The two logs differ, at this offset or before it.
     Diverged(Offset),
     /// The next batch has an epoch above the local leader epoch.
@@ -69,6 +71,8 @@ pub struct Slot {
     pub(super) asked: Cell<bool>,
     pub(super) comparing: Cell<bool>,
     pub(super) aligned: Cell<bool>,
+    /// While the log ends here, its last epoch is one that the source cannot place.
+    pub(super) unplaced_at: Cell<Option<Offset>>,
     pub(super) heard: Cell<Option<Heard>>,
 }
 
@@ -79,6 +83,7 @@ impl Slot {
             asked: Cell::new(false),
             comparing: Cell::new(assignment.compare && assignment.log.last_batch().is_some()),
             aligned: Cell::new(false),
+            unplaced_at: Cell::new(None),
             heard: Cell::new(None),
             assignment,
         }
@@ -93,11 +98,12 @@ impl Slot {
         } = &self.assignment;
         let last = log.last_batch();
         let compared = last.filter(|_| self.comparing.get());
+        let placed = last.filter(|_| self.unplaced_at.get() != Some(log.end_offset()));
         Position {
             topic: partition.topic.clone(),
             offset: compared.map_or(log.end_offset(), |last| last.last_offset()),
             leader_epoch: *source_epoch,
-            last_fetched_epoch: last.map_or(LeaderEpoch::NONE, |last| last.leader_epoch),
+            last_fetched_epoch: placed.map_or(LeaderEpoch::NONE, |last| last.leader_epoch),
         }
     }
 
@@ -128,9 +134,12 @@ impl Slot {
             ..heard
         }));
         self.asked.set(false);
-        if self.aligned.replace(false) {
-            self.comparing
-                .set(self.assignment.log.last_batch().is_some());
-        }
+        self.compare_again();
+    }
+
+    pub(super) fn compare_again(&self) {
+        self.aligned.set(false);
+        self.comparing
+            .set(self.assignment.log.last_batch().is_some());
     }
 }

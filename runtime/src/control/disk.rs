@@ -27,6 +27,7 @@ impl Disk for ControlDisk {
                 .create(how != Open::Existing)
                 .truncate(how == Open::Empty)
                 .open(path)?;
+            blocking::forget_cached(&plain)?;
             let ring = tokio_uring::fs::File::from_std(plain.try_clone()?);
             Ok(Rc::new(ControlFile { ring, plain }) as Rc<dyn File>)
         })

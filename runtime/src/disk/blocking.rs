@@ -1,7 +1,10 @@
 //! The calls that neither ring offers.
 
+use std::os::fd::AsFd;
 use std::path::Path;
 use std::{fs, io};
+
+use rustix::fs::{Advice, fadvise};
 
 use super::Mapping;
 
@@ -31,4 +34,10 @@ pub(crate) fn map(path: &Path) -> io::Result<Mapping> {
     // or truncated in place.
     let map = unsafe { memmap2::MmapOptions::new().populate().map(&file) }?;
     Ok(Box::new(map))
+}
+
+/// Makes reads show what the disk holds. After a failed sync the kernel keeps the pages that it
+/// could not write, marked clean, and recovery would take them for durable.
+pub(crate) fn forget_cached(file: impl AsFd) -> io::Result<()> {
+    Ok(fadvise(file, 0, None, Advice::DontNeed)?)
 }

@@ -3,7 +3,7 @@
 use std::cell::{RefCell, RefMut};
 use std::future::poll_fn;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::task::Poll;
 
@@ -24,6 +24,7 @@ struct Machine {
     steps_left: Option<u64>,
     full: bool,
     fail_next_sync: bool,
+    fail_next_write: Option<PathBuf>,
     ignore_syncs: bool,
 }
 
@@ -107,6 +108,11 @@ impl SimDisk {
     /// The next sync of a file fails and forgets the file's unsynced writes, as Linux may.
     pub fn fail_next_sync(&self) {
         self.machine.borrow_mut().fail_next_sync = true;
+    }
+
+    /// The next write to this file fails, and changes nothing.
+    pub fn fail_next_write(&self, path: &Path) {
+        self.machine.borrow_mut().fail_next_write = Some(path.to_owned());
     }
 
     /// Makes every sync of a file do nothing, to prove that a test depends on them.
@@ -265,6 +271,14 @@ impl SimFile {
     async fn change(&self, change: Change) -> io::Result<()> {
         let begun = {
             let mut machine = self.disk.step().await?;
+            let doomed = machine
+                .fail_next_write
+                .as_ref()
+                .and_then(|path| machine.inode(path).ok());
+            if doomed == Some(self.inode) {
+                machine.fail_next_write = None;
+                return Err(io::Error::other("simulated I/O error"));
+            }
             let (ticket, full) = (machine.ticket(), machine.full);
             let inode = &mut machine.contents.inodes[self.inode];
             let blocks = blocks_of(&change);

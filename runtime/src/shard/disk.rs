@@ -42,6 +42,10 @@ impl Disk for ShardDisk {
                         );
                     });
                     let file = options.buffered_open(path).await.map_err(os_error)?;
+                    off_thread(path, |path| {
+                        blocking::forget_cached(std::fs::File::open(path)?)
+                    })
+                    .await?;
                     Ok(Rc::new(ShardFile::Buffered(file)) as Rc<dyn File>)
                 }
                 Err(error) => Err(error),

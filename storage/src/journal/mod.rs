@@ -47,6 +47,9 @@ pub(crate) struct Journal {
     written: Cell<u64>,
     synced: Cell<u64>,
     sync_wanted: Cell<u64>,
+    /// Whether the last frame has been synced and no later one says so, and whether to write one.
+    unvouched: Cell<bool>,
+    vouch_wanted: Cell<bool>,
     fault: RefCell<Option<StorageError>>,
     closed: Cell<bool>,
     work: Signal,
@@ -88,6 +91,17 @@ impl Journal {
         let ended = || self.synced.get() >= frame || self.check().is_err();
         self.progress.until(ended).await;
         self.check()
+    }
+
+    /// Has an empty frame follow the last synced one, if none does. Without it, damage to that frame
+    /// would pass for a torn write.
+    pub(crate) fn vouch(&self) {
+        self.vouch_wanted.set(self.unvouched.get());
+        self.work.raise();
+    }
+
+    fn has_frame_to_write(&self) -> bool {
+        self.vouch_wanted.get() || !self.queue.borrow().entries.is_empty()
     }
 
     pub(crate) fn is_written(&self, frame: u64) -> bool {
@@ -145,10 +159,8 @@ impl Journal {
         let journal = &store.journal;
         let mut file = None;
         loop {
-            let has_work = || {
-                !journal.queue.borrow().entries.is_empty()
-                    || journal.sync_wanted.get() > journal.synced.get()
-            };
+            let has_work =
+                || journal.has_frame_to_write() || journal.sync_wanted.get() > journal.synced.get();
             let ended = || journal.closed.get() || journal.check().is_err();
             journal.work.until(|| has_work() || ended()).await;
             if ended() {
@@ -165,7 +177,9 @@ impl Journal {
         store: &Store,
         file: &mut Option<Generation>,
     ) -> Result<(), StorageError> {
-        if !self.queue.borrow().entries.is_empty() {
+        if self.has_frame_to_write() {
+            self.vouch_wanted.set(false);
+            self.unvouched.set(false);
             let (entries, waiting, generation) = {
                 let queue = &mut *self.queue.borrow_mut();
                 queue.generation_bytes +=
@@ -190,6 +204,7 @@ impl Journal {
         if let Some(file) = file.as_mut().filter(|_| wanted) {
             file.writer.sync().await.during("sync", &file.path)?;
             self.synced.set(self.written.get());
+            self.unvouched.set(true);
             self.progress.raise();
         }
         Ok(())
@@ -214,6 +229,8 @@ impl Generation {
         // A point in the new file vouches for bytes in the old one, so that must be durable first.
         if let Some(mut old) = current.take_if(|file| file.number != number) {
             old.writer.sync().await.during("sync", &old.path)?;
+            // As in `vouch`. The file is about to go, and is whole without it.
+            let _ = old.writer.append(&[]).await;
         }
         let file = match current {
             Some(file) => file,

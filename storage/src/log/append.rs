@@ -5,7 +5,7 @@ use std::rc::Rc;
 use doppel_runtime::Offset;
 use doppel_runtime::limits::{LARGE_APPEND_BYTES, SEGMENT_ABORTS, TAIL_BYTES};
 
-use super::{Log, Unwritten};
+use super::{Log, Rate, Unwritten};
 use crate::StorageError;
 use crate::batch::{Checked, Header};
 
@@ -108,8 +108,10 @@ impl Log {
         });
         state.since_snapshot_bytes += bytes;
         let tick = self.store.ticks.get();
-        let idle_ticks = (tick - state.rate.1).min(63);
-        state.rate = ((state.rate.0 >> idle_ticks) + bytes, tick);
+        state.rate = Rate {
+            bytes: state.rate.at(tick) + bytes,
+            tick,
+        };
         self.store.note_append(self, bytes);
     }
 

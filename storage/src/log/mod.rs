@@ -10,6 +10,7 @@ mod cursor;
 mod read;
 mod recover;
 mod run;
+mod scan;
 mod search;
 mod settle;
 mod write;
@@ -19,6 +20,7 @@ use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+use doppel_runtime::limits::BLOCK_BYTES;
 use doppel_runtime::{Offset, Signal, WeakFrozen};
 use tokio::sync::Mutex;
 
@@ -93,6 +95,19 @@ struct Head {
     linked: bool,
 }
 
+/// Bytes appended, halved at each tick.
+#[derive(Clone, Copy, Default)]
+struct Rate {
+    bytes: usize,
+    tick: u64,
+}
+
+impl Rate {
+    fn at(self, tick: u64) -> usize {
+        self.bytes >> (tick - self.tick).min(63)
+    }
+}
+
 #[derive(Default)]
 struct State {
     /// Covers every append, readable or not.
@@ -104,8 +119,7 @@ struct State {
     /// The end of the last append that the journal does not hold in full.
     bypassed: Offset,
     since_snapshot_bytes: usize,
-    /// Bytes appended, halved at each tick, and the tick that it was counted at.
-    rate: (usize, u64),
+    rate: Rate,
     fault: Option<StorageError>,
 }
 
@@ -140,8 +154,8 @@ pub struct Log {
     head_turn: Mutex<()>,
     /// One sync at a time, since the kernel reports a failure to only one of two.
     sync_turn: Mutex<()>,
-    /// Held while a lost index is rebuilt.
-    rebuild_turn: Mutex<()>,
+    /// Held while a lost index is rebuilt. It keeps how far the last rebuild has read.
+    rebuild_turn: Mutex<Option<Box<Summary>>>,
     changed: Signal,
     on_change: OnceCell<Box<dyn Fn()>>,
 }
@@ -214,6 +228,11 @@ impl Log {
         let state = self.state.borrow();
         let SyncedPoint { start, end } = state.durable;
         (start, end) == (state.summary.start, state.summary.end) && state.unwritten.is_empty()
+    }
+
+    /// Whether the appends have slowed to where space set aside for them is wasted.
+    pub(crate) fn has_slowed(&self) -> bool {
+        self.state.borrow().rate.at(self.store.ticks.get()) < BLOCK_BYTES
     }
 
     /// Waits until every append so far is readable.

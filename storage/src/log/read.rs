@@ -43,12 +43,19 @@ impl Log {
         // What comes before damage is served, and the next read reports it above.
         while let Some(Ok(header)) = cursor.peek(bytes).await? {
             let fits = bytes + header.size <= max_bytes || (bytes == 0 && at_least_one);
-            if !fits || header.base_offset >= offsets.end {
+            if header.base_offset >= offsets.end {
+                // What is left of `offsets` is a hole.
+                next = next.max(offsets.end);
+                break;
+            }
+            if !fits {
                 break;
             }
             (bytes, next) = (bytes + header.size, header.next_offset());
         }
-        Ok((cursor.pieces(bytes).await?, next))
+        let pieces = cursor.pieces(bytes).await?;
+        // A write that has failed meanwhile may have left a gap in what was read.
+        self.check().map(|()| (pieces, next))
     }
 
     /// The aborted transactions that overlap `offsets`.
@@ -116,28 +123,27 @@ impl Log {
         if let Some(index) = store.indexes.borrow_mut().get(&path) {
             return Ok(index.clone());
         }
-        let map = async || match store.files.with_descriptor(store.disk.map(&path)).await {
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
-                Ok::<_, StorageError>(None)
-            }
-            mapped => Ok(SealedIndex::new(
-                mapped.during("map", &path)?,
-                segment.bytes,
-            )),
-        };
-        let index = match map().await? {
+        let index = match self.map_index(segment).await? {
             Some(index) => index,
-            None => {
-                // Another reader may be at it already.
-                let _turn = self.rebuild_turn.lock().await;
-                match map().await? {
-                    Some(index) => index,
-                    None => self.rebuild_index(segment).await?,
-                }
-            }
+            None => self.rebuild_index(segment).await?,
         };
         let index = Rc::new(index);
         store.indexes.borrow_mut().insert(path, index.clone());
         Ok(index)
+    }
+
+    /// `None` if the file is missing or damaged.
+    pub(super) async fn map_index(
+        &self,
+        segment: &Segment,
+    ) -> Result<Option<SealedIndex>, StorageError> {
+        let (store, path) = (&self.store, self.index_path(segment.base_offset));
+        match store.files.with_descriptor(store.disk.map(&path)).await {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(None),
+            mapped => Ok(SealedIndex::new(
+                mapped.during("map", &path)?,
+                segment.bytes,
+            )),
+        }
     }
 }

@@ -8,24 +8,18 @@ use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
 
 use doppel_runtime::limits::SNAPSHOT_AFTER_BYTES;
-use doppel_runtime::{Offset, Open, Signal, align_up};
+use doppel_runtime::{Offset, Open, Signal};
 use tokio::sync::Mutex;
 
 use super::cursor::Cursor;
+use super::scan::{Trust, scan};
 use super::{Log, LogConfig, SEGMENT_EXTENSION, SNAPSHOT_FILE, is_folder_name, segment_path};
-use crate::batch::{Checked, Checker, HEADER_BYTES, Header};
+use crate::batch::HEADER_BYTES;
 use crate::error::During;
-use crate::index::SealedIndex;
-use crate::journal::SyncedPoint;
-use crate::summary::{Segment, Summary};
-use crate::{StorageError, Store, read_file};
 
-/// Where the trustworthy part of a segment ends.
-#[derive(Clone, Copy)]
-enum Trust {
-    Sealed,
-    Below(Offset),
-}
+use crate::journal::SyncedPoint;
+use crate::summary::Summary;
+use crate::{StorageError, Store, read_file};
 
 impl Log {
     /// Opens or recovers the log of a partition. A log has no files until it has data.
@@ -67,6 +61,8 @@ impl Log {
         };
 
         let (mut scanned_bytes, mut file_bytes, mut stop) = (0, 0, None);
+        // Whether more than zeros follows the last batch.
+        let mut is_torn = false;
         let unscanned = &segments[summary.sealed.len()..];
         for (number, &base_offset) in unscanned.iter().enumerate() {
             let is_last = number + 1 == unscanned.len();
@@ -84,6 +80,8 @@ impl Log {
             let cause = scan(&mut cursor, &mut summary, base_offset, synced.start, trust).await?;
             scanned_bytes += (cursor.position() - from) as usize;
             stop = cause.map(|cause| cursor.damaged(summary.end, cause));
+            let rest = cursor.contiguous(cursor.left().min(HEADER_BYTES)).await?;
+            is_torn = rest.iter().any(|&byte| byte != 0);
             if !is_last {
                 stop.take().map_or(Ok(()), Err)?;
                 if let Some((base_offset, index)) = summary.index_file() {
@@ -102,6 +100,12 @@ impl Log {
             return Err(stop.unwrap_or_else(|| {
                 Cursor::new(self, last, end..end).damaged(summary.end, missing)
             }));
+        }
+        if is_torn {
+            let (name, end) = (&self.name, summary.end);
+            tracing::warn!(
+                "{name} ends in a write that was never synced, at offset {end}; erasing it"
+            );
         }
         if summary.end < synced.start {
             summary.skip_to(synced.start);
@@ -177,125 +181,10 @@ impl Log {
         };
         size.await.during("open", &path)
     }
-
-    /// Reads the log from its start, since a transaction that is aborted in this segment may have
-    /// begun in any before it.
-    pub(super) async fn rebuild_index(
-        &self,
-        wanted: &Segment,
-    ) -> Result<SealedIndex, StorageError> {
-        let path = self.index_path(wanted.base_offset);
-        tracing::warn!("{path:?} is missing or damaged, and is being rebuilt");
-        let segments = self.state.borrow().summary.sealed.clone();
-        let mut summary = Summary::default();
-        for segment in segments
-            .iter()
-            .take_while(|s| s.base_offset <= wanted.base_offset)
-        {
-            summary.seal();
-            let mut cursor = Cursor::new(self, segment.base_offset, 0..segment.bytes);
-            let (base, start) = (segment.base_offset, self.start_offset());
-            if let Some(cause) = scan(&mut cursor, &mut summary, base, start, Trust::Sealed).await?
-            {
-                return Err(cursor.damaged(summary.end, cause));
-            }
-        }
-        let file = summary
-            .index_file()
-            .map(|(_, file)| file)
-            .unwrap_or_default();
-        let index = SealedIndex::new(Box::new(file.clone()), wanted.bytes).ok_or_else(|| {
-            let cursor = Cursor::new(self, wanted.base_offset, 0..0);
-            cursor.damaged(summary.end, "the file ends in zeros")
-        })?;
-        self.replace(&path, &file).await?;
-        Ok(index)
-    }
 }
 
 fn base_offset_in(name: &str) -> Option<Offset> {
     let digits = name.strip_suffix(SEGMENT_EXTENSION)?.strip_suffix('.')?;
     let is_kafkas = digits.len() == 20 && digits.bytes().all(|byte| byte.is_ascii_digit());
     digits.parse().ok().filter(|_| is_kafkas).map(Offset)
-}
-
-/// Applies a segment's batches to `summary`. Gives the reason if it stops before the end of the
-/// file and its zero padding, with the cursor at that place.
-async fn scan(
-    cursor: &mut Cursor<'_>,
-    summary: &mut Summary,
-    base_offset: Offset,
-    log_start: Offset,
-    trust: Trust,
-) -> Result<Option<String>, StorageError> {
-    while let Some(header) = cursor.peek(0).await? {
-        let header = match header {
-            Ok(header) => header,
-            Err(_) if is_padding(cursor).await? => break,
-            Err(cause) => return Ok(Some(cause.to_string())),
-        };
-        let opens = cursor.position() == 0;
-        if header.base_offset < summary.batches_end()
-            || (opens && header.base_offset != base_offset)
-        {
-            return Ok(Some(format!(
-                "a batch claims offset {}",
-                header.base_offset
-            )));
-        }
-        let batch = match trust {
-            Trust::Below(synced) if header.next_offset() > synced => {
-                match check_unsynced(cursor, summary, header).await? {
-                    Ok(batch) => batch,
-                    Err(cause) => return Ok(Some(cause)),
-                }
-            }
-            Trust::Sealed | Trust::Below(_) => {
-                let needed = if header.is_control() {
-                    header.size
-                } else {
-                    HEADER_BYTES
-                };
-                Checked::trusted(header, &cursor.contiguous(needed).await?)
-            }
-        };
-        if summary.end < log_start && header.next_offset() > log_start {
-            summary.skip_to(log_start);
-        }
-        summary.apply(&batch);
-        cursor.skip(header.size);
-    }
-    Ok(None)
-}
-
-/// The CRC leaves out a batch's offset and epoch, so they must follow on from the batch before. A
-/// true hole is cut too, and a mirror fetches what follows it again.
-async fn check_unsynced(
-    cursor: &mut Cursor<'_>,
-    summary: &Summary,
-    header: Header,
-) -> Result<Result<Checked, String>, StorageError> {
-    let follows = cursor.position() == 0 || header.base_offset == summary.end;
-    if !follows || header.leader_epoch < summary.epochs.latest() {
-        let (offset, epoch) = (header.base_offset, header.leader_epoch);
-        return Ok(Err(format!(
-            "a batch claims offset {offset} and leader epoch {epoch}"
-        )));
-    }
-    let (mut checker, mut checked) = (Checker::new(header.base_offset), Vec::new());
-    for piece in cursor.pieces(header.size).await? {
-        if let Err(cause) = checker.feed(&piece, &mut checked) {
-            return Ok(Err(cause.to_string()));
-        }
-    }
-    Ok(Ok(checked[0]))
-}
-
-/// Whether only the zeros that fill the last block are left.
-async fn is_padding(cursor: &mut Cursor<'_>) -> Result<bool, StorageError> {
-    let left = cursor.left();
-    if cursor.position() + left as u64 > align_up(cursor.position()) {
-        return Ok(false);
-    }
-    Ok(cursor.contiguous(left).await?.iter().all(|&byte| byte == 0))
 }

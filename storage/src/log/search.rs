@@ -42,7 +42,10 @@ impl Log {
             }
         }
         match active {
-            Some(cursor) => first_at(cursor, timestamp, start).await,
+            Some(cursor) => {
+                let found = first_at(cursor, timestamp, start).await;
+                self.check().and(found)
+            }
             None => Ok(None),
         }
     }

@@ -10,11 +10,11 @@ use super::{Head, Log, SNAPSHOT_FILE, segment_path};
 use crate::{StorageError, replace_file};
 
 impl Log {
-    /// Ends the log's need for what the journal holds so far. When `closing`, the active segment
-    /// also loses its padding.
-    pub(crate) async fn checkpoint(self: &Rc<Self>, closing: bool) -> Result<(), StorageError> {
+    /// Ends the log's need for what the journal holds so far. With `trim` the active segment
+    /// also loses its padding and its preallocated space.
+    pub(crate) async fn checkpoint(self: &Rc<Self>, trim: bool) -> Result<(), StorageError> {
         let _turn = self.head_turn.lock().await;
-        let settled = self.settle(closing).await;
+        let settled = self.settle(trim).await;
         if settled.is_err() {
             // The tail of a log that is offline must not keep checkpoints coming.
             let tail = std::mem::take(&mut self.state.borrow_mut().head.tail);

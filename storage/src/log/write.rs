@@ -72,6 +72,8 @@ impl Log {
     /// Makes the tail start at a block boundary, so that its first block may be written. What the
     /// file has of that block is read back and journaled durably, in case the write tears.
     pub(super) async fn reclaim_last_block(self: &Rc<Self>) -> Result<(), StorageError> {
+        // After a failed write the file may not hold what the log thinks it does.
+        self.check()?;
         let tail_position = self.state.borrow().tail_position();
         let block = align_down(tail_position);
         if block == tail_position {
@@ -147,11 +149,17 @@ impl Log {
         head.writes_in_flight += 1;
 
         // A write that extends the file holds the inode's lock, so a fast log gets its space ahead.
-        let ahead = state.rate.0.min(PREALLOCATION_BYTES) as u64;
+        let ahead = state
+            .rate
+            .at(self.store.ticks.get())
+            .min(PREALLOCATION_BYTES) as u64;
         let size = (position + ahead).min(self.config.get().segment_bytes);
         let worth_it = position > head.file_bytes && size > position && ahead >= RUN_BYTES as u64;
         let preallocate = worth_it.then(|| align_up(size));
         head.file_bytes = head.file_bytes.max(preallocate.unwrap_or(position));
+        if worth_it {
+            self.store.note_preallocation(self);
+        }
 
         let (log, draining) = (self.clone(), self.store.pool.draining());
         spawn(async move {
@@ -168,7 +176,7 @@ impl Log {
         &self,
         path: &Path,
         writes: &[(u64, Frozen)],
-        preallocate: Option<u64>,
+        mut preallocate: Option<u64>,
     ) -> Result<(), StorageError> {
         let store = &self.store;
         let attempt = async || {
@@ -179,7 +187,8 @@ impl Log {
                 }
                 opened => opened?,
             };
-            if let Some(size) = preallocate {
+            // Once only: room that comes back on a full disk is for the writes that wait.
+            if let Some(size) = preallocate.take() {
                 // The writes report a full disk, and work without this.
                 let _ = segment.file.allocate(size).await;
             }

@@ -2,9 +2,11 @@
 
 use std::path::Path;
 use std::pin::pin;
+use std::rc::Rc;
 
 use doppel_runtime::{Disk, Offset, SimDisk};
-use doppel_storage::StorageError;
+use doppel_storage::batch::check;
+use doppel_storage::{StorageError, Store};
 use fastrand::Rng;
 use futures::future::{Either, select};
 
@@ -148,5 +150,80 @@ fn a_closed_log_leaves_segments_that_hold_its_batches_and_nothing_else() {
             ("00000000000000000003.log".to_owned(), batches[3..].concat()),
         ];
         assert!(segments == expected);
+    });
+}
+
+#[test]
+fn a_write_that_fails_under_an_open_run_loses_nothing_synced() {
+    on_shard(async {
+        let disk = SimDisk::new(1);
+        let (store, log) = boot_log(&disk, 1 << 30).await;
+        // The first is large enough for the file to have zeros where the second belongs.
+        let batches = fill(&log, &[3 << 20, 1000]).await;
+        log.sync().await.unwrap();
+        let next = batch_at(log.end_offset(), 70_000, &mut Rng::with_seed(1));
+        let checked = check(&next).unwrap();
+        let mut run = log.begin_run(&checked.header).await.unwrap();
+        run.space(next.len()).await[..next.len()].copy_from_slice(&next);
+        run.filled(next.len());
+
+        disk.fail_next_write(FIRST_SEGMENT.as_ref());
+        assert!(store.checkpoint().await.is_err());
+        assert!(run.commit(&[checked]).await.is_err());
+        let (_, log) = boot_log(&disk.lose_power(), 1 << 30).await;
+        assert!(read_from(&log, Offset(0)).await.unwrap() == batches);
+    });
+}
+
+/// Ticks until `holds` does.
+async fn tick_until(store: &Rc<Store>, mut holds: impl AsyncFnMut() -> bool) {
+    for _ in 0..1000 {
+        if holds().await {
+            return;
+        }
+        store.tick();
+    }
+    panic!("it never came to pass");
+}
+
+#[test]
+fn damage_to_the_journals_last_synced_frame_is_not_taken_for_a_torn_write() {
+    const JOURNAL: &str = "/journal/0-0.journal";
+    on_shard(async {
+        let disk = SimDisk::new(1);
+        let (store, log) = boot_log(&disk, 1 << 30).await;
+        fill(&log, &[100]).await;
+        log.sync().await.unwrap();
+        let size = async || (*disk.map(JOURNAL.as_ref()).await.unwrap()).as_ref().len();
+        let synced_size = size().await;
+        tick_until(&store, async || size().await > synced_size).await;
+
+        let disk = disk.kill();
+        disk.damage(JOURNAL.as_ref(), |bytes| {
+            bytes
+                .iter_mut()
+                .skip(99)
+                .take(1)
+                .for_each(|byte| *byte ^= 1)
+        });
+        let error = boot(&disk, 0).await.err().unwrap().to_string();
+        assert!(error.contains("damaged at byte 0"), "{error}");
+    });
+}
+
+#[test]
+fn a_log_that_goes_quiet_gives_its_preallocated_space_back() {
+    on_shard(async {
+        let disk = SimDisk::new(1);
+        let (store, log) = boot_log(&disk, 1 << 30).await;
+        let bytes = fill(&log, &[3 << 20]).await[0].len();
+        log.sync().await.unwrap();
+        let size = async || {
+            (*disk.map(FIRST_SEGMENT.as_ref()).await.unwrap())
+                .as_ref()
+                .len()
+        };
+        assert!(size().await > bytes + (1 << 20));
+        tick_until(&store, async || size().await == bytes).await;
     });
 }

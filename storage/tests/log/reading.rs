@@ -150,3 +150,15 @@ fn transactions_that_span_segments_are_known_after_a_restart() {
         assert_eq!(log.last_stable_offset(), Offset(2));
     });
 }
+
+#[test]
+fn a_read_that_finds_only_a_hole_gets_to_its_end() {
+    on_shard(async {
+        let (_store, log) = boot_log(&SimDisk::new(1), 1 << 30).await;
+        let batches = [0, 10].map(|offset| batch_at(Offset(offset), 10, &mut Rng::with_seed(1)));
+        append(&log, &batches).await.unwrap();
+        log.written().await.unwrap();
+        let read = log.read(Offset(3)..Offset(10), 1000, true).await;
+        assert_eq!(read, Ok((Vec::new(), Offset(10))));
+    });
+}

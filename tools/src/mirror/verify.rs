@@ -13,8 +13,7 @@ use crate::{output, progress};
 /// About how many calls a run is cut into, so that the bar moves.
 const STEPS: usize = 100;
 /// The fewest and the most partitions of one call.
-const GROUP: (usize, usize) = (4, 32);
-const _: () = assert!(GROUP.1 <= VERIFY_PARTITIONS);
+const GROUP: (usize, usize) = (4, VERIFY_PARTITIONS);
 
 pub async fn run(
     client: &mut Client,
