@@ -25,6 +25,7 @@ const DESCRIPTORS_A_SHARD: usize = 8;
 const FEWEST_A_SHARD: usize = 8;
 /// A shutdown that takes longer is given up. The next start then recovers, as after a crash.
 const SHUTDOWN_LIMIT: Duration = Duration::from_secs(120);
+const DISK_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Debug, thiserror::Error)]
 pub enum ServeError {
@@ -58,10 +59,8 @@ pub enum ServeError {
         "cannot start a thread or catch a signal: {0}. Check the limits on processes and memory"
     )]
     System(io::Error),
-    #[error(
-        "the shutdown did not finish in {SHUTDOWN_LIMIT:?}; check the disk. The next start will recover"
-    )]
-    SlowShutdown,
+    #[error("the shutdown was cut short, and the next start will recover as after a crash: {0}")]
+    Unclean(String),
 }
 
 /// Runs a node until SIGTERM or SIGINT. The process must end on return, since the shards' threads
@@ -117,6 +116,12 @@ async fn run(
 ) -> Result<(), ServeError> {
     let mut terminate = signal(SignalKind::terminate()).map_err(ServeError::System)?;
     let mut interrupt = signal(SignalKind::interrupt()).map_err(ServeError::System)?;
+    let mut signalled = async || {
+        tokio::select! {
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+        }
+    };
     let folder = DataFolder::open(&ControlDisk, &settings.log_dir, settings.node_id).await?;
     let (listener, address) = listener::bind(&settings.listener).await?;
     let synced_points = Arc::new(replay_journals(&ControlDisk, &folder.path).await?);
@@ -161,16 +166,31 @@ async fn run(
         .min(settings.max_connections.unwrap_or(usize::MAX));
     let outcome = tokio::select! {
         () = listener::accept(listener, &node, most_clients) => Ok(()),
-        _ = terminate.recv() => Ok(()),
-        _ = interrupt.recv() => Ok(()),
+        () = signalled() => Ok(()),
         error = control.controller.failure() => Err(error.into()),
     };
 
     tracing::info!("node {id} is shutting down");
-    let closed = TokioNetwork::timeout(SHUTDOWN_LIMIT, shut_down(&node, &control)).await;
+    let closed = tokio::select! {
+        closed = shut_down(&node, &control) => closed,
+        error = disk_trouble(&node) => Err(ServeError::Unclean(error.to_string())),
+        () = TokioNetwork::sleep(SHUTDOWN_LIMIT) => Err(ServeError::Unclean(format!("it took over {SHUTDOWN_LIMIT:?}; check the disk"))),
+        () = signalled() => Err(ServeError::Unclean("a second signal came".to_owned())),
+    };
     // The shards are still there, so the folder stays locked until the process ends.
     std::mem::forget(folder);
-    outcome.and(closed.unwrap_or(Err(ServeError::SlowShutdown)))
+    outcome.and(closed)
+}
+
+/// Waits until a shard cannot write, which a shutdown would otherwise wait out.
+async fn disk_trouble(node: &Node) -> StorageError {
+    loop {
+        TokioNetwork::sleep(DISK_CHECK_INTERVAL).await;
+        let checks = node.on_shards(async |shard| shard.check_disk()).await;
+        if let Some(error) = checks.into_iter().flatten().find_map(Result::err) {
+            return error;
+        }
+    }
 }
 
 async fn shut_down(node: &Node, control: &Control) -> Result<(), ServeError> {

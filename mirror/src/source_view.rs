@@ -1,5 +1,6 @@
 //! What the control core last learned of a source, as the shards are shown it.
 
+use doppel_cluster::Topic;
 use doppel_net::{ClusterMetadata, error_name};
 use doppel_runtime::{LeaderEpoch, NodeId, TopicId};
 
@@ -64,6 +65,24 @@ impl SourceView {
                 unknown("the partition has no leader at the source; check its brokers".to_owned())
             }
         }
+    }
+
+    /// Why some of a mirrored topic's records are not being fetched, whatever its partitions do.
+    pub(crate) fn gap(&self, topic: &Topic) -> Option<String> {
+        let found = self.metadata.as_ref()?.topic(&topic.name)?;
+        let (name, here, there) = (&topic.name, topic.partitions.len(), found.partitions.len());
+        if found.error_code != 0 {
+            return Some(format!(
+                "the source answers {} for topic '{name}'",
+                error_name(found.error_code)
+            ));
+        }
+        (there > here).then(|| {
+            format!(
+                "topic '{name}' has {there} partitions at the source, and only the first {here} \
+                 are mirrored; until a failover, `doppel mirror start` adds the others"
+            )
+        })
     }
 
     /// The epoch for a Fetch to be fenced by.

@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result, ensure};
 use doppel_runtime::allowed_cpus;
@@ -29,6 +30,8 @@ pub struct BenchOptions {
     pub batch_bytes: usize,
     pub shards: usize,
     pub runs: usize,
+    /// Set it to end the benchmark after the turn that is under way.
+    pub cancelled: Arc<AtomicBool>,
 }
 
 impl BenchOptions {
@@ -41,7 +44,13 @@ impl BenchOptions {
             batch_bytes: 512 * 1024,
             shards: 1,
             runs: 3,
+            cancelled: Arc::default(),
         }
+    }
+
+    fn check_not_cancelled(&self) -> Result<()> {
+        ensure!(!self.cancelled.load(Ordering::Relaxed), "cancelled");
+        Ok(())
     }
 
     fn check(&self) -> Result<()> {
@@ -97,7 +106,9 @@ pub fn bench(options: BenchOptions) -> Result<BenchReport> {
     ceiling_turn(&setup, &replay, folder.path())?;
     let mut rounds = Vec::new();
     for _ in 0..options.runs {
+        options.check_not_cancelled()?;
         let ceiling = ceiling_turn(&setup, &replay, folder.path())?;
+        options.check_not_cancelled()?;
 
         let (mut source, data_dir) = (
             Source::start(&replay, source_cpu)?,

@@ -37,10 +37,18 @@ pub enum FolderError {
     )]
     OtherNode(PathBuf, NodeId, NodeId),
     #[error(
-        "the data folder {0:?} holds {1:?} but no {META} of doppel's, so it may be another \
+        "the data folder {0:?} holds {1:?} but no {META}, so it may be another \
          program's. Set log.dirs to a new or empty folder"
     )]
     Foreign(PathBuf, String),
+    #[error(
+        "{0:?} is a Kafka broker's data folder, which doppel does not take over. Set log.dirs to a new or empty folder"
+    )]
+    Kafkas(PathBuf),
+    #[error(
+        "{META} in {0:?} lacks format.version, cluster.id or node.id. Restore it from a backup"
+    )]
+    Unreadable(PathBuf),
 }
 
 /// A data folder that this process alone uses, for as long as this lives.
@@ -56,6 +64,13 @@ impl DataFolder {
         let failed = |error| FolderError::Io(path.to_owned(), error);
         fs::create_dir_all(path).map_err(failed)?;
         let path = fs::canonicalize(path).map_err(failed)?;
+        // Before the lock, so that another program's folder is left as it was.
+        let names = disk.list(&path).await.map_err(failed)?;
+        if names.iter().any(|name| name == META) {
+            read_meta(disk, &path, node).await?;
+        } else if let Some(name) = names.iter().find(|name| !HARMLESS.contains(&name.as_str())) {
+            return Err(FolderError::Foreign(path, name.clone()));
+        }
         let mut options = fs::File::options();
         let lock = options.create(true).append(true).open(path.join(LOCK));
         let lock = lock.map_err(failed)?;
@@ -65,15 +80,9 @@ impl DataFolder {
             Err(TryLockError::Error(error)) => return Err(failed(error)),
         }
 
-        let cluster_id = match read_file(disk, &path.join(META)).await.map_err(failed)? {
-            Some(meta) => check_meta(&path, &String::from_utf8_lossy(&meta), node)?,
-            None => {
-                let mut names = disk.list(&path).await.map_err(failed)?.into_iter();
-                if let Some(name) = names.find(|name| !HARMLESS.contains(&name.as_str())) {
-                    return Err(FolderError::Foreign(path, name));
-                }
-                format(disk, &path, node).await.map_err(failed)?
-            }
+        let cluster_id = match read_meta(disk, &path, node).await? {
+            Some(cluster_id) => cluster_id,
+            None => format(disk, &path, node).await.map_err(failed)?,
         };
         Ok(Self {
             path,
@@ -100,9 +109,18 @@ async fn format(disk: &dyn Disk, path: &Path, node: NodeId) -> io::Result<String
     Ok(cluster_id)
 }
 
-/// Gives the cluster ID.
-fn check_meta(path: &Path, meta: &str, node: NodeId) -> Result<String, FolderError> {
+/// Gives the cluster ID, unless the folder is new.
+async fn read_meta(
+    disk: &dyn Disk,
+    path: &Path,
+    node: NodeId,
+) -> Result<Option<String>, FolderError> {
     let path = path.to_owned();
+    let meta = match read_file(disk, &path.join(META)).await {
+        Ok(Some(meta)) => String::from_utf8_lossy(&meta).into_owned(),
+        Ok(None) => return Ok(None),
+        Err(error) => return Err(FolderError::Io(path, error)),
+    };
     let value = |key: &str| {
         let pairs = meta.trim_start_matches('\u{feff}').lines();
         let mut pairs = pairs.filter_map(|line| line.split_once('='));
@@ -115,7 +133,10 @@ fn check_meta(path: &Path, meta: &str, node: NodeId) -> Result<String, FolderErr
         (Some(_), Some(owner), Some(_)) if owner != node => {
             Err(FolderError::OtherNode(path, owner, node))
         }
-        (Some(_), Some(_), Some(cluster_id)) if !cluster_id.is_empty() => Ok(cluster_id.to_owned()),
-        _ => Err(FolderError::Foreign(path, META.to_owned())),
+        (Some(_), Some(_), Some(cluster_id)) if !cluster_id.is_empty() => {
+            Ok(Some(cluster_id.to_owned()))
+        }
+        (None, ..) if value("version").is_some() => Err(FolderError::Kafkas(path)),
+        _ => Err(FolderError::Unreadable(path)),
     }
 }

@@ -12,7 +12,9 @@ pub enum StorageError {
     /// The only one that passes by itself.
     #[error("writes have stopped: {cause} at {path:?}. They resume once there is room")]
     Full { path: PathBuf, cause: String },
-    #[error("cannot {action} {path:?}: {cause}. Check the disk, then restart the node")]
+    #[error(
+        "cannot {action} {path:?}: {cause}. Check the disk and its free space, then restart the node"
+    )]
     Io {
         action: &'static str,
         path: PathBuf,

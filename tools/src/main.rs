@@ -5,6 +5,7 @@ mod args;
 mod bench;
 mod client;
 mod demo;
+mod interrupt;
 mod log;
 mod mirror;
 mod output;
@@ -41,7 +42,7 @@ fn run(cli: Cli) -> Result<()> {
     match command {
         Command::Serve(args) => serve::run(args),
         Command::Demo(args) => block_on(demo::run(args)).map_err(output::without_log),
-        Command::Bench(args) => bench::run(args, json).map_err(output::without_log),
+        Command::Bench(args) => block_on(bench::run(args, json)).map_err(output::without_log),
         Command::Mirror(command) => {
             block_on(async { mirror::run(command, &mut Client::new(&cluster)?, json).await })
         }

@@ -149,6 +149,10 @@ impl Shard {
         }
     }
 
+    pub(crate) fn check_disk(&self) -> Result<(), StorageError> {
+        self.store.check()
+    }
+
     /// Ends all writes, and leaves every log whole in its own files.
     pub(crate) async fn close(&self) -> Result<(), StorageError> {
         let partitions = Vec::from_iter(self.partitions.borrow().values().cloned());

@@ -11,7 +11,8 @@ use doppel_runtime::{LeaderEpoch, PartitionId, ProducerId, TopicId};
 
 use super::record::PRODUCER_ID_BASES;
 use super::{
-    Applied, Changes, CreateTopic, Desired, Image, Mirror, Record, Refusal, Selection, Topic,
+    Applied, Changes, CreateTopic, Desired, Image, Mirror, Partition, Record, Refusal, Selection,
+    Topic,
 };
 use crate::{NameError, check_mirror_name, check_topic_name};
 
@@ -26,6 +27,9 @@ impl Image {
     pub(crate) fn apply_noting(&mut self, record: &Record, changes: &mut Changes) -> Outcome {
         let applied = match record {
             Record::CreateTopic(create) => self.create_topic(create, changes),
+            Record::GrowMirroredTopic { topic, partitions } => {
+                self.grow(*topic, partitions, changes)
+            }
             Record::RaiseLeaderEpochs(floors) => self.raise_leader_epochs(floors, changes),
             Record::CreateMirror {
                 name,
@@ -107,6 +111,20 @@ impl Image {
             }),
             None => Ok(holder.partitions.len()),
         }
+    }
+
+    fn grow(&mut self, id: TopicId, partitions: &[Partition], changes: &mut Changes) -> Outcome {
+        let mut topic = self.known_topic(id)?.clone();
+        let added = partitions.get(topic.partitions.len()..).unwrap_or_default();
+        if added.is_empty() || topic.running_mirror().is_none() {
+            return Ok(Applied::Unchanged);
+        }
+        let (held, asked) = (self.partition_count(), added.len());
+        if held + asked > PARTITIONS {
+            return Err(Refusal::TooManyPartitions { held, asked });
+        }
+        topic.partitions.extend(added.iter().cloned());
+        Ok(self.change_topics([topic], changes))
     }
 
     fn raise_leader_epochs(

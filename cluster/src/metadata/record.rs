@@ -19,6 +19,12 @@ pub(super) const PRODUCER_ID_BASES: Range<i64> = 1 << 48..1 << 62;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Record {
     CreateTopic(CreateTopic),
+    /// Gives a mirrored topic those of `partitions` that come after its own, unless it has been told
+    /// to stop.
+    GrowMirroredTopic {
+        topic: TopicId,
+        partitions: Vec<Partition>,
+    },
     /// Raises each partition's leader epoch to at least the one given.
     RaiseLeaderEpochs(Vec<(PartitionId, LeaderEpoch)>),
     /// Adds a mirror that selects nothing yet.

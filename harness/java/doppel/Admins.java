@@ -11,6 +11,7 @@ import java.util.TreeSet;
 import org.apache.kafka.clients.admin.Admin;
 import org.apache.kafka.clients.admin.ListOffsetsOptions;
 import org.apache.kafka.clients.admin.NewPartitionReassignment;
+import org.apache.kafka.clients.admin.NewPartitions;
 import org.apache.kafka.clients.admin.NewTopic;
 import org.apache.kafka.clients.admin.OffsetSpec;
 import org.apache.kafka.clients.admin.RecordsToDelete;
@@ -21,6 +22,8 @@ import org.apache.kafka.common.Node;
 import org.apache.kafka.common.TopicPartition;
 import org.apache.kafka.common.TopicPartitionInfo;
 import org.apache.kafka.common.config.ConfigResource;
+import org.apache.kafka.common.quota.ClientQuotaAlteration;
+import org.apache.kafka.common.quota.ClientQuotaEntity;
 
 /** The calls that go through Kafka's Admin client, with one client for each cluster. */
 final class Admins {
@@ -100,6 +103,19 @@ final class Admins {
     try (Admin admin = forOneCall(call)) {
       return admin.deleteRecords(Map.of(partition(call), before)).all().get();
     }
+  }
+
+  Void growTopic(JsonNode call) throws Exception {
+    var count = NewPartitions.increaseTo(call.get("partitions").asInt());
+    return admin(call).createPartitions(Map.of(call.get("topic").asText(), count)).all().get();
+  }
+
+  Void setFetchQuota(JsonNode call) throws Exception {
+    var client =
+        new ClientQuotaEntity(Map.of(ClientQuotaEntity.CLIENT_ID, call.get("client").asText()));
+    var rate = new ClientQuotaAlteration.Op("consumer_byte_rate", call.get("rate").asDouble());
+    var change = new ClientQuotaAlteration(client, Set.of(rate));
+    return admin(call).alterClientQuotas(Set.of(change)).all().get();
   }
 
   /** Makes a replica the preferred leader and holds an election. It may have to be repeated. */

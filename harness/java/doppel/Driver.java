@@ -74,6 +74,10 @@ final class Driver {
         return admins.listOffset(call);
       case "deleteRecords":
         return admins.deleteRecords(call);
+      case "growTopic":
+        return admins.growTopic(call);
+      case "setFetchQuota":
+        return admins.setFetchQuota(call);
       case "moveLeader":
         return admins.moveLeader(call);
       case "openProducer":

@@ -2,6 +2,7 @@
 //!
 //! Commands take no lock, so a `start` that waits for a dead source never holds up a `stop`.
 
+mod adopt;
 mod create;
 mod report;
 mod start;

@@ -31,7 +31,17 @@ impl<H: ControlHost> MirrorControl<H> {
                     .filter(|partition| partition.state != PartitionState::Stopped)
             };
             let (last_metadata_at, trouble) = self.source_health(&mirror.name);
-            let error = running().find_map(|partition| partition.error_message.clone());
+            let error = running().find_map(|partition| {
+                let (topic, index) = (&partition.topic, partition.partition);
+                Some(format!(
+                    "{topic}-{index}: {}",
+                    partition.error_message.as_ref()?
+                ))
+            });
+            let running_topics = image
+                .topics_of(&mirror.name)
+                .filter(|topic| topic.running_mirror().is_some());
+            let error = error.or(self.gaps(&mirror.name, running_topics).into_iter().next());
             summaries.push(MirrorSummary {
                 name: mirror.name.clone(),
                 bootstrap_servers: mirror
@@ -59,7 +69,7 @@ impl<H: ControlHost> MirrorControl<H> {
             Some(name) => (vec![self.mirror(name)?], format!("mirror '{name}'")),
             None => (
                 image.mirrors().cloned().collect(),
-                "the set of mirrors".to_owned(),
+                "the mirrored data".to_owned(),
             ),
         };
         let list = parse_topics(request.topics.as_deref())?;
@@ -75,9 +85,12 @@ impl<H: ControlHost> MirrorControl<H> {
             partitions
                 .sort_unstable_by(|a, b| (&a.topic, a.partition).cmp(&(&b.topic, b.partition)));
             description.partitions.append(&mut partitions);
+            let covered = image
+                .topics_of(&mirror.name)
+                .filter(|topic| list.as_ref().is_none_or(|list| list.matches(&topic.name)));
             description
                 .warnings
-                .extend(self.unmirrored_partitions(&mirror.name));
+                .extend(self.gaps(&mirror.name, covered));
         }
         Ok(description)
     }
@@ -120,6 +133,23 @@ impl<H: ControlHost> MirrorControl<H> {
                 );
                 return Err(refuse(ResponseError::UnknownTopicOrPartition, message));
             };
+            let ours = topic.mirror.as_ref().and_then(|tie| tie.source_topic_id);
+            let theirs = leaders
+                .topic(&name)
+                .map(|found| found.id)
+                .filter(|id| !id.is_none());
+            if let Some((ours, theirs)) = ours.zip(theirs).filter(|(ours, theirs)| ours != theirs) {
+                let cause = format!(
+                    "the topic was created again at the source: its ID is {theirs} there and {ours} here"
+                );
+                verifications.push(Verification {
+                    topic: name,
+                    partition,
+                    error_message: Some(cause),
+                    ..Verification::default()
+                });
+                continue;
+            }
             let target = VerifyTarget {
                 topic: name,
                 partition,

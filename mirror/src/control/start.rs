@@ -1,24 +1,21 @@
-//! `start`: choose topics at the source, and create them here with their IDs and settings.
+//! `start`: which of the source's topics to mirror, and which to refuse.
 
-use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use doppel_cluster::{
-    CreateTopic, Desired, Mirror, MirrorSettings, NameList, Partition, Record, Selection, Topic,
-    TopicMirror, TopicSettings, check_topic_name,
+    Desired, Mirror, MirrorSettings, NameList, Record, Selection, Topic, check_topic_name,
 };
-use doppel_net::admin::{AdminError, Refusal, StartMirror, TopicsChanged};
-use doppel_net::{ConfigSource, TopicConfigs, TopicMetadata, error_name, printable};
-use doppel_runtime::{LeaderEpoch, TopicId};
+use doppel_net::admin::{AdminError, StartMirror, TopicsChanged};
+use doppel_net::{TopicMetadata, error_name};
 use kafka_protocol::ResponseError;
 
+use super::adopt::{lists_all_partitions, refusal};
 use super::{
     ControlHost, MirrorControl, check_matches, from_source, parse_list, parse_topics, refuse,
     settings_of,
 };
 use crate::STATE_TOPIC;
-use crate::machine::EPOCH_MARGIN;
 
 /// They hold a cluster's own bookkeeping, whatever the source calls them.
 const NEVER_MIRRORED: [&str; 5] = [
@@ -98,7 +95,7 @@ impl<H: ControlHost> MirrorControl<H> {
             changed.warnings =
                 check_matches(include, all.iter().map(|topic| &*topic.name), "the source")?;
         }
-        let mut wanted = Vec::new();
+        let (mut running, mut wanted) = (Vec::new(), Vec::new());
         for topic in &all {
             let name = topic.name.as_str();
             let include = choice.include.as_ref();
@@ -117,7 +114,7 @@ impl<H: ControlHost> MirrorControl<H> {
                     self.admit(&mirror, topic).map_err(Some)
                 };
             match verdict {
-                Ok(Admitted::Running) => changed.topics.push(topic.name.clone()),
+                Ok(Admitted::Running(local)) => running.push((topic, local)),
                 Ok(Admitted::New { replaces }) => wanted.push((topic, replaces)),
                 Err(reason) => changed
                     .refused
@@ -131,6 +128,12 @@ impl<H: ControlHost> MirrorControl<H> {
             self.propose_one(Record::SelectTopics { mirror, selection })
                 .await?;
         }
+        for (topic, local) in running {
+            match self.grow(&mirror, topic, &local).await {
+                Ok(()) => changed.topics.push(topic.name.clone()),
+                Err(error) => changed.refused.push(refusal(&topic.name, error)),
+            }
+        }
         for some in wanted.chunks(TOPICS_AT_ONCE) {
             let names = Vec::from_iter(some.iter().map(|(topic, _)| topic.name.clone()));
             let configs = source.topic_configs(&names).await.map_err(from_source)?;
@@ -140,6 +143,10 @@ impl<H: ControlHost> MirrorControl<H> {
             self.look_up_source(&mirror.name);
             created?;
         }
+        if choice.include.is_none() && changed.topics.is_empty() && changed.refused.is_empty() {
+            let warning = "no topic of the source matches what earlier starts selected; add some with --topics";
+            changed.warnings.push(warning.to_owned());
+        }
         changed.topics.sort_unstable();
         Ok(changed)
     }
@@ -147,14 +154,18 @@ impl<H: ControlHost> MirrorControl<H> {
     fn admit(&self, mirror: &Mirror, topic: &TopicMetadata) -> Result<Admitted, String> {
         check_topic_name(&topic.name).map_err(|error| error.to_string())?;
         let local = self.host.image().topic(&topic.name).cloned();
-        if let Some(tie) = local.as_ref().and_then(|local| local.mirror.as_ref()) {
+        if let Some(local) = &local
+            && let Some(tie) = &local.mirror
+        {
             return match tie.desired {
                 Desired::Stopped => Err(
                     "it was failed over and may hold local writes, so it cannot be \
                                          mirrored again on this cluster; use a new data folder"
                         .to_owned(),
                 ),
-                Desired::Mirroring if tie.name == mirror.name => Ok(Admitted::Running),
+                Desired::Mirroring if tie.name == mirror.name => {
+                    Ok(Admitted::Running(local.clone()))
+                }
                 Desired::Mirroring => Err(format!("it belongs to mirror '{}'", tie.name)),
             };
         }
@@ -170,116 +181,16 @@ impl<H: ControlHost> MirrorControl<H> {
                 error_name(topic.error_code)
             ));
         }
-        if topic.partitions.is_empty()
-            || !topic
-                .partitions
-                .iter()
-                .zip(0..)
-                .all(|(partition, index)| partition.index == index)
-        {
+        if !lists_all_partitions(topic) {
             return Err("the source does not list all of its partitions; try again".to_owned());
         }
         Ok(Admitted::New { replaces: local })
-    }
-
-    async fn create_topics(
-        &self,
-        mirror: &Mirror,
-        settings: &MirrorSettings,
-        wanted: &[(&TopicMetadata, Option<Arc<Topic>>)],
-        configs: &[TopicConfigs],
-        changed: &mut TopicsChanged,
-    ) -> Result<(), AdminError> {
-        let configs: HashMap<&str, &TopicConfigs> =
-            configs.iter().map(|found| (&*found.topic, found)).collect();
-        let (mut names, mut records) = (Vec::new(), Vec::new());
-        for (topic, replaces) in wanted {
-            let name = topic.name.as_str();
-            let found = configs.get(name);
-            let Some(found) = found.filter(|found| found.error_code == 0) else {
-                let error =
-                    found.map_or("nothing".to_owned(), |found| error_name(found.error_code));
-                let reason = format!(
-                    "the source answers {error} for its settings; allow DescribeConfigs on it"
-                );
-                changed.refused.push(refusal(name, reason));
-                continue;
-            };
-            if let Some(local) = replaces
-                && !self.host.close_topic(local).await
-            {
-                let reason =
-                    "a topic of that name exists here and has records of its own; exclude it";
-                changed.refused.push(refusal(name, reason));
-                continue;
-            }
-            let entries = found.configs.iter();
-            let entries = entries.map(|entry| {
-                (
-                    &*entry.name,
-                    entry.value.as_deref(),
-                    entry.source == ConfigSource::Topic,
-                )
-            });
-            let (configs, skipped) =
-                TopicSettings::copied_from_source(entries, &settings.topic_properties_exclude);
-            changed.warnings.extend(
-                skipped
-                    .iter()
-                    .map(|skipped| format!("topic '{name}': {skipped}")),
-            );
-            let source_topic_id = Some(topic.id).filter(|id| !id.is_none());
-            let node = self.host.settings().node_id;
-            let partitions = topic
-                .partitions
-                .iter()
-                .map(|partition| partition.leader_epoch.max(LeaderEpoch(0)));
-            names.push(name);
-            records.push(Record::CreateTopic(CreateTopic {
-                name: name.to_owned(),
-                id: source_topic_id.unwrap_or_else(TopicId::random),
-                configs,
-                partitions: partitions
-                    .map(|epoch| Partition::on(node, epoch.raised_by(EPOCH_MARGIN)))
-                    .collect(),
-                mirror: Some(TopicMirror {
-                    name: mirror.name.clone(),
-                    desired: Desired::Mirroring,
-                    source_topic_id,
-                }),
-                replaces: replaces.as_ref().map(|local| local.id),
-            }));
-        }
-
-        let outcomes = self.propose(records).await;
-        for local in wanted.iter().filter_map(|(_, replaces)| replaces.as_ref()) {
-            self.host.reopen_topic(local).await;
-        }
-        let image = self.host.image();
-        for (name, outcome) in names.into_iter().zip(outcomes?) {
-            // Another `start` may have got there first.
-            let tie = image.topic(name).and_then(|topic| topic.running_mirror());
-            match outcome {
-                Err(refused) if tie.is_none_or(|tie| tie.name != mirror.name) => {
-                    changed.refused.push(refusal(name, refused));
-                }
-                _ => changed.topics.push(name.to_owned()),
-            }
-        }
-        Ok(())
     }
 }
 
 enum Admitted {
     /// This mirror has it already.
-    Running,
+    Running(Arc<Topic>),
     /// It may take the place of a local topic, if that is empty.
     New { replaces: Option<Arc<Topic>> },
-}
-
-fn refusal(topic: &str, reason: impl ToString) -> Refusal {
-    Refusal {
-        topic: printable(topic).into_owned(),
-        reason: reason.to_string(),
-    }
 }

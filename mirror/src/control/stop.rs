@@ -30,7 +30,10 @@ impl From<Covered> for TopicsChanged {
 
 impl<H: ControlHost> MirrorControl<H> {
     pub async fn stop(&self, request: StopMirror) -> Result<TopicsChanged, AdminError> {
-        let covered = self.covered(&request.name, request.topics.as_deref())?;
+        let mut covered = self.covered(&request.name, request.topics.as_deref())?;
+        covered
+            .warnings
+            .extend(self.gaps(&request.name, &covered.topics));
         let record = Record::StopTopics {
             mirror: request.name.clone(),
             topics: covered.topics.iter().map(|topic| topic.id).collect(),
@@ -38,7 +41,7 @@ impl<H: ControlHost> MirrorControl<H> {
         };
         self.propose_one(record).await?;
         tracing::info!(
-            "mirror {} is failing over {} topics",
+            "mirror {} is failing over; topics: {}",
             request.name,
             covered.topics.len()
         );

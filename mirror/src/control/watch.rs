@@ -47,29 +47,19 @@ impl<H: ControlHost> MirrorControl<H> {
         (watch.answered_at_ms.get(), trouble.map(|(cause, _)| cause))
     }
 
-    /// A warning for each topic that has gained partitions at the source.
-    pub(super) fn unmirrored_partitions(&self, mirror: &str) -> Vec<String> {
-        let view = self
-            .watches
-            .borrow()
-            .get(mirror)
-            .map(|watch| watch.view.borrow().clone());
-        let gained = |topic: Arc<Topic>| {
-            let there = view
-                .as_ref()?
-                .metadata
-                .as_ref()?
-                .topic(&topic.name)?
-                .partitions
-                .len();
-            let (name, here) = (&topic.name, topic.partitions.len());
-            (there > here).then(|| {
-                format!("topic '{name}' now has {there} partitions at the source, and only the first {here} are mirrored")
-            })
+    /// What the source has said that leaves records of these topics unprotected.
+    pub(super) fn gaps<'a>(
+        &self,
+        mirror: &str,
+        topics: impl IntoIterator<Item = &'a Arc<Topic>>,
+    ) -> Vec<String> {
+        let Some(watch) = self.watches.borrow().get(mirror).cloned() else {
+            return Vec::new();
         };
-        self.running_topics(mirror)
+        let view = watch.view.borrow();
+        topics
             .into_iter()
-            .filter_map(gained)
+            .filter_map(|topic| view.gap(topic))
             .collect()
     }
 
@@ -103,6 +93,14 @@ impl<H: ControlHost> MirrorControl<H> {
                 Some(_) => {}
             }
             if view != before {
+                for topic in &topics {
+                    if let Some(gap) = view
+                        .gap(topic)
+                        .filter(|gap| Some(gap) != before.gap(topic).as_ref())
+                    {
+                        tracing::warn!("mirror {name}: {gap}");
+                    }
+                }
                 watch.view.replace(view.clone());
                 self.host.show_source(&name, view.clone()).await;
             } else if let Some(source) = source

@@ -47,6 +47,8 @@ impl Mirrored {
         let failure = failure.filter(|_| !machine.is_recovering());
         let log = self.partition.log();
         let end = log.as_ref().ok().map(|log| log.readable_offset());
+        let stalled = log.as_ref().ok().and_then(|log| log.store().check().err());
+        let stalled = stalled.map(|error| error.to_string());
         let broken = log
             .err()
             .map(|error| error.to_string())
@@ -68,17 +70,23 @@ impl Mirrored {
             .or_else(|| self.outage())
             .or(setback)
             .filter(|_| running);
-        let here = broken.or(self.local_error.borrow().clone());
+        let here = broken
+            .or(stalled.filter(|_| state != PartitionState::Stopped))
+            .or(self.local_error.borrow().clone());
         let (error_message, retry_attempt) = here.map(|cause| (cause, 0)).or(from_source).unzip();
 
         let current = self.heard().filter(|heard| heard.is_current && running);
         let lag = current
             .zip(end)
             .map(|(heard, end)| (heard.high_watermark - end).max(0));
+        // A partition is known to be caught up only for as long as a fetch may be held.
+        let (now_ms, patience_ms) = (now_ms(), self.source.longest_silence_ms());
         let behind_ms = |heard: Heard| {
+            let overdue = Some(heard.at_ms).filter(|at_ms| now_ms - at_ms > patience_ms);
             heard
                 .behind_since_ms
-                .map_or(0, |since| (now_ms() - since).max(0))
+                .or(overdue)
+                .map_or(0, |since| (now_ms - since).max(0))
         };
         let known = self
             .source_end()

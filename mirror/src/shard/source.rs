@@ -14,6 +14,8 @@ use super::driver::Mirrored;
 use crate::SourceView;
 use crate::control::{client_options, settings_of};
 
+const ANSWER_SLACK_MS: i64 = 2000;
+
 pub(super) struct Source {
     pub(super) context: Rc<Context>,
     pub(super) name: Rc<str>,
@@ -51,6 +53,15 @@ impl Source {
         }
         self.view.replace(view);
         self.wake_all();
+    }
+
+    /// How long a healthy source may go without an answer.
+    pub(super) fn longest_silence_ms(&self) -> i64 {
+        let wait_ms = self
+            .settings
+            .as_ref()
+            .map_or(0, |settings| settings.fetch_wait_max_ms);
+        i64::from(wait_ms) + ANSWER_SLACK_MS
     }
 
     pub(super) fn wake_all(&self) {

@@ -6,19 +6,18 @@ use std::fmt::Display;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use doppel_harness::Node;
 use doppel_net::admin::{CreateMirror, DescribeMirrors, PartitionState, StartMirror, StopMirror};
 use doppel_net::printable;
-use tokio::signal::unix::{SignalKind, signal};
 
 use self::orders::{Orders, PARTITIONS, RECORD_BYTES, TOPIC};
 use crate::client::Client;
 use crate::mirror::verify;
 use crate::mirror::wait::Goal;
 use crate::units::{MB, count, rate, size, span};
-use crate::{output, progress};
+use crate::{interrupt, output, progress};
 
 const MIRROR: &str = "dr";
 /// How long a step may go without progress.
@@ -41,18 +40,14 @@ pub struct DemoArgs {
 pub async fn run(args: DemoArgs) -> Result<()> {
     let began = Instant::now();
     // Before there is anything to clean up.
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut hangup = signal(SignalKind::hangup())?;
+    let interrupted = interrupt::catch()?;
     let folder = tempfile::Builder::new().prefix("doppel-demo-").tempdir();
     let folder =
         folder.context("cannot create a temporary folder; set TMPDIR to a writable one")?;
     // The story owns the nodes, so however it ends, they are dead before their folder is removed.
     let outcome = tokio::select! {
         biased;
-        _ = interrupt.recv() => Err(anyhow!("interrupted")),
-        _ = terminate.recv() => Err(anyhow!("terminated")),
-        _ = hangup.recv() => Err(anyhow!("the terminal was closed")),
+        error = interrupted => Err(error),
         outcome = story(folder.path(), Orders::of_size(u64::from(args.size) * MB)) => outcome,
     };
     let removed = folder.close().context("cannot remove the temporary folder");

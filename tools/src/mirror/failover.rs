@@ -6,6 +6,7 @@ use doppel_net::admin::PartitionStatus;
 use doppel_runtime::ProducerId;
 use doppel_runtime::limits::NAMED_ABORTS;
 
+use super::status::ranges;
 use crate::output::{or_dash, table};
 use crate::units::{age, count};
 
@@ -78,6 +79,14 @@ fn lag(stopped: &[PartitionStatus], now_ms: i64) -> String {
         lines.push(format!(
             "The lag of {} was never measured, so any amount may be missing there.",
             count(unknown, "partition")
+        ));
+    }
+    for partition in stopped.iter().filter(|it| !it.missed_ranges.is_empty()) {
+        lines.push(format!(
+            "{}-{} also lacks offsets {}, which the source deleted before they were mirrored.",
+            partition.topic,
+            partition.partition,
+            ranges(&partition.missed_ranges)
         ));
     }
     lines.join("\n")

@@ -40,7 +40,7 @@ pub async fn start(
         Some(partitions) => {
             let partitions = count(partitions.len(), "partition");
             output::print(format_args!(
-                "Mirror {name} is mirroring {topics} ({partitions})."
+                "Mirror {name} is mirroring the selected {topics} ({partitions})."
             ))?;
         }
         None => output::print(format_args!("Mirror {name} is starting {topics}."))?,

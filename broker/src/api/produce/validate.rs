@@ -213,7 +213,7 @@ mod tests {
         let in_transaction = Builder::new(Codec::None)
             .producer(ProducerId(1), 0, 0)
             .transactional();
-        let cases: [(Bytes, &[(&str, &str)], ResponseError); 9] = [
+        let cases: [(Bytes, &[_], _); 9] = [
             (flipped.into(), &[], CorruptMessage),
             (Bytes::new(), &[], InvalidRecord),
             ([plain(), plain()].concat().into(), &[], InvalidRecord),
