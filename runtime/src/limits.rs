@@ -14,6 +14,8 @@ pub const RESPONSE_BYTES: usize = 256 * MIB;
 pub const MESSAGE_ELEMENTS: usize = 1_000_000;
 /// A string in a message, as in Kafka.
 pub const STRING_BYTES: usize = i16::MAX as usize;
+/// A topic name in a read or a write. One that is only a little too long is an unknown topic.
+pub const ASKED_NAME_BYTES: usize = 512;
 /// The body of a mirror admin request.
 pub const ADMIN_REQUEST_BYTES: usize = 4 * MIB;
 /// The records of one Fetch response that this node sends, unless its first batch is larger.

@@ -1,6 +1,6 @@
 //! The notation for a message's layout: just enough to find every length in it.
 
-use doppel_runtime::limits::{NAME_BYTES, STRING_BYTES};
+use doppel_runtime::limits::{ASKED_NAME_BYTES, STRING_BYTES};
 
 /// The layout of a request or response at all its versions.
 pub struct Shape {
@@ -39,7 +39,7 @@ pub(super) const I64: Field = Field::of(Kind::Fixed(8));
 pub(super) const UUID: Field = Field::of(Kind::Fixed(16));
 pub(super) const TEXT: Field = Field::of(Kind::Text(STRING_BYTES));
 /// The name of a topic that is being read or written, which is looked up for each partition.
-pub(super) const TOPIC: Field = Field::of(Kind::Text(NAME_BYTES));
+pub(super) const TOPIC: Field = Field::of(Kind::Text(ASKED_NAME_BYTES));
 pub(super) const BLOB: Field = Field::of(Kind::Blob);
 pub(super) const I32S: Field = Field::of(Kind::Numbers(4));
 pub(super) const TEXTS: Field = Field::of(Kind::Texts);
