@@ -7,11 +7,11 @@ use std::rc::Rc;
 use bytes::Bytes;
 use doppel_runtime::{Offset, SimDisk};
 use doppel_storage::batch::Header;
-use doppel_storage::{Log, StorageError, Store};
+use doppel_storage::{Log, StorageError, Store, replay_journals};
 use fastrand::Rng;
 use futures::future::join_all;
 
-use crate::bench::{append, batch_at, boot, on_shard, open, read_from};
+use crate::bench::{append, batch_at, boot, boot_log, fill, on_shard, open, read_from};
 
 const SEEDS: u64 = 500;
 const LOGS: usize = 3;
@@ -185,4 +185,26 @@ fn power_losses_lose_nothing_acknowledged() {
 fn without_the_syncs_they_do() {
     let failed = (0..20).filter(|&seed| on_shard(run_seed(seed, false)).is_err());
     assert!(failed.count() >= 15);
+}
+
+/// Replay has to rewrite a block whose first bytes are in the segment alone.
+#[test]
+fn a_power_loss_at_any_step_of_a_replay_harms_nothing() {
+    on_shard(async {
+        for (seed, steps) in (0..40).flat_map(|seed| (0..50).map(move |steps| (seed, steps))) {
+            let disk = SimDisk::new(seed * 50 + steps);
+            let (store, log) = boot_log(&disk, 1 << 30).await;
+            let mut batches = fill(&log, &[3000]).await;
+            store.checkpoint().await.unwrap();
+            batches.extend(fill(&log, &[100]).await);
+            log.sync().await.unwrap();
+
+            let disk = disk.lose_power();
+            disk.halt_after(steps);
+            let _ = replay_journals(&disk, "/".as_ref()).await;
+            let (_, log) = boot_log(&disk.lose_power(), 1 << 30).await;
+            let found = read_from(&log, Offset(0)).await.unwrap();
+            assert!(found == batches, "seed {seed}, step {steps}");
+        }
+    });
 }
