@@ -195,6 +195,7 @@ fn a_power_loss_at_any_step_of_a_replay_harms_nothing() {
             let disk = SimDisk::new(seed * 50 + steps);
             let (store, log) = boot_log(&disk, 1 << 30).await;
             let mut batches = fill(&log, &[3000]).await;
+            log.sync().await.unwrap();
             store.checkpoint().await.unwrap();
             batches.extend(fill(&log, &[100]).await);
             log.sync().await.unwrap();
