@@ -35,7 +35,10 @@ pub(super) async fn with_turns<F: Future>(main: F) -> io::Result<F::Output> {
     let began = Cell::new(Instant::now());
     CURRENT.set(Some(Rc::new(Turn { began, ready })));
     let output = main.await;
-    CURRENT.take();
+    if let Some(turn) = CURRENT.take() {
+        // A dropped file is closed through the ring, and would stay open without one more trip.
+        let _ = turn.ready.writable().await;
+    }
     Ok(output)
 }
 
@@ -55,7 +58,17 @@ mod tests {
     use std::sync::mpsc;
 
     use super::*;
-    use crate::{ShardOptions, mailbox, run_shard, spawn};
+    use crate::{Disk, Open, ShardDisk, ShardOptions, mailbox, run_shard, spawn};
+
+    #[test]
+    fn a_file_that_is_dropped_as_the_shard_ends_is_closed() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().canonicalize().unwrap().join("file");
+        let open = async { drop(ShardDisk.open(&path, Open::Create).await.unwrap()) };
+        run_shard(ShardOptions::default(), open).unwrap();
+        let mut descriptors = std::fs::read_dir("/proc/self/fd").unwrap().flatten();
+        assert!(descriptors.all(|fd| fd.path().read_link().ok().as_ref() != Some(&path)));
+    }
 
     #[test]
     fn a_shard_that_is_never_idle_still_takes_calls() {
