@@ -49,19 +49,22 @@ pub fn run(
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
-    let mirrored = runtime.block_on(mirror(source, &node));
+    let measured = runtime.block_on(mirror(source, &node));
     // If the node died, its log says more than the broken connection does.
     node.check_running()?;
-    let mirrored = mirrored?;
+    let (cpu, copied_bytes) = measured?;
+    let peak_resident_bytes = peak_resident_bytes(node.pid())?;
     node.terminate()?;
-    let elapsed = source.since_first_fetch()?;
     Ok(Mirrored {
-        elapsed,
-        ..mirrored
+        elapsed: source.since_first_fetch()?,
+        cpu,
+        peak_resident_bytes,
+        copied_bytes,
     })
 }
 
-async fn mirror(source: &Source, node: &Node) -> Result<Mirrored> {
+/// Gives the node's CPU time, and the bytes that it copied.
+async fn mirror(source: &Source, node: &Node) -> Result<(Duration, u64)> {
     let mut admin = Connection::connect(node.address(), &ClientOptions::default()).await?;
     let config = [("bootstrap.servers".to_owned(), source.address())].into();
     admin
@@ -87,7 +90,6 @@ async fn mirror(source: &Source, node: &Node) -> Result<Mirrored> {
         );
     }
     wait_until_caught_up(source, &mut admin).await?;
-    let elapsed = source.since_first_fetch()?;
     let cpu = process_cpu(node.pid())? - cpu_before;
 
     let shards = admin.admin(&DescribeShards {}, CALL_TIMEOUT).await?;
@@ -97,12 +99,7 @@ async fn mirror(source: &Source, node: &Node) -> Result<Mirrored> {
         mirrored == total,
         "the node mirrored {mirrored} bytes of the source's {total}"
     );
-    Ok(Mirrored {
-        elapsed,
-        cpu,
-        peak_resident_bytes: peak_resident_bytes(node.pid())?,
-        copied_bytes: shards.iter().map(|shard| shard.copied_bytes).sum(),
-    })
+    Ok((cpu, shards.iter().map(|shard| shard.copied_bytes).sum()))
 }
 
 async fn wait_until_caught_up(source: &Source, admin: &mut Connection<TokioNetwork>) -> Result<()> {

@@ -6,19 +6,16 @@ use std::sync::Arc;
 
 use doppel_cluster::Image;
 use doppel_mirror::{STATE_TOPIC, ShardHost, StateError, StateRecord};
-use doppel_runtime::{Gone, LeaderEpoch, PartitionId};
+use doppel_runtime::{LeaderEpoch, PartitionId};
 use futures::future::LocalBoxFuture;
 
+use super::state_log::unavailable;
 use crate::node::Node;
 
 pub(super) struct MirrorHost {
     pub(super) node: Arc<Node>,
     /// The shard's own.
     pub(super) image: Rc<RefCell<Image>>,
-}
-
-fn unavailable(gone: Gone) -> StateError {
-    StateError::Unavailable(gone.to_string())
 }
 
 impl MirrorHost {

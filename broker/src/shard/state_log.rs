@@ -24,7 +24,7 @@ type Loaded = Result<Rc<StateLog>, StateError>;
 #[derive(Default)]
 pub(super) struct StateLogs(RefCell<HashMap<PartitionId, Rc<OnceCell<Loaded>>>>);
 
-fn unavailable(error: impl ToString) -> StateError {
+pub(super) fn unavailable(error: impl ToString) -> StateError {
     StateError::Unavailable(error.to_string())
 }
 

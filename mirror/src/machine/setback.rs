@@ -1,9 +1,7 @@
 //! What a halted fetch means: wait for it to pass, try a limited number of times, or fail.
 
-use std::time::Duration;
-
 use doppel_net::error_name;
-use doppel_replica::fetcher::{Halt, reconnect_backoff};
+use doppel_replica::fetcher::{Halt, backoff, reconnect_backoff};
 use doppel_runtime::Offset;
 use doppel_storage::StorageError;
 use doppel_storage::batch::BatchError;
@@ -106,16 +104,20 @@ impl Machine {
             .as_ref()
             .filter(|last| last.end == end && last.kind == kind);
         let attempts = before.map_or(0, |last| last.attempts).saturating_add(1);
-        let backoff = match kind {
+        let wait = match kind {
             Kind::Passing => reconnect_backoff(attempts),
-            Kind::Counted | Kind::Final => self.policy.backoff(attempts),
+            Kind::Counted | Kind::Final => backoff(
+                self.policy.first_backoff,
+                self.policy.longest_backoff,
+                attempts,
+            ),
         };
         self.setback = Some(Setback {
             kind,
             cause,
             attempts,
             lead,
-            retry_at_ms: now_ms.saturating_add(backoff.as_millis() as i64),
+            retry_at_ms: now_ms.saturating_add(wait.as_millis() as i64),
             end,
             ends_on_answer,
         });
@@ -138,15 +140,6 @@ impl Machine {
     pub(super) fn retry_at(&self, lead: Lead) -> Option<i64> {
         let setback = self.setback.as_ref().filter(|last| last.lead == lead);
         setback.map(|last| last.retry_at_ms)
-    }
-}
-
-impl RetryPolicy {
-    fn backoff(&self, attempts: u32) -> Duration {
-        let doublings = 2u32.saturating_pow(attempts - 1);
-        self.first_backoff
-            .saturating_mul(doublings)
-            .min(self.longest_backoff)
     }
 }
 

@@ -32,10 +32,15 @@ pub use self::wire::{ReadBuffer, ResponseError};
 const FIRST_RECONNECT: Duration = Duration::from_millis(50);
 const LONGEST_RECONNECT: Duration = Duration::from_secs(5);
 
+/// The wait after `failures` in a row, which doubles from `first` up to `longest`.
+pub fn backoff(first: Duration, longest: Duration, failures: u32) -> Duration {
+    let doubled = first.saturating_mul(2u32.saturating_pow(failures.saturating_sub(1)));
+    doubled.min(longest)
+}
+
 /// How long to wait after `failures` in a row to reach a source.
 pub fn reconnect_backoff(failures: u32) -> Duration {
-    let doubled = FIRST_RECONNECT.saturating_mul(2u32.saturating_pow(failures.saturating_sub(1)));
-    doubled.min(LONGEST_RECONNECT)
+    backoff(FIRST_RECONNECT, LONGEST_RECONNECT, failures)
 }
 
 #[derive(Clone, Debug)]

@@ -135,7 +135,7 @@ impl<S: AsyncRead + Unpin> Receiver<'_, '_, S> {
         let mut batches = Vec::new();
         let checked = Checker::new(log.lowest_base_offset()).feed(bytes, &mut batches);
         let vetted = vet(slot, &mut batches, high_watermark);
-        let size = batches.iter().map(|batch| batch.header.size).sum();
+        let size = batch::size_of_all(&batches);
         under_turn(slot, log.append(&[&bytes[..size]], &batches)).await?;
         slot.report(Report::Appended(size));
         vetted?;
@@ -179,9 +179,7 @@ impl<S: AsyncRead + Unpin> Receiver<'_, '_, S> {
         let vetted = vet(slot, &mut batches, self.high_watermark);
         let committed = under_turn(slot, run.commit(&batches)).await;
         if committed.is_ok() {
-            slot.report(Report::Appended(
-                batches.iter().map(|batch| batch.header.size).sum(),
-            ));
+            slot.report(Report::Appended(batch::size_of_all(&batches)));
         }
         if let Err(Stop::Response(_)) = received {
             return received;

@@ -26,6 +26,11 @@ impl Checked {
     }
 }
 
+/// The bytes of `batches`, end to end.
+pub fn size_of_all(batches: &[Checked]) -> usize {
+    batches.iter().map(|batch| batch.header.size).sum()
+}
+
 /// Checks the batch at the start of `bytes`.
 pub fn check(bytes: &[u8]) -> Result<Checked, BatchError> {
     let header = Header::parse(bytes)?;

@@ -12,7 +12,7 @@ use doppel_runtime::Offset;
 use doppel_runtime::limits::{BATCH_BYTES, DECOMPRESSED_BYTES};
 
 pub use self::builder::Builder;
-pub use self::checker::{Checked, Checker, check};
+pub use self::checker::{Checked, Checker, check, size_of_all};
 pub use self::codec::Codec;
 pub use self::control::Control;
 pub use self::header::{HEADER_BYTES, Header};

@@ -7,7 +7,7 @@ use doppel_runtime::limits::{LARGE_APPEND_BYTES, SEGMENT_ABORTS, TAIL_BYTES};
 
 use super::{Log, Rate, Unwritten};
 use crate::StorageError;
-use crate::batch::{Checked, Header};
+use crate::batch::{Checked, Header, size_of_all};
 
 const RECENT_APPENDS: usize = 8;
 
@@ -134,8 +134,4 @@ impl Log {
         // Into the tail, into the journal's queue, and from there into its frame.
         self.store.count_copy(3 * added.len());
     }
-}
-
-pub(super) fn size_of_all(batches: &[Checked]) -> usize {
-    batches.iter().map(|batch| batch.header.size).sum()
 }

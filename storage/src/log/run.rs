@@ -6,10 +6,10 @@ use doppel_runtime::limits::{BLOCK_BYTES, BUFFER_BYTES};
 use doppel_runtime::{Borrower, Buffer, Offset};
 
 use super::Log;
-use super::append::size_of_all;
+
 use super::write::Purpose;
 use crate::StorageError;
-use crate::batch::{Checked, Header};
+use crate::batch::{Checked, Header, size_of_all};
 
 /// Bytes on their way into a log. None reaches the disk before [`Run::commit`], so dropping a run
 /// leaves no trace.
