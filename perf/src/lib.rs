@@ -6,7 +6,9 @@
 
 mod bench;
 mod ceiling;
+pub mod compare;
 mod node;
+pub mod probes;
 mod report;
 mod source;
 mod usage;

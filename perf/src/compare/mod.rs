@@ -1,0 +1,13 @@
+//! Not built yet.
+
+use std::path::Path;
+
+use anyhow::{Result, bail};
+
+/// Not built yet
+#[derive(Debug, clap::Args)]
+pub struct CompareArgs {}
+
+pub fn run(_: CompareArgs, _binary: &Path, _json: bool) -> Result<()> {
+    bail!("this measurement is not built yet")
+}

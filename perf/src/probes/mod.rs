@@ -1,0 +1,5 @@
+//! Measurements of doppel against itself, each as a ratio from one run.
+
+pub mod catch_up;
+pub mod scale;
+pub mod throttle;
