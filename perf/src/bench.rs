@@ -6,12 +6,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result, ensure};
+use doppel_harness::Node;
 use doppel_runtime::allowed_cpus;
 use doppel_runtime::limits::{PARTITIONS, PREALLOCATION_BYTES, REQUEST_BYTES, SHARDS};
 
+use crate::node::{MeasuredNode, on_cpus};
 use crate::report::{BenchReport, Round, Setup, Turn};
-use crate::source::{Replay, Source};
-use crate::{ceiling, node};
+use crate::source::{Replay, Source, TOPIC};
+use crate::{ceiling, extent};
 
 /// The most runs of one benchmark.
 const RUNS: usize = 1000;
@@ -114,20 +116,19 @@ pub fn bench(options: BenchOptions) -> Result<BenchReport> {
             Source::start(&replay, source_cpu)?,
             folder.path().join("node"),
         );
-        let mirrored = node::run(
-            &source,
-            &options.binary,
-            &data_dir,
-            setup.shards,
-            &setup.cpus,
-        );
-        let (source_cpu, mirrored) = (source.stop()?, mirrored?);
+        let builder = Node::builder(&options.binary, &data_dir).set("shards", setup.shards);
+        let mut node = MeasuredNode::start(on_cpus(builder, &setup.cpus))?;
+        let extents = extent::read(&source.address(), &[TOPIC.into()])?;
+        let mirrored = node.turn(&source.address(), &[], &extents)?;
+        let elapsed = source.since_first_fetch()?;
+        drop(node);
+        let source_cpu = source.stop()?;
         fs::remove_dir_all(&data_dir).with_context(|| format!("cannot remove {data_dir:?}"))?;
         settle(folder.path())?;
         rounds.push(Round {
             ceiling,
             doppel: Turn {
-                elapsed: mirrored.elapsed,
+                elapsed,
                 cpu: mirrored.cpu,
                 source_cpu,
             },

@@ -4,13 +4,18 @@
 //! process. This crate runs in the command line's process, on no core of a node, and is internal to
 //! the binary.
 
+#![allow(dead_code, unused_imports, reason = "the probes that use them follow")]
+
 mod bench;
+mod blocking;
 mod ceiling;
 pub mod compare;
+mod extent;
 mod node;
 pub mod probes;
 mod report;
 mod source;
+mod tail;
 mod usage;
 
 pub use bench::{BenchOptions, bench};

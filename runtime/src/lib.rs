@@ -6,6 +6,7 @@
 
 mod buffer;
 mod control;
+mod cpu_clock;
 mod cpus;
 mod disk;
 mod ids;
@@ -21,6 +22,7 @@ mod start_error;
 
 pub use buffer::{Buffer, Frozen, WeakFrozen, align_down, align_up};
 pub use control::{ControlDisk, TokioNetwork, run_control};
+pub use cpu_clock::{process_cpu_time, thread_cpu_time};
 pub use cpus::{CpuError, CpuLayout, CpuWishes, allowed_cpus, pin_thread};
 pub use disk::{Disk, File, Io, Mapping, Open, SimDisk, raise_open_file_limit};
 pub use ids::{

@@ -13,12 +13,12 @@ use doppel_net::{
     write_chunks,
 };
 use doppel_runtime::limits::REQUEST_BYTES;
-use futures::FutureExt;
 use futures::io::AllowStdIo;
 use kafka_protocol::messages::{ApiKey, FetchRequest};
 use socket2::SockRef;
 
 use super::{Replay, Shared, answers};
+use crate::blocking::wait;
 
 /// From this size on, a system call for each batch costs less than copying it.
 const SENDFILE_BYTES: usize = 16 * 1024;
@@ -27,7 +27,7 @@ const SENDFILE_BYTES: usize = 16 * 1024;
 pub fn serve(stream: &TcpStream, shared: &Shared) -> Result<()> {
     stream.set_nodelay(true)?;
     loop {
-        let frame = match blocking(read_frame(&mut AllowStdIo::new(stream), REQUEST_BYTES)) {
+        let frame = match wait(read_frame(&mut AllowStdIo::new(stream), REQUEST_BYTES)) {
             Ok(Some(frame)) => frame,
             Err(error @ FrameError::Length { .. }) => return Err(error.into()),
             Ok(None) | Err(_) => return Ok(()),
@@ -85,7 +85,7 @@ fn fetch(correlation_id: i32, version: i16, request: &FetchRequest, shared: &Sha
 
 /// Sends large batches by reference to the page cache, so that the source copies none of them.
 fn send(stream: &TcpStream, replay: &Replay, chunks: &[Bytes]) -> io::Result<()> {
-    let write = |chunks| blocking(write_chunks(&mut AllowStdIo::new(stream), chunks));
+    let write = |chunks| wait(write_chunks(&mut AllowStdIo::new(stream), chunks));
     // Corked, the few bytes between two batches do not leave as a packet of their own.
     SockRef::from(stream).set_tcp_cork(true)?;
     let mut unsent = 0;
@@ -110,8 +110,4 @@ fn send(stream: &TcpStream, replay: &Replay, chunks: &[Bytes]) -> io::Result<()>
     }
     write(&chunks[unsent..])?;
     SockRef::from(stream).set_tcp_cork(false)
-}
-
-fn blocking<F: Future>(io: F) -> F::Output {
-    io.now_or_never().expect("blocking I/O is never pending")
 }
