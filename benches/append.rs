@@ -13,7 +13,7 @@ use criterion::{
 };
 use doppel_runtime::{Pool, ShardDisk, ShardId, ShardOptions, run_shard, yield_if_needed};
 use doppel_storage::batch::{self, HEADER_BYTES};
-use doppel_storage::{Log, LogConfig, StorageError, Store, StoreOptions, replay_journals};
+use doppel_storage::{Log, LogConfig, Past, StorageError, Store, StoreOptions, replay_journals};
 
 const POOL_BYTES: usize = 64 << 20;
 /// What one iteration appends, to a new log.
@@ -33,7 +33,7 @@ async fn fill_log(bytes: &Bytes) -> Result<Duration, StorageError> {
         segment_bytes: 1 << 30,
         segment_ms: i64::MAX,
     };
-    let log = Log::open(&store, "bench", 0, config).await?;
+    let log = Log::open(&store, "bench", 0, config, Past::Fileless).await?;
     let mut checked = batch::check(bytes).expect("it is sound");
 
     let began = Instant::now();

@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use doppel_cluster::{Endpoint, NodeSettings};
+use arc_swap::ArcSwap;
+use doppel_cluster::{Endpoint, NodeSettings, Place, Placement};
 use doppel_replica::{Partition, Refused};
 use doppel_runtime::{Gone, Mailbox, PartitionId, ShardId};
+use doppel_storage::DataFolders;
 use futures::future::{join_all, try_join_all};
 use kafka_protocol::ResponseError;
 
@@ -15,10 +17,12 @@ use crate::shard::Shard;
 
 pub(crate) struct Node {
     pub(crate) settings: Arc<NodeSettings>,
-    pub(crate) cluster_id: String,
+    pub(crate) folders: Arc<DataFolders>,
     pub(crate) advertised: Endpoint,
     pub(crate) shards: Vec<Mailbox<Shard>>,
     pub(crate) control: Mailbox<Control>,
+    /// The control core replaces it. Reading it takes no lock.
+    pub(crate) placement: ArcSwap<Placement>,
 }
 
 /// A client is told to try again, as when a leader moves.
@@ -27,15 +31,34 @@ pub(crate) fn shutting_down(gone: Gone) -> Refused {
 }
 
 impl Node {
-    /// A topic's partitions go round the shards, from a start that differs between topics. Nothing
-    /// on disk depends on it, so the shard count may change between boots.
-    pub(crate) fn owner(&self, partition: PartitionId) -> ShardId {
-        let first = crc32c::crc32c(partition.topic.0.as_bytes()) as usize;
-        ShardId((first + partition.index as usize) % self.shards.len())
+    /// A partition that has no place counts as shard 0's, which answers that it is not open.
+    pub(crate) fn place(&self, partition: PartitionId) -> Place {
+        self.placement.load().of(partition).unwrap_or_default()
     }
 
-    pub(crate) fn owner_of(&self, partition: PartitionId) -> &Mailbox<Shard> {
-        &self.shards[self.owner(partition).0]
+    /// Runs `call` on the shard that has a partition, which does not move meanwhile.
+    pub(crate) async fn on_owner<R, F>(
+        &self,
+        partition: PartitionId,
+        mut call: impl FnOnce(Rc<Shard>) -> F + Send + 'static,
+    ) -> Result<R, Gone>
+    where
+        R: Send + 'static,
+        F: Future<Output = R> + 'static,
+    {
+        loop {
+            let owner = &self.shards[self.place(partition).shard.0];
+            let attempt = owner.call(async move |shard| {
+                match shard.admit(std::iter::once(partition)).await {
+                    Some(_pass) => Ok(call(shard).await),
+                    None => Err(call),
+                }
+            });
+            match attempt.await? {
+                Ok(result) => return Ok(result),
+                Err(unused) => call = unused,
+            }
+        }
     }
 
     /// Runs `call` on every shard.
@@ -62,27 +85,39 @@ impl Node {
         R: Send + 'static,
         F: Future<Output = Vec<Result<R, Refused>>> + 'static,
     {
-        let mut by_shard: BTreeMap<ShardId, Vec<(PartitionId, T)>> = BTreeMap::new();
-        let route = |item: Result<(PartitionId, T), Refused>| {
-            let item = item?;
-            let owner = self.owner(item.0);
-            by_shard.entry(owner).or_default().push(item);
-            Ok(owner)
-        };
-        let owners: Vec<Result<ShardId, Refused>> = items.into_iter().map(route).collect();
-        let calls = by_shard.into_iter().map(|(owner, items)| {
-            let call = call.clone();
-            async move {
-                let results = self.shards[owner.0].call(|shard| call(shard, items)).await;
-                (owner, results.unwrap_or_default().into_iter())
+        let (mut results, mut unsent) = (Vec::with_capacity(items.len()), Vec::new());
+        for (number, item) in items.into_iter().enumerate() {
+            results.push(item.map(|item| unsent.push((number, item))).err().map(Err));
+        }
+        // A shard sends its items back if a partition has moved since they were routed.
+        while !unsent.is_empty() {
+            let mut by_shard: BTreeMap<ShardId, (Vec<usize>, Vec<_>)> = BTreeMap::new();
+            let placement = self.placement.load();
+            for (number, item) in unsent.drain(..) {
+                let owner = placement.of(item.0).unwrap_or_default().shard;
+                by_shard.entry(owner).or_default().extend([(number, item)]);
             }
-        });
-        let mut results = BTreeMap::from_iter(join_all(calls).await);
-        let mut next_of = |owner| results.get_mut(&owner)?.next();
-        let gather = |owner: Result<ShardId, Refused>| {
-            next_of(owner?).unwrap_or_else(|| Err(shutting_down(Gone)))
-        };
-        owners.into_iter().map(gather).collect()
+            drop(placement);
+            let calls = by_shard.into_iter().map(|(owner, (numbers, items))| {
+                let call = call.clone();
+                let attempt = self.shards[owner.0].call(async move |shard| {
+                    match shard.admit(items.iter().map(|item| item.0)).await {
+                        Some(_pass) => Ok(call(shard, items).await),
+                        None => Err(items),
+                    }
+                });
+                async move { (numbers.into_iter(), attempt.await) }
+            });
+            for (numbers, attempt) in join_all(calls).await {
+                match attempt {
+                    Ok(Ok(done)) => numbers.zip(done).for_each(|(n, it)| results[n] = Some(it)),
+                    Ok(Err(items)) => unsent.extend(numbers.zip(items)),
+                    Err(Gone) => {}
+                }
+            }
+        }
+        let gather = |result: Option<_>| result.unwrap_or_else(|| Err(shutting_down(Gone)));
+        results.into_iter().map(gather).collect()
     }
 
     /// Like [`Self::scatter`], for a call that looks at one partition at a time.

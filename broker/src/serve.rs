@@ -5,13 +5,14 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use doppel_cluster::{Endpoint, LogError, MetadataLog, NodeSettings};
+use arc_swap::ArcSwap;
+use doppel_cluster::{Endpoint, LogError, MetadataLog, NodeSettings, Placement};
 use doppel_runtime::limits::OPEN_FILES;
 use doppel_runtime::{
     ControlDisk, CpuError, CpuLayout, CpuWishes, Gone, Inbox, Network, ShardId, StartError,
     TokioNetwork, mailbox, pin_thread, raise_open_file_limit, run_control,
 };
-use doppel_storage::{DataFolder, FolderError, StorageError, replay_journals};
+use doppel_storage::{DataFolders, FolderError, StorageError};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::control::{Control, listener};
@@ -21,7 +22,7 @@ use crate::shard::{self, Shard, ShardPlan};
 /// Descriptors for the process itself, and for each shard's rings and journal.
 const OWN_DESCRIPTORS: usize = 32;
 const DESCRIPTORS_A_SHARD: usize = 8;
-/// The least that a shard's logs and connections can get by with.
+/// The least that a shard's logs in one folder, and its connections, can get by with.
 const FEWEST_A_SHARD: usize = 8;
 /// A shutdown that takes longer is given up. The next start then recovers, as after a crash.
 const SHUTDOWN_LIMIT: Duration = Duration::from_secs(120);
@@ -78,7 +79,11 @@ pub fn serve(settings: NodeSettings) -> Result<(), ServeError> {
         control_cpu: settings.control_cpu,
         pin: settings.shards_pin,
     })?;
-    let descriptors = Descriptors::share(raise_open_file_limit(), layout.shards.len())?;
+    let descriptors = Descriptors::share(
+        raise_open_file_limit(),
+        layout.shards.len(),
+        settings.log_dirs.len(),
+    )?;
     run_control(run(Arc::new(settings), layout, descriptors))?
 }
 
@@ -89,9 +94,11 @@ struct Descriptors {
 }
 
 impl Descriptors {
-    fn share(limit: usize, shards: usize) -> Result<Self, ServeError> {
-        let reserved = OWN_DESCRIPTORS + shards * DESCRIPTORS_A_SHARD;
-        let needed = reserved + shards * 2 * FEWEST_A_SHARD;
+    fn share(limit: usize, shards: usize, folders: usize) -> Result<Self, ServeError> {
+        // Each further folder has a lock, and a journal for each shard.
+        let reserved =
+            OWN_DESCRIPTORS + shards * DESCRIPTORS_A_SHARD + (folders - 1) * (1 + 2 * shards);
+        let needed = reserved + shards * folders * 2 * FEWEST_A_SHARD;
         if limit < needed {
             return Err(ServeError::Descriptors {
                 limit,
@@ -122,10 +129,10 @@ async fn run(
         _ = interrupt.recv() => {}
         }
     };
-    let folder = DataFolder::open(&ControlDisk, &settings.log_dir, settings.node_id).await?;
+    let folders =
+        Arc::new(DataFolders::open(&ControlDisk, &settings.log_dirs, settings.node_id).await?);
     let (listener, address) = listener::bind(&settings.listener).await?;
-    let synced_points = Arc::new(replay_journals(&ControlDisk, &folder.path).await?);
-    let metadata_folder = folder.path.join("metadata");
+    let metadata_folder = folders.main.join("metadata");
     let metadata =
         MetadataLog::open(Rc::new(ControlDisk), &metadata_folder, settings.node_id).await?;
 
@@ -133,7 +140,8 @@ async fn run(
         layout.shards.iter().map(|_| mailbox()).unzip();
     let (control, control_inbox) = mailbox();
     let node = Arc::new(Node {
-        cluster_id: folder.cluster_id.clone(),
+        folders: folders.clone(),
+        placement: ArcSwap::from_pointee(Placement::new(shards.len(), folders.paths.len())),
         advertised: settings.advertised_at(address.port()),
         settings: settings.clone(),
         shards,
@@ -144,9 +152,7 @@ async fn run(
             id: ShardId(id),
             cpu,
             node: node.clone(),
-            root: folder.path.clone(),
-            synced_points: synced_points.clone(),
-            descriptors: descriptors.for_a_shards_logs,
+            descriptors: descriptors.for_a_shards_logs / folders.paths.len(),
         };
         shard::start(plan, inbox).await?;
     }
@@ -156,10 +162,10 @@ async fn run(
     }
     let control = Control::start(node.clone(), metadata, control_inbox).await?;
 
-    let (id, shards, path) = (settings.node_id, node.shards.len(), &folder.path);
-    let cluster = &node.cluster_id;
+    let (id, shards, cluster) = (settings.node_id, node.shards.len(), &folders.cluster_id);
+    let paths = Vec::from_iter(folders.paths.iter().map(|path| format!("{path:?}"))).join(", ");
     tracing::info!(
-        "node {id} is ready on {address} (cluster {cluster}, shards: {shards}, data in {path:?})"
+        "node {id} is ready on {address} (cluster {cluster}, shards: {shards}, data in {paths})"
     );
     let most_clients = descriptors
         .for_clients
@@ -177,8 +183,8 @@ async fn run(
         () = TokioNetwork::sleep(SHUTDOWN_LIMIT) => Err(ServeError::Unclean(format!("it took over {SHUTDOWN_LIMIT:?}; check the disk"))),
         () = signalled() => Err(ServeError::Unclean("a second signal came".to_owned())),
     };
-    // The shards are still there, so the folder stays locked until the process ends.
-    std::mem::forget(folder);
+    // The shards are still there, so the folders stay locked until the process ends.
+    std::mem::forget(folders);
     outcome.and(closed)
 }
 

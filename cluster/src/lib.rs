@@ -1,4 +1,4 @@
-//! Settings, names and lists, the metadata records and their image, and the metadata log.
+//! Settings, names and lists, the metadata records and their image, the metadata log, and placement.
 //!
 //! The log runs on the control core. Everything else is plain data that any core may hold.
 //! This crate is internal to the `doppel` binary.
@@ -7,6 +7,7 @@ mod log;
 mod metadata;
 mod name_list;
 mod names;
+mod placement;
 mod quoted;
 mod settings;
 
@@ -17,6 +18,7 @@ pub use metadata::{
 };
 pub use name_list::{ListError, NameList, Unmatched};
 pub use names::{NameError, check_mirror_name, check_topic_name};
+pub use placement::{Move, Place, Placement, SavedPlacement, ShardRates, Weighed, rebalance};
 pub use settings::{
     Described, Endpoint, MirrorSettings, NodeSettings, Properties, SettingsError, Synonym,
     TimestampType, TopicSettings, ValueSource, ValueType, check_command_config, read_properties,

@@ -16,7 +16,7 @@ mod state;
 mod verify;
 
 pub use control::{ControlHost, MirrorControl};
-pub use shard::{ShardHost, ShardMirrors};
+pub use shard::{Progress, ShardHost, ShardMirrors};
 pub use source_view::SourceView;
 pub use state::{STATE_TOPIC, StateError, StateRecord, StateTable};
 pub use verify::{BatchSource, ReadError};

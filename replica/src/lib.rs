@@ -5,11 +5,13 @@
 //! The crate is internal to the `doppel` binary.
 
 pub mod fetcher;
+mod meter;
 mod partition;
 mod produce;
 mod reads;
 mod watcher;
 
+pub use meter::Meter;
 pub use partition::{Gate, Partition, Refused};
 pub use produce::{Durability, Produced};
 pub use reads::{OffsetQuery, ReadRequest};

@@ -5,11 +5,13 @@ use std::cmp::Ordering;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use doppel_net::admin::AdminError;
 use doppel_runtime::{LeaderEpoch, PartitionId};
 use doppel_storage::{Log, StorageError};
 use kafka_protocol::ResponseError;
 use tokio::sync::{Mutex, MutexGuard};
 
+use crate::Meter;
 use crate::watcher::Watchers;
 
 /// Why a request to a partition failed, as a client is told.
@@ -42,6 +44,15 @@ impl From<StorageError> for Refused {
     }
 }
 
+impl From<Refused> for AdminError {
+    fn from(Refused { code, message }: Refused) -> Self {
+        Self {
+            code: code.code(),
+            message,
+        }
+    }
+}
+
 /// Whether clients may write.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Gate {
@@ -55,6 +66,8 @@ pub enum Gate {
 pub struct Partition {
     pub id: PartitionId,
     pub topic: Arc<str>,
+    /// The bytes that are mirrored, produced and fetched.
+    pub traffic: Meter,
     /// An error if recovery found damage.
     log: Result<Rc<Log>, StorageError>,
     leader_epoch: Cell<LeaderEpoch>,
@@ -79,6 +92,7 @@ impl Partition {
         Rc::new(Self {
             id,
             topic,
+            traffic: Meter::default(),
             log,
             leader_epoch: Cell::new(LeaderEpoch::NONE),
             gate: RefCell::new(gate),
@@ -101,6 +115,10 @@ impl Partition {
         if self.leader_epoch.replace(epoch) != epoch {
             self.wake_watchers();
         }
+    }
+
+    pub fn is_writable(&self) -> bool {
+        *self.gate.borrow() == Gate::Open
     }
 
     pub fn set_gate(&self, gate: Gate) {

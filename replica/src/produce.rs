@@ -1,5 +1,7 @@
 //! Appends by this node's own clients, and by the node itself.
 
+use std::time::Instant;
+
 use bytes::Bytes;
 use doppel_runtime::Offset;
 use doppel_storage::batch::{Checked, HEADER_BYTES, Header};
@@ -47,6 +49,7 @@ impl Partition {
                     header.encode(),
                 );
                 log.append(&[&opening, body], &[batch]).await?;
+                self.traffic.count(header.size, Instant::now());
                 (base_offset, header.max_timestamp)
             }
             Admission::Duplicate {

@@ -1,13 +1,14 @@
 //! What Fetch, ListOffsets and OffsetForLeaderEpoch ask of one partition.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use doppel_net::{AbortedTransaction, DivergingEpoch, Isolation, PartitionReply};
 use doppel_runtime::{LeaderEpoch, Offset};
 use doppel_storage::{Log, TimedOffset};
 use kafka_protocol::ResponseError;
 
-use crate::{Gate, Partition, Refused, Watcher};
+use crate::{Partition, Refused, Watcher};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ReadRequest {
@@ -89,6 +90,10 @@ impl Partition {
                 first_offset: transaction.first_offset,
             }));
         }
+        if !records.is_empty() {
+            let bytes = records.iter().map(|piece| piece.len()).sum();
+            self.traffic.count(bytes, Instant::now());
+        }
         reply.records = records;
         Ok((reply, next < end))
     }
@@ -136,7 +141,7 @@ impl Partition {
             return Ok(None);
         }
         // The leader's own epoch is part of the history only where it can write batches.
-        if epoch == self.leader_epoch() && *self.gate.borrow() == Gate::Open {
+        if epoch == self.leader_epoch() && self.is_writable() {
             return Ok(Some((epoch, log.readable_offset())));
         }
         let (epoch, end) = log.epochs().end_of(epoch, log.readable_offset());

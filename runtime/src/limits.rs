@@ -62,6 +62,10 @@ pub const PROPOSAL_BYTES: usize = 64 * MIB;
 pub const HOST_BYTES: usize = 253;
 /// The shards of a node.
 pub const SHARDS: usize = 256;
+/// The folders of `log.dirs`.
+pub const DATA_FOLDERS: usize = 64;
+/// The partitions that change shards together. Their clients wait until all have.
+pub const MOVED_AT_ONCE: usize = 256;
 
 // A shard's storage.
 

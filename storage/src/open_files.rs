@@ -58,7 +58,18 @@ impl OpenFiles {
         self.disk.remove(path).await
     }
 
+    pub(crate) fn close_if(&self, test: impl Fn(&Path) -> bool) {
+        remove_if(&mut self.recent.borrow_mut(), test);
+    }
+
     async fn permit(&self) -> SemaphorePermit<'_> {
         self.in_use.acquire().await.expect("it is never closed")
+    }
+}
+
+pub(crate) fn remove_if<T>(cache: &mut LruCache<PathBuf, T>, test: impl Fn(&Path) -> bool) {
+    let paths = cache.iter().map(|(path, _)| path);
+    for path in Vec::from_iter(paths.filter(|path| test(path)).cloned()) {
+        cache.remove(&path);
     }
 }

@@ -4,6 +4,7 @@
 //! Nothing here reads a clock. The shard calls [`Store::tick`], so a seeded test replays exactly.
 
 use std::cell::{Cell, RefCell};
+use std::collections::HashSet;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -19,8 +20,8 @@ use tokio::sync::Semaphore;
 
 use crate::error::During;
 use crate::index::SealedIndex;
-use crate::journal::{Journal, Logs};
-use crate::open_files::OpenFiles;
+use crate::journal::{self, Journal, Logs};
+use crate::open_files::{OpenFiles, remove_if};
 use crate::{Log, StorageError, SyncedPoints};
 
 pub struct StoreOptions {
@@ -53,6 +54,8 @@ pub struct Store {
     preallocated: RefCell<Logs>,
     since_checkpoint_bytes: Cell<usize>,
     checkpointing: Cell<bool>,
+    /// Why a journal file that a checkpoint should have removed is still there.
+    stale_journal: RefCell<Option<StorageError>>,
     /// How many operations wait for room on the disk, and why the last one had to.
     stalled: RefCell<(usize, Option<StorageError>)>,
     copied_bytes: Cell<u64>,
@@ -78,6 +81,7 @@ impl Store {
             preallocated: RefCell::default(),
             since_checkpoint_bytes: Cell::new(0),
             checkpointing: Cell::new(false),
+            stale_journal: RefCell::default(),
             stalled: RefCell::default(),
             copied_bytes: Cell::new(0),
             changed: Signal::default(),
@@ -140,9 +144,37 @@ impl Store {
             .await;
         let logs = self.unsynced.take();
         futures::future::join_all(logs.values().map(Log::sync)).await;
-        let outcome = self.settle_logs(true).await;
+        let mut outcome = self.settle_logs(true).await;
+        // Settling journals the blocks that it rewrites. With those gone too, a partition's folder
+        // can be taken to another disk.
+        if outcome.is_ok() {
+            outcome = self.settle_logs(false).await;
+        }
+        if outcome.is_ok() && self.stale_journal.borrow().is_none() {
+            outcome = self.confirm_old_journals_gone().await;
+        }
         self.journal.close();
         outcome
+    }
+
+    /// Makes sure that no replay will meet what the checkpoints so far have dropped.
+    pub(crate) async fn confirm_old_journals_gone(&self) -> Result<(), StorageError> {
+        self.stale_journal.borrow().clone().map_or(Ok(()), Err)?;
+        let folder = journal::folder(&self.root);
+        let sync = self.files.with_descriptor(self.disk.sync_folder(&folder));
+        sync.await.during("sync", &folder)
+    }
+
+    /// Drops what the store keeps of logs that are at rest.
+    pub(crate) fn forget(&self, logs: &[Rc<Log>]) {
+        for log in logs {
+            self.unsynced.borrow_mut().remove(log.name());
+            self.preallocated.borrow_mut().remove(log.name());
+        }
+        let folders: HashSet<&Path> = logs.iter().map(|log| log.folder()).collect();
+        let is_theirs = |path: &Path| path.parent().is_some_and(|it| folders.contains(it));
+        self.files.close_if(is_theirs);
+        remove_if(&mut self.indexes.borrow_mut(), is_theirs);
     }
 
     /// Fails while the disk is full, and waits while the journal or the tails are at their limit.
@@ -245,13 +277,18 @@ impl Store {
         let outcomes: Vec<_> = settled.buffered(LOGS_AT_ONCE).collect().await;
         // If a log failed, the old file holds the only sound copy of its last appends, and stays
         // for the next start.
-        outcomes.into_iter().collect::<Result<(), _>>()?;
-        self.journal.sync().await?;
-        match self.disk.remove(&old_journal).await {
-            Err(error) if error.kind() != io::ErrorKind::NotFound => {
-                tracing::warn!("cannot remove {old_journal:?}, which the next start will: {error}");
-            }
-            _ => {}
+        let keep_old = |error: &StorageError| drop(self.stale_journal.replace(Some(error.clone())));
+        outcomes
+            .into_iter()
+            .collect::<Result<(), _>>()
+            .inspect_err(keep_old)?;
+        self.journal.sync().await.inspect_err(keep_old)?;
+        let removed = match self.disk.remove(&old_journal).await {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            removed => removed.during("remove", &old_journal),
+        };
+        if let Err(error) = removed.inspect_err(keep_old) {
+            tracing::warn!("{error}");
         }
         Ok(())
     }

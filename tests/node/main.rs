@@ -12,8 +12,10 @@ mod bad_source;
 mod bad_start;
 mod commands;
 mod failover;
+mod log_dirs;
 mod many_partitions;
 mod mirroring;
+mod placement;
 mod restarts;
 mod verify;
 

@@ -7,7 +7,7 @@ use clap::error::ErrorKind;
 use clap::parser::ValueSource;
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::{bench, demo, log, mirror, serve, topic};
+use crate::{bench, demo, log, mirror, placement, serve, topic};
 
 /// A Kafka-protocol broker that mirrors clusters byte for byte
 #[derive(Debug, Parser)]
@@ -64,6 +64,9 @@ pub enum Command {
     /// Read log files without a running node
     #[command(subcommand, after_help = log::EXAMPLES)]
     Log(log::LogCommand),
+    /// Show which shard has each partition, and move partitions between shards
+    #[command(subcommand, after_help = placement::EXAMPLES)]
+    Placement(placement::PlacementCommand),
 }
 
 /// The shared flags that mean nothing to a command. Its help hides them, and it refuses them.

@@ -9,6 +9,7 @@ mod interrupt;
 mod log;
 mod mirror;
 mod output;
+mod placement;
 mod progress;
 mod record_json;
 mod serve;
@@ -48,6 +49,9 @@ fn run(cli: Cli) -> Result<()> {
         }
         Command::Topic(command) => {
             block_on(async { topic::run(command, &mut Client::new(&cluster)?, json).await })
+        }
+        Command::Placement(command) => {
+            block_on(async { placement::run(command, &mut Client::new(&cluster)?, json).await })
         }
         Command::Log(command) => log::run(command, json),
     }

@@ -8,6 +8,7 @@ use doppel_net::admin::{
     self, AdminError, AdminRequest, CreateMirror, DescribeMirrors, DescribeShards, ListMirrors,
     RecoverMirror, StartMirror, StopMirror, VerifyMirror,
 };
+use doppel_net::admin::{DescribePlacement, MovePartitions, Rebalance};
 use doppel_runtime::Gone;
 
 use crate::control::Control;
@@ -53,6 +54,20 @@ pub(super) async fn answer(shard: &Shard, head: &RequestHead, body: Bytes) -> Op
             let loads = shard.node.on_shards(async |shard| shard.load()).await;
             admin::encode_response(head.correlation_id, &loads.map_err(gone))
         }
+        DescribePlacement::KEY => {
+            call.run::<DescribePlacement, _>(async |c, it| {
+                c.controller.describe_placement(it).await
+            })
+            .await
+        }
+        MovePartitions::KEY => {
+            call.run::<MovePartitions, _>(async |c, it| c.controller.move_partitions(it).await)
+                .await
+        }
+        Rebalance::KEY => {
+            call.run::<Rebalance, _>(async |c, it| c.controller.rebalance(it).await)
+                .await
+        }
         _ => return None,
     })
 }
@@ -83,9 +98,5 @@ impl Call<'_> {
 }
 
 fn gone(error: Gone) -> AdminError {
-    let refused = shutting_down(error);
-    AdminError {
-        code: refused.code.code(),
-        message: refused.message,
-    }
+    shutting_down(error).into()
 }

@@ -39,7 +39,7 @@ pub(super) async fn answer(
         .with_port(node.advertised.port.into())
         .with_rack(node.settings.rack.as_ref().map(text));
     response
-        .with_cluster_id(text(&node.cluster_id))
+        .with_cluster_id(text(&node.folders.cluster_id))
         .with_controller_id(broker.broker_id)
         .with_brokers(vec![broker])
 }

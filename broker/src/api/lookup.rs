@@ -41,7 +41,7 @@ pub(super) fn partition_of(topic: &Topic, index: i32) -> Result<PartitionId, Ref
     }
 }
 
-pub(super) fn partition_named(
+pub(crate) fn partition_named(
     image: &Image,
     topic: &str,
     index: i32,

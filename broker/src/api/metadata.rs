@@ -54,7 +54,7 @@ pub(super) async fn answer(
     let mut response = MetadataResponse::default()
         .with_controller_id(broker.node_id)
         .with_brokers(vec![broker])
-        .with_cluster_id(Some(text(&node.cluster_id)))
+        .with_cluster_id(Some(text(&node.folders.cluster_id)))
         .with_topics(topics);
     if request.include_cluster_authorized_operations {
         response.cluster_authorized_operations = CLUSTER_OPERATIONS;

@@ -9,7 +9,7 @@ mod fetch;
 mod find_coordinator;
 mod init_producer_id;
 mod list_offsets;
-mod lookup;
+pub(crate) mod lookup;
 mod metadata;
 mod offset_for_leader_epoch;
 mod produce;

@@ -7,8 +7,9 @@ use std::sync::Arc;
 
 use doppel_cluster::{Applied, Delta, Image, LogError, MetadataLog, Record, Refusal};
 use doppel_runtime::{Gone, LeaderEpoch, PartitionId, ProducerId, Signal};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, MutexGuard};
 
+use super::placer::Placer;
 use crate::node::Node;
 
 /// Producer IDs that one metadata record sets aside.
@@ -16,6 +17,7 @@ const PRODUCER_ID_BLOCK: u32 = 1000;
 
 pub(crate) struct Controller {
     pub(super) node: Arc<Node>,
+    pub(super) placer: Rc<Placer>,
     log: MetadataLog,
     /// Held until every shard has applied a delta, which keeps deltas in order. False once closed.
     publishing: Mutex<bool>,
@@ -32,9 +34,11 @@ impl Controller {
         let whole = log
             .take_delta()
             .unwrap_or_else(|| Delta::whole(log.image()));
-        publish(&node, whole).await?;
+        let placer = Placer::load(node.clone()).await;
+        publish(&node, &placer, whole).await?;
         Ok(Rc::new(Self {
             node,
+            placer,
             log,
             publishing: Mutex::new(true),
             raises: RefCell::default(),
@@ -65,16 +69,23 @@ impl Controller {
             }
             message
         })?;
-        let open = self.publishing.lock().await;
-        if !*open {
-            return Err(Gone.to_string());
-        }
+        let _turn = self
+            .between_deltas()
+            .await
+            .map_err(|gone| gone.to_string())?;
         if let Some(delta) = self.log.take_delta() {
-            publish(&self.node, delta)
+            publish(&self.node, &self.placer, delta)
                 .await
                 .map_err(|gone| gone.to_string())?;
         }
         Ok(outcomes)
+    }
+
+    /// While the guard lives, all shards have one image and keep it.
+    pub(super) async fn between_deltas(&self) -> Result<MutexGuard<'_, bool>, Gone> {
+        Some(self.publishing.lock().await)
+            .filter(|open| **open)
+            .ok_or(Gone)
     }
 
     pub(crate) async fn raise_leader_epoch(
@@ -119,11 +130,13 @@ impl Controller {
 
     pub(crate) async fn close(&self) {
         *self.publishing.lock().await = false;
+        self.placer.save_if_changed().await;
         self.log.shutdown().await;
     }
 }
 
-async fn publish(node: &Node, delta: Delta) -> Result<(), Gone> {
+async fn publish(node: &Node, placer: &Rc<Placer>, delta: Delta) -> Result<(), Gone> {
+    placer.follow(&delta).await?;
     let delta = Arc::new(delta);
     node.on_shards(move |shard| shard.apply(delta))
         .await

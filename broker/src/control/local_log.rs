@@ -1,18 +1,19 @@
 //! A local partition's stored bytes, as `verify` reads them from the control core.
 
 use std::rc::Rc;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use doppel_mirror::{BatchSource, ReadError};
 use doppel_net::admin::OffsetRange;
 use doppel_runtime::limits::RUN_BYTES;
-use doppel_runtime::{Mailbox, Offset, PartitionId};
+use doppel_runtime::{Offset, PartitionId};
 use doppel_storage::{Log, StorageError};
 
-use crate::shard::Shard;
+use crate::node::Node;
 
 pub(super) struct LocalLog {
-    pub(super) owner: Mailbox<Shard>,
+    pub(super) node: Arc<Node>,
     pub(super) partition: PartitionId,
 }
 
@@ -26,7 +27,7 @@ impl LocalLog {
         F: Future<Output = Result<R, ReadError>> + 'static,
     {
         let partition = self.partition;
-        let called = self.owner.call(async move |shard| {
+        let called = self.node.on_owner(partition, async move |shard| {
             let partition = shard
                 .partition(partition)
                 .map_err(|error| ReadError::Failed(error.message))?;

@@ -20,6 +20,7 @@ impl MirrorHost {
         &self,
         call: impl FnOnce(&Shard) -> R + Clone + Send + 'static,
     ) -> Vec<R> {
+        let _settled = self.0.placer.settled.read().await;
         let results = self.0.node.on_shards(async move |shard| call(&shard));
         results.await.unwrap_or_default()
     }
@@ -35,7 +36,7 @@ impl ControlHost for MirrorHost {
     }
 
     fn cluster_id(&self) -> &str {
-        &self.0.node.cluster_id
+        &self.0.node.folders.cluster_id
     }
 
     fn image(&self) -> Image {
@@ -53,7 +54,7 @@ impl ControlHost for MirrorHost {
     }
 
     async fn close_topic(&self, topic: &Arc<Topic>) -> bool {
-        let id = topic.id;
+        let (id, _settled) = (topic.id, self.0.placer.settled.read().await);
         let empty = self
             .0
             .node
@@ -74,8 +75,10 @@ impl ControlHost for MirrorHost {
     }
 
     async fn status(&self, mirror: &str, partition: PartitionId) -> Option<PartitionStatus> {
-        let (owner, mirror) = (self.0.node.owner_of(partition), mirror.to_owned());
-        let status = owner.call(async move |shard| shard.mirrors.status(&mirror, partition));
+        let mirror = mirror.to_owned();
+        let status = self.0.node.on_owner(partition, async move |shard| {
+            shard.mirrors.status(&mirror, partition)
+        });
         status.await.ok()?
     }
 
@@ -87,7 +90,7 @@ impl ControlHost for MirrorHost {
 
     fn local_log(&self, partition: PartitionId) -> impl BatchSource {
         LocalLog {
-            owner: self.0.node.owner_of(partition).clone(),
+            node: self.0.node.clone(),
             partition,
         }
     }

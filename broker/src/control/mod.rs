@@ -1,9 +1,12 @@
-//! The control core: metadata changes, mirror control, and the listener.
+//! The control core: metadata changes, mirror control, placement, and the listener.
 
 mod controller;
 pub(crate) mod listener;
 mod local_log;
 mod mirror_host;
+mod moves;
+mod placement;
+mod placer;
 
 use std::rc::Rc;
 use std::sync::Arc;

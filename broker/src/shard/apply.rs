@@ -7,7 +7,7 @@ use doppel_cluster::{Delta, Topic, TopicSettings};
 use doppel_replica::{Gate, Partition};
 use doppel_runtime::limits::{LOGS_AT_ONCE, MAILBOX_CALLS};
 use doppel_runtime::{PartitionId, yield_if_needed};
-use doppel_storage::{Log, LogConfig};
+use doppel_storage::{Log, LogConfig, Past};
 use futures::{StreamExt, stream};
 
 use super::Shard;
@@ -31,32 +31,21 @@ impl Shard {
                 }
                 continue;
             };
-            let settings = TopicSettings::resolve(&self.node.settings, &topic.configs);
-            let config = LogConfig {
-                segment_bytes: settings.segment_bytes,
-                segment_ms: settings.segment_ms,
-            };
+            let config = self.log_config(topic);
             let ids = (0..topic.partitions.len() as i32).map(|index| PartitionId {
                 topic: topic_id,
                 index,
             });
-            let ids = ids.filter(|&id| self.node.owner(id) == self.id);
+            let ids = ids.filter(|&id| self.node.place(id).shard == self.id);
             owned.extend(ids.map(|id| Owned { id, topic, config }));
             yield_if_needed().await;
         }
 
-        let opened = stream::iter(&owned).map(|owned| self.open(owned));
+        let opened = stream::iter(&owned).map(|owned| self.open_or_configure(owned));
         let partitions: Vec<Rc<Partition>> = opened.buffered(LOGS_AT_ONCE).collect().await;
         // The epochs change together with the image that Metadata answers from.
         for (partition, owned) in partitions.iter().zip(&owned) {
-            let metadata = owned
-                .topic
-                .partition(owned.id.index)
-                .expect("it was counted above");
-            partition.set_leader_epoch(metadata.leader_epoch);
-            self.partitions
-                .borrow_mut()
-                .insert(owned.id, partition.clone());
+            self.keep(partition, owned.topic);
         }
         self.image.replace(delta.image.clone());
         self.opened.set(true);
@@ -72,8 +61,25 @@ impl Shard {
         all.for_each_concurrent(MAILBOX_CALLS / 4, follow).await;
     }
 
-    /// The partition, opened if it is new here.
-    async fn open(&self, owned: &Owned<'_>) -> Rc<Partition> {
+    pub(super) fn log_config(&self, topic: &Topic) -> LogConfig {
+        let settings = TopicSettings::resolve(&self.node.settings, &topic.configs);
+        LogConfig {
+            segment_bytes: settings.segment_bytes,
+            segment_ms: settings.segment_ms,
+        }
+    }
+
+    pub(super) fn keep(&self, partition: &Rc<Partition>, topic: &Topic) {
+        let metadata = topic
+            .partition(partition.id.index)
+            .expect("it is the topic's");
+        partition.set_leader_epoch(metadata.leader_epoch);
+        self.partitions
+            .borrow_mut()
+            .insert(partition.id, partition.clone());
+    }
+
+    async fn open_or_configure(&self, owned: &Owned<'_>) -> Rc<Partition> {
         let Owned { id, topic, config } = *owned;
         if let Ok(partition) = self.partition(id) {
             if let Ok(log) = partition.log() {
@@ -81,7 +87,23 @@ impl Shard {
             }
             return partition;
         }
-        let log = Log::open(&self.store, &topic.name, id.index, config).await;
+        let past = match self.node.folders.folder_of(&topic.name, id.index) {
+            Some(_) => Past::Stored,
+            None => Past::Fileless,
+        };
+        yield_if_needed().await;
+        self.open(id, topic, config, past).await
+    }
+
+    pub(super) async fn open(
+        &self,
+        id: PartitionId,
+        topic: &Topic,
+        config: LogConfig,
+        past: Past,
+    ) -> Rc<Partition> {
+        let store = &self.stores[self.node.place(id).folder];
+        let log = Log::open(store, &topic.name, id.index, config, past).await;
         if let Err(error) = &log {
             tracing::error!("partition {}-{} is offline: {error}", topic.name, id.index);
         }

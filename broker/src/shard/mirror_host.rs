@@ -40,8 +40,9 @@ impl ShardHost for MirrorHost {
     ) -> LocalBoxFuture<'_, Result<Option<StateRecord>, StateError>> {
         Box::pin(async move {
             let log = self.state_partition(partition)?;
-            let owner = self.node.owner_of(log);
-            let loaded = owner.call(async move |shard| shard.load_state(log, partition).await);
+            let loaded = self.node.on_owner(log, async move |shard| {
+                shard.load_state(log, partition).await
+            });
             loaded.await.map_err(unavailable)?
         })
     }
@@ -53,9 +54,9 @@ impl ShardHost for MirrorHost {
     ) -> LocalBoxFuture<'_, Result<(), StateError>> {
         Box::pin(async move {
             let log = self.state_partition(partition)?;
-            let owner = self.node.owner_of(log);
-            let stored =
-                owner.call(async move |shard| shard.store_state(log, partition, &record).await);
+            let stored = self.node.on_owner(log, async move |shard| {
+                shard.store_state(log, partition, &record).await
+            });
             stored.await.map_err(unavailable)?
         })
     }

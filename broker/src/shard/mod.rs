@@ -1,17 +1,17 @@
 //! A shard: its thread, and the partitions that it owns outright.
 
 mod apply;
+mod handover;
 mod mirror_host;
 mod state_log;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use doppel_cluster::Image;
+use doppel_cluster::{Image, Weighed};
 use doppel_mirror::ShardMirrors;
 use doppel_net::admin::ShardLoad;
 use doppel_replica::{Gate, Partition, Refused};
@@ -19,9 +19,11 @@ use doppel_runtime::{
     Gone, Inbox, Network, PartitionId, Pool, ShardDisk, ShardId, ShardNetwork, ShardOptions,
     Signal, StartError, TopicId, run_shard, spawn,
 };
-use doppel_storage::{StorageError, Store, StoreOptions, SyncedPoints};
+use doppel_storage::{StorageError, Store, StoreOptions};
+use futures::future::join_all;
 use kafka_protocol::ResponseError;
 
+use self::handover::Door;
 use self::mirror_host::MirrorHost;
 use self::state_log::StateLogs;
 use crate::ServeError;
@@ -35,8 +37,7 @@ pub(crate) struct ShardPlan {
     pub(crate) id: ShardId,
     pub(crate) cpu: Option<usize>,
     pub(crate) node: Arc<Node>,
-    pub(crate) root: PathBuf,
-    pub(crate) synced_points: Arc<SyncedPoints>,
+    /// For the logs in each folder.
     pub(crate) descriptors: usize,
 }
 
@@ -45,7 +46,10 @@ pub(crate) struct Shard {
     pub(crate) mirrors: ShardMirrors,
     id: ShardId,
     cpu: Option<usize>,
-    store: Rc<Store>,
+    /// One for each data folder, so that a full or failed disk stops only its own partitions.
+    stores: Vec<Rc<Store>>,
+    pool: Rc<Pool>,
+    door: Door,
     image: Rc<RefCell<Image>>,
     partitions: RefCell<BTreeMap<PartitionId, Rc<Partition>>>,
     state_logs: StateLogs,
@@ -78,14 +82,17 @@ pub(crate) async fn start(plan: ShardPlan, inbox: Inbox<Shard>) -> Result<(), Se
 impl Shard {
     fn new(plan: ShardPlan) -> Rc<Self> {
         let settings = plan.node.settings.clone();
-        let store = Store::start(StoreOptions {
-            disk: Rc::new(ShardDisk),
-            root: plan.root,
-            synced_points: plan.synced_points,
-            shard: plan.id,
-            pool: Pool::new(settings.shard_memory_bytes),
-            descriptors: plan.descriptors,
-        });
+        let (folders, pool) = (&plan.node.folders, Pool::new(settings.shard_memory_bytes));
+        let stores = Vec::from_iter(folders.paths.iter().map(|root| {
+            Store::start(StoreOptions {
+                disk: Rc::new(ShardDisk),
+                root: root.clone(),
+                synced_points: folders.synced_points.clone(),
+                shard: plan.id,
+                pool: pool.clone(),
+                descriptors: plan.descriptors,
+            })
+        }));
         let image = Rc::<RefCell<Image>>::default();
         let host = MirrorHost {
             node: plan.node.clone(),
@@ -96,7 +103,9 @@ impl Shard {
             node: plan.node,
             id: plan.id,
             cpu: plan.cpu,
-            store,
+            stores,
+            pool,
+            door: Door::default(),
             image,
             partitions: RefCell::default(),
             state_logs: StateLogs::default(),
@@ -121,15 +130,34 @@ impl Shard {
     }
 
     pub(crate) fn load(&self) -> ShardLoad {
+        let weighed = self.weigh();
         ShardLoad {
             shard: self.id,
             cpu: self.cpu,
-            partitions: self.partitions.borrow().len(),
+            partitions: weighed.len(),
+            bytes_per_sec: weighed.iter().map(|it| it.bytes_per_sec).sum(),
             mirrored_bytes: self.mirrors.mirrored_bytes(),
-            copied_bytes: self.store.copied_bytes(),
-            pool_bytes: self.store.pool().capacity(),
-            pool_peak_bytes: self.store.pool().peak(),
+            copied_bytes: self.stores.iter().map(|store| store.copied_bytes()).sum(),
+            pool_bytes: self.pool.capacity(),
+            pool_peak_bytes: self.pool.peak(),
         }
+    }
+
+    /// The shard's partitions, without those that it has opened for a move under way.
+    pub(crate) fn weigh(&self) -> Vec<Weighed> {
+        let (now, placement) = (Instant::now(), self.node.placement.load());
+        let partitions = self.partitions.borrow();
+        let is_here = |id| placement.of(id).is_some_and(|place| place.shard == self.id);
+        let weigh = |partition: &Rc<Partition>| Weighed {
+            partition: partition.id,
+            shard: self.id,
+            bytes_per_sec: partition.traffic.bytes_per_sec(now),
+        };
+        partitions
+            .values()
+            .filter(|it| is_here(it.id))
+            .map(weigh)
+            .collect()
     }
 
     /// Closes a local topic's partitions to writes, and says whether none has ever had any.
@@ -150,14 +178,15 @@ impl Shard {
     }
 
     pub(crate) fn check_disk(&self) -> Result<(), StorageError> {
-        self.store.check()
+        self.stores.iter().try_for_each(|store| store.check())
     }
 
     /// Ends all writes, and leaves every log whole in its own files.
     pub(crate) async fn close(&self) -> Result<(), StorageError> {
         let partitions = Vec::from_iter(self.partitions.borrow().values().cloned());
         close_to_writes(&partitions).await;
-        self.store.close().await
+        let closed = join_all(self.stores.iter().map(|store| store.close())).await;
+        closed.into_iter().collect()
     }
 
     fn partitions_of(&self, topic: TopicId) -> Vec<Rc<Partition>> {
@@ -175,7 +204,7 @@ impl Shard {
     async fn tick(self: Rc<Self>) {
         for tick in 1u64.. {
             ShardNetwork::sleep(TICK).await;
-            self.store.tick();
+            self.stores.iter().for_each(Store::tick);
             if tick.is_multiple_of(TICKS_A_MIRROR_TICK) {
                 self.mirrors.tick();
             }

@@ -24,6 +24,12 @@ type Loaded = Result<Rc<StateLog>, StateError>;
 #[derive(Default)]
 pub(super) struct StateLogs(RefCell<HashMap<PartitionId, Rc<OnceCell<Loaded>>>>);
 
+impl StateLogs {
+    pub(super) fn forget(&self, log: PartitionId) {
+        self.0.borrow_mut().remove(&log);
+    }
+}
+
 pub(super) fn unavailable(error: impl ToString) -> StateError {
     StateError::Unavailable(error.to_string())
 }

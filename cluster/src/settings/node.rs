@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use doppel_runtime::NodeId;
+use doppel_runtime::limits::DATA_FOLDERS;
 
 use super::declaration::items;
 use super::node_declarations::{NODE, voter_ids};
@@ -21,7 +22,7 @@ pub struct NodeSettings {
     pub listener: Endpoint,
     /// Its host is never empty. Its port may be 0: see [`Self::advertised_at`].
     pub advertised_listener: Endpoint,
-    pub log_dir: PathBuf,
+    pub log_dirs: Vec<PathBuf>,
     pub rack: Option<String>,
     pub shards: Option<usize>,
     pub shards_cpus: Option<Vec<usize>>,
@@ -98,7 +99,7 @@ impl NodeSettings {
                 .find(|f| f.contains(&name));
             let value = match name {
                 "node.id" | "broker.id" => Some(self.node_id.to_string()),
-                "log.dirs" => Some(self.log_dir.display().to_string()),
+                "log.dirs" if own.is_none() => Some(self.values.get("log.dir")),
                 _ => own.as_ref().map(|own| own.value.clone()),
             };
             Described {
@@ -169,7 +170,7 @@ impl NodeSettings {
             node_id,
             listener,
             advertised_listener,
-            log_dir: log_dir(&values, ignored)?,
+            log_dirs: log_dirs(&values, ignored)?,
             rack: values.optional("broker.rack"),
             shards: values.optional("shards"),
             shards_cpus: values.given("shards.cpus").and_then(cpu_list::parse),
@@ -227,7 +228,7 @@ fn check_voters(values: &Values, node: NodeId, ignored: &mut Ignored) -> Result<
     Ok(())
 }
 
-fn log_dir(values: &Values, ignored: &mut Ignored) -> Result<PathBuf, SettingsError> {
+fn log_dirs(values: &Values, ignored: &mut Ignored) -> Result<Vec<PathBuf>, SettingsError> {
     let key = if values.given("log.dirs").is_some() {
         "log.dirs"
     } else {
@@ -237,14 +238,13 @@ fn log_dir(values: &Values, ignored: &mut Ignored) -> Result<PathBuf, SettingsEr
         ignored.add("log.dirs is used instead", "log.dir");
     }
     let text: String = values.get(key);
-    match items(&text).collect::<Vec<_>>()[..] {
-        [folder] => Ok(folder.into()),
-        ref folders => {
-            let problem = format!(
-                "it names {} folders, but only one is supported yet",
-                folders.len()
-            );
-            Err(SettingsError::unusable(key, problem))
-        }
+    let folders = Vec::from_iter(items(&text).map(PathBuf::from));
+    if folders.len() > DATA_FOLDERS {
+        let problem = format!(
+            "it names {} folders; name at most {DATA_FOLDERS}",
+            folders.len()
+        );
+        return Err(SettingsError::unusable(key, problem));
     }
+    Ok(folders)
 }

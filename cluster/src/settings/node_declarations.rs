@@ -78,7 +78,7 @@ pub(super) fn own_settings() -> Vec<Setting> {
         Setting::optional("controller.quorum.voters", VOTERS,
             "The nodes that hold the metadata. It may name only this node, and the address is unused."),
         Setting::optional("log.dirs", FOLDER,
-            "The data folder. Only one is supported. Left out, it is `log.dir`."),
+            "The data folders, one for each disk, split at commas. Left out, it is `log.dir`."),
         Setting::new("log.dir", FOLDER, "./doppel-data",
             "The data folder, unless `log.dirs` is set."),
         Setting::optional("broker.rack", TEXT,

@@ -80,6 +80,7 @@ pub(crate) enum Action {
     },
 }
 
+#[derive(Clone)]
 pub(crate) struct Machine {
     policy: RetryPolicy,
     record: Option<StateRecord>,

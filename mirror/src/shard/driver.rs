@@ -2,7 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use doppel_cluster::{Desired, TopicMirror};
 use doppel_net::admin::PartitionState;
@@ -42,6 +42,8 @@ pub(super) struct Mirrored {
     pub(super) heard_before: Cell<Option<SourceEnd>>,
     /// Why the last action failed.
     pub(super) local_error: RefCell<Option<String>>,
+    /// Set while the partition changes shards. It then only lets go of its fetcher.
+    pub(super) held: Cell<bool>,
     driving: Cell<bool>,
     changed: Signal,
 }
@@ -55,6 +57,16 @@ impl Mirrored {
         let loaded = source.context.host.load_state(partition.id).await;
         let unloaded = loaded.as_ref().err().map(ToString::to_string);
         let machine = Machine::new(loaded.unwrap_or_default(), source.context.retry_policy());
+        Self::new(source, partition, wanted, machine, unloaded)
+    }
+
+    pub(super) fn new(
+        source: Rc<Source>,
+        partition: Rc<Partition>,
+        wanted: &TopicMirror,
+        machine: Machine,
+        unloaded: Option<String>,
+    ) -> Rc<Self> {
         Rc::new(Self {
             source,
             partition,
@@ -65,6 +77,7 @@ impl Mirrored {
             fetch: RefCell::default(),
             heard_before: Cell::new(None),
             local_error: RefCell::default(),
+            held: Cell::new(false),
             driving: Cell::new(false),
             changed: Signal::default(),
         })
@@ -97,9 +110,12 @@ impl Mirrored {
     }
 
     fn next_action(&self) -> Action {
-        match self.unloaded {
-            None => self.machine.borrow().next(&self.facts()),
-            Some(_) => Action::Wait { until_ms: None },
+        if self.unloaded.is_none() && !self.held.get() {
+            self.machine.borrow().next(&self.facts())
+        } else if self.fetch.borrow().is_some() {
+            Action::StopFetching
+        } else {
+            Action::Wait { until_ms: None }
         }
     }
 
@@ -121,7 +137,7 @@ impl Mirrored {
                     pause
                 }
             };
-            if pause.is_zero() {
+            if pause.is_zero() || self.held.get() {
                 yield_if_needed().await;
             } else if self.source.context.closing.get() {
                 break;
@@ -255,6 +271,7 @@ impl Mirrored {
             Report::Appended(bytes) => {
                 let total = &self.source.context.mirrored_bytes;
                 total.update(|total| total + bytes as u64);
+                self.partition.traffic.count(bytes, Instant::now());
                 return self.machine.borrow_mut().progressed(end);
             }
             Report::Aligned => {

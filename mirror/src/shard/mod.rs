@@ -2,6 +2,7 @@
 
 mod driver;
 mod facts;
+mod handover;
 mod source;
 
 use std::cell::{Cell, RefCell};
@@ -16,6 +17,7 @@ use doppel_runtime::{LeaderEpoch, PartitionId, ShardId};
 use futures::future::{LocalBoxFuture, join_all};
 
 use self::driver::Mirrored;
+pub use self::handover::Progress;
 use self::source::Source;
 use crate::machine::RetryPolicy;
 use crate::{SourceView, StateError, StateRecord};

@@ -9,6 +9,8 @@ use doppel_runtime::{Offset, ProducerId, ShardId};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::{DescribePlacement, MovePartitions, Moved, NodePlacement, Rebalance};
+
 /// A request in doppel's private API key range.
 pub trait AdminRequest: Serialize + DeserializeOwned {
     const KEY: i16;
@@ -36,6 +38,9 @@ calls! {
     32005: VerifyMirror => Vec<Verification>;
     32006: DescribeShards => Vec<ShardLoad>;
     32007: RecoverMirror => TopicsChanged;
+    32010: DescribePlacement => NodePlacement;
+    32011: MovePartitions => Vec<Moved>;
+    32012: Rebalance => Vec<Moved>;
 }
 
 /// Why a call was refused.
@@ -252,6 +257,9 @@ pub struct ShardLoad {
     /// The CPU that it is pinned to.
     pub cpu: Option<usize>,
     pub partitions: usize,
+    /// Mirrored, produced and fetched, over the last few seconds.
+    #[serde(default)]
+    pub bytes_per_sec: u64,
     /// Bytes of batches that fetchers appended.
     pub mirrored_bytes: u64,
     /// Record bytes copied in user space on their way to disk.

@@ -2,7 +2,9 @@
 
 mod codec;
 mod messages;
+mod placement;
 
 pub(crate) use codec::decode_response;
 pub use codec::{decode_request, encode_response};
 pub use messages::*;
+pub use placement::*;

@@ -8,7 +8,7 @@ use doppel_runtime::Offset;
 const BYTES: u8 = 1;
 const SYNCED: u8 = 2;
 
-pub(super) fn folder(root: &Path) -> PathBuf {
+pub(crate) fn folder(root: &Path) -> PathBuf {
     root.join("journal")
 }
 

@@ -15,7 +15,7 @@ use std::rc::Rc;
 use doppel_runtime::limits::{JOURNAL_BYTES, JOURNAL_QUEUE_BYTES};
 use doppel_runtime::{Offset, Signal};
 
-pub(crate) use self::entry::SyncedPoint;
+pub(crate) use self::entry::{SyncedPoint, folder};
 pub use self::replay::{SyncedPoints, replay_journals};
 use crate::error::During;
 use crate::frames::FrameWriter;

@@ -30,6 +30,13 @@ impl SyncedPoints {
     pub(crate) fn of(&self, log: &str) -> SyncedPoint {
         self.0.get(log).copied().unwrap_or_default()
     }
+
+    /// Adds another data folder's points, since a log may have been taken from one to another.
+    pub(crate) fn merge(&mut self, other: Self) {
+        for (log, point) in other.0 {
+            self.0.entry(log).or_default().raise(point);
+        }
+    }
 }
 
 /// By log and segment, then by block: where in the block each piece goes.

@@ -24,6 +24,7 @@ use doppel_runtime::limits::BLOCK_BYTES;
 use doppel_runtime::{Offset, Signal, WeakFrozen};
 use tokio::sync::Mutex;
 
+pub use self::recover::Past;
 pub use self::run::Run;
 pub use self::search::TimedOffset;
 use crate::batch::Header;
@@ -163,6 +164,10 @@ pub struct Log {
 impl Log {
     pub(crate) fn name(&self) -> &Rc<str> {
         &self.name
+    }
+
+    pub(crate) fn folder(&self) -> &Path {
+        &self.folder
     }
 
     pub fn store(&self) -> &Store {

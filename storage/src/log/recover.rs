@@ -19,7 +19,18 @@ use crate::error::During;
 
 use crate::journal::SyncedPoint;
 use crate::summary::Summary;
-use crate::{StorageError, Store, read_file};
+use crate::{Released, StorageError, Store, read_file};
+
+/// What is known of a log that is being opened.
+#[derive(Clone, Copy, Debug)]
+pub enum Past {
+    /// It may have files, from before the node started.
+    Stored,
+    /// It has no folder, so the disk is not looked at.
+    Fileless,
+    /// Another shard had it until now.
+    Released(Released),
+}
 
 impl Log {
     /// Opens or recovers the log of a partition. A log has no files until it has data.
@@ -28,6 +39,7 @@ impl Log {
         topic: &str,
         partition: i32,
         config: LogConfig,
+        past: Past,
     ) -> Result<Rc<Self>, StorageError> {
         let name = format!("{topic}-{partition}");
         assert!(is_folder_name(&name), "topic names have been checked");
@@ -43,7 +55,14 @@ impl Log {
             changed: Signal::default(),
             on_change: OnceCell::new(),
         });
-        log.recover(store.synced_points.of(&log.name)).await?;
+        let synced = match past {
+            Past::Released(Released(point)) => point,
+            Past::Stored | Past::Fileless => store.synced_points.of(&log.name),
+        };
+        // One that has been synced should have files, and recovery says so.
+        if !matches!(past, Past::Fileless) || synced != SyncedPoint::default() {
+            log.recover(synced).await?;
+        }
         Ok(log)
     }
 

@@ -7,7 +7,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use doppel_runtime::{LeaderEpoch, Offset, Pool, ShardId, ShardOptions, SimDisk, run_shard};
 use doppel_storage::batch::{self, Builder, Codec};
-use doppel_storage::{Log, LogConfig, StorageError, Store, StoreOptions, replay_journals};
+use doppel_storage::{
+    Log, LogConfig, Past, StorageError, Store, StoreOptions, SyncedPoints, replay_journals,
+};
 use fastrand::Rng;
 
 pub fn on_shard<T>(test: impl Future<Output = T>) -> T {
@@ -16,19 +18,31 @@ pub fn on_shard<T>(test: impl Future<Output = T>) -> T {
 
 /// A store with a small pool and few descriptors, so that both run out.
 pub async fn boot(disk: &SimDisk, shard: usize) -> Result<Rc<Store>, StorageError> {
-    let root = Path::new("/");
-    let synced_points = Arc::new(replay_journals(disk, root).await?);
-    Ok(Store::start(StoreOptions {
+    let synced_points = Arc::new(replay_journals(disk, Path::new("/")).await?);
+    Ok(store_on(disk, shard, synced_points))
+}
+
+pub fn store_on(disk: &SimDisk, shard: usize, synced_points: Arc<SyncedPoints>) -> Rc<Store> {
+    Store::start(StoreOptions {
         disk: Rc::new(disk.clone()),
-        root: root.to_owned(),
+        root: "/".into(),
         synced_points,
         shard: ShardId(shard),
         pool: Pool::new(1 << 20),
         descriptors: 4,
-    }))
+    })
 }
 
 pub async fn open(
+    store: &Rc<Store>,
+    partition: i32,
+    segment_bytes: u64,
+) -> Result<Rc<Log>, StorageError> {
+    open_after(Past::Stored, store, partition, segment_bytes).await
+}
+
+pub async fn open_after(
+    past: Past,
     store: &Rc<Store>,
     partition: i32,
     segment_bytes: u64,
@@ -37,7 +51,7 @@ pub async fn open(
         segment_bytes,
         segment_ms: i64::MAX,
     };
-    Log::open(store, "t", partition, config).await
+    Log::open(store, "t", partition, config, past).await
 }
 
 /// The store and partition 0 of a disk that is working.

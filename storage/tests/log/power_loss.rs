@@ -1,20 +1,24 @@
-//! Writers race checkpoints until the machine halts, over and over on one disk. A failure names
-//! its seed, and the seed replays it exactly.
+//! Writers race checkpoints and move between two shards until the machine halts, over and over on
+//! one disk. A failure names its seed, and the seed replays it exactly.
 
 use std::cell::RefCell;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use doppel_runtime::{Offset, SimDisk};
 use doppel_storage::batch::Header;
-use doppel_storage::{Log, StorageError, Store, replay_journals};
+use doppel_storage::{Log, Past, StorageError, Store, replay_journals};
 use fastrand::Rng;
 use futures::future::join_all;
 
-use crate::bench::{append, batch_at, boot, boot_log, fill, on_shard, open, read_from};
+use crate::bench::{
+    append, batch_at, boot_log, fill, on_shard, open, open_after, read_from, store_on,
+};
 
 const SEEDS: u64 = 500;
 const LOGS: usize = 3;
+const SEGMENT_BYTES: [u64; LOGS] = [100_000, 400_000, 1 << 30];
 const BOOTS: usize = 5;
 
 /// What one log was given, and what it has promised to keep.
@@ -76,13 +80,28 @@ async fn check_recovered(log: &Log, model: &RefCell<Model>) -> Result<(), Stop> 
 }
 
 async fn write(
-    store: &Rc<Store>,
-    log: &Rc<Log>,
+    stores: &[Rc<Store>; 2],
+    partition: usize,
+    mut log: Rc<Log>,
     model: &RefCell<Model>,
     mut rng: Rng,
 ) -> Result<(), Stop> {
+    let [mut store, mut other] = stores.each_ref();
     for _ in 0..25 {
-        match rng.u8(..40) {
+        match rng.u8(..42) {
+            40.. => {
+                let past = Past::Released(store.release(&[log]).await?[0]);
+                (store, other) = (other, store);
+                log = open_after(past, store, partition as i32, SEGMENT_BYTES[partition]).await?;
+                let given = model
+                    .borrow()
+                    .batches
+                    .last()
+                    .map(|it| Header::parse(it).unwrap());
+                model.borrow_mut().acknowledged_end =
+                    given.map_or(Offset(0), |it| it.next_offset());
+                check_recovered(&log, model).await?;
+            }
             0 => {
                 log.skip_to(log.end_offset() + 1000).await?;
                 model.borrow_mut().acknowledged_start = log.start_offset();
@@ -91,7 +110,7 @@ async fn write(
             4..6 => store.tick(),
             6..10 => {
                 let from = log.readable_offset() + -rng.i64(0..4);
-                compare(log, model, from.max(log.start_offset())).await?;
+                compare(&log, model, from.max(log.start_offset())).await?;
             }
             10..20 => {
                 let end = log.end_offset();
@@ -107,7 +126,7 @@ async fn write(
                     offset = offset + hole + 1;
                 }
                 model.borrow_mut().batches.extend(batches.iter().cloned());
-                append(log, &batches).await?;
+                append(&log, &batches).await?;
             }
         }
     }
@@ -120,11 +139,12 @@ async fn run_boot(
     rng: &mut Rng,
     writes: bool,
 ) -> Result<(), Stop> {
-    let store = boot(disk, rng.usize(..3)).await?;
+    let synced_points = Arc::new(replay_journals(disk, "/".as_ref()).await?);
+    let first = rng.usize(..3);
+    let stores = [first, (first + 1) % 3].map(|shard| store_on(disk, shard, synced_points.clone()));
     let mut logs = Vec::new();
     for (partition, model) in models.iter().enumerate() {
-        let segment_bytes = [100_000, 400_000, 1 << 30][partition];
-        let log = open(&store, partition as i32, segment_bytes).await?;
+        let log = open(&stores[0], partition as i32, SEGMENT_BYTES[partition]).await?;
         check_recovered(&log, model).await?;
         logs.push(log);
     }
@@ -132,13 +152,14 @@ async fn run_boot(
         if rng.u8(..5) > 0 {
             disk.halt_after(rng.u64(..350));
         }
-        let writers = logs.iter().zip(models);
-        let writers = writers.map(|(log, model)| write(&store, log, model, rng.fork()));
+        let writers = logs.into_iter().enumerate();
+        let writers = writers.map(|(n, log)| write(&stores, n, log, &models[n], rng.fork()));
         let mut stops = Vec::from_iter(join_all(writers).await.into_iter().filter_map(Result::err));
         stops.sort_by_key(|stop| matches!(stop, Stop::Broken(_)));
         stops.pop().map_or(Ok(()), Err)?;
     }
-    Ok(store.close().await?)
+    stores[0].close().await?;
+    Ok(stores[1].close().await?)
 }
 
 /// Gives the number of power losses, or what went wrong.

@@ -14,7 +14,7 @@ fn with_no_settings_a_node_listens_on_localhost() {
     let (node, warnings) = NodeSettings::load(None, &[]).unwrap();
     assert_eq!((node.node_id, warnings), (NodeId(1), vec![]));
     assert_eq!(node.advertised_at(9092).to_string(), "localhost:9092");
-    assert_eq!(node.log_dir, Path::new("./doppel-data"));
+    assert_eq!(node.log_dirs, [Path::new("./doppel-data")]);
     assert_eq!(
         (node.shard_memory_bytes, node.shards, node.max_connections),
         (64 << 20, None, None)
@@ -180,7 +180,10 @@ fn settings_that_one_node_cannot_follow_say_what_to_do() {
             "advertised.listeners=PLAINTEXT://0.0.0.0:1",
             "give this host's name",
         ),
-        ("log.dirs=/a,/b", "names 2 folders"),
+        (
+            &format!("log.dirs={}", "/a,".repeat(65))[..],
+            "names 65 folders",
+        ),
         ("controller.quorum.voters=1@a:1,2@b:1", "names node 2"),
         ("broker.id=2\nnode.id=1", "set only node.id"),
     ] {
@@ -196,11 +199,18 @@ fn settings_that_one_node_cannot_follow_say_what_to_do() {
 fn kafkas_older_names_work() {
     let old = node("broker.id=0\nlog.dir=/a\nconnections.max.idle.ms=-1");
     assert_eq!(
-        (old.node_id, old.log_dir.to_str(), old.connections_max_idle),
+        (
+            old.node_id,
+            old.log_dirs[0].to_str(),
+            old.connections_max_idle
+        ),
         (NodeId(0), Some("/a"), None)
     );
     assert_eq!(node("broker.id=-1").node_id, NodeId(1));
-    assert_eq!(node("log.dir=/a\nlog.dirs=/b,").log_dir, Path::new("/b"));
+    assert_eq!(
+        node("log.dir=/a\nlog.dirs=/b, /c,").log_dirs,
+        ["/b", "/c"].map(Path::new)
+    );
 }
 
 #[test]

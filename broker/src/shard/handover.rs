@@ -1,0 +1,146 @@
+//! A shard's steps in a move. `control/moves.rs` has their order.
+
+use std::cell::RefCell;
+use std::collections::HashSet;
+use std::rc::Rc;
+
+use doppel_mirror::Progress;
+use doppel_replica::{Gate, Meter};
+use doppel_runtime::limits::LOGS_AT_ONCE;
+use doppel_runtime::{PartitionId, Signal};
+use doppel_storage::{Past, Released, StorageError};
+use futures::{StreamExt, stream};
+
+use super::Shard;
+
+/// Holds back the calls for partitions that are leaving, and counts the calls that are in.
+#[derive(Default)]
+pub(super) struct Door {
+    leaving: RefCell<HashSet<PartitionId>>,
+    /// Shared by the calls that have come in since a move last began.
+    pass: RefCell<Rc<Pass>>,
+    changed: Signal,
+}
+
+/// A call keeps this for as long as it uses its partitions.
+#[derive(Default)]
+pub(crate) struct Pass(Rc<Signal>);
+
+impl Drop for Pass {
+    fn drop(&mut self) {
+        self.0.raise();
+    }
+}
+
+/// What a partition takes along, besides its files.
+pub(crate) struct Luggage {
+    partition: PartitionId,
+    is_writable: bool,
+    traffic: Meter,
+    mirror: Option<Progress>,
+}
+
+impl Shard {
+    /// Waits while any of the partitions is moving. `None` if one of them is another shard's.
+    pub(crate) async fn admit(
+        &self,
+        partitions: impl Iterator<Item = PartitionId> + Clone,
+    ) -> Option<Rc<Pass>> {
+        let door = &self.door;
+        let none_leaves = || {
+            let leaving = door.leaving.borrow();
+            leaving.is_empty() || !partitions.clone().any(|id| leaving.contains(&id))
+        };
+        door.changed.until(none_leaves).await;
+        let (placement, mut partitions) = (self.node.placement.load(), partitions);
+        let all_here = partitions.all(|id| placement.of(id).unwrap_or_default().shard == self.id);
+        all_here.then(|| door.pass.borrow().clone())
+    }
+
+    /// Ends the partitions' use, and leaves their logs to whoever opens them next.
+    pub(crate) async fn release(&self, ids: &[PartitionId]) -> Result<Vec<Released>, String> {
+        self.door.leaving.borrow_mut().extend(ids);
+        let pass = self.door.pass.take();
+        let (dropped, pass) = (pass.0.clone(), Rc::downgrade(&{ pass }));
+        dropped.until(|| pass.strong_count() == 0).await;
+
+        let mut released = Vec::new();
+        let folder_of = |id| self.node.place(id).folder;
+        for ids in ids.chunk_by(|&a, &b| folder_of(a) == folder_of(b)) {
+            let logs = ids.iter().map(|&id| {
+                let partition = self.partition(id).map_err(|refused| refused.message)?;
+                partition.log().cloned().map_err(|error| error.to_string())
+            });
+            let logs = logs.collect::<Result<Vec<_>, _>>()?;
+            let outcome = self.stores[folder_of(ids[0])].release(&logs).await;
+            released.append(&mut outcome.map_err(|error| error.to_string())?);
+        }
+        Ok(released)
+    }
+
+    /// Why a partition cannot move now. A full disk would make the move wait, and its clients too.
+    pub(crate) fn check_movable(&self, id: PartitionId) -> Result<(), StorageError> {
+        self.stores[self.node.place(id).folder].check()?;
+        self.partition(id)
+            .map_or(Ok(()), |partition| partition.log().map(drop))
+    }
+
+    /// Opens the logs that another shard has released. No call is sent here for them yet.
+    pub(crate) async fn receive(&self, logs: Vec<(PartitionId, Released)>) {
+        let image = self.image();
+        let open = async |(id, released): (PartitionId, Released)| {
+            let topic = image
+                .topic_by_id(id.topic)
+                .expect("no delta comes during a move");
+            let partition = self
+                .open(id, topic, self.log_config(topic), Past::Released(released))
+                .await;
+            self.keep(&partition, topic);
+        };
+        stream::iter(logs)
+            .for_each_concurrent(LOGS_AT_ONCE, open)
+            .await;
+    }
+
+    pub(crate) fn hand_over(&self, id: PartitionId) -> Luggage {
+        let partition = self
+            .partitions
+            .borrow_mut()
+            .remove(&id)
+            .expect("it was released here");
+        self.state_logs.forget(id);
+        // A waiting fetch looks again, is held at the door, and is sent on to the new shard.
+        partition.wake_watchers();
+        Luggage {
+            partition: id,
+            is_writable: partition.is_writable(),
+            traffic: partition.traffic.clone(),
+            mirror: self.mirrors.hand_over(id),
+        }
+    }
+
+    pub(crate) fn take_over(&self, luggage: Luggage) {
+        let partition = self
+            .partition(luggage.partition)
+            .expect("it was received here");
+        partition.traffic.continue_from(&luggage.traffic);
+        partition.set_gate(if luggage.is_writable {
+            Gate::Open
+        } else {
+            Gate::Changing
+        });
+        let image = self.image();
+        let topic = image.topic_by_id(partition.id.topic);
+        let wanted = topic.and_then(|topic| topic.mirror.as_ref());
+        if let Some((wanted, progress)) = wanted.zip(luggage.mirror) {
+            self.mirrors.take_over(&partition, wanted, progress);
+        }
+    }
+
+    /// Ends a move, whether or not the partitions have gone.
+    pub(crate) fn end_move(&self, ids: &[PartitionId]) {
+        self.door.leaving.take();
+        self.door.changed.raise();
+        ids.iter().for_each(|&id| self.mirrors.let_go_on(id));
+    }
+}

@@ -1,0 +1,77 @@
+//! A mirrored partition's way from one shard to another.
+
+use std::rc::Rc;
+
+use doppel_cluster::TopicMirror;
+use doppel_replica::Partition;
+use doppel_runtime::PartitionId;
+use futures::future::join_all;
+
+use super::ShardMirrors;
+use super::driver::Mirrored;
+use crate::machine::Machine;
+use crate::state::SourceEnd;
+
+/// How far a partition's driver had got. With it the next shard keeps the retry count and the last
+/// known lag, and need not read the stored state.
+pub struct Progress {
+    machine: Machine,
+    unloaded: Option<String>,
+    source_end: Option<SourceEnd>,
+}
+
+impl ShardMirrors {
+    /// Lets the actions under way end, stops fetching, and starts nothing more. An action may need
+    /// the metadata log and any partition of `__mirror_state`, so the caller must not hold those up.
+    pub async fn hold(&self, partitions: &[PartitionId]) {
+        let held = Vec::from_iter(partitions.iter().filter_map(|&id| self.find(id)));
+        held.iter().for_each(|mirrored| mirrored.held.set(true));
+        join_all(held.iter().map(Mirrored::come_to_rest)).await;
+    }
+
+    /// Undoes [`Self::hold`], if the partition is still here.
+    pub fn let_go_on(&self, partition: PartitionId) {
+        if let Some(mirrored) = self.find(partition) {
+            mirrored.held.set(false);
+            mirrored.wake();
+        }
+    }
+
+    /// Forgets a partition that is held. `None` if it is not mirrored.
+    pub fn hand_over(&self, partition: PartitionId) -> Option<Progress> {
+        let mirrored = self.find(partition)?;
+        assert!(
+            mirrored.held.get(),
+            "a topic is mirrored from its creation on, or never"
+        );
+        mirrored.source.partitions.borrow_mut().remove(&partition);
+        let machine = mirrored.machine.borrow().clone();
+        Some(Progress {
+            machine,
+            unloaded: mirrored.unloaded.clone(),
+            source_end: mirrored.source_end(),
+        })
+    }
+
+    pub fn take_over(&self, partition: &Rc<Partition>, wanted: &TopicMirror, progress: Progress) {
+        let source = self.source(&wanted.name).expect("its mirror came first");
+        let Progress {
+            machine,
+            unloaded,
+            source_end,
+        } = progress;
+        let mirrored = Mirrored::new(source.clone(), partition.clone(), wanted, machine, unloaded);
+        mirrored.heard_before.set(source_end);
+        source
+            .partitions
+            .borrow_mut()
+            .insert(partition.id, mirrored.clone());
+        mirrored.want(wanted.desired);
+    }
+
+    fn find(&self, partition: PartitionId) -> Option<Rc<Mirrored>> {
+        let sources = self.sources.borrow();
+        let mut sources = sources.values();
+        sources.find_map(|source| source.partitions.borrow().get(&partition).cloned())
+    }
+}
