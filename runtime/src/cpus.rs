@@ -6,8 +6,10 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use crate::StartError;
 use crate::limits::SHARDS;
+use crate::topology::{Cpu, best_first, count_cores};
 
-/// With this many CPUs or more, the control core gets one to itself.
+/// With this many CPUs or more, the control core gets one to itself. With this many cores, it
+/// gets a whole core.
 const CPUS_FOR_OWN_CONTROL: usize = 4;
 
 /// The CPUs in this thread's affinity mask.
@@ -15,6 +17,15 @@ pub fn allowed_cpus() -> io::Result<Vec<usize>> {
     let mask = sched_getaffinity(None)?;
     let cpus = (0..CpuSet::MAX_CPU).filter(|&cpu| mask.is_set(cpu));
     Ok(cpus.collect())
+}
+
+/// As [`allowed_cpus`], with whole cores before their sibling hyperthreads.
+pub fn allowed_cpus_best_first() -> io::Result<Vec<usize>> {
+    Ok(best_first(&allowed_topology()?, &[]))
+}
+
+fn allowed_topology() -> io::Result<Vec<Cpu>> {
+    Ok(allowed_cpus()?.into_iter().map(Cpu::read).collect())
 }
 
 /// Keeps this thread, and those that it starts, on one CPU.
@@ -41,7 +52,9 @@ pub struct CpuWishes {
 #[derive(Debug, thiserror::Error)]
 pub enum CpuError {
     #[error(
-        "{key} names CPU {cpu}, but this process may only use CPUs {allowed:?}; choose from those"
+        "{key} names CPU {cpu}, but this process may only use CPUs {}; choose from those, or allow \
+         more with taskset, systemd's CPUAffinity or the container's cpuset",
+        as_list(.allowed)
     )]
     NotAllowed {
         key: &'static str,
@@ -50,6 +63,15 @@ pub enum CpuError {
     },
     #[error("cannot read the CPU affinity mask: {0}")]
     Mask(#[from] io::Error),
+}
+
+/// Ascending CPUs as `shards.cpus` takes them: `0-3,8`.
+fn as_list(cpus: &[usize]) -> String {
+    let ranges = cpus.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    });
+    Vec::from_iter(ranges).join(",")
 }
 
 /// Where each thread runs. `None` leaves it to the kernel.
@@ -63,30 +85,33 @@ impl CpuLayout {
     /// The layout for this process's affinity mask and cgroup quota.
     pub fn for_this_process(wishes: &CpuWishes) -> Result<Self, CpuError> {
         let quota = std::thread::available_parallelism()?.get();
-        Self::plan(wishes, &allowed_cpus()?, quota)
+        Self::plan(wishes, &allowed_topology()?, quota)
     }
 
-    fn plan(wishes: &CpuWishes, allowed: &[usize], quota: usize) -> Result<Self, CpuError> {
+    fn plan(wishes: &CpuWishes, topology: &[Cpu], quota: usize) -> Result<Self, CpuError> {
+        let allowed = Vec::from_iter(topology.iter().map(|cpu| cpu.id));
         let named_for_shards = wishes.shard_cpus.iter().flatten();
         let mut named = named_for_shards
             .map(|&cpu| ("shards.cpus", cpu))
             .chain(wishes.control_cpu.map(|cpu| ("control.cpu", cpu)));
         if let Some((key, cpu)) = named.find(|(_, cpu)| !allowed.contains(cpu)) {
-            let allowed = allowed.to_vec();
             return Err(CpuError::NotAllowed { key, cpu, allowed });
         }
 
         let usable = quota.min(allowed.len());
         let control = wishes.control_cpu.or_else(|| {
-            let taken = wishes.shard_cpus.as_deref().unwrap_or_default();
-            let spare = allowed.iter().copied().find(|cpu| !taken.contains(cpu));
-            spare.filter(|_| usable >= CPUS_FOR_OWN_CONTROL)
+            Self::spare_cpu(wishes, topology).filter(|_| usable >= CPUS_FOR_OWN_CONTROL)
         });
-        let mut rest: Vec<usize> = allowed.to_vec();
-        rest.retain(|&cpu| Some(cpu) != control || allowed.len() == 1);
+        let mut rest = best_first(topology, control.as_slice());
+        if rest.is_empty() {
+            rest.clone_from(&allowed);
+        }
         let (cpus, default_count) = match &wishes.shard_cpus {
             Some(cpus) => (cpus, cpus.len()),
-            None => (&rest, usable - usize::from(control.is_some())),
+            None => {
+                let cores = Self::cores_for_shards(topology, control);
+                (&rest, cores.min(usable - usize::from(control.is_some())))
+            }
         };
         let count = wishes.shards.unwrap_or(default_count).clamp(1, SHARDS);
 
@@ -99,52 +124,34 @@ impl CpuLayout {
             control: control.filter(|_| pin || (wishes.pin && wishes.control_cpu.is_some())),
         })
     }
-}
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn pinned() -> CpuWishes {
-        CpuWishes {
-            pin: true,
-            ..CpuWishes::default()
+    /// A CPU for the control core: a free core if the shards leave one, else a sibling hyperthread.
+    fn spare_cpu(wishes: &CpuWishes, topology: &[Cpu]) -> Option<usize> {
+        if let Some(taken) = &wishes.shard_cpus {
+            return best_first(topology, taken).first().copied();
+        }
+        let (order, cores) = (best_first(topology, &[]), count_cores(topology));
+        let shards_need_all = match wishes.shards {
+            Some(shards) => shards >= cores,
+            None => cores < CPUS_FOR_OWN_CONTROL,
+        };
+        match shards_need_all && order.len() > cores {
+            true => order.last().copied(),
+            false => order.first().copied(),
         }
     }
 
-    #[test]
-    fn control_gets_its_own_cpu_from_four_up() {
-        let three = CpuLayout::plan(&pinned(), &[0, 1, 2], 3).unwrap();
-        assert_eq!(three.shards, [Some(0), Some(1), Some(2)]);
-        assert_eq!(three.control, None);
-        let four = CpuLayout::plan(&pinned(), &[2, 3, 6, 7], 4).unwrap();
-        assert_eq!(four.shards, [Some(3), Some(6), Some(7)]);
-        assert_eq!(four.control, Some(2));
-    }
-
-    #[test]
-    fn a_cgroup_quota_sets_the_shard_count_and_turns_pinning_off() {
-        let layout = CpuLayout::plan(&pinned(), &Vec::from_iter(0..64), 2).unwrap();
-        assert_eq!(layout.shards, [None, None]);
-        assert_eq!(layout.control, None);
-    }
-
-    #[test]
-    fn more_shards_than_cpus_share_them() {
-        let mut wishes = pinned();
-        wishes.shards = Some(3);
-        let layout = CpuLayout::plan(&wishes, &[0, 1], 2).unwrap();
-        assert_eq!(layout.shards, [Some(0), Some(1), Some(0)]);
-        wishes.control_cpu = Some(5);
-        let layout = CpuLayout::plan(&wishes, &[5], 1).unwrap();
-        assert_eq!(layout.shards, [Some(5); 3]);
-    }
-
-    #[test]
-    fn a_cpu_outside_the_mask_is_named() {
-        let mut wishes = pinned();
-        wishes.shard_cpus = Some(vec![1, 9]);
-        let error = CpuLayout::plan(&wishes, &[0, 1], 2).unwrap_err();
-        assert!(error.to_string().starts_with("shards.cpus names CPU 9"));
+    /// One shard for each core, not each hyperthread. A shard copies and checksums, and two of them
+    /// on a core would share its caches and units, at twice the memory and connections.
+    fn cores_for_shards(topology: &[Cpu], control: Option<usize>) -> usize {
+        let control = topology.iter().find(|cpu| Some(cpu.id) == control);
+        match (count_cores(topology), control) {
+            (cores @ CPUS_FOR_OWN_CONTROL.., Some(_)) => cores - 1,
+            _ => count_cores(topology.iter().filter(|&cpu| Some(cpu) != control)),
+        }
     }
 }
+
+#[cfg(test)]
+#[path = "cpus_tests.rs"]
+mod tests;

@@ -14,16 +14,18 @@ pub mod limits;
 mod loan;
 mod mailbox;
 mod network;
+mod numa;
 mod pool;
 mod relay;
 mod shard;
 mod signal;
 mod start_error;
+mod topology;
 
 pub use buffer::{Buffer, Frozen, WeakFrozen, align_down, align_up};
 pub use control::{ControlDisk, TokioNetwork, run_control};
 pub use cpu_clock::{process_cpu_time, thread_cpu_time};
-pub use cpus::{CpuError, CpuLayout, CpuWishes, allowed_cpus, pin_thread};
+pub use cpus::{CpuError, CpuLayout, CpuWishes, allowed_cpus, allowed_cpus_best_first, pin_thread};
 pub use disk::{Disk, File, Io, Mapping, Open, SimDisk, raise_open_file_limit};
 pub use ids::{
     LeaderEpoch, NodeId, Offset, PartitionId, ProducerId, ShardId, TopicId, random_cluster_id,

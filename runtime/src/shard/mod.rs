@@ -10,6 +10,7 @@ pub use self::disk::ShardDisk;
 pub use self::network::{ShardNetwork, ShardStream};
 pub use self::turn::yield_if_needed;
 use crate::limits::POOL_MIN_BYTES;
+use crate::numa::prefer_memory_near;
 use crate::{StartError, pin_thread};
 
 #[derive(Clone, Copy, Debug)]
@@ -30,8 +31,10 @@ impl Default for ShardOptions {
 
 /// Turns this thread into a shard until `main` ends.
 pub fn run_shard<F: Future>(options: ShardOptions, main: F) -> Result<F::Output, StartError> {
+    // Before anything is allocated, since a page stays on the node where it was first touched.
     if let Some(cpu) = options.cpu {
         pin_thread(cpu)?;
+        prefer_memory_near(cpu);
     }
     // The margin covers fragmentation and disk reads. The arena is registered with the ring where
     // the locked-memory limit allows it, and is ordinary memory elsewhere.
