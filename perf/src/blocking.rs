@@ -4,6 +4,7 @@ use std::io;
 use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
 use std::time::Duration;
 
+use doppel_net::{ClientError, ClientOptions, Connection};
 use doppel_runtime::Network;
 use futures::FutureExt;
 use futures::io::AllowStdIo;
@@ -41,4 +42,8 @@ impl Network for Blocking {
 /// The outcome of blocking I/O that is written as a future.
 pub fn wait<F: Future>(io: F) -> F::Output {
     io.now_or_never().expect("blocking I/O is never pending")
+}
+
+pub fn connect(address: &str) -> Result<Connection<Blocking>, ClientError> {
+    wait(Connection::connect(address, &ClientOptions::default()))
 }

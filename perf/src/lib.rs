@@ -11,10 +11,12 @@ mod blocking;
 mod ceiling;
 pub mod compare;
 mod extent;
+mod folder;
 mod node;
 pub mod probes;
 mod report;
 mod source;
+mod spread;
 mod tail;
 mod usage;
 

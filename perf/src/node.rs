@@ -12,10 +12,10 @@ use doppel_net::admin::{
     AdminRequest, CreateMirror, DescribeMirrors, DescribeShards, PartitionState, ShardLoad,
     StartMirror, TopicPartition, VerifyMirror,
 };
-use doppel_net::{ClientOptions, Connection, LATEST, printable};
+use doppel_net::{Connection, LATEST, printable};
 use doppel_runtime::limits::VERIFY_PARTITIONS;
 
-use crate::blocking::{Blocking, wait};
+use crate::blocking::{Blocking, connect, wait};
 use crate::extent::{Extent, topic_list};
 use crate::usage::{cpu_by_thread_name, peak_resident_bytes, process_cpu, thread_cpu};
 
@@ -261,11 +261,4 @@ pub fn sync_file_system(folder: &Path) -> Result<Duration> {
     let synced = File::open(folder).and_then(|folder| Ok(rustix::fs::syncfs(folder)?));
     synced.with_context(|| format!("cannot sync {folder:?}"))?;
     Ok(thread_cpu()? - before)
-}
-
-fn connect(address: &str) -> Result<Connection<Blocking>> {
-    Ok(wait(Connection::connect(
-        address,
-        &ClientOptions::default(),
-    ))?)
 }

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use crate::spread::Spread;
+
 /// A source that is busy for this share of a turn may be what limits it.
 const SOURCE_SATURATED: f64 = 0.85;
 /// Below this share of its core, the ceiling was waiting for something else.
@@ -68,32 +70,6 @@ struct Speed {
     cpu_seconds_per_gb: Spread,
     /// The share of one CPU that the source used meanwhile.
     source_load: Spread,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-struct Spread {
-    median: f64,
-    min: f64,
-    max: f64,
-}
-
-impl Spread {
-    fn over(rounds: &[Round], figure: impl Fn(&Round) -> f64) -> Self {
-        let mut values: Vec<_> = rounds.iter().map(figure).collect();
-        values.sort_by(f64::total_cmp);
-        let count = values.len();
-        let median = values[(count - 1) / 2].midpoint(values[count / 2]);
-        Self {
-            median,
-            min: values[0],
-            max: values[count - 1],
-        }
-    }
-
-    fn text(self, decimals: usize) -> String {
-        let Self { median, min, max } = self;
-        format!("{median:.decimals$} ({min:.decimals$}-{max:.decimals$})")
-    }
 }
 
 impl BenchReport {

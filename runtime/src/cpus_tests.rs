@@ -80,7 +80,10 @@ fn a_cgroup_quota_sets_the_shard_count_and_turns_pinning_off() {
 fn threads_share_cpus_when_they_must_or_are_told_to() {
     assert_eq!(plan(&host(1, 2, 1), |it| it.shards = Some(3)).0, [0, 1, 0]);
     let one = only(&[5], host(1, 8, 1));
-    assert_eq!(plan(&one, |it| it.control_cpu = Some(5)), (vec![5], Some(5)));
+    assert_eq!(
+        plan(&one, |it| it.control_cpu = Some(5)),
+        (vec![5], Some(5))
+    );
     let inside = |it: &mut CpuWishes| (it.shard_cpus, it.control_cpu) = (Some(vec![1, 2]), Some(1));
     assert_eq!(plan(&host(1, 4, 2), inside), (vec![1, 2], Some(1)));
 }

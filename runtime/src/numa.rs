@@ -34,17 +34,34 @@ fn prefer(node: usize) -> io::Result<()> {
     mask[node / WORD_BITS] = 1 << (node % WORD_BITS);
     // SAFETY: the kernel reads one bit less than it is told, and so exactly `mask`.
     let outcome = unsafe {
-        libc::syscall(libc::SYS_set_mempolicy, MPOL_PREFERRED, mask.as_ptr(), NODES + 1)
+        libc::syscall(
+            libc::SYS_set_mempolicy,
+            MPOL_PREFERRED,
+            mask.as_ptr(),
+            NODES + 1,
+        )
     };
-    (outcome == 0).then_some(()).ok_or_else(io::Error::last_os_error)
+    (outcome == 0)
+        .then_some(())
+        .ok_or_else(io::Error::last_os_error)
 }
 
 fn policy() -> io::Result<c_int> {
     let (mut mode, none, zero): (c_int, *mut c_ulong, c_ulong) = (0, null_mut(), 0);
     // SAFETY: without a mask and without flags, the kernel writes only to `mode`.
-    let outcome =
-        unsafe { libc::syscall(libc::SYS_get_mempolicy, &raw mut mode, none, zero, none, zero) };
-    (outcome == 0).then_some(mode).ok_or_else(io::Error::last_os_error)
+    let outcome = unsafe {
+        libc::syscall(
+            libc::SYS_get_mempolicy,
+            &raw mut mode,
+            none,
+            zero,
+            none,
+            zero,
+        )
+    };
+    (outcome == 0)
+        .then_some(mode)
+        .ok_or_else(io::Error::last_os_error)
 }
 
 #[test]

@@ -29,7 +29,8 @@ impl Cpu {
         Self {
             id,
             core: lowest.and_then(|it| it.parse().ok()).unwrap_or(id),
-            node: entries.find_map(|it| it.file_name().to_str()?.strip_prefix("node")?.parse().ok()),
+            node: entries
+                .find_map(|it| it.file_name().to_str()?.strip_prefix("node")?.parse().ok()),
         }
     }
 }

@@ -2,4 +2,5 @@
 
 pub mod catch_up;
 pub mod scale;
+mod stage;
 pub mod throttle;

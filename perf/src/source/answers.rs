@@ -1,9 +1,7 @@
-//! What the source says to each request, as the only broker of a cluster with one topic.
+//! What the source says to each request, as the only broker of a cluster. Fetch has its own file.
 
-use std::net::SocketAddr;
-
-use doppel_net::{EARLIEST, FetchReply, LATEST, PartitionReply, TopicReply};
-use doppel_runtime::{Offset, TopicId};
+use doppel_net::{EARLIEST, LATEST};
+use doppel_runtime::TopicId;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::api_versions_response::ApiVersion;
 use kafka_protocol::messages::describe_configs_response::{
@@ -21,11 +19,9 @@ use kafka_protocol::messages::offset_for_leader_epoch_response::{
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Request, StrBytes};
 
-use super::{Replay, TOPIC};
+use super::{Replay, Shared};
 
 const BROKER: BrokerId = BrokerId(1);
-/// Kafka's default for a broker's `fetch.max.bytes`.
-const RESPONSE_BYTES: usize = 55 * 1024 * 1024;
 /// The config source of a topic's own setting.
 const SET_ON_TOPIC: i8 = 1;
 
@@ -46,12 +42,8 @@ pub fn api_versions() -> ApiVersionsResponse {
     ])
 }
 
-impl Replay {
-    pub(super) fn metadata(
-        &self,
-        request: MetadataRequest,
-        address: SocketAddr,
-    ) -> MetadataResponse {
+impl Shared {
+    pub(super) fn metadata(&self, request: MetadataRequest) -> MetadataResponse {
         let partition = |index| {
             MetadataResponsePartition::default()
                 .with_partition_index(index)
@@ -60,28 +52,28 @@ impl Replay {
                 .with_replica_nodes(vec![BROKER])
                 .with_isr_nodes(vec![BROKER])
         };
-        let ours = || {
+        let ours = |topic: &Replay| {
             MetadataResponseTopic::default()
-                .with_name(Some(TopicName(TOPIC.into())))
-                .with_topic_id(self.topic_id.0)
-                .with_partitions((0..self.partitions).map(partition).collect())
+                .with_name(Some(TopicName(topic.name.into())))
+                .with_topic_id(topic.topic_id.0)
+                .with_partitions((0..topic.partitions).map(partition).collect())
         };
         let topics = match request.topics {
-            None => vec![ours()],
+            None => self.topics.iter().map(|topic| ours(topic)).collect(),
             Some(asked) => Vec::from_iter(asked.into_iter().map(|topic| {
                 let name = topic.name.as_ref().map_or("", |name| name);
-                match self.error_code(name, TopicId(topic.topic_id), 0) {
-                    0 => ours(),
-                    code => MetadataResponseTopic::default()
+                match self.place_of(name, TopicId(topic.topic_id), 0) {
+                    Some(place) => ours(&self.topics[place]),
+                    None => MetadataResponseTopic::default()
                         .with_name(topic.name)
-                        .with_error_code(code),
+                        .with_error_code(ResponseError::UnknownTopicOrPartition.code()),
                 }
             })),
         };
         let broker = MetadataResponseBroker::default()
             .with_node_id(BROKER)
-            .with_host(address.ip().to_string().into())
-            .with_port(address.port().into());
+            .with_host(self.address.ip().to_string().into())
+            .with_port(self.address.port().into());
         MetadataResponse::default()
             .with_cluster_id(Some(self.cluster_id.clone().into()))
             .with_controller_id(BROKER)
@@ -97,7 +89,7 @@ impl Replay {
                 .with_config_source(SET_ON_TOPIC)
         };
         let results = request.resources.into_iter().map(|resource| {
-            let error_code = self.error_code(&resource.resource_name, TopicId::default(), 0);
+            let error_code = error_code(self.end_of(&resource.resource_name, 0));
             let settings = [("cleanup.policy", "delete"), ("retention.ms", "-1")];
             DescribeConfigsResult::default()
                 .with_error_code(error_code)
@@ -117,19 +109,16 @@ impl Replay {
     pub(super) fn offsets(&self, request: ListOffsetsRequest) -> ListOffsetsResponse {
         let topics = request.topics.iter().map(|topic| {
             let partitions = topic.partitions.iter().map(|asked| {
-                let (offset, timestamp) = match asked.timestamp {
-                    EARLIEST => (0, -1),
-                    LATEST => (self.end_offset().0, -1),
-                    time if time <= self.timestamp => (0, self.timestamp),
+                let found = self.end_of(&topic.name, asked.partition_index);
+                let (offset, timestamp) = match (asked.timestamp, found) {
+                    (EARLIEST, _) => (0, -1),
+                    (LATEST, Some((_, end))) => (end, -1),
+                    (time, Some((topic, 1..))) if time <= topic.timestamp => (0, topic.timestamp),
                     _ => (-1, -1),
                 };
                 ListOffsetsPartitionResponse::default()
                     .with_partition_index(asked.partition_index)
-                    .with_error_code(self.error_code(
-                        &topic.name,
-                        TopicId::default(),
-                        asked.partition_index,
-                    ))
+                    .with_error_code(error_code(found))
                     .with_offset(offset)
                     .with_timestamp(timestamp)
                     .with_leader_epoch(0)
@@ -147,18 +136,13 @@ impl Replay {
     ) -> OffsetForLeaderEpochResponse {
         let topics = request.topics.iter().map(|topic| {
             let partitions = topic.partitions.iter().map(|asked| {
-                let end = EpochEndOffset::default()
+                let found = self.end_of(&topic.topic, asked.partition);
+                let answer = EpochEndOffset::default()
                     .with_partition(asked.partition)
-                    .with_error_code(self.error_code(
-                        &topic.topic,
-                        TopicId::default(),
-                        asked.partition,
-                    ));
-                match asked.leader_epoch {
-                    0 => end
-                        .with_leader_epoch(0)
-                        .with_end_offset(self.end_offset().0),
-                    _ => end,
+                    .with_error_code(error_code(found));
+                match (asked.leader_epoch, found) {
+                    (0, Some((_, end))) => answer.with_leader_epoch(0).with_end_offset(end),
+                    _ => answer,
                 }
             });
             OffsetForLeaderTopicResult::default()
@@ -168,55 +152,14 @@ impl Replay {
         OffsetForLeaderEpochResponse::default().with_topics(topics.collect())
     }
 
-    /// Whole batches within the request's limits, and their size. Session ID 0 declines a session.
-    pub(super) fn fetch(&self, request: &FetchRequest) -> (FetchReply, usize) {
-        let budget = (request.max_bytes.max(0) as usize).min(RESPONSE_BYTES);
-        let (end, mut bytes) = (self.end_offset(), 0);
-        let mut reply = FetchReply::default();
-        for topic in &request.topics {
-            let (name, id) = (topic.topic.to_string(), TopicId(topic.topic_id));
-            let mut partitions = Vec::with_capacity(topic.partitions.len());
-            for asked in &topic.partitions {
-                let mut partition = PartitionReply {
-                    index: asked.partition,
-                    error_code: self.error_code(&name, id, asked.partition),
-                    high_watermark: end,
-                    last_stable_offset: end,
-                    log_start_offset: Offset(0),
-                    ..PartitionReply::default()
-                };
-                if partition.error_code == 0 && !(0..=end.0).contains(&asked.fetch_offset) {
-                    partition.error_code = ResponseError::OffsetOutOfRange.code();
-                }
-                if partition.error_code == 0 {
-                    let room = budget
-                        .saturating_sub(bytes)
-                        .min(asked.partition_max_bytes.max(0) as usize);
-                    // The response's first batch goes whatever the limits say.
-                    let fitting = (room / self.batch_bytes).max(usize::from(bytes == 0));
-                    let first = asked.fetch_offset / self.records_per_batch;
-                    for number in (first..self.batches_per_partition).take(fitting) {
-                        partition
-                            .records
-                            .extend(self.batch(asked.partition, number));
-                        bytes += self.batch_bytes;
-                    }
-                }
-                partitions.push(partition);
-            }
-            reply.topics.push(TopicReply {
-                name,
-                id,
-                partitions,
-            });
-        }
-        (reply, bytes)
+    /// A partition's topic and its high watermark.
+    fn end_of(&self, name: &str, partition: i32) -> Option<(&Replay, i64)> {
+        let topic = &self.topics[self.place_of(name, TopicId::default(), partition)?];
+        let batches = topic.batches_in(partition, topic.batch_count());
+        Some((topic, batches * topic.records_per_batch))
     }
+}
 
-    fn error_code(&self, name: &str, id: TopicId, partition: i32) -> i16 {
-        match (name == TOPIC || id == self.topic_id) && (0..self.partitions).contains(&partition) {
-            true => 0,
-            false => ResponseError::UnknownTopicOrPartition.code(),
-        }
-    }
+fn error_code<T>(found: Option<T>) -> i16 {
+    found.map_or(ResponseError::UnknownTopicOrPartition.code(), |_| 0)
 }

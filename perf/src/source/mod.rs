@@ -3,7 +3,9 @@
 
 mod answers;
 mod connection;
+mod fetch;
 mod replay;
+mod schedule;
 
 use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -12,13 +14,15 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use doppel_runtime::pin_thread;
+use doppel_runtime::{Offset, TopicId, pin_thread, random_cluster_id};
 
 pub use self::replay::{Replay, TOPIC};
+pub use self::schedule::Schedule;
+use crate::extent::Extent;
 use crate::usage::thread_cpu;
 
-/// The connections of one turn, open or closed. A node needs a few, and one more for each shard.
-const CONNECTIONS: usize = 512;
+/// The connections of one turn, open or closed. A node needs a few, and one for each fetcher.
+const CONNECTIONS: usize = 4096;
 
 /// A running source. It serves one turn, so that its counters are that turn's.
 pub struct Source {
@@ -27,19 +31,41 @@ pub struct Source {
 }
 
 struct Shared {
-    replay: Arc<Replay>,
+    cluster_id: String,
+    /// At least one.
+    topics: Vec<Arc<Replay>>,
     address: SocketAddr,
     stopping: AtomicBool,
     served_bytes: AtomicU64,
     first_fetch: OnceLock<Instant>,
 }
 
+impl Shared {
+    /// The place in `topics` of the one with this name or ID, if it has this partition.
+    fn place_of(&self, name: &str, id: TopicId, partition: i32) -> Option<usize> {
+        self.topics.iter().position(|topic| {
+            (topic.name == name || topic.topic_id == id)
+                && (0..topic.partitions).contains(&partition)
+        })
+    }
+
+    fn batch_counts(&self) -> Vec<u64> {
+        self.topics.iter().map(|it| it.batch_count()).collect()
+    }
+}
+
 impl Source {
     pub fn start(replay: &Arc<Replay>, cpu: Option<usize>) -> Result<Self> {
+        Self::start_with(vec![replay.clone()], cpu)
+    }
+
+    /// A source of one topic or more, with different names.
+    pub fn start_with(topics: Vec<Arc<Replay>>, cpu: Option<usize>) -> Result<Self> {
         let listener =
             TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).context("cannot listen on loopback")?;
         let shared = Arc::new(Shared {
-            replay: replay.clone(),
+            cluster_id: random_cluster_id(),
+            topics,
             address: listener.local_addr()?,
             stopping: AtomicBool::new(false),
             served_bytes: AtomicU64::new(0),
@@ -63,8 +89,27 @@ impl Source {
         self.shared.address.to_string()
     }
 
+    /// The first topic.
     pub fn replay(&self) -> &Replay {
-        &self.shared.replay
+        &self.shared.topics[0]
+    }
+
+    /// The first topic's partitions, as they are once all their batches have appeared.
+    pub fn extents(&self) -> Vec<Extent> {
+        let replay = self.replay();
+        let (topic, leader) = (
+            Arc::<str>::from(replay.name),
+            Arc::<str>::from(self.address()),
+        );
+        let extent = |partition| Extent {
+            topic: topic.clone(),
+            topic_id: replay.topic_id,
+            partition,
+            leader: leader.clone(),
+            start: Offset(0),
+            end: replay.end_offset(),
+        };
+        (0..replay.partitions).map(extent).collect()
     }
 
     /// The bytes of all batches that were put into responses.
@@ -82,15 +127,21 @@ impl Source {
             .elapsed())
     }
 
+    /// Has every connection closed, without waiting for it.
+    pub fn interrupt(&self) {
+        if !self.shared.stopping.swap(true, Ordering::SeqCst) {
+            // This wakes the acceptor. It fails if the acceptor has ended by itself.
+            drop(TcpStream::connect(self.shared.address));
+        }
+    }
+
     /// Closes every connection, and gives the CPU time that serving them took.
     pub fn stop(&mut self) -> Result<Duration> {
         let acceptor = self
             .acceptor
             .take()
             .context("the source has stopped already")?;
-        self.shared.stopping.store(true, Ordering::SeqCst);
-        // This wakes the acceptor. It fails if the acceptor has ended by itself.
-        drop(TcpStream::connect(self.shared.address));
+        self.interrupt();
         acceptor
             .join()
             .expect("the source does not panic")

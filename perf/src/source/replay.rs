@@ -2,13 +2,17 @@
 
 use std::fs::File;
 use std::io::Write;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
-use doppel_runtime::{LeaderEpoch, Offset, TopicId, now_ms, random_cluster_id};
+use doppel_runtime::{LeaderEpoch, Offset, TopicId, now_ms};
 use doppel_storage::batch::{Builder, Codec, HEADER_BYTES};
 use rustix::fs::{MemfdFlags, memfd_create};
 
+use super::Schedule;
+
+/// The name of a topic that is given no other.
 pub const TOPIC: &str = "bench";
 
 const VALUE_BYTES: usize = 1000;
@@ -19,7 +23,7 @@ const RING_BYTES: usize = 32 * 1024 * 1024;
 
 /// All partitions are equally long, and all batches equally large.
 pub struct Replay {
-    pub cluster_id: String,
+    pub name: &'static str,
     pub topic_id: TopicId,
     pub partitions: i32,
     pub batches_per_partition: i64,
@@ -27,6 +31,8 @@ pub struct Replay {
     pub batch_bytes: usize,
     /// Of every record.
     pub timestamp: i64,
+    /// Without one, all batches are there from the start.
+    pub schedule: Option<Schedule>,
     ring: Bytes,
     /// The ring again, for `sendfile`.
     file: File,
@@ -57,7 +63,8 @@ impl Replay {
         let mut file = File::from(file);
         file.write_all(&ring).context("cannot fill a memory file")?;
         Ok(Self {
-            cluster_id: random_cluster_id(),
+            name: TOPIC,
+            schedule: None,
             topic_id: TopicId::random(),
             partitions,
             batches_per_partition: bytes.div_ceil(partitions as u64 * batch_bytes as u64) as i64,
@@ -69,12 +76,37 @@ impl Replay {
         })
     }
 
-    pub fn total_bytes(&self) -> u64 {
-        let batches = (self.batches_per_partition as u64).saturating_mul(self.partitions as u64);
-        batches.saturating_mul(self.batch_bytes as u64)
+    /// Keeps the topic empty until [`Self::release`], and then adds a batch every `interval`.
+    pub fn held_back(mut self, interval: Duration) -> Self {
+        self.schedule = Some(Schedule::every(interval));
+        self
     }
 
-    /// Where every partition ends.
+    /// Lets the batches appear, and says when the first did.
+    pub fn release(&self) -> Instant {
+        (self.schedule.as_ref()).map_or_else(Instant::now, Schedule::release)
+    }
+
+    pub fn total_batches(&self) -> u64 {
+        (self.batches_per_partition as u64).saturating_mul(self.partitions as u64)
+    }
+
+    pub fn total_bytes(&self) -> u64 {
+        self.total_batches().saturating_mul(self.batch_bytes as u64)
+    }
+
+    /// How many batches there are by now, in all partitions.
+    pub fn batch_count(&self) -> u64 {
+        let appeared = (self.schedule.as_ref()).map(|it| it.count_at(Instant::now()));
+        appeared.unwrap_or(u64::MAX).min(self.total_batches())
+    }
+
+    /// A partition's share of the topic's first `count` batches.
+    pub(super) fn batches_in(&self, partition: i32, count: u64) -> i64 {
+        (count.saturating_sub(partition as u64)).div_ceil(self.partitions as u64) as i64
+    }
+
+    /// Where every partition ends, once all its batches have appeared.
     pub fn end_offset(&self) -> Offset {
         Offset(self.batches_per_partition * self.records_per_batch)
     }

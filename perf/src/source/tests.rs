@@ -1,6 +1,8 @@
-use doppel_net::{ClientOptions, Cluster, EARLIEST, FetchFrom, Isolation, LATEST};
+use doppel_net::{ClientOptions, Cluster, Connection, EARLIEST, FetchFrom, Isolation, LATEST};
 use doppel_runtime::{NodeId, Offset, TokioNetwork};
 use doppel_storage::batch;
+use kafka_protocol::messages::FetchRequest;
+use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 
 use super::*;
 
@@ -96,4 +98,42 @@ async fn the_topic_is_described_as_a_broker_would() {
             .unwrap();
         assert_eq!((listed[0].error_code, listed[1].offset), (3, offset));
     }
+}
+
+#[tokio::test]
+async fn a_session_is_told_only_of_the_partitions_that_have_news() {
+    let replay = Replay::prepare(6_000, 3, 1_000).unwrap();
+    let replay = Arc::new(replay.held_back(Duration::from_secs(3600)));
+    let source = Source::start(&replay, None).unwrap();
+    let connection =
+        Connection::<TokioNetwork>::connect(&source.address(), &Default::default()).await;
+    let (mut connection, mut session) = (connection.unwrap(), (0, 0));
+    // Gives the error code, and each partition's index and high watermark.
+    let mut fetch = async |from: &[(i32, i64)], skipped_epochs: i32| {
+        let partitions = from.iter().map(|&(index, offset)| {
+            let partition = FetchPartition::default().with_partition(index);
+            partition
+                .with_fetch_offset(offset)
+                .with_partition_max_bytes(10_000)
+        });
+        let topic = FetchTopic::default().with_topic_id(replay.topic_id.0);
+        let request = FetchRequest::default()
+            .with_session_id(session.0)
+            .with_session_epoch(session.1 + skipped_epochs)
+            .with_topics(vec![topic.with_partitions(partitions.collect())]);
+        let response = connection.call(&request).await.unwrap();
+        session = (response.session_id, session.1 + 1);
+        let answers = response.responses.iter().flat_map(|it| &it.partitions);
+        let answers = answers.map(|it| (it.partition_index, it.high_watermark));
+        (response.error_code, Vec::from_iter(answers))
+    };
+
+    let all = [(0, 0), (1, 0), (2, 0)];
+    assert_eq!(fetch(&all, 0).await, (0, all.to_vec()));
+    assert_eq!(fetch(&[], 0).await, (0, vec![]));
+    replay.release();
+    assert_eq!(fetch(&[], 0).await, (0, vec![(0, 1)]));
+    assert_eq!(fetch(&[(0, 1)], 0).await, (0, vec![]));
+    assert_eq!(fetch(&[], 1).await, (71, vec![]));
+    assert_eq!(source.served_bytes(), replay.batch_bytes as u64);
 }

@@ -5,14 +5,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use bytes::Bytes;
-use doppel_net::{ClientOptions, Connection, error_name};
+use doppel_net::{Connection, error_name};
 use doppel_storage::batch::{self, Header};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::fetch_response::PartitionData;
 use kafka_protocol::messages::{FetchRequest, TopicName};
 
-use crate::blocking::{Blocking, wait};
+use crate::blocking::{Blocking, connect, wait};
 
 /// The last version that names topics. From version 11 a follower serves consumers too.
 const VERSION: i16 = 12;
@@ -21,6 +21,12 @@ const WAIT_MS: i32 = 500;
 /// For a topic to appear, or to come back.
 const PATIENCE: Duration = Duration::from_secs(60);
 const RETRY: Duration = Duration::from_millis(10);
+
+pub struct Batch {
+    pub partition: i32,
+    pub header: Header,
+    pub bytes: Bytes,
+}
 
 pub struct Consumer {
     connection: Connection<Blocking>,
@@ -36,7 +42,7 @@ impl Consumer {
             .with_topic(TopicName(topic.to_owned().into()))
             .with_partitions((0..partitions).map(partition).collect());
         let mut consumer = Self {
-            connection: wait(Connection::connect(address, &ClientOptions::default()))?,
+            connection: connect(address)?,
             request: FetchRequest::default().with_topics(vec![topic]),
         };
         // A follower answers no ListOffsets, but it does answer a Fetch.
@@ -51,7 +57,7 @@ impl Consumer {
     }
 
     /// The next batches, and when they came. There are none after half a second without any.
-    pub fn poll(&mut self) -> Result<(Instant, Vec<(Header, Bytes)>)> {
+    pub fn poll(&mut self) -> Result<(Instant, Vec<Batch>)> {
         let (answers, arrived) = (self.fetch()?, Instant::now());
         let mut batches = Vec::new();
         for answer in answers {
@@ -59,7 +65,11 @@ impl Consumer {
             for batch in batch::split(answer.records.unwrap_or_default()) {
                 let (header, bytes) = batch?;
                 asked.fetch_offset = header.next_offset().0;
-                batches.push((header, bytes));
+                batches.push(Batch {
+                    partition: asked.partition,
+                    header,
+                    bytes,
+                });
             }
         }
         Ok((arrived, batches))

@@ -6,6 +6,7 @@
 
 mod consumer;
 mod lags;
+mod paced;
 mod producer;
 
 use std::sync::Arc;
@@ -19,6 +20,7 @@ use doppel_storage::batch;
 
 pub use self::consumer::Consumer;
 pub use self::lags::{Lags, Percentiles, Sample};
+pub use self::paced::{PacedTail, paced_topic};
 use self::producer::{Producer, Sent, sequence_in};
 
 /// The most records of one probe, which keeps two instants for each.
@@ -173,8 +175,8 @@ fn consume(
             _ => {}
         }
         let (arrived, batches) = consumer.poll()?;
-        for (_, bytes) in batches.iter().filter(|(header, _)| !header.is_control()) {
-            for record in batch::records(bytes)? {
+        for data in batches.iter().filter(|it| !it.header.is_control()) {
+            for record in batch::records(&data.bytes)? {
                 let Some(sequence) = record?.value.and_then(|it| sequence_in(&it, id)) else {
                     continue;
                 };

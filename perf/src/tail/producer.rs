@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use bytes::Buf;
-use doppel_net::{ClientOptions, Connection, decode, error_name, read_frame};
+use doppel_net::{Connection, decode, error_name, read_frame};
 use doppel_runtime::limits::RESPONSE_BYTES;
 use doppel_runtime::now_ms;
 use doppel_storage::batch::{Builder, Codec};
@@ -17,7 +17,7 @@ use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProdu
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse, TopicName};
 
 use super::{RECORDS, TailOptions};
-use crate::blocking::{Blocking, wait};
+use crate::blocking::{Blocking, connect, wait};
 
 /// The last version whose response header is the correlation ID alone.
 const VERSION: i16 = 8;
@@ -56,7 +56,7 @@ impl Producer {
             "a lag probe needs a rate, acknowledgements, and values of {STAMP_BYTES} bytes or more"
         );
         let (source, topic) = (&options.source, &options.topic);
-        let mut connection = wait(Connection::connect(source, &ClientOptions::default()))?;
+        let mut connection = connect(source)?;
         let metadata = wait(connection.metadata(Some(std::slice::from_ref(topic))))?;
         let partitions = metadata.topic(topic).map_or(0, |it| it.partitions.len());
         ensure!(partitions > 0, "{source} has no topic {topic:?}");
