@@ -6,6 +6,9 @@ pub mod kafka;
 mod node;
 mod port;
 mod process;
+mod scratch;
 
 pub use node::{Node, NodeBuilder};
 pub use port::Port;
+pub use process::run_to_end;
+pub use scratch::Scratch;

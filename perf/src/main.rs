@@ -24,7 +24,7 @@ struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Measurement {
-    Compare(compare::CompareArgs),
+    Compare(Box<compare::CompareArgs>),
     Scale(scale::ScaleArgs),
     Throttle(throttle::ThrottleArgs),
     CatchUp(catch_up::CatchUpArgs),
@@ -45,10 +45,14 @@ fn run(cli: Cli) -> Result<()> {
         Some(named) => named
             .canonicalize()
             .with_context(|| format!("cannot use {named:?}; give --doppel a built program"))?,
+        // Saved rows need no program.
+        None if matches!(&cli.measurement, Measurement::Compare(args) if args.from.is_some()) => {
+            PathBuf::new()
+        }
         None => build_doppel()?,
     };
     match cli.measurement {
-        Measurement::Compare(args) => compare::run(args, &binary, cli.json),
+        Measurement::Compare(args) => compare::run(*args, &binary, cli.json),
         Measurement::Scale(args) => scale::run(args, &binary, cli.json),
         Measurement::Throttle(args) => throttle::run(args, &binary, cli.json),
         Measurement::CatchUp(args) => catch_up::run(args, &binary, cli.json),

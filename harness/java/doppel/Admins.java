@@ -132,6 +132,22 @@ final class Admins {
     return null;
   }
 
+  Void deleteTopic(JsonNode call) throws Exception {
+    return admin(call).deleteTopics(Set.of(call.get("topic").asText())).all().get();
+  }
+
+  /** Gives every partition of a topic the same replicas. It does not wait for them to catch up. */
+  Void assignReplicas(JsonNode call) throws Exception {
+    List<Integer> replicas = new ArrayList<>();
+    call.get("replicas").forEach(id -> replicas.add(id.asInt()));
+    Map<TopicPartition, Optional<NewPartitionReassignment>> moves = new HashMap<>();
+    for (int index = 0; index < call.get("partitions").asInt(); index++) {
+      var partition = new TopicPartition(call.get("topic").asText(), index);
+      moves.put(partition, Optional.of(new NewPartitionReassignment(replicas)));
+    }
+    return admin(call).alterPartitionReassignments(moves).all().get();
+  }
+
   private TopicDescription description(JsonNode call) throws Exception {
     String name = call.get("topic").asText();
     return admin(call).describeTopics(Set.of(name)).allTopicNames().get().get(name);

@@ -5,6 +5,7 @@ import com.fasterxml.jackson.databind.ObjectMapper;
 import java.io.BufferedReader;
 import java.io.IOException;
 import java.io.InputStreamReader;
+import java.lang.reflect.InvocationTargetException;
 import java.nio.charset.StandardCharsets;
 import java.util.Collections;
 import java.util.HashMap;
@@ -18,6 +19,7 @@ import java.util.concurrent.ExecutionException;
 final class Driver {
   private final Admins admins = new Admins();
   private final Producers producers = new Producers();
+  private final MirrorMakers mirrorMakers = new MirrorMakers();
 
   private Driver() {}
 
@@ -51,7 +53,8 @@ final class Driver {
     try {
       return Collections.singletonMap("ok", dispatch(call));
     } catch (Exception e) {
-      Throwable cause = e instanceof ExecutionException ? e.getCause() : e;
+      boolean wrapped = e instanceof ExecutionException || e instanceof InvocationTargetException;
+      Throwable cause = wrapped ? e.getCause() : e;
       cause.printStackTrace();
       return Map.of("error", cause.getClass().getSimpleName() + ": " + cause.getMessage());
     }
@@ -80,6 +83,16 @@ final class Driver {
         return admins.setFetchQuota(call);
       case "moveLeader":
         return admins.moveLeader(call);
+      case "deleteTopic":
+        return admins.deleteTopic(call);
+      case "assignReplicas":
+        return admins.assignReplicas(call);
+      case "fill":
+        return Filler.fill(call);
+      case "startMirrorMaker":
+        return mirrorMakers.start(call);
+      case "stopMirrorMaker":
+        return mirrorMakers.stop();
       case "openProducer":
         return producers.open(call);
       case "send":

@@ -24,7 +24,9 @@ const SOURCES: &[(&str, &str)] = sources!(
     "Admins.java",
     "Consumers.java",
     "Driver.java",
+    "Filler.java",
     "LogReader.java",
+    "MirrorMakers.java",
     "Producers.java",
     "Tether.java",
     "Wire.java"
@@ -32,7 +34,10 @@ const SOURCES: &[(&str, &str)] = sources!(
 
 /// The folder that holds a release's jars and all that they depend on.
 pub(super) fn jars(release: Release) -> Result<PathBuf> {
-    let name = format!("kafka-{}", release.version);
+    let name = match release {
+        Release::MIRROR_MAKER => format!("{}-{}", release.artifact, release.version),
+        _ => format!("kafka-{}", release.version),
+    };
     entry(&name, POM, |work, output| {
         fs::write(work.join("pom.xml"), POM)?;
         output_of(

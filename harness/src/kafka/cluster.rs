@@ -1,4 +1,4 @@
-//! A Kafka cluster on loopback. Brokers are numbered from 1.
+//! A Kafka cluster on this host. Brokers are numbered from 1.
 //!
 //! Broker 1 is also the only KRaft controller, so the others can fail over only while it lives.
 
@@ -9,80 +9,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-use super::jvm::{DEFAULT_HEAP_MIB, java, output_of};
+use super::builder::{KafkaBuilder, Membership};
+use super::jvm::{Jvm, java, output_of};
 use super::release::Release;
-use super::scratch::Scratch;
 use crate::port::Port;
 use crate::process::Process;
+use crate::scratch::Scratch;
 
 const START_TIMEOUT: Duration = Duration::from_secs(300);
-
-/// Small, quick to notice a dead broker, and doing nothing that a test did not ask for.
-const DEFAULTS: &[(&str, &str)] = &[
-    ("auto.create.topics.enable", "false"),
-    ("auto.leader.rebalance.enable", "false"),
-    ("background.threads", "2"),
-    ("broker.heartbeat.interval.ms", "500"),
-    ("broker.session.timeout.ms", "6000"),
-    ("initial.broker.registration.timeout.ms", "300000"),
-    ("log.cleaner.backoff.ms", "200"),
-    ("log.cleaner.dedupe.buffer.size", "4194304"),
-    ("num.io.threads", "2"),
-    ("num.network.threads", "2"),
-    ("offsets.topic.num.partitions", "1"),
-    ("transaction.state.log.min.isr", "1"),
-    ("transaction.state.log.num.partitions", "1"),
-    ("zookeeper.connection.timeout.ms", "60000"),
-];
-
-/// How to start a [`Kafka`] cluster.
-#[derive(Clone, Debug)]
-pub struct KafkaBuilder {
-    release: Release,
-    brokers: usize,
-    heap_mib: u32,
-    settings: BTreeMap<String, String>,
-}
-
-impl KafkaBuilder {
-    pub fn brokers(mut self, count: usize) -> Self {
-        self.brokers = count;
-        self
-    }
-
-    pub fn heap_mib(mut self, mib: u32) -> Self {
-        self.heap_mib = mib;
-        self
-    }
-
-    /// Adds a line to every broker's `server.properties`.
-    pub fn set(mut self, key: &str, value: impl ToString) -> Self {
-        self.settings.insert(key.to_owned(), value.to_string());
-        self
-    }
-
-    /// Starts the cluster on free ports and waits until every broker is ready.
-    pub fn start(self) -> Result<Kafka> {
-        let scratch = Scratch::new()?;
-        let server = |name: String| -> Result<Server> {
-            let name = format!("Kafka {} {name}", self.release.version);
-            Ok(Server {
-                process: Process::new(name, scratch.path())?,
-                port: Port::reserve()?,
-            })
-        };
-        let mut kafka = Kafka {
-            brokers: (1..=self.brokers)
-                .map(|id| server(format!("broker {id}")))
-                .collect::<Result<_>>()?,
-            controller: server("ZooKeeper".to_owned())?,
-            options: self,
-            scratch,
-        };
-        kafka.start_afresh()?;
-        Ok(kafka)
-    }
-}
 
 #[derive(Debug)]
 struct Server {
@@ -93,9 +27,10 @@ struct Server {
 /// A running cluster. Its processes and data end with it, or else with this process.
 #[derive(Debug)]
 pub struct Kafka {
-    brokers: Vec<Server>,
+    brokers: BTreeMap<usize, Server>,
     /// ZooKeeper. Under KRaft only its port is used, by broker 1.
     controller: Server,
+    cluster_id: String,
     options: KafkaBuilder,
     scratch: Scratch,
 }
@@ -103,24 +38,57 @@ pub struct Kafka {
 impl Kafka {
     /// A cluster of one broker, unless the builder is told otherwise.
     pub fn builder(release: Release) -> KafkaBuilder {
-        let defaults = DEFAULTS.iter();
-        KafkaBuilder {
-            release,
-            brokers: 1,
-            heap_mib: DEFAULT_HEAP_MIB,
-            settings: defaults.map(|&(k, v)| (k.into(), v.into())).collect(),
-        }
+        KafkaBuilder::new(release)
+    }
+
+    pub(super) fn start(options: KafkaBuilder) -> Result<Self> {
+        let parent = options.parent.clone().unwrap_or_else(std::env::temp_dir);
+        let scratch = Scratch::new_in(&parent)?;
+        let server = |name: String| -> Result<Server> {
+            let name = format!("Kafka {} {name}", options.release.version);
+            Ok(Server {
+                process: Process::new(name, scratch.path())?,
+                port: Port::reserve()?,
+            })
+        };
+        let mut kafka = Self {
+            brokers: (options.ids())
+                .map(|id| Ok((id, server(format!("broker {id}"))?)))
+                .collect::<Result<_>>()?,
+            controller: server("ZooKeeper".to_owned())?,
+            cluster_id: String::new(),
+            options,
+            scratch,
+        };
+        kafka.start_afresh()?;
+        Ok(kafka)
     }
 
     /// Every broker's address, joined by commas, broker 1 first.
     pub fn bootstrap(&self) -> String {
-        let addresses: Vec<_> = self.brokers.iter().map(|b| b.port.address()).collect();
+        let addresses: Vec<_> = self.brokers.values().map(|b| self.address(b)).collect();
         addresses.join(",")
     }
 
     /// Where a broker keeps its partitions.
     pub fn log_dir(&self, broker: usize) -> PathBuf {
         self.data_dir().join(format!("broker-{broker}"))
+    }
+
+    /// The ID of a broker's latest process.
+    pub fn pid(&self, broker: usize) -> u32 {
+        self.brokers[&broker].process.pid()
+    }
+
+    /// Fails, with the end of its log, if a broker has ended.
+    pub fn check_running(&mut self) -> Result<()> {
+        let mut brokers = self.brokers.values_mut();
+        brokers.try_for_each(|broker| broker.process.check_running())
+    }
+
+    /// Changes a setting from each broker's next restart on.
+    pub fn set(&mut self, key: &str, value: impl ToString) {
+        self.options.settings.insert(key.into(), value.to_string());
     }
 
     /// Sends SIGKILL to a broker and waits for its end.
@@ -144,7 +112,7 @@ impl Kafka {
 
     /// Starts the brokers that are not running.
     pub fn heal(&mut self) -> Result<()> {
-        for broker in 1..=self.brokers.len() {
+        for broker in self.options.ids() {
             if self.process(broker)?.check_running().is_err() {
                 self.restart(broker)?;
             }
@@ -154,22 +122,24 @@ impl Kafka {
 
     /// Replaces the cluster by an empty one, with another cluster ID, at the same addresses.
     pub fn start_afresh(&mut self) -> Result<()> {
-        for server in self.brokers.iter_mut().chain([&mut self.controller]) {
+        for server in self.brokers.values_mut().chain([&mut self.controller]) {
             server.process.kill()?;
         }
         if self.data_dir().exists() {
             fs::remove_dir_all(self.data_dir())?;
         }
         fs::create_dir(self.data_dir())?;
-        let ids = 1..=self.brokers.len();
-        let cluster_id = random_cluster_id();
+        let ids = self.options.ids();
+        self.cluster_id = match &self.options.joins {
+            Some(cluster) => cluster.cluster_id.clone(),
+            None => random_cluster_id(),
+        };
         if self.options.release.needs_zookeeper {
             self.start_zookeeper()?;
         }
         for broker in ids.clone() {
-            fs::write(self.properties_file(broker), self.properties(broker))?;
             if !self.options.release.needs_zookeeper {
-                self.format(broker, &cluster_id)?;
+                self.format(broker)?;
             }
             self.launch(broker)?;
         }
@@ -184,7 +154,7 @@ impl Kafka {
             self.data_dir().join("zookeeper").display()
         );
         fs::write(&file, settings)?;
-        let mut command = java(self.options.release, DEFAULT_HEAP_MIB)?;
+        let mut command = java(self.options.release, Jvm::SMALL)?;
         command.arg("doppel.Tether");
         command.arg("org.apache.zookeeper.server.ZooKeeperServerMain");
         let process = &mut self.controller.process;
@@ -192,16 +162,23 @@ impl Kafka {
         process.wait_for_line("binding to port", START_TIMEOUT)
     }
 
-    fn format(&self, broker: usize, cluster_id: &str) -> Result<String> {
-        let mut command = java(self.options.release, DEFAULT_HEAP_MIB)?;
-        command.args(["kafka.tools.StorageTool", "format", "-t", cluster_id, "-c"]);
-        output_of(command.arg(self.properties_file(broker)))
+    fn format(&self, broker: usize) -> Result<String> {
+        let mut command = java(self.options.release, Jvm::SMALL)?;
+        command.args([
+            "kafka.tools.StorageTool",
+            "format",
+            "-t",
+            &self.cluster_id,
+            "-c",
+        ]);
+        output_of(command.arg(self.write_properties(broker)?))
     }
 
     fn launch(&mut self, broker: usize) -> Result<()> {
-        let mut command = java(self.options.release, self.options.heap_mib)?;
+        self.process(broker)?;
+        let mut command = java(self.options.release, self.options.jvm)?;
         command.args(["doppel.Tether", "kafka.Kafka"]);
-        command.arg(self.properties_file(broker));
+        command.arg(self.write_properties(broker)?);
         self.process(broker)?.spawn(&mut command)
     }
 
@@ -215,8 +192,8 @@ impl Kafka {
     }
 
     fn properties(&self, broker: usize) -> String {
-        let listener = format!("PLAINTEXT://{}", self.brokers[broker - 1].port.address());
-        let controller = self.controller.port.address();
+        let listener = format!("PLAINTEXT://{}", self.address(&self.brokers[&broker]));
+        let controller = self.controller_address();
         let replicas = self.brokers.len().min(3);
         let mut lines = vec![
             format!("log.dirs={}", self.log_dir(broker).display()),
@@ -246,12 +223,33 @@ impl Kafka {
     }
 
     fn process(&mut self, broker: usize) -> Result<&mut Process> {
-        let server = self.brokers.get_mut(broker.wrapping_sub(1));
+        let server = self.brokers.get_mut(&broker);
         Ok(&mut server.context("the cluster has no such broker")?.process)
     }
 
-    fn properties_file(&self, broker: usize) -> PathBuf {
-        self.scratch.path().join(format!("{broker}.properties"))
+    fn write_properties(&self, broker: usize) -> Result<PathBuf> {
+        let file = self.scratch.path().join(format!("{broker}.properties"));
+        fs::write(&file, self.properties(broker))?;
+        Ok(file)
+    }
+
+    fn address(&self, server: &Server) -> String {
+        format!("{}:{}", self.options.host, server.port.number())
+    }
+
+    fn controller_address(&self) -> String {
+        match &self.options.joins {
+            Some(cluster) => cluster.controller.clone(),
+            None => self.address(&self.controller),
+        }
+    }
+
+    pub(super) fn membership(&self) -> Membership {
+        Membership {
+            cluster_id: self.cluster_id.clone(),
+            controller: self.controller_address(),
+            next_id: self.options.ids().end,
+        }
     }
 
     fn data_dir(&self) -> PathBuf {

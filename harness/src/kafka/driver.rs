@@ -9,7 +9,8 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
-use super::jvm::java;
+use super::cache;
+use super::jvm::{Jvm, java};
 use super::release::Release;
 
 const HEAP_MIB: u32 = 1024;
@@ -33,8 +34,23 @@ enum Answer<T> {
 
 impl Driver {
     pub fn start() -> Result<Self> {
+        Self::start_with(Release::MAIN, Jvm::QuickStart { heap_mib: HEAP_MIB })
+    }
+
+    /// A driver that can also run MirrorMaker 2, in a JVM set up as MirrorMaker's own is.
+    pub fn start_for_mirror_maker() -> Result<Self> {
+        cache::jars(Release::MIRROR_MAKER).with_context(|| {
+            format!(
+                "Maven cannot resolve org.apache.kafka:connect-mirror:{}; check its settings",
+                Release::MIRROR_MAKER.version
+            )
+        })?;
+        Self::start_with(Release::MIRROR_MAKER, Jvm::MIRROR_MAKER)
+    }
+
+    fn start_with(release: Release, jvm: Jvm) -> Result<Self> {
         let log = NamedTempFile::with_prefix("doppel-driver-")?;
-        let mut child = java(Release::MAIN, HEAP_MIB)?
+        let mut child = java(release, jvm)?
             .arg("doppel.Driver")
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
@@ -63,7 +79,12 @@ impl Driver {
         }
     }
 
-    fn tail(&self) -> String {
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// The end of the driver's log.
+    pub fn tail(&self) -> String {
         let log = std::fs::read_to_string(self.log.path()).unwrap_or_else(|e| e.to_string());
         let lines: Vec<&str> = log.lines().filter(|l| !l.starts_with("\tat ")).collect();
         lines[lines.len().saturating_sub(TAIL_LINES)..].join("\n")

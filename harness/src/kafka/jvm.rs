@@ -1,4 +1,4 @@
-//! Java command lines, tuned to start fast on few cores and not for throughput.
+//! Java command lines.
 
 use std::process::{Command, Stdio};
 
@@ -7,12 +7,22 @@ use anyhow::{Context, Result, ensure};
 use super::cache;
 use super::release::Release;
 
+const QUICK_START_FLAGS: &[&str] = &["-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-Xms64m"];
+
+/// What Kafka's `kafka-run-class.sh` passes.
+const PRODUCTION_FLAGS: &[&str] = &[
+    "-server",
+    "-XX:+UseG1GC",
+    "-XX:MaxGCPauseMillis=20",
+    "-XX:InitiatingHeapOccupancyPercent=35",
+    "-XX:+ExplicitGCInvokesConcurrent",
+    "-XX:MaxInlineLevel=15",
+    "-Djava.awt.headless=true",
+];
+
 const FLAGS: &[&str] = &[
-    "-XX:+UseSerialGC",
-    "-XX:TieredStopAtLevel=1",
     "-XX:-UsePerfData",
     "-XX:+ExitOnOutOfMemoryError",
-    "-Xms64m",
     "-Djava.net.preferIPv4Stack=true",
     "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
     "-Dorg.slf4j.simpleLogger.showDateTime=true",
@@ -24,21 +34,45 @@ const FLAGS: &[&str] = &[
     "-Dzookeeper.admin.enableServer=false",
 ];
 
-pub(super) const DEFAULT_HEAP_MIB: u32 = 512;
+/// What a JVM is tuned for.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Jvm {
+    /// To start fast on few cores, at the cost of throughput.
+    QuickStart { heap_mib: u32 },
+    /// Throughput, with the flags of Kafka's own start scripts.
+    Production { heap: [&'static str; 2] },
+}
+
+impl Jvm {
+    pub const SMALL: Self = Self::QuickStart { heap_mib: 512 };
+    /// As `kafka-server-start.sh` starts it.
+    pub const BROKER: Self = Self::Production {
+        heap: ["-Xms1G", "-Xmx1G"],
+    };
+    /// As `connect-mirror-maker.sh` starts it.
+    pub const MIRROR_MAKER: Self = Self::Production {
+        heap: ["-Xms256M", "-Xmx2G"],
+    };
+}
 
 /// `java`, with a release's jars and the harness's classes. The main class comes next.
-pub(super) fn java(release: Release, heap_mib: u32) -> Result<Command> {
+pub(super) fn java(release: Release, jvm: Jvm) -> Result<Command> {
     let class_path = std::env::join_paths([cache::classes()?, cache::jars(release)?.join("*")])?;
     let mut command = Command::new("java");
-    command.args(FLAGS).arg(format!("-Xmx{heap_mib}m"));
-    command.arg("-cp").arg(class_path);
+    match jvm {
+        Jvm::QuickStart { heap_mib } => command
+            .args(QUICK_START_FLAGS)
+            .arg(format!("-Xmx{heap_mib}m")),
+        Jvm::Production { heap } => command.args(PRODUCTION_FLAGS).args(heap),
+    };
+    command.args(FLAGS).arg("-cp").arg(class_path);
     Ok(command)
 }
 
 /// Runs one of Kafka's own tools, such as `kafka.tools.DumpLogSegments`. Returns its standard
 /// output followed by its standard error, or fails if its exit status is not 0.
 pub fn run_tool(class: &str, args: &[&str]) -> Result<String> {
-    output_of(java(Release::MAIN, DEFAULT_HEAP_MIB)?.arg(class).args(args))
+    output_of(java(Release::MAIN, Jvm::SMALL)?.arg(class).args(args))
 }
 
 pub(super) fn output_of(command: &mut Command) -> Result<String> {

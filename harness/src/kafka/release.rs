@@ -20,6 +20,12 @@ impl Release {
         needs_zookeeper: true,
     };
 
+    /// No broker, but the jars of MirrorMaker 2 and Kafka Connect.
+    pub(super) const MIRROR_MAKER: Self = Self {
+        artifact: "connect-mirror",
+        ..Self::MAIN
+    };
+
     const fn kraft(version: &'static str) -> Self {
         Self {
             version,

@@ -1,0 +1,92 @@
+//! The comparison's flags.
+
+use std::path::PathBuf;
+
+use clap::{Parser, value_parser};
+
+use super::scenario::Scenario;
+use super::systems::System;
+
+pub type Setting = (String, String);
+
+/// Measure doppel beside MirrorMaker 2, a Kafka follower and the ceiling, from one real Kafka
+#[derive(Debug, Parser)]
+#[command(after_help = "\
+Examples:
+  doppel-perf compare --quick
+  doppel-perf compare --scenarios bulk,small --systems doppel,kafka-follower --runs 5
+  doppel-perf compare --json > rows.json
+  doppel-perf compare --from rows.json --charts docs/charts
+
+docs/comparison.md has the method.")]
+pub struct CompareArgs {
+    /// Copy less, to end within ten minutes
+    #[arg(long)]
+    pub quick: bool,
+    /// What to measure [default: all]
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    pub scenarios: Vec<Scenario>,
+    /// Whom to measure [default: all]
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    pub systems: Vec<System>,
+    /// The measured rounds of each scenario
+    #[arg(long, value_name = "N", default_value_t = 3, value_parser = value_parser!(u16).range(1..=100))]
+    pub runs: u16,
+    /// The unmeasured turns that a new JVM gets. A later scenario adds one, unless this is 0
+    #[arg(long, value_name = "N", default_value_t = 3, value_parser = value_parser!(u16).range(..=100))]
+    pub warm_ups: u16,
+    /// The size of bulk's topic, which the other sizes follow [default: 3000, or 1200 with --quick]
+    #[arg(long, value_name = "MB", value_parser = value_parser!(u32).range(1..=1_000_000))]
+    pub size: Option<u32>,
+    /// A folder on the disk that the destinations write to [default: as root an ext4 in memory,
+    /// else the current folder]
+    #[arg(long)]
+    pub dir: Option<PathBuf>,
+    /// The CPUs of the source and the load, such as 4,5 [default: the last that is allowed]
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    pub source_cpus: Vec<usize>,
+    /// The CPUs of every destination [default: the first that is allowed]
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    pub destination_cpus: Vec<usize>,
+    /// A setting of doppel's node
+    #[arg(long, value_name = "KEY=VALUE", value_parser = setting)]
+    pub set: Vec<Setting>,
+    /// A setting of doppel's mirror
+    #[arg(long, value_name = "KEY=VALUE", value_parser = setting)]
+    pub mirror_config: Vec<Setting>,
+    /// A setting of the Kafka follower, and of the broker that MirrorMaker writes to
+    #[arg(long, value_name = "KEY=VALUE", value_parser = setting)]
+    pub kafka_config: Vec<Setting>,
+    /// A line of MirrorMaker's properties, in which the clusters are `source` and `target`
+    #[arg(long, value_name = "KEY=VALUE", value_parser = setting)]
+    pub mm2_config: Vec<Setting>,
+    /// Draw SVG charts into this folder
+    #[arg(long, value_name = "DIR")]
+    pub charts: Option<PathBuf>,
+    /// Measure nothing, and take the rows that an earlier --json printed
+    #[arg(long, value_name = "FILE", conflicts_with_all = [
+        "quick", "scenarios", "systems", "runs", "warm_ups", "size", "dir", "source_cpus",
+        "destination_cpus", "set", "mirror_config", "kafka_config", "mm2_config",
+    ])]
+    pub from: Option<PathBuf>,
+}
+
+impl CompareArgs {
+    pub(super) fn bulk_bytes(&self) -> u64 {
+        let default = if self.quick { 1200 } else { 3000 };
+        u64::from(self.size.unwrap_or(default)) * 1_000_000
+    }
+
+    pub(super) fn wants(&self, system: System) -> bool {
+        self.systems.is_empty() || self.systems.contains(&system)
+    }
+}
+
+fn setting(text: &str) -> Result<Setting, &'static str> {
+    match text.split_once('=') {
+        Some((key, value)) if !key.is_empty() && !text.contains(['\n', '\r']) => {
+            Ok((key.to_owned(), value.to_owned()))
+        }
+        _ => Err("write it as KEY=VALUE, on one line"),
+    }
+}

@@ -1,0 +1,153 @@
+//! Bar charts in SVG. They have no background, and their colours read on white and on near-black.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use plotters::prelude::*;
+use plotters::style::text_anchor::{HPos, Pos, VPos};
+
+use super::{Figure, Range, Row, range, rounded};
+use crate::compare::scenario::Scenario::{self, Bulk, Small, Tail, Wan, Wan1, Wide};
+use crate::compare::systems::System;
+
+const WIDTH: i32 = 720;
+const BARS_FROM: i32 = 130;
+const LONGEST_BAR: i32 = 510;
+const TITLE_HEIGHT: i32 = 52;
+const LINE_HEIGHT: i32 = 22;
+const GROUP_GAP: i32 = 8;
+const INK: RGBColor = RGBColor(0x76, 0x7d, 0x87);
+const OURS: RGBColor = RGBColor(0x2f, 0x81, 0xf7);
+const THEIRS: RGBColor = RGBColor(0x9a, 0xa3, 0xad);
+
+struct Chart {
+    file: &'static str,
+    title: &'static str,
+    figure: Figure,
+    scenarios: &'static [Scenario],
+}
+
+const CHARTS: &[Chart] = &[
+    Chart {
+        file: "throughput.svg",
+        title: "Catching up: MB a second, until durable (more is better)",
+        figure: |it| it.mb_per_sec,
+        scenarios: &[Bulk, Small, Wide],
+    },
+    Chart {
+        file: "cpu.svg",
+        title: "CPU seconds for each GB (less is better)",
+        figure: |it| it.cpu_sec_per_gb,
+        scenarios: &[Bulk, Small],
+    },
+    Chart {
+        file: "memory.svg",
+        title: "Peak resident MB (less is better)",
+        figure: |it| it.peak_rss_mb,
+        scenarios: &[Bulk, Wide],
+    },
+    Chart {
+        file: "lag.svg",
+        title: "p99 lag in ms, from the source's acknowledgement to a consumer (less is better)",
+        figure: |it| it.lag_p99_ms,
+        scenarios: &[Tail],
+    },
+    Chart {
+        file: "wan.svg",
+        title: "Over a 100 ms round trip: MB a second (more is better)",
+        figure: |it| it.mb_per_sec,
+        scenarios: &[Wan, Wan1],
+    },
+];
+
+/// Draws those charts for which there are rows.
+pub fn draw_charts(rows: &[Row], folder: &Path) -> Result<()> {
+    for chart in CHARTS {
+        let rows = rows
+            .iter()
+            .filter(|it| chart.scenarios.contains(&it.scenario));
+        let bars =
+            Vec::from_iter(rows.filter_map(|it| Some((it, range(&it.rounds, chart.figure)?))));
+        if !bars.is_empty() {
+            let path = folder.join(chart.file);
+            draw(chart.title, &bars, &path).with_context(|| format!("cannot draw {path:?}"))?;
+        }
+    }
+    Ok(())
+}
+
+fn draw(title: &str, bars: &[(&Row, Range)], path: &Path) -> Result<()> {
+    let groups = Vec::from_iter(bars.chunk_by(|a, b| a.0.scenario == b.0.scenario));
+    let lines = (bars.len() + groups.len()) as i32;
+    let height = TITLE_HEIGHT + lines * LINE_HEIGHT + groups.len() as i32 * GROUP_GAP;
+    let area = SVGBackend::new(path, (WIDTH as u32, height as u32)).into_drawing_area();
+    let write = |text: &str, at, size: u32, weight, side| {
+        let style = ("sans-serif", size, weight).into_font().color(&INK);
+        area.draw_text(text, &style.pos(Pos::new(side, VPos::Center)), at)
+    };
+    write(title, (4, 14), 19, FontStyle::Bold, HPos::Left)?;
+    let rounds = bars[0].0.rounds.len();
+    let legend = format!("Medians of {rounds} rounds. The thin line is their range.");
+    write(&legend, (4, 34), 15, FontStyle::Normal, HPos::Left)?;
+
+    let longest = bars
+        .iter()
+        .map(|bar| bar.1.max)
+        .fold(f64::MIN_POSITIVE, f64::max);
+    let x = |value: f64| BARS_FROM + ((value / longest).max(0.0) * f64::from(LONGEST_BAR)) as i32;
+    let mut y = TITLE_HEIGHT + LINE_HEIGHT / 2;
+    for group in groups {
+        write(
+            caption(group[0].0.scenario),
+            (4, y),
+            16,
+            FontStyle::Bold,
+            HPos::Left,
+        )?;
+        for (row, range) in group {
+            y += LINE_HEIGHT;
+            let (colour, weight) = match row.system {
+                System::Doppel => (OURS.filled(), FontStyle::Bold),
+                // An outline, since it is no product.
+                System::Ceiling => (THEIRS.stroke_width(1), FontStyle::Normal),
+                _ => (THEIRS.filled(), FontStyle::Normal),
+            };
+            write(
+                &row.system.to_string(),
+                (BARS_FROM - 8, y),
+                16,
+                weight,
+                HPos::Right,
+            )?;
+            let corners = [
+                (BARS_FROM, y - 8),
+                (x(range.median).max(BARS_FROM + 1), y + 8),
+            ];
+            area.draw(&Rectangle::new(corners, colour))?;
+            area.draw(&PathElement::new(
+                [(x(range.min), y), (x(range.max), y)],
+                INK.stroke_width(2),
+            ))?;
+            write(
+                &rounded(range.median),
+                (x(range.max) + 8, y),
+                16,
+                weight,
+                HPos::Left,
+            )?;
+        }
+        y += LINE_HEIGHT + GROUP_GAP;
+    }
+    Ok(area.present()?)
+}
+
+fn caption(scenario: Scenario) -> &'static str {
+    match scenario {
+        Bulk => "1 KB records in large lz4 batches",
+        Small => "100-byte records in 16 KiB batches",
+        Wide => "1 KB records, in 16 of 10,000 partitions",
+        Tail => "1,000 records a second",
+        Wan1 => "1 partition",
+        _ => "16 partitions",
+    }
+}
