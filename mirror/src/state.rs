@@ -114,8 +114,13 @@ impl StateTable {
         let Versioned { record, .. } = serde_json::from_slice(value).map_err(unreadable)?;
         let partition =
             parse_key(key).ok_or_else(|| StateError::Unreadable("a bad key".to_owned()))?;
-        self.0.insert(partition, record);
+        self.put(partition, record);
         Ok(())
+    }
+
+    /// Takes in a record that has just been appended.
+    pub fn put(&mut self, partition: PartitionId, record: StateRecord) {
+        self.0.insert(partition, record);
     }
 }
 

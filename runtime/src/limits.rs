@@ -105,8 +105,9 @@ pub const PRODUCERS: usize = 65_536;
 pub const MAPPED_INDEXES: usize = 128;
 /// The disk reads that a shard has in flight.
 pub const READS_IN_FLIGHT: usize = 16;
-/// The logs that a shard opens, syncs or checkpoints at once.
-pub const LOGS_AT_ONCE: usize = 32;
+/// The logs that a shard opens, syncs or checkpoints at once. The file system commits their syncs
+/// together.
+pub const LOGS_AT_ONCE: usize = 64;
 /// The files that a shard holds open, however many the process may.
 pub const OPEN_FILES: usize = 16_384;
 
@@ -114,6 +115,8 @@ pub const OPEN_FILES: usize = 16_384;
 
 /// The calls that wait for a core. Past it, callers wait.
 pub const MAILBOX_CALLS: usize = 1024;
+/// The calls of a shard's partitions that travel in one message.
+pub const GATHERED_CALLS: usize = 2048;
 /// The missed ranges that a partition lists. Past it, the two oldest merge.
 pub const MISSED_RANGES: usize = 16;
 /// The aborted transactions that a failover record names. All are aborted, named or not.

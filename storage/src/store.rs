@@ -16,7 +16,7 @@ use doppel_runtime::limits::{
 use doppel_runtime::{Disk, Pool, ShardId, Signal, spawn};
 use futures::{StreamExt, stream};
 use hashlink::LruCache;
-use tokio::sync::Semaphore;
+use tokio::sync::{Mutex, Semaphore};
 
 use crate::error::During;
 use crate::index::SealedIndex;
@@ -58,6 +58,9 @@ pub struct Store {
     stale_journal: RefCell<Option<StorageError>>,
     /// How many operations wait for room on the disk, and why the last one had to.
     stalled: RefCell<(usize, Option<StorageError>)>,
+    /// How many syncs of the data folder have begun, and how the last one ended.
+    root_syncs: Cell<u64>,
+    last_root_sync: Mutex<Result<(), StorageError>>,
     copied_bytes: Cell<u64>,
     /// Raised by a tick and by the end of a checkpoint.
     changed: Signal,
@@ -83,6 +86,8 @@ impl Store {
             checkpointing: Cell::new(false),
             stale_journal: RefCell::default(),
             stalled: RefCell::default(),
+            root_syncs: Cell::new(0),
+            last_root_sync: Mutex::new(Ok(())),
             copied_bytes: Cell::new(0),
             changed: Signal::default(),
         });
@@ -109,9 +114,15 @@ impl Store {
         self.ticks.update(|ticks| ticks + 1);
         self.changed.raise();
         self.pool.collect_loans();
-        for log in self.unsynced.take().into_values() {
-            // A failure takes the log offline, and is reported there.
-            spawn(async move { drop(log.sync().await) });
+        // Apart, so that the small appends do not wait for the segments of the large ones.
+        let logs = self.unsynced.take().into_values();
+        let (journaled, bypassed) = logs.partition(|log| log.is_all_journaled());
+        for logs in [journaled, bypassed]
+            .into_iter()
+            .filter(|logs: &Vec<_>| !logs.is_empty())
+        {
+            let store = self.clone();
+            spawn(async move { store.sync_logs(&logs).await });
         }
         if !self.checkpointing.get() {
             let mut preallocated = self.preallocated.borrow_mut();
@@ -142,8 +153,8 @@ impl Store {
         self.changed
             .until(|| !self.checkpointing.replace(true))
             .await;
-        let logs = self.unsynced.take();
-        futures::future::join_all(logs.values().map(Log::sync)).await;
+        self.sync_logs(&Vec::from_iter(self.unsynced.take().into_values()))
+            .await;
         let mut outcome = self.settle_logs(true).await;
         // Settling journals the blocks that it rewrites. With those gone too, a partition's folder
         // can be taken to another disk.
@@ -160,9 +171,36 @@ impl Store {
     /// Makes sure that no replay will meet what the checkpoints so far have dropped.
     pub(crate) async fn confirm_old_journals_gone(&self) -> Result<(), StorageError> {
         self.stale_journal.borrow().clone().map_or(Ok(()), Err)?;
-        let folder = journal::folder(&self.root);
-        let sync = self.files.with_descriptor(self.disk.sync_folder(&folder));
-        sync.await.during("sync", &folder)
+        self.sync_folder(&journal::folder(&self.root)).await
+    }
+
+    /// Makes logs durable with one sync of the journal. A failure takes its log or the journal
+    /// offline, and is reported there.
+    async fn sync_logs(&self, logs: &[Rc<Log>]) {
+        let begun = stream::iter(logs).map(async |log| Some((log, log.begin_sync().await.ok()??)));
+        let begun: Vec<_> = begun.buffer_unordered(LOGS_AT_ONCE).collect().await;
+        if self.journal.sync().await.is_ok() {
+            begun
+                .into_iter()
+                .flatten()
+                .for_each(|(log, point)| log.end_sync(point));
+        }
+    }
+
+    pub(crate) async fn sync_folder(&self, folder: &Path) -> Result<(), StorageError> {
+        let sync = self.files.with_descriptor(self.disk.sync_folder(folder));
+        sync.await.during("sync", folder)
+    }
+
+    /// Makes the logs' folders so far durable. Callers share their syncs.
+    pub(crate) async fn sync_root(&self) -> Result<(), StorageError> {
+        let begun_before = self.root_syncs.get();
+        let mut last = self.last_root_sync.lock().await;
+        if self.root_syncs.get() == begun_before {
+            self.root_syncs.set(begun_before + 1);
+            *last = self.sync_folder(&self.root).await;
+        }
+        last.clone()
     }
 
     /// Drops what the store keeps of logs that are at rest.

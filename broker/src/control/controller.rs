@@ -88,25 +88,29 @@ impl Controller {
             .ok_or(Gone)
     }
 
-    pub(crate) async fn raise_leader_epoch(
+    /// Gives one outcome for each partition.
+    pub(crate) async fn raise_leader_epochs(
         &self,
-        partition: PartitionId,
-        epoch: LeaderEpoch,
-    ) -> Result<(), String> {
-        self.raises.borrow_mut().push((partition, epoch));
+        floors: Vec<(PartitionId, LeaderEpoch)>,
+    ) -> Vec<Result<(), String>> {
+        self.raises.borrow_mut().extend(&floors);
         let _turn = self.raising.lock().await;
         let raises = self.raises.take();
+        let mut failure = "the leader epoch could not be raised; see the node's log".to_owned();
         if !raises.is_empty() {
-            let outcome = self
-                .propose(vec![Record::RaiseLeaderEpochs(raises)])
-                .await?
-                .remove(0);
-            outcome.map_err(|refusal| refusal.to_string())?;
+            let proposed = self.propose(vec![Record::RaiseLeaderEpochs(raises)]).await;
+            match proposed.map(|mut outcomes| outcomes.remove(0)) {
+                Ok(Ok(_)) => {}
+                Ok(Err(refusal)) => failure = refusal.to_string(),
+                Err(cause) => return vec![Err(cause); floors.len()],
+            }
         }
-        match self.image().partition(partition) {
+        let image = self.image();
+        let outcome = |&(partition, epoch): &(_, LeaderEpoch)| match image.partition(partition) {
             Some(raised) if raised.leader_epoch >= epoch => Ok(()),
-            _ => Err("the leader epoch could not be raised; see the node's log".to_owned()),
-        }
+            _ => Err(failure.clone()),
+        };
+        floors.iter().map(outcome).collect()
     }
 
     pub(crate) async fn next_producer_id(&self) -> Result<ProducerId, String> {

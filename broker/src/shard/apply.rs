@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use doppel_cluster::{Delta, Topic, TopicSettings};
 use doppel_replica::{Gate, Partition};
-use doppel_runtime::limits::{LOGS_AT_ONCE, MAILBOX_CALLS};
+use doppel_runtime::limits::{GATHERED_CALLS, LOGS_AT_ONCE};
 use doppel_runtime::{PartitionId, yield_if_needed};
 use doppel_storage::{Log, LogConfig, Past};
 use futures::{StreamExt, stream};
@@ -58,7 +58,7 @@ impl Shard {
             }
         };
         let all = stream::iter(partitions.iter().zip(&owned));
-        all.for_each_concurrent(MAILBOX_CALLS / 4, follow).await;
+        all.for_each_concurrent(GATHERED_CALLS, follow).await;
     }
 
     pub(super) fn log_config(&self, topic: &Topic) -> LogConfig {

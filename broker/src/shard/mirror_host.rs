@@ -9,16 +9,31 @@ use doppel_mirror::{STATE_TOPIC, ShardHost, StateError, StateRecord};
 use doppel_runtime::{LeaderEpoch, PartitionId};
 use futures::future::LocalBoxFuture;
 
+use super::outbox::Outbox;
 use super::state_log::unavailable;
 use crate::node::Node;
 
 pub(super) struct MirrorHost {
-    pub(super) node: Arc<Node>,
+    node: Arc<Node>,
     /// The shard's own.
-    pub(super) image: Rc<RefCell<Image>>,
+    image: Rc<RefCell<Image>>,
+    /// By the partition of `__mirror_state`.
+    loads: Outbox<PartitionId, PartitionId, Result<Option<StateRecord>, StateError>>,
+    stores: Outbox<PartitionId, (PartitionId, StateRecord), Result<(), StateError>>,
+    raises: Outbox<(), (PartitionId, LeaderEpoch), Result<(), String>>,
 }
 
 impl MirrorHost {
+    pub(super) fn new(node: Arc<Node>, image: Rc<RefCell<Image>>) -> Self {
+        Self {
+            node,
+            image,
+            loads: Outbox::default(),
+            stores: Outbox::default(),
+            raises: Outbox::default(),
+        }
+    }
+
     /// The partition of `__mirror_state` that holds a partition's state. A topic's partitions share
     /// one, and so share their syncs. This choice is part of the stored format.
     fn state_partition(&self, partition: PartitionId) -> Result<PartitionId, StateError> {
@@ -40,8 +55,13 @@ impl ShardHost for MirrorHost {
     ) -> LocalBoxFuture<'_, Result<Option<StateRecord>, StateError>> {
         Box::pin(async move {
             let log = self.state_partition(partition)?;
-            let loaded = self.node.on_owner(log, async move |shard| {
-                shard.load_state(log, partition).await
+            let node = self.node.clone();
+            let loaded = self.loads.call(log, partition, move |of| {
+                let node = node.clone();
+                async move {
+                    node.on_owner(log, async move |shard| shard.load_states(log, &of).await)
+                        .await
+                }
             });
             loaded.await.map_err(unavailable)?
         })
@@ -54,8 +74,15 @@ impl ShardHost for MirrorHost {
     ) -> LocalBoxFuture<'_, Result<(), StateError>> {
         Box::pin(async move {
             let log = self.state_partition(partition)?;
-            let stored = self.node.on_owner(log, async move |shard| {
-                shard.store_state(log, partition, &record).await
+            let node = self.node.clone();
+            let stored = self.stores.call(log, (partition, record), move |records| {
+                let node = node.clone();
+                async move {
+                    node.on_owner(log, async move |shard| {
+                        shard.store_states(log, records).await
+                    })
+                    .await
+                }
             });
             stored.await.map_err(unavailable)?
         })
@@ -67,12 +94,16 @@ impl ShardHost for MirrorHost {
         epoch: LeaderEpoch,
     ) -> LocalBoxFuture<'_, Result<(), String>> {
         Box::pin(async move {
-            let control = &self.node.control;
-            let raised = control.call(async move |control| {
-                control
-                    .controller
-                    .raise_leader_epoch(partition, epoch)
-                    .await
+            let control = self.node.control.clone();
+            let raised = self.raises.call((), (partition, epoch), move |floors| {
+                let control = control.clone();
+                async move {
+                    control
+                        .call(async move |control| {
+                            control.controller.raise_leader_epochs(floors).await
+                        })
+                        .await
+                }
             });
             raised.await.map_err(|gone| gone.to_string())?
         })

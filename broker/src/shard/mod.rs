@@ -3,6 +3,7 @@
 mod apply;
 mod handover;
 mod mirror_host;
+mod outbox;
 mod state_log;
 
 use std::cell::{Cell, RefCell};
@@ -94,10 +95,7 @@ impl Shard {
             })
         }));
         let image = Rc::<RefCell<Image>>::default();
-        let host = MirrorHost {
-            node: plan.node.clone(),
-            image: image.clone(),
-        };
+        let host = MirrorHost::new(plan.node.clone(), image.clone());
         Rc::new(Self {
             mirrors: ShardMirrors::new(host, settings, plan.id),
             node: plan.node,

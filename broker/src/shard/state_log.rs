@@ -6,17 +6,50 @@ use std::rc::Rc;
 
 use doppel_mirror::{StateError, StateRecord, StateTable};
 use doppel_replica::Partition;
-use doppel_runtime::limits::BUFFER_BYTES;
+use doppel_runtime::limits::{BUFFER_BYTES, LARGE_APPEND_BYTES};
 use doppel_runtime::{PartitionId, now_ms, yield_if_needed};
 use doppel_storage::batch::{self, Builder, Codec};
 use tokio::sync::{Mutex, OnceCell};
 
 use super::Shard;
 
+/// Small enough for the journal, where a sync is cheapest.
+const BATCH_TARGET_BYTES: usize = LARGE_APPEND_BYTES / 2;
+
 struct StateLog {
     partition: Rc<Partition>,
     /// Locked from the fencing check to the append.
     table: Mutex<StateTable>,
+}
+
+impl StateLog {
+    /// Appends one batch's worth of the records, and says of each whether it passed the fence.
+    async fn append_some(
+        &self,
+        records: &mut impl Iterator<Item = (PartitionId, StateRecord)>,
+    ) -> Result<Vec<Result<(), StateError>>, StateError> {
+        let (mut table, mut outcomes) = (self.table.lock().await, Vec::new());
+        let (mut batch, mut bytes, mut passed) = (Builder::new(Codec::None), 0, Vec::new());
+        while bytes < BATCH_TARGET_BYTES
+            && let Some((of, record)) = records.next()
+        {
+            outcomes.push(table.encode(of, &record).map(|(key, value)| {
+                batch.push(now_ms(), Some(key.as_bytes()), Some(&value));
+                bytes += value.len();
+                passed.push((of, record));
+            }));
+        }
+        if !passed.is_empty() {
+            self.partition
+                .append_own(&[batch.finish()])
+                .await
+                .map_err(unavailable)?;
+            passed
+                .into_iter()
+                .for_each(|(of, record)| table.put(of, record));
+        }
+        Ok(outcomes)
+    }
 }
 
 type Loaded = Result<Rc<StateLog>, StateError>;
@@ -35,39 +68,49 @@ pub(super) fn unavailable(error: impl ToString) -> StateError {
 }
 
 impl Shard {
-    pub(super) async fn load_state(
+    pub(super) async fn load_states(
         &self,
         log: PartitionId,
-        of: PartitionId,
-    ) -> Result<Option<StateRecord>, StateError> {
-        let log = self.state_log(log).await?;
-        Ok(log.table.lock().await.get(of).cloned())
+        of: &[PartitionId],
+    ) -> Vec<Result<Option<StateRecord>, StateError>> {
+        match self.state_log(log).await {
+            Ok(log) => {
+                let table = log.table.lock().await;
+                of.iter().map(|&id| Ok(table.get(id).cloned())).collect()
+            }
+            Err(error) => vec![Err(error); of.len()],
+        }
     }
 
-    pub(super) async fn store_state(
+    /// The records are of different partitions, and share one sync.
+    pub(super) async fn store_states(
         &self,
         log: PartitionId,
-        of: PartitionId,
-        record: &StateRecord,
-    ) -> Result<(), StateError> {
-        let StateLog { partition, table } = &*self.state_log(log).await?;
-        let mut table = table.lock().await;
-        let (key, value) = table.encode(of, record)?;
-        let mut batch = Builder::new(Codec::None);
-        batch.push(now_ms(), Some(key.as_bytes()), Some(&value));
-        partition
-            .append_own(&[batch.finish()])
-            .await
-            .map_err(unavailable)?;
-        table.apply(key.as_bytes(), &value)?;
-        yield_if_needed().await;
-        drop(table);
-        partition
-            .log()
-            .map_err(unavailable)?
-            .sync()
-            .await
-            .map_err(unavailable)
+        records: Vec<(PartitionId, StateRecord)>,
+    ) -> Vec<Result<(), StateError>> {
+        let count = records.len();
+        let stored = async {
+            let log = self.state_log(log).await?;
+            let (mut records, mut outcomes) = (records.into_iter(), Vec::new());
+            while outcomes.len() < count {
+                match log.append_some(&mut records).await {
+                    Ok(mut some) => outcomes.append(&mut some),
+                    // Those before are in the table, where they would fence their own repeats.
+                    Err(error) => outcomes.resize(count, Err(error)),
+                }
+                yield_if_needed().await;
+            }
+            if outcomes.iter().any(Result::is_ok) {
+                log.partition
+                    .log()
+                    .map_err(unavailable)?
+                    .sync()
+                    .await
+                    .map_err(unavailable)?;
+            }
+            Ok(outcomes)
+        };
+        stored.await.unwrap_or_else(|error| vec![Err(error); count])
     }
 
     async fn state_log(&self, id: PartitionId) -> Loaded {

@@ -149,6 +149,7 @@ impl Mirrored {
         self.changed.raise();
     }
 
+    /// The futures that change the log are large and rare, and are boxed to keep every driver small.
     async fn perform(self: &Rc<Self>, action: Action) -> Result<(), String> {
         let (host, partition) = (&self.source.context.host, &self.partition);
         let log = || partition.log().map_err(|error| error.to_string());
@@ -165,16 +166,16 @@ impl Mirrored {
             }
             Action::SkipTo(offset) => {
                 let _turn = partition.append_turn().await;
-                log()?.skip_to(offset).await
+                Box::pin(log()?.skip_to(offset)).await
             }
-            Action::Sync => log()?.sync().await,
+            Action::Sync => Box::pin(log()?.sync()).await,
             Action::EndProducers => {
                 let abort = |open: OpenTransaction| {
                     Control::Abort.batch(open.producer_id, open.producer_epoch, now_ms())
                 };
                 let mut batches = Vec::from_iter(log()?.producers().open_transactions().map(abort));
                 batches.push(Control::ProducerReset.batch(ProducerId::NONE, -1, now_ms()));
-                partition.append_own(&batches).await
+                Box::pin(partition.append_own(&batches)).await
             }
             Action::Wait { .. } => Ok(()),
         };

@@ -17,7 +17,8 @@ use rustix::event::{EventfdFlags, eventfd};
 use super::os_error;
 
 pub(super) const GLOMMIO_PREEMPT_TIMER: Duration = Duration::from_secs(3600);
-const TURN: Duration = Duration::from_millis(1);
+/// A record at the tail takes several trips through the ring, and on a busy shard each waits a turn.
+const TURN: Duration = Duration::from_micros(100);
 
 struct Turn {
     began: Cell<Instant>,
@@ -42,7 +43,7 @@ pub(super) async fn with_turns<F: Future>(main: F) -> io::Result<F::Output> {
     Ok(output)
 }
 
-/// Lets the shard's other work in, if a millisecond has passed since it last was. Every loop that
+/// Lets the shard's other work in, if a turn has passed since it last was. Every loop that
 /// may go on without waiting must call this. Off a shard it does nothing.
 pub async fn yield_if_needed() {
     let turn = CURRENT.with_borrow(Option::clone);

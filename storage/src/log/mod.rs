@@ -148,6 +148,7 @@ impl State {
 pub struct Log {
     name: Rc<str>,
     folder: PathBuf,
+    has_folder: Cell<bool>,
     store: Rc<Store>,
     config: Cell<LogConfig>,
     state: RefCell<State>,

@@ -45,6 +45,7 @@ impl Log {
         assert!(is_folder_name(&name), "topic names have been checked");
         let log = Rc::new(Self {
             folder: store.root.join(&name),
+            has_folder: Cell::new(false),
             name: name.into(),
             store: store.clone(),
             config: Cell::new(config),
@@ -61,7 +62,7 @@ impl Log {
         };
         // One that has been synced should have files, and recovery says so.
         if !matches!(past, Past::Fileless) || synced != SyncedPoint::default() {
-            log.recover(synced).await?;
+            Box::pin(log.recover(synced)).await?;
         }
         Ok(log)
     }
@@ -73,6 +74,7 @@ impl Log {
             .with_descriptor(store.disk.list(&self.folder))
             .await;
         let names = names.during("list", &self.folder)?;
+        self.has_folder.set(!names.is_empty());
         let segments = Vec::from_iter(names.iter().filter_map(|name| base_offset_in(name)));
         let mut summary = match names.iter().any(|name| name == SNAPSHOT_FILE) {
             true => self.load_snapshot(&segments).await?,
@@ -137,10 +139,8 @@ impl Log {
             (file_bytes, stop) = (0, None);
         }
         // After `kill -9` anything may be in place and still not durable, so all is synced.
-        let sync = store.disk.sync_folder(&self.folder);
-        match store.files.with_descriptor(sync).await {
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => {}
-            synced => synced.during("sync", &self.folder)?,
+        if self.has_folder.get() {
+            store.sync_folder(&self.folder).await?;
         }
         {
             let state = &mut *self.state.borrow_mut();

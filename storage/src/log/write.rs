@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use doppel_runtime::limits::{BLOCK_BYTES, PREALLOCATION_BYTES, RUN_BYTES};
 use doppel_runtime::{Frozen, Offset, Open, align_down, align_up, spawn};
-use futures::future::join_all;
+use futures::future::{join_all, join3};
 
 use super::{Extent, Log, segment_path};
 use crate::StorageError;
@@ -23,24 +23,43 @@ pub(super) enum Purpose {
 impl Log {
     /// Makes every append so far readable and durable. Callers share their syncs.
     pub async fn sync(self: &Rc<Self>) -> Result<(), StorageError> {
+        let Some(point) = self.begin_sync().await? else {
+            return self.written().await;
+        };
+        self.store.journal.sync().await?;
+        self.end_sync(point);
+        self.wait_for(|state| state.readable.end >= point.end).await
+    }
+
+    /// Whether a sync of the journal alone would make the log durable.
+    pub(crate) fn is_all_journaled(&self) -> bool {
+        let state = self.state.borrow();
+        state.bypassed <= state.durable.end
+    }
+
+    /// Syncs what has bypassed the journal. Gives the point that the journal's next sync makes
+    /// durable, unless the log is durable already.
+    pub(crate) async fn begin_sync(&self) -> Result<Option<SyncedPoint>, StorageError> {
         let (point, durable, bypassed) = {
             let state = self.state.borrow();
             let (start, end) = (state.summary.start, state.summary.end);
             (SyncedPoint { start, end }, state.durable, state.bypassed)
         };
         if point == durable {
-            return self.written().await;
+            return Ok(None);
         }
         if bypassed > durable.end {
             self.wait_for(|state| state.readable.end >= bypassed)
                 .await?;
-            self.sync_segment().await?;
+            Box::pin(self.sync_segment()).await?;
         }
         self.check_writable()?;
         self.store.journal.push_synced(&self.name, point);
-        self.store.journal.sync().await?;
+        Ok(Some(point))
+    }
+
+    pub(crate) fn end_sync(&self, point: SyncedPoint) {
         self.state.borrow_mut().durable.raise(point);
-        self.wait_for(|state| state.readable.end >= point.end).await
     }
 
     /// Makes the active segment's completed writes durable. A failure is final.
@@ -52,18 +71,20 @@ impl Log {
         }
         let store = &self.store;
         let path = segment_path(&self.folder, self.state.borrow().active_base());
-        let synced = async {
+        let content = async {
             let open = async || store.files.open(&path, Open::Existing).await;
             let segment = store.insist("open", &path, open).await?;
-            segment.file.sync().await.during("sync", &path)?;
-            drop(segment);
-            if !self.state.borrow().head.linked {
-                for folder in [&self.folder, &store.root] {
-                    let sync = store.files.with_descriptor(store.disk.sync_folder(folder));
-                    sync.await.during("sync", folder)?;
-                }
-                self.state.borrow_mut().head.linked = true;
+            segment.file.sync().await.during("sync", &path)
+        };
+        let synced = async {
+            if self.state.borrow().head.linked {
+                return content.await;
             }
+            // At once, so that the file system commits all three together.
+            let (content, folder, root) =
+                join3(content, store.sync_folder(&self.folder), store.sync_root()).await;
+            content.and(folder).and(root)?;
+            self.state.borrow_mut().head.linked = true;
             Ok(())
         };
         synced.await.map_err(|error| self.fail(error))
@@ -180,13 +201,11 @@ impl Log {
     ) -> Result<(), StorageError> {
         let store = &self.store;
         let attempt = async || {
-            let segment = match store.files.open(path, Open::Create).await {
-                Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                    store.disk.create_folder(&self.folder).await?;
-                    store.files.open(path, Open::Create).await?
-                }
-                opened => opened?,
-            };
+            if !self.has_folder.get() {
+                store.disk.create_folder(&self.folder).await?;
+                self.has_folder.set(true);
+            }
+            let segment = store.files.open(path, Open::Create).await?;
             // Once only: room that comes back on a full disk is for the writes that wait.
             if let Some(size) = preallocate.take() {
                 // The writes report a full disk, and work without this.
