@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use doppel_net::{ClientOptions, Cluster, EARLIEST, Isolation, LATEST, error_name};
-use doppel_runtime::{Offset, TopicId};
+use doppel_runtime::Offset;
 
 use crate::blocking::{Blocking, wait};
 
@@ -13,7 +13,6 @@ use crate::blocking::{Blocking, wait};
 #[derive(Clone, Debug)]
 pub struct Extent {
     pub topic: Arc<str>,
-    pub topic_id: TopicId,
     pub partition: i32,
     /// The `host:port` of its leader.
     pub leader: Arc<str>,
@@ -36,23 +35,20 @@ pub fn read(bootstrap: &str, topics: &[String]) -> Result<Vec<Extent>> {
             let leader = (partition.leader).filter(|id| metadata.brokers.contains_key(id));
             let leader = leader.with_context(|| format!("{name:?}-{index} has no leader"))?;
             let led = by_leader.entry(leader).or_default();
-            led.push(((name.clone(), index), topic.id));
+            led.push((name.clone(), index));
         }
     }
     let mut extents = Vec::new();
-    for (leader, led) in by_leader {
-        let (asked, ids): (Vec<_>, Vec<_>) = led.into_iter().unzip();
+    for (leader, asked) in by_leader {
         let mut list = |at| wait(cluster.list_offsets(leader, &asked, at, Isolation::default()));
         let ranges = list(EARLIEST)?.into_iter().zip(list(LATEST)?);
         let address = Arc::<str>::from(&*metadata.brokers[&leader]);
-        for (((topic, partition), topic_id), (start, end)) in asked.into_iter().zip(ids).zip(ranges)
-        {
+        for ((topic, partition), (start, end)) in asked.into_iter().zip(ranges) {
             for code in [start.error_code, end.error_code] {
                 ensure!(code == 0, "{topic:?}-{partition}: {}", error_name(code));
             }
             extents.push(Extent {
                 topic,
-                topic_id,
                 partition,
                 leader: address.clone(),
                 start: start.offset,
@@ -61,12 +57,4 @@ pub fn read(bootstrap: &str, topics: &[String]) -> Result<Vec<Extent>> {
         }
     }
     Ok(extents)
-}
-
-/// The topics of `extents`, as a LIST that matches no others.
-pub fn topic_list(extents: &[Extent]) -> String {
-    let mut names = Vec::from_iter(extents.iter().map(|extent| &*extent.topic));
-    names.sort_unstable();
-    names.dedup();
-    names.join(",")
 }

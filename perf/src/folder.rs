@@ -4,8 +4,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use doppel_harness::Scratch;
 use doppel_runtime::limits::PREALLOCATION_BYTES;
-use tempfile::TempDir;
 
 /// What `statfs` calls tmpfs.
 const TMPFS_MAGIC: u64 = 0x0102_1994;
@@ -14,9 +14,9 @@ const RESERVE_BYTES: u64 = 2_000_000_000;
 /// A partition's folder and small files.
 const PARTITION_BYTES: u64 = 32 * 1024;
 
-/// It is removed when dropped.
+/// It is removed when it is dropped, or when this process ends.
 pub struct Folder {
-    own: TempDir,
+    own: Scratch,
     parent: PathBuf,
     reserve_bytes: u64,
 }
@@ -25,7 +25,7 @@ impl Folder {
     /// The default is the current folder, as for a node's data.
     pub fn new_in(parent: Option<&Path>) -> Result<Self> {
         let parent = parent.unwrap_or(Path::new("."));
-        let own = TempDir::with_prefix_in("doppel-bench-", parent).with_context(|| {
+        let own = Scratch::new_in(parent).with_context(|| {
             format!("cannot write in {parent:?}; name another folder with --dir")
         })?;
         Ok(Self {

@@ -16,10 +16,10 @@ use doppel_net::{Connection, LATEST, printable};
 use doppel_runtime::limits::VERIFY_PARTITIONS;
 
 use crate::blocking::{Blocking, connect, wait};
-use crate::extent::{Extent, topic_list};
+use crate::extent::Extent;
 use crate::usage::{cpu_by_thread_name, peak_resident_bytes, process_cpu, thread_cpu};
 
-/// The mirror that [`MeasuredNode::turn`] creates.
+/// The name of the mirror that is measured.
 pub const MIRROR: &str = "bench";
 /// A mirror that appends nothing for this long has failed.
 const STALL: Duration = Duration::from_secs(60);
@@ -68,6 +68,8 @@ pub struct Mark {
 /// A running node and a connection to it. Dropping it kills the node and leaves its data folder.
 pub struct MeasuredNode {
     pub node: Node,
+    /// What it has said of the mirrors that were created and started.
+    pub warnings: Vec<String>,
     connection: Connection<Blocking>,
 }
 
@@ -75,24 +77,11 @@ impl MeasuredNode {
     pub fn start(builder: NodeBuilder) -> Result<Self> {
         let node = builder.start()?;
         let connection = connect(node.address())?;
-        Ok(Self { node, connection })
-    }
-
-    /// Mirrors the topics of `extents` from `source`, with these mirror settings. It is timed from
-    /// `mirror start` until every partition has reached its end and the file system is synced. The
-    /// mirror goes on afterwards.
-    pub fn turn(
-        &mut self,
-        source: &str,
-        settings: &[(String, String)],
-        extents: &[Extent],
-    ) -> Result<Mirrored> {
-        self.create_mirror(MIRROR, source, settings)?;
-        sync_file_system(self.node.data_dir())?;
-        let mark = self.mark()?;
-        self.start_mirror(MIRROR, &topic_list(extents))?;
-        self.wait_for(extents, |_| Ok(true))?;
-        self.durable_since(&mark)
+        Ok(Self {
+            node,
+            warnings: Vec::new(),
+            connection,
+        })
     }
 
     pub fn call<R: AdminRequest>(&mut self, request: &R) -> Result<R::Response> {
@@ -110,7 +99,9 @@ impl MeasuredNode {
         let mut config = BTreeMap::from_iter(settings.iter().cloned());
         config.insert("bootstrap.servers".into(), source.into());
         let name = name.into();
-        self.call(&CreateMirror { name, config }).map(drop)
+        let created = self.call(&CreateMirror { name, config })?;
+        self.warnings.extend(created.warnings);
+        Ok(())
     }
 
     /// Gives the names of the topics that the LIST `topics` selects.
@@ -124,6 +115,7 @@ impl MeasuredNode {
             let (topic, reason) = (&refusal.topic, printable(&refusal.reason));
             bail!("the node would not mirror {topic:?}: {reason}");
         }
+        self.warnings.extend(started.warnings);
         Ok(started.topics)
     }
 

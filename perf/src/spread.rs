@@ -22,6 +22,14 @@ impl Spread {
         }
     }
 
+    pub fn times(self, factor: f64) -> Self {
+        Self {
+            median: self.median * factor,
+            min: self.min * factor,
+            max: self.max * factor,
+        }
+    }
+
     pub fn text(self, decimals: usize) -> String {
         let Self { median, min, max } = self;
         match min == max {

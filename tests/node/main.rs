@@ -10,6 +10,7 @@ mod advertised;
 mod bad_commands;
 mod bad_source;
 mod bad_start;
+mod bench;
 mod commands;
 mod failover;
 mod log_dirs;

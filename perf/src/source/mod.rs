@@ -103,7 +103,6 @@ impl Source {
         );
         let extent = |partition| Extent {
             topic: topic.clone(),
-            topic_id: replay.topic_id,
             partition,
             leader: leader.clone(),
             start: Offset(0),

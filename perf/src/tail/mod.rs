@@ -73,9 +73,10 @@ pub struct Tail {
     options: TailOptions,
     recorded_from: Instant,
     progress: Arc<Progress>,
-    threads: Option<(JoinHandle<Result<Vec<Sent>>>, JoinHandle<Result<Arrivals>>)>,
+    threads: Option<(Thread<Vec<Sent>>, Thread<Arrivals>)>,
 }
 
+type Thread<T> = JoinHandle<Result<T>>;
 /// When each record first arrived, by its sequence number.
 type Arrivals = Vec<Option<Instant>>;
 
