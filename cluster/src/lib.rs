@@ -14,12 +14,13 @@ mod settings;
 pub use log::{LogError, MetadataLog};
 pub use metadata::{
     Applied, CreateTopic, Delta, Desired, Image, Mirror, Partition, Record, Refusal, Selection,
-    Selector, Topic, TopicMirror,
+    Selector, SettingsOf, Topic, TopicMirror,
 };
 pub use name_list::{ListError, NameList, Unmatched};
 pub use names::{NameError, check_mirror_name, check_topic_name};
 pub use placement::{Move, Place, Placement, SavedPlacement, ShardRates, Weighed, rebalance};
 pub use settings::{
-    Described, Endpoint, MirrorSettings, NodeSettings, Properties, SettingsError, Synonym,
-    TimestampType, TopicSettings, ValueSource, ValueType, check_command_config, read_properties,
+    AlterError, Alteration, Described, Edit, Endpoint, MirrorSettings, NodeSettings, Properties,
+    SettingsError, Synonym, TimestampType, TopicSettings, ValueSource, ValueType,
+    check_command_config, read_properties,
 };

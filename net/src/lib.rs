@@ -12,9 +12,10 @@ mod head;
 mod text;
 
 pub use client::{
-    AbortedTransaction, ClientError, ClientOptions, Cluster, ClusterMetadata, ConfigEntry,
-    ConfigSource, Connection, EARLIEST, FetchFrom, Fetched, Isolation, LATEST, ListedOffset,
-    PartitionMetadata, TopicConfigs, TopicMetadata, parse_bootstrap,
+    AbortedTransaction, BROKER_RESOURCE, ClientError, ClientOptions, Cluster, ClusterMetadata,
+    ConfigEntry, ConfigSource, Connection, EARLIEST, FetchFrom, Fetched, Isolation, LATEST,
+    ListedOffset, PartitionMetadata, TOPIC_RESOURCE, TopicConfigs, TopicMetadata, parse_bootstrap,
+    throttle_time,
 };
 pub use fetch_reply::{
     DivergingEpoch, FetchReply, PartitionReply, TopicReply, encode_fetch_response,

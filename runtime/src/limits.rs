@@ -24,6 +24,10 @@ pub const FETCH_RESPONSE_BYTES: usize = 55 * MIB;
 pub const FETCH_SESSION_PARTITIONS: usize = 2 * PARTITIONS;
 /// A fetcher's read-ahead for response headers and small payloads.
 pub const FETCH_READ_AHEAD_BYTES: usize = 128 * KIB;
+/// The pause that a broker's quota can ask for with one response.
+pub const THROTTLE_TIME_MS: u64 = 60_000;
+/// The topics and brokers of one request that alters settings.
+pub const ALTERED_RESOURCES: usize = 10_000;
 /// The topics of one CreateTopics request.
 pub const CREATED_TOPICS: usize = 10_000;
 

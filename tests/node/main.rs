@@ -18,6 +18,7 @@ mod many_partitions;
 mod mirroring;
 mod placement;
 mod restarts;
+mod settings;
 mod verify;
 
 /// What the scenarios of `protocol` run on in this program.

@@ -3,6 +3,7 @@
 //!
 //! Kafka's broker is shared, so each scenario names its topics after itself.
 
+mod configs;
 mod fetch;
 mod frames;
 mod librdkafka;

@@ -17,13 +17,15 @@ use crate::rig::calls::{self, name, text};
 use crate::rig::wire::{framed, header};
 use crate::rig::{Wire, batch};
 
-/// The APIs that have a test here.
-pub const COVERED: [ApiKey; 10] = [
+/// The APIs that have a test here or in `configs`.
+pub const COVERED: [ApiKey; 12] = [
+    ApiKey::AlterConfigs,
     ApiKey::ApiVersions,
     ApiKey::CreateTopics,
     ApiKey::DescribeCluster,
     ApiKey::DescribeConfigs,
     ApiKey::Fetch,
+    ApiKey::IncrementalAlterConfigs,
     ApiKey::InitProducerId,
     ApiKey::ListOffsets,
     ApiKey::Metadata,
@@ -31,7 +33,7 @@ pub const COVERED: [ApiKey; 10] = [
     ApiKey::Produce,
 ];
 
-fn advertised(wire: &mut Wire, api: ApiKey) -> RangeInclusive<i16> {
+pub(super) fn advertised(wire: &mut Wire, api: ApiKey) -> RangeInclusive<i16> {
     assert!(COVERED.contains(&api));
     let apis = wire.call(0, &ApiVersionsRequest::default()).api_keys;
     let entry = apis.iter().find(|entry| entry.api_key == api as i16);

@@ -7,7 +7,7 @@ use clap::error::ErrorKind;
 use clap::parser::ValueSource;
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::{bench, demo, log, mirror, placement, serve, topic};
+use crate::{bench, config, demo, log, mirror, placement, serve, topic};
 
 /// A Kafka-protocol broker that mirrors clusters byte for byte
 #[derive(Debug, Parser)]
@@ -61,6 +61,9 @@ pub enum Command {
     /// Create, inspect, write and read topics, on doppel or on Kafka
     #[command(subcommand, after_help = topic::EXAMPLES)]
     Topic(topic::TopicCommand),
+    /// Show and change the settings of a broker, a topic or the cluster default
+    #[command(subcommand, after_help = config::EXAMPLES)]
+    Config(config::ConfigCommand),
     /// Read log files without a running node
     #[command(subcommand, after_help = log::EXAMPLES)]
     Log(log::LogCommand),

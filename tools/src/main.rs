@@ -4,6 +4,7 @@
 mod args;
 mod bench;
 mod client;
+mod config;
 mod demo;
 mod interrupt;
 mod log;
@@ -49,6 +50,9 @@ fn run(cli: Cli) -> Result<()> {
         }
         Command::Topic(command) => {
             block_on(async { topic::run(command, &mut Client::new(&cluster)?, json).await })
+        }
+        Command::Config(command) => {
+            block_on(async { config::run(command, &mut Client::new(&cluster)?, json).await })
         }
         Command::Placement(command) => {
             block_on(async { placement::run(command, &mut Client::new(&cluster)?, json).await })

@@ -5,8 +5,8 @@ use std::rc::Rc;
 use bytes::Bytes;
 use doppel_net::RequestHead;
 use doppel_net::admin::{
-    self, AdminError, AdminRequest, CreateMirror, DescribeMirrors, DescribeShards, ListMirrors,
-    RecoverMirror, StartMirror, StopMirror, VerifyMirror,
+    self, AdminError, AdminRequest, AlterMirror, CreateMirror, DescribeMirrors, DescribeShards,
+    ListMirrors, RecoverMirror, StartMirror, StopMirror, VerifyMirror,
 };
 use doppel_net::admin::{DescribePlacement, MovePartitions, Rebalance};
 use doppel_runtime::Gone;
@@ -24,6 +24,10 @@ pub(super) async fn answer(shard: &Shard, head: &RequestHead, body: Bytes) -> Op
     Some(match head.api_key {
         CreateMirror::KEY => {
             call.run::<CreateMirror, _>(async |c, request| c.mirrors.create(request).await)
+                .await
+        }
+        AlterMirror::KEY => {
+            call.run::<AlterMirror, _>(async |c, request| c.mirrors.alter(request).await)
                 .await
         }
         StartMirror::KEY => {

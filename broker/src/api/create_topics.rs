@@ -28,7 +28,7 @@ pub(super) async fn answer(
     request: CreateTopicsRequest,
     version: i16,
 ) -> CreateTopicsResponse {
-    let settings = &shard.node.settings;
+    let settings = &*shard.settings();
     let mut counts: HashMap<&str, usize> = HashMap::new();
     for topic in &request.topics {
         *counts.entry(&topic.name).or_default() += 1;
@@ -218,6 +218,7 @@ fn describe(
             CreatableTopicConfigs::default()
                 .with_name(text(setting.name))
                 .with_value(setting.value.map(text))
+                .with_read_only(setting.read_only)
                 .with_config_source(setting.source as i8)
         });
     result

@@ -1,23 +1,20 @@
-//! DescribeConfigs, v1 to v4, for topics and for this node. v3 adds types and documentation.
+//! DescribeConfigs, v1 to v4, for topics, this node and the cluster default. v3 adds types and
+//! documentation.
 
 use std::collections::HashSet;
 
-use doppel_cluster::{Described, TopicSettings, check_topic_name};
+use doppel_cluster::{Described, NodeSettings, TopicSettings};
 use doppel_replica::Refused;
 use doppel_runtime::yield_if_needed;
-use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::describe_configs_response::{
     DescribeConfigsResourceResult, DescribeConfigsResult, DescribeConfigsSynonym,
 };
 use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 
-use super::lookup::topic_named;
+use super::lookup::{ConfigResource, config_resource};
 use super::{message, text};
 use crate::shard::Shard;
-
-const TOPIC: i8 = 2;
-const BROKER: i8 = 4;
 
 pub(super) async fn answer(
     shard: &Shard,
@@ -39,13 +36,9 @@ pub(super) async fn answer(
                     .as_ref()
                     .filter(|keys| !keys.is_empty())
                 {
-                    settings.retain(|setting| keys.iter().any(|key| key == setting.name));
+                    settings.retain(|setting| keys.iter().any(|key| key.as_str() == setting.name));
                 }
-                // No call changes a node's settings while it runs.
-                let read_only = resource.resource_type == BROKER;
-                let entries = settings
-                    .into_iter()
-                    .map(|setting| entry(setting, &request).with_read_only(read_only));
+                let entries = settings.into_iter().map(|setting| entry(setting, &request));
                 result
                     .with_error_message(None)
                     .with_configs(entries.collect())
@@ -63,28 +56,15 @@ fn settings_of(
     shard: &Shard,
     resource: &DescribeConfigsResource,
 ) -> Result<Vec<Described>, Refused> {
-    let (settings, name) = (&shard.node.settings, resource.resource_name.as_str());
-    let node = settings.node_id;
-    let invalid = |cause: String| Err(Refused::new(ResponseError::InvalidRequest, cause));
-    match resource.resource_type {
-        TOPIC => {
-            check_topic_name(name)
-                .map_err(|error| Refused::new(ResponseError::InvalidTopicException, error))?;
-            Ok(TopicSettings::describe(
-                settings,
-                &topic_named(&shard.image(), name)?.configs,
-            ))
-        }
-        // The cluster's dynamic defaults, of which there are none.
-        BROKER if name.is_empty() => Ok(Vec::new()),
-        BROKER if name == node.to_string() => Ok(settings.describe()),
-        BROKER => invalid(format!(
-            "this is broker {node}; ask for its settings, or with an empty name"
-        )),
-        other => invalid(format!(
-            "resources of type {other} have no settings here; ask for a topic or a broker"
-        )),
-    }
+    let (settings, image) = (shard.settings(), shard.image());
+    let (kind, name) = (resource.resource_type, &resource.resource_name);
+    Ok(
+        match config_resource(&image, settings.node_id, kind, name)? {
+            ConfigResource::Topic(topic) => TopicSettings::describe(&settings, &topic.configs),
+            ConfigResource::Node(Some(_)) => settings.describe(),
+            ConfigResource::Node(None) => NodeSettings::describe_cluster_default(&image),
+        },
+    )
 }
 
 fn entry(setting: Described, request: &DescribeConfigsRequest) -> DescribeConfigsResourceResult {
@@ -102,6 +82,7 @@ fn entry(setting: Described, request: &DescribeConfigsRequest) -> DescribeConfig
         .with_name(text(setting.name))
         .with_value(setting.value.map(text))
         .with_config_source(setting.source as i8)
+        .with_read_only(setting.read_only)
         .with_synonyms(synonyms.collect())
         .with_config_type(setting.value_type as i8)
         .with_documentation(request.include_documentation.then(|| text(setting.help)))

@@ -1,6 +1,7 @@
 //! The APIs that the node serves, one file each, and the table that leads to them.
 
 mod admin;
+mod alter_configs;
 mod api_versions;
 mod create_topics;
 mod describe_cluster;
@@ -27,7 +28,7 @@ use self::fetch::Session;
 use crate::shard::Shard;
 
 /// What ApiVersions advertises, apart from the admin calls.
-const APIS: [(ApiKey, RangeInclusive<i16>); 11] = [
+const APIS: [(ApiKey, RangeInclusive<i16>); 13] = [
     (ApiKey::Produce, 0..=13),
     (ApiKey::Fetch, 4..=18),
     (ApiKey::ListOffsets, 1..=10),
@@ -38,6 +39,8 @@ const APIS: [(ApiKey, RangeInclusive<i16>); 11] = [
     (ApiKey::InitProducerId, 0..=5),
     (ApiKey::OffsetForLeaderEpoch, 2..=4),
     (ApiKey::DescribeConfigs, 1..=4),
+    (ApiKey::AlterConfigs, 0..=2),
+    (ApiKey::IncrementalAlterConfigs, 0..=1),
     (ApiKey::DescribeCluster, 0..=2),
 ];
 
@@ -105,6 +108,8 @@ pub(crate) async fn answer(
             exchange(shard, head, body, offset_for_leader_epoch::answer).await
         }
         ApiKey::DescribeConfigs => exchange(shard, head, body, describe_configs::answer).await,
+        ApiKey::AlterConfigs => exchange(shard, head, body, alter_configs::replace).await,
+        ApiKey::IncrementalAlterConfigs => exchange(shard, head, body, alter_configs::edit).await,
         ApiKey::DescribeCluster => exchange(shard, head, body, describe_cluster::answer).await,
         _ => Err(unsupported),
     }

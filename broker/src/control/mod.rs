@@ -14,6 +14,7 @@ use std::sync::Arc;
 use doppel_cluster::MetadataLog;
 use doppel_mirror::MirrorControl;
 use doppel_runtime::{Gone, Inbox};
+use tokio::sync::Mutex;
 use tokio::task::spawn_local;
 
 use self::controller::Controller;
@@ -24,6 +25,8 @@ use crate::node::Node;
 pub(crate) struct Control {
     pub(crate) controller: Rc<Controller>,
     pub(crate) mirrors: Rc<MirrorControl<MirrorHost>>,
+    /// Held from reading settings to storing their change, so that two appends to a list both count.
+    pub(crate) altering: Mutex<()>,
 }
 
 impl Control {
@@ -38,6 +41,7 @@ impl Control {
         let control = Rc::new(Self {
             controller,
             mirrors,
+            altering: Mutex::default(),
         });
         let served = control.clone();
         spawn_local(async move { inbox.serve(&served, |call| drop(spawn_local(call))).await });

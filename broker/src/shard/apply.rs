@@ -22,6 +22,8 @@ struct Owned<'a> {
 impl Shard {
     /// The control core sends one delta at a time.
     pub(crate) async fn apply(self: Rc<Self>, delta: Arc<Delta>) {
+        self.settings
+            .replace(Arc::new(self.node.settings.under(&delta.image)));
         let mut owned = Vec::new();
         for &topic_id in &delta.topics {
             let Some(topic) = delta.image.topic_by_id(topic_id) else {
@@ -62,7 +64,7 @@ impl Shard {
     }
 
     pub(super) fn log_config(&self, topic: &Topic) -> LogConfig {
-        let settings = TopicSettings::resolve(&self.node.settings, &topic.configs);
+        let settings = TopicSettings::resolve(&self.settings(), &topic.configs);
         LogConfig {
             segment_bytes: settings.segment_bytes,
             segment_ms: settings.segment_ms,

@@ -12,7 +12,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use doppel_cluster::{Image, Weighed};
+use doppel_cluster::{Image, NodeSettings, Weighed};
 use doppel_mirror::ShardMirrors;
 use doppel_net::admin::ShardLoad;
 use doppel_replica::{Gate, Partition, Refused};
@@ -52,6 +52,7 @@ pub(crate) struct Shard {
     pool: Rc<Pool>,
     door: Door,
     image: Rc<RefCell<Image>>,
+    settings: RefCell<Arc<NodeSettings>>,
     partitions: RefCell<BTreeMap<PartitionId, Rc<Partition>>>,
     state_logs: StateLogs,
     /// Whether the partitions that the node started with have been opened.
@@ -97,6 +98,7 @@ impl Shard {
         let image = Rc::<RefCell<Image>>::default();
         let host = MirrorHost::new(plan.node.clone(), image.clone());
         Rc::new(Self {
+            settings: RefCell::new(settings.clone()),
             mirrors: ShardMirrors::new(host, settings, plan.id),
             node: plan.node,
             id: plan.id,
@@ -114,6 +116,11 @@ impl Shard {
 
     pub(crate) fn image(&self) -> Image {
         self.image.borrow().clone()
+    }
+
+    /// The node's settings, under those that have been changed at run time.
+    pub(crate) fn settings(&self) -> Arc<NodeSettings> {
+        self.settings.borrow().clone()
     }
 
     /// Another shard may learn of a partition a moment before its owner has opened it.

@@ -10,7 +10,8 @@ use super::raft_types::SnapshotMeta;
 use crate::Image;
 
 const MAGIC: [u8; 3] = *b"DPS";
-const VERSION: u8 = 1;
+/// Version 2 adds the nodes' run-time settings.
+const VERSION: u8 = 2;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct SnapshotFile {

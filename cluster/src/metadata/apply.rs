@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{NameError, check_mirror_name, check_topic_name};
 
-type Outcome = Result<Applied, Refusal>;
+pub(super) type Outcome = Result<Applied, Refusal>;
 
 impl Image {
     /// Applies a record to this copy alone. On a clone, that is a dry run.
@@ -43,6 +43,7 @@ impl Image {
                 whole_mirror,
             } => self.stop(mirror, topics, *whole_mirror, changes),
             Record::AllocateProducerIds { count, base } => self.allocate(*count, *base),
+            Record::AlterSettings { of, changes: edits } => self.alter(of, edits, changes),
         }?;
         if applied != Applied::Unchanged {
             self.version += 1;
@@ -247,17 +248,17 @@ impl Image {
         Ok(Applied::ProducerIds { first, count })
     }
 
-    fn known_topic(&self, id: TopicId) -> Result<&Topic, Refusal> {
+    pub(super) fn known_topic(&self, id: TopicId) -> Result<&Topic, Refusal> {
         Ok(self.topic_by_id(id).ok_or(Refusal::UnknownTopic(id))?)
     }
 
-    fn known_mirror(&self, name: &str) -> Result<&Mirror, Refusal> {
+    pub(super) fn known_mirror(&self, name: &str) -> Result<&Mirror, Refusal> {
         Ok(self
             .mirror(name)
             .ok_or_else(|| Refusal::UnknownMirror(name.to_owned()))?)
     }
 
-    fn change_topics(
+    pub(super) fn change_topics(
         &mut self,
         topics: impl IntoIterator<Item = Topic>,
         changes: &mut Changes,
@@ -271,7 +272,7 @@ impl Image {
         applied
     }
 
-    fn change_mirror(&mut self, mirror: Mirror, changes: &mut Changes) -> Applied {
+    pub(super) fn change_mirror(&mut self, mirror: Mirror, changes: &mut Changes) -> Applied {
         changes.mirrors.insert(mirror.name.clone());
         self.mirrors.insert(mirror.name.clone(), Arc::new(mirror));
         Applied::Changed

@@ -1,13 +1,15 @@
 //! All metadata at one moment.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use doppel_runtime::{PartitionId, ProducerId, TopicId};
+use doppel_runtime::{NodeId, PartitionId, ProducerId, TopicId};
 use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 
 use super::{Mirror, Partition, Topic};
+
+type Settings = BTreeMap<String, String>;
 
 /// A clone shares its structure with the original, and never sees a later change.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -16,6 +18,7 @@ pub struct Image {
     pub(super) version: u64,
     pub(super) next_producer_id: Option<ProducerId>,
     pub(super) mirrors: OrdMap<String, Arc<Mirror>>,
+    pub(super) node_settings: OrdMap<Option<NodeId>, Arc<Settings>>,
     by_id: OrdMap<TopicId, Arc<Topic>>,
     by_name: OrdMap<Arc<str>, Arc<Topic>>,
     by_collision_key: OrdMap<String, Arc<str>>,
@@ -69,6 +72,12 @@ impl Image {
             .filter(move |topic| topic.mirror.as_ref().is_some_and(|m| m.name == mirror))
     }
 
+    /// What was set at run time for one node, or with `None` as the default for all.
+    pub fn node_settings(&self, node: Option<NodeId>) -> &Settings {
+        static NONE: Settings = BTreeMap::new();
+        self.node_settings.get(&node).map_or(&NONE, |set| set)
+    }
+
     /// The first producer ID not yet allocated, or `None` before the first allocation.
     pub fn next_producer_id(&self) -> Option<ProducerId> {
         self.next_producer_id
@@ -115,6 +124,9 @@ struct Stored {
     next_producer_id: Option<ProducerId>,
     topics: Vec<Arc<Topic>>,
     mirrors: Vec<Arc<Mirror>>,
+    /// Since format version 2.
+    #[serde(default)]
+    node_settings: Vec<(Option<NodeId>, Arc<Settings>)>,
 }
 
 impl From<Image> for Stored {
@@ -124,6 +136,7 @@ impl From<Image> for Stored {
             next_producer_id: image.next_producer_id,
             topics: image.topics().cloned().collect(),
             mirrors: image.mirrors().cloned().collect(),
+            node_settings: image.node_settings.into_iter().collect(),
         }
     }
 }
@@ -138,6 +151,7 @@ impl From<Stored> for Image {
                 .into_iter()
                 .map(|m| (m.name.clone(), m))
                 .collect(),
+            node_settings: stored.node_settings.into_iter().collect(),
             ..Self::default()
         };
         for topic in stored.topics {

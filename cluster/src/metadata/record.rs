@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use doppel_runtime::limits::{MIRRORS, PARTITIONS, SELECTION_BYTES, SELECTIONS};
-use doppel_runtime::{LeaderEpoch, PartitionId, ProducerId, TopicId};
+use doppel_runtime::{LeaderEpoch, NodeId, PartitionId, ProducerId, TopicId};
 use serde::{Deserialize, Serialize};
 
 use super::{Partition, Selection, TopicMirror};
@@ -50,6 +50,21 @@ pub enum Record {
         count: u32,
         base: ProducerId,
     },
+    /// Sets each key that has a value, deletes each that has none, and leaves the others alone. The
+    /// proposer has validated the values.
+    AlterSettings {
+        of: SettingsOf,
+        changes: BTreeMap<String, Option<String>>,
+    },
+}
+
+/// What can have settings in the metadata.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum SettingsOf {
+    Topic(TopicId),
+    Mirror(String),
+    /// One node, or with `None` the default for all nodes.
+    Node(Option<NodeId>),
 }
 
 impl Record {

@@ -22,6 +22,14 @@ pub(super) enum Kind {
     Form(ValueType, &'static str, fn(&str) -> bool),
 }
 
+/// Bytes a second. The greatest value means no limit, so that it can override a default.
+pub(super) const RATE: Kind = Kind::Long(1, LONG_MAX);
+
+/// The limit that a value of [`RATE`] sets.
+pub(super) fn rate_limit(value: Option<&str>) -> Option<u64> {
+    value?.parse().ok().filter(|&rate| rate < LONG_MAX as u64)
+}
+
 pub(super) const TEXT: Kind = Kind::Form(ValueType::String, "text on one line", |text| {
     !text.contains(char::is_control)
 });

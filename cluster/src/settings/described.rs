@@ -1,10 +1,14 @@
 //! A setting as DescribeConfigs reports it.
 
+use std::borrow::Cow;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Described {
-    pub name: &'static str,
+    pub name: Cow<'static, str>,
     pub value: Option<String>,
     pub source: ValueSource,
+    /// Whether it cannot be changed while the node runs.
+    pub read_only: bool,
     pub value_type: ValueType,
     pub help: String,
     /// Every place that gives a value, the one that wins first.
@@ -13,7 +17,7 @@ pub struct Described {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Synonym {
-    pub name: &'static str,
+    pub name: Cow<'static, str>,
     pub value: String,
     pub source: ValueSource,
 }
@@ -23,6 +27,10 @@ pub struct Synonym {
 #[repr(i8)]
 pub enum ValueSource {
     Topic = 1,
+    /// Set for this node at run time.
+    DynamicNode = 2,
+    /// Set for all nodes at run time.
+    ClusterDefault = 3,
     /// The node's file or an `--override`.
     Node = 4,
     Default = 5,

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use doppel_runtime::limits::SETTING_VALUE_BYTES;
 
-use super::declaration::items;
+use super::declaration::{items, rate_limit};
 use super::listeners::is_secure_protocol;
-use super::mirror_declarations::{MIRROR, NOT_YET, parse_servers};
+use super::mirror_declarations::{MIRROR, MIRROR_RATE, NOT_YET, parse_servers};
 use super::values::{Ignored, Values};
 use super::{SettingsError, client, kafka_keys};
 use crate::NameList;
@@ -23,6 +23,8 @@ pub struct MirrorSettings {
     pub topic_properties_exclude: NameList,
     pub replication_factor: Option<i16>,
     pub client_id: Option<String>,
+    /// In bytes a second.
+    pub throttled_rate: Option<u64>,
     pub fetch_wait_max_ms: i32,
     pub fetch_min_bytes: i32,
     pub fetch_max_bytes: i32,
@@ -63,6 +65,7 @@ impl MirrorSettings {
             topic_properties_exclude: list("topic.properties.exclude")?,
             replication_factor: values.optional("replication.factor"),
             client_id: values.optional("client.id"),
+            throttled_rate: rate_limit(values.given(MIRROR_RATE)),
             fetch_wait_max_ms: values.get("fetch.wait.max.ms"),
             fetch_min_bytes: values.get("fetch.min.bytes"),
             fetch_max_bytes: values.get("fetch.max.bytes"),
@@ -72,6 +75,22 @@ impl MirrorSettings {
         };
         settings.check_usable()?;
         Ok((settings, ignored.warning().into_iter().collect()))
+    }
+
+    /// Checks some of a mirror's settings, each by itself.
+    pub fn check_each(config: &BTreeMap<String, String>) -> Result<(), SettingsError> {
+        client::refuse_security(config)?;
+        refuse_secure_servers(config)?;
+        let (_, others) = Values::check(&MIRROR, config)?;
+        others.into_iter().try_for_each(Self::check_key)
+    }
+
+    /// Refuses a key that no mirror can have.
+    pub fn check_key(key: &str) -> Result<(), SettingsError> {
+        match MIRROR.iter().any(|setting| setting.name == key) {
+            true => Ok(()),
+            false => reason_to_ignore(key).map(drop),
+        }
     }
 
     fn check_usable(&self) -> Result<(), SettingsError> {

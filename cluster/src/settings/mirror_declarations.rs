@@ -5,8 +5,10 @@ use std::sync::LazyLock;
 use doppel_runtime::limits::NAME_BYTES;
 
 use super::declaration::Kind::{self, Form, Int, OneOf, Short};
-use super::declaration::{INT_MAX, Setting, TEXT, items};
+use super::declaration::{INT_MAX, RATE, Setting, TEXT, items};
 use super::{Endpoint, ValueType};
+
+pub(super) const MIRROR_RATE: &str = "throttled.rate";
 
 /// doppel's own keys that nothing honours yet.
 pub(super) const NOT_YET: &[&str] = &[
@@ -18,7 +20,6 @@ pub(super) const NOT_YET: &[&str] = &[
     "groups.include",
     "mirror.delete.delay.ms",
     "mirror.unclean.leader.election.enable",
-    "throttled.rate",
 ];
 
 const SERVERS: Kind = Form(
@@ -63,6 +64,8 @@ fn declarations() -> Vec<Setting> {
         Setting::optional("client.id", CLIENT_ID,
             "One client ID for all fetchers, so that one quota at the source covers them. Left \
              out, each has its own."),
+        Setting::optional(MIRROR_RATE, RATE,
+            "The most bytes a second that this mirror fetches on each node, for all its topics."),
         Setting::new("fetch.wait.max.ms", Int(0, INT_MAX), 500,
             "How long the source may hold a fetch that has too little data. It must be below \
              `request.timeout.ms`."),

@@ -3,6 +3,7 @@
 //! Each is declared once, in a `*_declarations.rs` file. Checking, defaults, DescribeConfigs and
 //! docs/settings.md all come from those declarations.
 
+mod alter;
 mod client;
 mod copy;
 mod cpu_list;
@@ -17,6 +18,7 @@ mod mirror_declarations;
 mod node;
 mod node_declarations;
 mod node_keys;
+mod node_layers;
 mod properties;
 #[cfg(test)]
 mod reference;
@@ -26,6 +28,7 @@ mod topic;
 mod topic_declarations;
 mod values;
 
+pub use alter::{AlterError, Alteration, Edit};
 pub use client::check_command_config;
 pub use described::{Described, Synonym, ValueSource, ValueType};
 pub use endpoint::Endpoint;
@@ -34,3 +37,4 @@ pub use mirror::MirrorSettings;
 pub use node::NodeSettings;
 pub use properties::{Properties, read_properties};
 pub use topic::{TimestampType, TopicSettings};
+pub(crate) use topic_declarations::is_topic_default;

@@ -9,9 +9,9 @@ use doppel_runtime::limits::DATA_FOLDERS;
 
 use super::declaration::items;
 use super::node_declarations::{NODE, voter_ids};
-use super::topic_declarations::TOPIC;
+use super::node_layers::Dynamic;
 use super::values::{Ignored, Values};
-use super::{Described, Endpoint, SettingsError, Synonym, ValueSource};
+use super::{Endpoint, SettingsError};
 use super::{cpu_list, listeners, node_keys, read_properties};
 
 /// Each field is the setting of that name in `node_declarations.rs`, which has its help.
@@ -44,6 +44,7 @@ pub struct NodeSettings {
     /// Not yet capped at the node count.
     pub mirror_state_topic_replication_factor: i16,
     pub(super) values: Values,
+    pub(super) dynamic: Dynamic,
 }
 
 impl NodeSettings {
@@ -86,50 +87,6 @@ impl NodeSettings {
             host,
             port: if port == 0 { bound_port } else { port },
         }
-    }
-
-    /// Every node setting, for DescribeConfigs.
-    pub fn describe(&self) -> Vec<Described> {
-        let described = NODE.iter().map(|setting| {
-            let name = setting.name;
-            let own = self.synonyms(&[name]).into_iter().next();
-            let family = TOPIC
-                .iter()
-                .map(|topic| topic.node_names())
-                .find(|f| f.contains(&name));
-            let value = match name {
-                "node.id" | "broker.id" => Some(self.node_id.to_string()),
-                "log.dirs" if own.is_none() => Some(self.values.get("log.dir")),
-                _ => own.as_ref().map(|own| own.value.clone()),
-            };
-            Described {
-                name,
-                value,
-                source: own.map_or(ValueSource::Default, |own| own.source),
-                value_type: setting.kind.value_type(),
-                help: setting.documentation(),
-                synonyms: self.synonyms(&family.unwrap_or_else(|| vec![name])),
-            }
-        });
-        described.collect()
-    }
-
-    /// The values that these keys were given, then their defaults.
-    pub(super) fn synonyms(&self, names: &[&'static str]) -> Vec<Synonym> {
-        let synonym = |name, value: Option<&str>, source| {
-            Some(Synonym {
-                name,
-                value: value?.to_owned(),
-                source,
-            })
-        };
-        let given = |&name: &_| synonym(name, self.values.given(name), ValueSource::Node);
-        let default = |&name: &_| synonym(name, self.values.default_of(name), ValueSource::Default);
-        names
-            .iter()
-            .filter_map(given)
-            .chain(names.iter().filter_map(default))
-            .collect()
     }
 
     fn parse(
@@ -191,6 +148,7 @@ impl NodeSettings {
             mirror_state_topic_replication_factor: values
                 .get("mirror.state.topic.replication.factor"),
             values,
+            dynamic: Dynamic::default(),
         })
     }
 }

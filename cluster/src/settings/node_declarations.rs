@@ -6,19 +6,17 @@ use doppel_runtime::limits::{PARTITIONS, POOL_MIN_BYTES, REQUEST_BYTES, SHARDS};
 
 use super::cpu_list::{self, CPUS};
 use super::declaration::Kind::{self, Boolean, Form, Int, Long, Short};
-use super::declaration::{INT_MAX, LONG_MAX, Setting, TEXT, items};
+use super::declaration::{INT_MAX, LONG_MAX, RATE, Setting, TEXT, items};
 use super::topic_declarations::TOPIC;
 use super::{Endpoint, ValueType, listeners};
 
 /// The greatest `shard.memory.bytes`.
 const POOL_MAX_BYTES: i64 = 1 << 40;
 
+pub(super) const THROTTLED_RATE: &str = "mirror.replication.throttled.rate";
+
 /// doppel's own keys that nothing honours yet.
-pub(super) const NOT_YET: &[&str] = &[
-    "http.listener",
-    "mirror.group.offset.sync.interval.ms",
-    "mirror.replication.throttled.rate",
-];
+pub(super) const NOT_YET: &[&str] = &["http.listener", "mirror.group.offset.sync.interval.ms"];
 
 const LISTENERS: Kind = Form(
     ValueType::List,
@@ -108,6 +106,9 @@ pub(super) fn own_settings() -> Vec<Setting> {
         Setting::new("mirror.metadata.refresh.interval.ms", Long(1, INT_MAX), 60_000,
             "How often a mirror looks up the leaders of its partitions. It does not yet pick up \
              new topics, partitions or settings."),
+        Setting::optional(THROTTLED_RATE, RATE,
+            "The most bytes a second that the node's mirrors fetch together, for the replicas in \
+             each topic's `mirror.replication.throttled.replicas`. It can be changed at run time."),
         Setting::new("mirror.failed.retry.initial.backoff.ms", Long(1, INT_MAX), 100,
             "The wait before a mirrored partition's first retry after an error."),
         Setting::new("mirror.failed.retry.max.backoff.ms", Long(1, INT_MAX), 300_000,

@@ -1,6 +1,7 @@
 //! Writes docs/settings.md: the prose of `reference.md`, with tables made from the declarations.
 
 use super::declaration::Setting;
+use super::node_layers::is_dynamic;
 use super::topic_declarations::{Copied, TOPIC, TopicSetting};
 use super::{mirror_declarations, node_declarations, node_keys};
 
@@ -8,9 +9,12 @@ const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/settings.md");
 
 fn page() -> String {
     let names = |names: &[&str]| format!("`{}`", names.join("`, `"));
+    let dynamic = node_declarations::NODE.iter().filter(|s| is_dynamic(s));
+    let dynamic = Vec::from_iter(dynamic.map(|setting| setting.name));
     let parts = [
         ("{node}", table(&node_declarations::own_settings())),
         ("{node not yet}", names(node_declarations::NOT_YET)),
+        ("{node dynamic}", names(&dynamic)),
         ("{access control}", names(node_keys::ACCESS_CONTROL)),
         ("{topic honoured}", topic_table(true)),
         ("{topic stored}", topic_table(false)),

@@ -1,9 +1,11 @@
 //! A topic's settings: its overrides, laid over the node's defaults.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+
+use doppel_runtime::NodeId;
 
 use super::declaration::items;
-use super::topic_declarations::{TOPIC, TopicSetting};
+use super::topic_declarations::{THROTTLED_REPLICAS, TOPIC, TopicSetting};
 use super::values::Ignored;
 use super::{Described, NodeSettings, SettingsError, Synonym, ValueSource};
 
@@ -77,6 +79,17 @@ impl TopicSettings {
         }
     }
 
+    /// The partitions whose replica on `node` counts towards that node's mirror throttle. `None`
+    /// means all of them.
+    pub fn throttled_partitions(overrides: &Overrides, node: NodeId) -> Option<BTreeSet<i32>> {
+        let list = overrides.get(THROTTLED_REPLICAS)?.trim();
+        let here = |item: &str| {
+            let (partition, broker) = item.split_once(':')?;
+            (broker.parse() == Ok(node.0)).then(|| partition.parse().ok())?
+        };
+        (list != "*").then(|| items(list).filter_map(here).collect())
+    }
+
     /// Every topic setting, sorted by name, for DescribeConfigs.
     pub fn describe(node: &NodeSettings, overrides: &Overrides) -> Vec<Described> {
         let describe = |topic: &TopicSetting| {
@@ -87,23 +100,25 @@ impl TopicSettings {
                 synonyms.insert(
                     0,
                     Synonym {
-                        name,
+                        name: name.into(),
                         value: value.clone(),
                         source,
                     },
                 );
             }
             Described {
-                name,
+                name: name.into(),
                 value: Some(value),
                 source,
+                // As in Kafka, for all of them: MirrorMaker 2 does not copy one that is read-only.
+                read_only: false,
                 value_type: topic.setting.kind.value_type(),
                 help: topic.setting.documentation(),
                 synonyms,
             }
         };
         let mut all: Vec<Described> = TOPIC.iter().map(describe).collect();
-        all.sort_unstable_by_key(|described| described.name);
+        all.sort_unstable_by(|a, b| a.name.cmp(&b.name));
         all
     }
 
@@ -141,7 +156,7 @@ fn has_compact(policy: &str) -> bool {
     items(policy).any(|item| item.eq_ignore_ascii_case("compact"))
 }
 
-fn unknown(key: &str) -> SettingsError {
+pub(super) fn unknown(key: &str) -> SettingsError {
     match TOPIC
         .iter()
         .find(|topic| topic.node_keys.iter().any(|node| node.name == key))
@@ -166,16 +181,13 @@ fn effective(
     {
         return (value, ValueSource::Topic);
     }
-    for key in &topic.node_keys {
-        if let Some(value) = node.values.given(key.name) {
-            // -1 means "no limit" in any unit.
-            let scaled = value.parse::<i64>().ok().filter(|&number| number > 0);
-            let scaled = scaled.map(|number| number.saturating_mul(key.scale).to_string());
-            return (
-                scaled.unwrap_or_else(|| value.to_owned()),
-                ValueSource::Node,
-            );
-        }
+    if let Some((name, value, source)) = node.given(&topic.node_names()).next() {
+        let key = topic.node_keys.iter().find(|key| key.name == name);
+        let scale = key.map_or(1, |key| key.scale);
+        // -1 means "no limit" in any unit.
+        let scaled = value.parse::<i64>().ok().filter(|&number| number > 0);
+        let scaled = scaled.map(|number| number.saturating_mul(scale).to_string());
+        return (scaled.unwrap_or_else(|| value.to_owned()), source);
     }
     (
         setting.default.clone().unwrap_or_default(),

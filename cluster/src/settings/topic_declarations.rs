@@ -8,6 +8,8 @@ use super::ValueType;
 use super::declaration::Kind::{self, AnyOf, Boolean, Form, Int, Long, OneOf, Ratio};
 use super::declaration::{INT_MAX, LONG_MAX, Setting, items};
 
+pub(super) const THROTTLED_REPLICAS: &str = "mirror.replication.throttled.replicas";
+
 const MINUTE_MS: i64 = 60_000;
 const HOUR_MS: i64 = 60 * MINUTE_MS;
 const DAY_MS: i64 = 24 * HOUR_MS;
@@ -32,6 +34,12 @@ pub(super) enum Copied {
     Always,
     IfOverridden,
     Never,
+}
+
+/// Whether a node's key gives a topic setting its default.
+pub(crate) fn is_topic_default(key: &str) -> bool {
+    let mut keys = TOPIC.iter().flat_map(|topic| &topic.node_keys);
+    keys.any(|node| node.name == key)
 }
 
 impl TopicSetting {
@@ -137,6 +145,9 @@ fn declarations() -> Vec<TopicSetting> {
         honoured("message.timestamp.type", OneOf(&["CreateTime", "LogAppendTime"]), "CreateTime",
             "Whether a produced record keeps its own time or gets the node's.")
             .node("log.message.timestamp.type").copied(Always),
+        honoured(THROTTLED_REPLICAS, REPLICAS, "*",
+            "The replicas whose mirror traffic counts towards the node's \
+             `mirror.replication.throttled.rate`. Empty means none.").copied(Never),
         honoured("segment.bytes", Int(14, INT_MAX), 1 << 30,
             "The size at which a new segment starts.")
             .node("log.segment.bytes").copied(Always),
@@ -183,8 +194,6 @@ fn declarations() -> Vec<TopicSetting> {
             .node("log.cleaner.min.compaction.lag.ms").copied(Always),
         stored("mirror.delete.delay.ms", Long(0, LONG_MAX), 0,
             "How long a mirror holds back the source's deletions.").copied(Never),
-        stored("mirror.replication.throttled.replicas", REPLICAS, "*",
-            "The replicas whose mirror traffic is throttled.").copied(Never),
         stored("mirror.unclean.leader.election.enable", Boolean, true,
             "Whether a mirror follows a source that lost records in an election.").copied(Never),
         stored("min.insync.replicas", Int(1, INT_MAX), 1,

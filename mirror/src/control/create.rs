@@ -40,8 +40,9 @@ impl<H: ControlHost> MirrorControl<H> {
         }
         let mirror = self.mirror(&name)?;
         if mirror.config != config {
-            let message =
-                format!("mirror '{name}' exists already, with other settings; choose another name");
+            let message = format!(
+                "mirror '{name}' exists already, with other settings; change them with `doppel mirror alter`, or choose another name"
+            );
             return Err(refuse(ResponseError::InvalidRequest, message));
         }
         Ok(MirrorCreated {

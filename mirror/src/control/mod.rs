@@ -1,8 +1,9 @@
 //! The control core's part: the commands, and the watch on each source.
 //!
-//! Commands take no lock, so a `start` that waits for a dead source never holds up a `stop`.
+//! No command holds a lock while it asks a source, so a `start` that waits for a dead source never holds up a `stop`.
 
 mod adopt;
+mod alter;
 mod create;
 mod report;
 mod start;
@@ -22,6 +23,7 @@ use doppel_net::admin::{AdminError, PartitionStatus};
 use doppel_net::{ClientError, ClientOptions, Cluster, printable};
 use doppel_runtime::{NodeId, PartitionId, TokioNetwork};
 use kafka_protocol::ResponseError;
+use tokio::sync::Mutex;
 
 use self::watch::Watch;
 use crate::{BatchSource, SourceView};
@@ -60,6 +62,8 @@ pub trait ControlHost: 'static {
 pub struct MirrorControl<H> {
     host: H,
     watches: RefCell<HashMap<String, Rc<Watch>>>,
+    /// Settings are checked together, so changes to them take turns.
+    altering: Mutex<()>,
 }
 
 impl<H: ControlHost> MirrorControl<H> {
@@ -68,6 +72,7 @@ impl<H: ControlHost> MirrorControl<H> {
         let control = Rc::new(Self {
             host,
             watches: RefCell::default(),
+            altering: Mutex::default(),
         });
         for mirror in control.host.image().mirrors() {
             control.look_up_source(&mirror.name);

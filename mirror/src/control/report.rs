@@ -153,7 +153,11 @@ impl<H: ControlHost> MirrorControl<H> {
             let target = VerifyTarget {
                 topic: name,
                 partition,
-                compacted: TopicSettings::resolve(self.host.settings(), &topic.configs).compacted,
+                compacted: TopicSettings::resolve(
+                    &self.host.settings().under(&self.host.image()),
+                    &topic.configs,
+                )
+                .compacted,
                 failover_offset: status.failover_offset,
             };
             let mut there =

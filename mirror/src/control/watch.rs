@@ -1,6 +1,7 @@
 //! Keeps the shards told where each source's partitions are led.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -73,6 +74,7 @@ impl<H: ControlHost> MirrorControl<H> {
 
     async fn watch(self: Rc<Self>, name: String, watch: Rc<Watch>) {
         let (mut source, mut unsettled_rounds) = (None, 0);
+        let mut connected_with = BTreeMap::new();
         loop {
             let was_asked = watch.asked.replace(false);
             let topics = self.running_topics(&name);
@@ -81,6 +83,9 @@ impl<H: ControlHost> MirrorControl<H> {
                 watch.changed.until(|| watch.asked.get()).await;
                 continue;
             };
+            if connected_with != mirror.config {
+                (source, connected_with) = (None, mirror.config.clone());
+            }
             let before = watch.view.borrow().clone();
             let view = Arc::new(self.look(&mirror, &topics, &mut source, &before).await);
             match &view.trouble {

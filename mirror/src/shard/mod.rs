@@ -94,15 +94,16 @@ impl ShardMirrors {
         self.context.mirrored_bytes.get()
     }
 
-    /// Takes in the mirrors that the image has gained.
+    /// Takes in the mirrors that the image has gained, and the settings that have changed.
     pub fn add_mirrors(&self, image: &Image) {
         let mut sources = self.sources.borrow_mut();
         for mirror in image.mirrors() {
-            if !sources.contains_key(&mirror.name) {
-                sources.insert(
-                    mirror.name.clone(),
-                    Source::new(self.context.clone(), mirror),
-                );
+            match sources.get(&mirror.name) {
+                Some(source) => source.update(mirror),
+                None => {
+                    let source = Source::new(self.context.clone(), mirror);
+                    sources.insert(mirror.name.clone(), source);
+                }
             }
         }
     }

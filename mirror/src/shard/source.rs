@@ -19,9 +19,10 @@ const ANSWER_SLACK_MS: i64 = 2000;
 pub(super) struct Source {
     pub(super) context: Rc<Context>,
     pub(super) name: Rc<str>,
-    cluster_id: String,
+    /// As the image last had it.
+    mirror: RefCell<Arc<Mirror>>,
     /// An error if a setting that was stored is refused by this release.
-    settings: Result<MirrorSettings, String>,
+    settings: RefCell<Result<MirrorSettings, String>>,
     pub(super) view: RefCell<Arc<SourceView>>,
     pub(super) partitions: RefCell<BTreeMap<PartitionId, Rc<Mirrored>>>,
     /// By source broker and fetcher number. One without partitions has no task and no connection.
@@ -31,18 +32,33 @@ pub(super) struct Source {
 }
 
 impl Source {
-    pub(super) fn new(context: Rc<Context>, mirror: &Mirror) -> Rc<Self> {
+    pub(super) fn new(context: Rc<Context>, mirror: &Arc<Mirror>) -> Rc<Self> {
         Rc::new(Self {
             context,
             name: mirror.name.as_str().into(),
-            cluster_id: mirror.source_cluster_id.clone(),
-            settings: settings_of(mirror).map_err(|error| error.message),
+            mirror: RefCell::new(mirror.clone()),
+            settings: RefCell::new(settings_of(mirror).map_err(|error| error.message)),
             view: RefCell::default(),
             partitions: RefCell::default(),
             fetchers: RefCell::default(),
             assigned: Cell::new(0),
             looking_up: Cell::new(false),
         })
+    }
+
+    /// Hands any change of the mirror's settings to its fetchers.
+    pub(super) fn update(&self, mirror: &Arc<Mirror>) {
+        let before = self.mirror.replace(mirror.clone());
+        if Arc::ptr_eq(&before, mirror) || before.config == mirror.config {
+            return;
+        }
+        let settings = settings_of(mirror).map_err(|error| error.message);
+        if let Ok(settings) = &settings {
+            for (&(_, number), fetcher) in self.fetchers.borrow().iter() {
+                fetcher.set_options(self.fetcher_options(settings, number));
+            }
+        }
+        *self.settings.borrow_mut() = settings;
     }
 
     pub(super) fn show(&self, view: Arc<SourceView>) {
@@ -59,6 +75,7 @@ impl Source {
     pub(super) fn longest_silence_ms(&self) -> i64 {
         let wait_ms = self
             .settings
+            .borrow()
             .as_ref()
             .map_or(0, |settings| settings.fetch_wait_max_ms);
         i64::from(wait_ms) + ANSWER_SLACK_MS
@@ -82,7 +99,8 @@ impl Source {
 
     /// The fetcher for one more partition that `broker` leads.
     pub(super) fn fetcher(self: &Rc<Self>, broker: NodeId) -> Result<Rc<Fetcher>, String> {
-        let settings = self.settings.as_ref().map_err(Clone::clone)?;
+        let settings = self.settings.borrow();
+        let settings = settings.as_ref().map_err(Clone::clone)?;
         let view = self.view.borrow();
         let address = view.address_of(broker).expect("a leader is a known broker");
         let node = &self.context.settings;
@@ -90,16 +108,7 @@ impl Source {
             self.assigned.replace(self.assigned.get() + 1) % node.mirror_num_replica_fetchers;
         let mut fetchers = self.fetchers.borrow_mut();
         let fetcher = fetchers.entry((broker, number)).or_insert_with(|| {
-            let across_shards = self.context.shard.0 * node.mirror_num_replica_fetchers + number;
-            let role = format!("fetcher-{across_shards}");
-            let options = FetcherOptions {
-                client: client_options(&self.name, settings, node.node_id, &role),
-                cluster_id: self.cluster_id.clone(),
-                max_wait_ms: settings.fetch_wait_max_ms,
-                min_bytes: settings.fetch_min_bytes,
-                partition_max_bytes: settings.fetch_max_bytes,
-                response_max_bytes: settings.fetch_response_max_bytes,
-            };
+            let options = self.fetcher_options(settings, number);
             let source = Rc::downgrade(self);
             Fetcher::new(options, address.to_owned(), move || {
                 if let Some(source) = source.upgrade() {
@@ -109,5 +118,19 @@ impl Source {
             })
         });
         Ok(fetcher.clone())
+    }
+
+    fn fetcher_options(&self, settings: &MirrorSettings, number: usize) -> FetcherOptions {
+        let node = &self.context.settings;
+        let across_shards = self.context.shard.0 * node.mirror_num_replica_fetchers + number;
+        let role = format!("fetcher-{across_shards}");
+        FetcherOptions {
+            client: client_options(&self.name, settings, node.node_id, &role),
+            cluster_id: self.mirror.borrow().source_cluster_id.clone(),
+            max_wait_ms: settings.fetch_wait_max_ms,
+            min_bytes: settings.fetch_min_bytes,
+            partition_max_bytes: settings.fetch_max_bytes,
+            response_max_bytes: settings.fetch_response_max_bytes,
+        }
     }
 }

@@ -17,8 +17,6 @@ use super::{BatchSource, ReadError};
 const ATTEMPTS: u32 = 12;
 const FIRST_BACKOFF: Duration = Duration::from_millis(50);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(2);
-/// The longest that a broker's throttle time makes one attempt wait.
-const LONGEST_THROTTLE: Duration = Duration::from_secs(30);
 const FETCH_BYTES: usize = 4 * 1024 * 1024;
 
 /// The [`BatchSource`] of one partition of a [`Cluster`].
@@ -127,7 +125,7 @@ impl<'a, N: Network> RemotePartition<'a, N> {
         };
         let fetched = self.cluster.fetch(leader, &from).await?;
         if !fetched.throttle.is_zero() {
-            N::sleep(fetched.throttle.min(LONGEST_THROTTLE)).await;
+            N::sleep(fetched.throttle).await;
         }
         check(fetched.error_code)?;
         // A throttled answer has no high watermark, and a new leader's may still be behind.

@@ -38,6 +38,7 @@ calls! {
     32005: VerifyMirror => Vec<Verification>;
     32006: DescribeShards => Vec<ShardLoad>;
     32007: RecoverMirror => TopicsChanged;
+    32008: AlterMirror => MirrorAltered;
     32010: DescribePlacement => NodePlacement;
     32011: MovePartitions => Vec<Moved>;
     32012: Rebalance => Vec<Moved>;
@@ -66,6 +67,25 @@ pub struct MirrorCreated {
     pub source_cluster_id: String,
     /// False if the mirror was there already, with the same settings.
     pub created: bool,
+    pub warnings: Vec<String>,
+}
+
+/// Answered once every shard goes by the new settings. Keys that it does not name stay as they are.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AlterMirror {
+    pub name: String,
+    #[serde(default)]
+    pub set: BTreeMap<String, String>,
+    #[serde(default)]
+    pub delete: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct MirrorAltered {
+    /// False if the mirror had these settings already.
+    pub changed: bool,
+    /// All that is set on the mirror now.
+    pub config: BTreeMap<String, String>,
     pub warnings: Vec<String>,
 }
 

@@ -11,7 +11,11 @@ use kafka_protocol::protocol::{Request, StrBytes};
 use super::{ClientError, Cluster, Connection};
 use crate::WireError;
 
-const TOPIC_RESOURCE: i8 = 2;
+/// The resource types of DescribeConfigs and its kin. A broker with an empty name is the cluster
+/// default.
+pub const TOPIC_RESOURCE: i8 = 2;
+pub const BROKER_RESOURCE: i8 = 4;
+
 /// A topic has some forty settings, so this keeps an answer far below the element limit.
 const TOPICS_PER_CALL: usize = 1000;
 
@@ -45,6 +49,19 @@ pub enum ConfigSource {
     StaticBroker,
     Default,
     Unknown,
+}
+
+impl From<i8> for ConfigSource {
+    fn from(code: i8) -> Self {
+        match code {
+            1 => Self::Topic,
+            2 => Self::DynamicBroker,
+            3 => Self::DynamicClusterDefault,
+            4 => Self::StaticBroker,
+            5 => Self::Default,
+            _ => Self::Unknown,
+        }
+    }
 }
 
 impl<N: Network> Cluster<N> {
@@ -97,14 +114,7 @@ fn plain(result: &DescribeConfigsResult) -> TopicConfigs {
     let entries = result.configs.iter().map(|config| ConfigEntry {
         name: config.name.to_string(),
         value: config.value.as_ref().map(StrBytes::to_string),
-        source: match config.config_source {
-            1 => ConfigSource::Topic,
-            2 => ConfigSource::DynamicBroker,
-            3 => ConfigSource::DynamicClusterDefault,
-            4 => ConfigSource::StaticBroker,
-            5 => ConfigSource::Default,
-            _ => ConfigSource::Unknown,
-        },
+        source: config.config_source.into(),
     });
     let mut configs: Vec<_> = entries.collect();
     configs.sort_by(|a, b| a.name.cmp(&b.name));

@@ -14,7 +14,7 @@ use crate::admin::{self, AdminRequest};
 use crate::head::parse_response_head;
 use crate::{FrameError, Guarded, RequestHead, WireError, decode, read_frame, write_chunks};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ClientOptions {
     pub client_id: String,
     /// For reaching the broker, and again for its first answer.

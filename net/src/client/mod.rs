@@ -11,10 +11,11 @@ mod reads;
 
 pub use address::parse_bootstrap;
 pub use cluster::Cluster;
-pub use configs::{ConfigEntry, ConfigSource, TopicConfigs};
+pub use configs::{BROKER_RESOURCE, ConfigEntry, ConfigSource, TOPIC_RESOURCE, TopicConfigs};
 pub use connection::{ClientOptions, Connection};
 pub use error::ClientError;
 pub use metadata::{ClusterMetadata, PartitionMetadata, TopicMetadata};
 pub use reads::{
     AbortedTransaction, EARLIEST, FetchFrom, Fetched, Isolation, LATEST, ListedOffset,
+    throttle_time,
 };

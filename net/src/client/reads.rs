@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use bytes::Bytes;
+use doppel_runtime::limits::THROTTLE_TIME_MS;
 use doppel_runtime::{LeaderEpoch, Network, NodeId, Offset, ProducerId, TopicId};
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
@@ -21,6 +22,11 @@ pub const EARLIEST: i64 = -2;
 pub const LATEST: i64 = -1;
 
 const PARTITIONS_PER_CALL: usize = 10_000;
+
+/// The pause that a response's throttle time asks for, up to the limit.
+pub fn throttle_time(millis: i32) -> Duration {
+    Duration::from_millis((millis.max(0) as u64).min(THROTTLE_TIME_MS))
+}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Isolation {
@@ -192,7 +198,7 @@ impl<N: Network> Connection<N> {
             last_stable_offset: Offset(-1),
             log_start_offset: Offset(-1),
             aborted: Vec::new(),
-            throttle: Duration::from_millis(response.throttle_time_ms.max(0) as u64),
+            throttle: throttle_time(response.throttle_time_ms),
         };
         let mut answers = response
             .responses

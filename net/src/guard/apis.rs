@@ -109,6 +109,32 @@ api! {
     }
 }
 
+const ALTERED: Field =
+    many! { error_code: I16, error_message: TEXT, resource_type: I8, resource_name: TEXT };
+
+api! {
+    flexible since 2;
+    AlterConfigsRequest {
+        resources: many! {
+            resource_type: I8, resource_name: TEXT, configs: many! { name: TEXT, value: TEXT },
+        },
+        validate_only: BOOL,
+    }
+    AlterConfigsResponse { throttle_time_ms: I32, responses: ALTERED }
+}
+
+api! {
+    flexible since 1;
+    IncrementalAlterConfigsRequest {
+        resources: many! {
+            resource_type: I8, resource_name: TEXT,
+            configs: many! { name: TEXT, config_operation: I8, value: TEXT },
+        },
+        validate_only: BOOL,
+    }
+    IncrementalAlterConfigsResponse { throttle_time_ms: I32, responses: ALTERED }
+}
+
 api! {
     flexible since 3;
     FindCoordinatorRequest {

@@ -17,6 +17,8 @@ macro_rules! for_every_message {
             DescribeClusterRequest DescribeClusterResponse
             CreateTopicsRequest CreateTopicsResponse
             DescribeConfigsRequest DescribeConfigsResponse
+            AlterConfigsRequest AlterConfigsResponse
+            IncrementalAlterConfigsRequest IncrementalAlterConfigsResponse
             FindCoordinatorRequest FindCoordinatorResponse
             InitProducerIdRequest InitProducerIdResponse
             ProduceRequest ProduceResponse

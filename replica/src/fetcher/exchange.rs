@@ -4,7 +4,9 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use doppel_net::{ClientError, Connection, EARLIEST, Isolation, error_name, printable};
+use doppel_net::{
+    ClientError, Connection, EARLIEST, Isolation, error_name, printable, throttle_time,
+};
 use doppel_runtime::limits::{BATCH_BYTES, FETCH_SESSION_PARTITIONS};
 use doppel_runtime::{
     Network, Offset, PartitionId, ShardNetwork, ShardStream, now_ms, yield_if_needed,
@@ -21,8 +23,6 @@ use super::{
 
 /// Generous room for the fields of one partition in a response.
 const PARTITION_FIELDS_BYTES: usize = 400;
-/// A source cannot ask for a longer pause than this at a time.
-const LONGEST_THROTTLE: Duration = Duration::from_secs(60);
 
 #[derive(Debug, thiserror::Error)]
 enum Failure {
@@ -56,11 +56,11 @@ impl Fetcher {
     }
 
     async fn fetch_from(&self, address: &str) -> Result<(), Failure> {
-        let mut connection =
-            Connection::<ShardNetwork>::connect(address, &self.options.client).await?;
+        let client = self.options().client.clone();
+        let mut connection = Connection::<ShardNetwork>::connect(address, &client).await?;
         let found = connection.cluster_id().await?;
-        if found != self.options.cluster_id {
-            let (address, expected) = (address.to_owned(), self.options.cluster_id.clone());
+        if found != self.options().cluster_id {
+            let (address, expected) = (address.to_owned(), self.options().cluster_id.clone());
             return Err(ClientError::WrongCluster {
                 address,
                 expected,
@@ -70,10 +70,13 @@ impl Fetcher {
         }
         let mut buffer = ReadBuffer::default();
         let mut session_errors = 0;
-        let mut quota = Quota::new(self.options.response_max_bytes);
-        while !self.is_idle() {
+        let mut quota = Quota::default();
+        while !self.is_idle() && self.connects_as(&client) {
             let expected = self
-                .send_request(&mut connection, quota.max_bytes())
+                .send_request(
+                    &mut connection,
+                    quota.max_bytes(self.options().response_max_bytes),
+                )
                 .await?;
             let mut response =
                 Response::open(connection.stream_mut(), &mut buffer, expected).await?;
@@ -94,19 +97,21 @@ impl Fetcher {
             }
             self.slots.borrow_mut().plan.answered(head.session_id);
             // A throttled reply is empty, which says nothing about the partitions.
-            let throttle = Duration::from_millis(head.throttle_time_ms.max(0) as u64);
+            let throttle = throttle_time(head.throttle_time_ms);
             let withheld = !throttle.is_zero() && !leftovers.had_records;
             if let Some(cause) = quota.answered(withheld) {
                 self.note_outage(cause.to_owned());
             } else if !withheld && head.error_code == 0 {
                 self.answered_at_ms.set(now_ms());
                 if self.outage.take().is_some() {
-                    tracing::info!("{} is fetching again", self.options.client.client_id);
+                    tracing::info!("{} is fetching again", client.client_id);
                 }
             }
             self.finish(&mut connection, leftovers).await?;
             if !throttle.is_zero() {
-                ShardNetwork::sleep(throttle.min(LONGEST_THROTTLE)).await;
+                // The pause belongs to the connection's client ID.
+                let outdated = self.nudged.until(|| !self.connects_as(&client));
+                ShardNetwork::timeout(throttle, outdated).await;
             }
         }
         Ok(())
@@ -117,7 +122,7 @@ impl Fetcher {
         connection: &mut Connection<ShardNetwork>,
         max_bytes: i32,
     ) -> Result<Expected, Failure> {
-        let options = &self.options;
+        let options = self.options();
         let by_id = self.slots.borrow().without_id == 0;
         let newest = if by_id {
             i16::MAX

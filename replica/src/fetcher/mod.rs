@@ -43,7 +43,7 @@ pub fn reconnect_backoff(failures: u32) -> Duration {
     backoff(FIRST_RECONNECT, LONGEST_RECONNECT, failures)
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct FetcherOptions {
     pub client: ClientOptions,
     /// Checked on each new connection.
@@ -72,14 +72,14 @@ struct Slots {
 }
 
 pub struct Fetcher {
-    options: FetcherOptions,
+    options: RefCell<Rc<FetcherOptions>>,
     address: RefCell<String>,
     slots: RefCell<Slots>,
     outage: RefCell<Option<Outage>>,
     /// A session is silent about partitions that have not changed, so each answer speaks for all.
     answered_at_ms: Cell<i64>,
     running: Cell<bool>,
-    /// Cuts a back-off short.
+    /// Cuts a wait short.
     nudged: Signal,
     on_outage: Box<dyn Fn()>,
 }
@@ -92,7 +92,7 @@ impl Fetcher {
         on_outage: impl Fn() + 'static,
     ) -> Rc<Self> {
         Rc::new(Self {
-            options,
+            options: RefCell::new(Rc::new(options)),
             address: RefCell::new(address),
             slots: RefCell::default(),
             outage: RefCell::default(),
@@ -101,6 +101,24 @@ impl Fetcher {
             nudged: Signal::default(),
             on_outage: Box::new(on_outage),
         })
+    }
+
+    /// The next request goes by these options, on a new connection if they need one.
+    pub fn set_options(&self, options: FetcherOptions) {
+        if *self.options() != options {
+            self.options.replace(Rc::new(options));
+            // A session remembers each partition's size limit.
+            self.slots.borrow_mut().plan.restart();
+            self.nudged.raise();
+        }
+    }
+
+    fn options(&self) -> Rc<FetcherOptions> {
+        self.options.borrow().clone()
+    }
+
+    fn connects_as(&self, client: &ClientOptions) -> bool {
+        self.options.borrow().client == *client
     }
 
     /// Where the next connection goes.
@@ -189,7 +207,7 @@ impl Fetcher {
             .map_or(0, |outage| outage.failures)
             .saturating_add(1);
         if failures == 1 {
-            let client = &self.options.client.client_id;
+            let client = &self.options().client.client_id;
             tracing::warn!("{client} cannot fetch, and keeps trying: {cause}");
         }
         self.outage.replace(Some(Outage { failures, cause }));

@@ -1,5 +1,6 @@
 //! `doppel mirror`: its arguments. Each command is one or more admin calls.
 
+mod alter;
 mod create;
 mod failover;
 mod lifecycle;
@@ -33,6 +34,13 @@ Examples:
   doppel mirror create dr --source kafka-1:9092,kafka-2:9092
   doppel mirror create dr --config-file dr.properties --config 'topics.exclude=tmp-.*'")]
     Create(CreateArgs),
+    /// Change a mirror's settings while it runs, and show them
+    #[command(after_help = "\
+Examples:
+  doppel mirror alter dr --config throttled.rate=50000000
+  doppel mirror alter dr --config bootstrap.servers=kafka-3:9092 --delete-config throttled.rate
+  doppel mirror alter dr")]
+    Alter(alter::AlterArgs),
     /// Start mirroring topics, and wait until every partition is MIRRORING
     #[command(after_help = "\
 Examples:
@@ -144,6 +152,7 @@ pub struct WaitArgs {
 pub async fn run(command: MirrorCommand, client: &mut Client, json: bool) -> Result<()> {
     match command {
         MirrorCommand::Create(args) => create::run(client, args, json).await,
+        MirrorCommand::Alter(args) => alter::run(client, args, json).await,
         MirrorCommand::Start {
             name,
             topics,

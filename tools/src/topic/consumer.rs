@@ -18,7 +18,6 @@ use crate::output;
 
 const FETCH_BYTES: usize = 4 * 1024 * 1024;
 const FETCH_WAIT: Duration = Duration::from_millis(500);
-const LONGEST_THROTTLE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Start {
@@ -175,7 +174,7 @@ impl Consumer {
             Isolation::ReadUncommitted => fetched.high_watermark,
         };
         if !fetched.throttle.is_zero() {
-            tokio::time::sleep(fetched.throttle.min(LONGEST_THROTTLE)).await;
+            tokio::time::sleep(fetched.throttle).await;
         } else if readable_end >= unread.end {
             // Compaction has left a hole at the end of the log.
             unread.start = unread.end;

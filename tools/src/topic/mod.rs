@@ -8,7 +8,7 @@ mod fetched;
 mod lines;
 mod produce;
 pub mod producer;
-mod retry;
+pub mod retry;
 pub mod route;
 
 use anyhow::Result;

@@ -99,7 +99,7 @@ async fn validate_all(shard: &Shard, request: &ProduceRequest, version: i16) -> 
             )),
             _ => Ok((
                 topic,
-                TopicSettings::resolve(&shard.node.settings, &topic.configs),
+                TopicSettings::resolve(&shard.settings(), &topic.configs),
             )),
         });
         for partition in &asked.partition_data {

@@ -149,15 +149,15 @@ fn a_newer_format_is_refused() {
         snapshot(&log).await;
         log.shutdown().await;
         let (mut writer, _) = FrameWriter::open(&disk, Path::new(LOG)).await.unwrap();
-        writer.append(b"\x02[]").await.unwrap();
-        assert!(matches!(
-            open(&disk).await,
-            Err(LogError::Newer { version: 2, .. })
-        ));
-        disk.damage(Path::new(SNAPSHOT), |bytes| bytes[3] = 3);
+        writer.append(b"\x03[]").await.unwrap();
         assert!(matches!(
             open(&disk).await,
             Err(LogError::Newer { version: 3, .. })
+        ));
+        disk.damage(Path::new(SNAPSHOT), |bytes| bytes[3] = 4);
+        assert!(matches!(
+            open(&disk).await,
+            Err(LogError::Newer { version: 4, .. })
         ));
     });
 }
@@ -204,12 +204,23 @@ fn format_version_1_stays_readable() {
             .await
             .unwrap()
             .unwrap();
-        assert!(bytes.starts_with(b"DPS\x01"));
+        assert!(bytes.starts_with(b"DPS\x02"));
         let json: serde_json::Value = serde_json::from_slice(&bytes[8..]).unwrap();
         assert_eq!(
             json["image"]["topics"][0]["partitions"][1]["leader_epoch"],
             10
         );
         assert_eq!(json["image"]["mirrors"][0]["selection"][0]["exclude"], "ab");
+
+        log.shutdown().await;
+        let mut old = json;
+        let fields = old["image"].as_object_mut().unwrap();
+        assert!(fields.remove("node_settings").is_some());
+        let old = serde_json::to_vec(&old).unwrap();
+        let crc = crc32c::crc32c(&old).to_be_bytes();
+        disk.damage(Path::new(SNAPSHOT), |bytes| {
+            *bytes = [b"DPS\x01", &crc[..], &old].concat();
+        });
+        assert_eq!(open(&disk).await.unwrap().image(), image);
     });
 }

@@ -1,3 +1,4 @@
+mod alter;
 mod mirror;
 mod node;
 mod properties;

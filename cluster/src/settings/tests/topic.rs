@@ -63,7 +63,7 @@ fn describing_a_topic_lists_synonyms_in_order_of_precedence() {
     let synonyms: Vec<_> = retention
         .synonyms
         .iter()
-        .map(|s| (s.name, &*s.value, s.source as i8))
+        .map(|s| (&*s.name, &*s.value, s.source as i8))
         .collect();
     assert_eq!(
         synonyms,

@@ -1,0 +1,200 @@
+//! IncrementalAlterConfigs, v0 and v1, and the older AlterConfigs, v0 to v2, which replaces all of a
+//! resource's settings. The `kafka-configs` of Kafka 3 uses that one for brokers.
+
+use std::collections::{BTreeMap, HashMap};
+use std::rc::Rc;
+
+use doppel_cluster::{AlterError, Alteration, Edit, Image, Record};
+use doppel_mirror::STATE_TOPIC;
+use doppel_net::printable;
+use doppel_replica::Refused;
+use doppel_runtime::NodeId;
+use doppel_runtime::limits::ALTERED_RESOURCES;
+use kafka_protocol::ResponseError::{
+    InvalidConfig, InvalidRequest, KafkaStorageError, PolicyViolation,
+};
+use kafka_protocol::messages::{
+    AlterConfigsRequest, AlterConfigsResponse, IncrementalAlterConfigsRequest,
+    IncrementalAlterConfigsResponse, alter_configs_response, incremental_alter_configs_response,
+};
+use kafka_protocol::protocol::StrBytes;
+
+use super::lookup::{ConfigResource, config_resource};
+use super::message;
+use crate::control::Control;
+use crate::node::shutting_down;
+use crate::shard::Shard;
+
+const SET: i8 = 0;
+const DELETE: i8 = 1;
+const APPEND: i8 = 2;
+const SUBTRACT: i8 = 3;
+
+/// One resource of either request.
+struct Asked {
+    resource_type: i8,
+    name: StrBytes,
+    /// Each key, with its operation and value.
+    edits: Vec<(StrBytes, i8, Option<StrBytes>)>,
+    replaces_all: bool,
+}
+
+type Outcome = Result<(), Refused>;
+
+/// The two responses have the same fields, in types of their own.
+macro_rules! responses {
+    ($module:ident, $resources:expr, $outcomes:expr) => {
+        Vec::from_iter($resources.iter().zip($outcomes).map(|(resource, outcome)| {
+            let refused = outcome.err();
+            $module::AlterConfigsResourceResponse::default()
+                .with_resource_type(resource.resource_type)
+                .with_resource_name(resource.resource_name.clone())
+                .with_error_code(refused.as_ref().map_or(0, |refused| refused.code.code()))
+                .with_error_message(refused.and_then(message))
+        }))
+    };
+}
+
+pub(super) async fn edit(
+    shard: &Shard,
+    request: IncrementalAlterConfigsRequest,
+    _: i16,
+) -> IncrementalAlterConfigsResponse {
+    let asked = request.resources.iter().map(|resource| Asked {
+        resource_type: resource.resource_type,
+        name: resource.resource_name.clone(),
+        edits: (resource.configs.iter())
+            .map(|it| (it.name.clone(), it.config_operation, it.value.clone()))
+            .collect(),
+        replaces_all: false,
+    });
+    let outcomes = alter(shard, asked.collect(), request.validate_only).await;
+    let responses = responses!(
+        incremental_alter_configs_response,
+        request.resources,
+        outcomes
+    );
+    IncrementalAlterConfigsResponse::default().with_responses(responses)
+}
+
+pub(super) async fn replace(
+    shard: &Shard,
+    request: AlterConfigsRequest,
+    _: i16,
+) -> AlterConfigsResponse {
+    let asked = request.resources.iter().map(|resource| Asked {
+        resource_type: resource.resource_type,
+        name: resource.resource_name.clone(),
+        edits: (resource.configs.iter())
+            .map(|it| (it.name.clone(), SET, it.value.clone()))
+            .collect(),
+        replaces_all: true,
+    });
+    let outcomes = alter(shard, asked.collect(), request.validate_only).await;
+    let responses = responses!(alter_configs_response, request.resources, outcomes);
+    AlterConfigsResponse::default().with_responses(responses)
+}
+
+async fn alter(shard: &Shard, asked: Vec<Asked>, validate_only: bool) -> Vec<Outcome> {
+    let (count, node) = (asked.len(), shard.node.settings.node_id);
+    if count > ALTERED_RESOURCES {
+        let cause = format!("one request alters at most {ALTERED_RESOURCES} resources");
+        return vec![Err(Refused::new(PolicyViolation, cause)); count];
+    }
+    let call = async move |control: Rc<Control>| store(&control, node, &asked, validate_only).await;
+    let outcomes = shard.node.control.call(call).await;
+    outcomes.unwrap_or_else(|gone| vec![Err(shutting_down(gone)); count])
+}
+
+/// Runs on the control core.
+async fn store(
+    control: &Control,
+    node: NodeId,
+    asked: &[Asked],
+    validate_only: bool,
+) -> Vec<Outcome> {
+    let mut counts: HashMap<_, usize> = HashMap::new();
+    for asked in asked {
+        *counts
+            .entry((asked.resource_type, &asked.name))
+            .or_default() += 1;
+    }
+    let _turn = control.altering.lock().await;
+    let (image, mut plans) = (control.controller.image(), Vec::new());
+    for asked in asked {
+        plans.push(match counts[&(asked.resource_type, &asked.name)] {
+            1 => plan(&image, node, asked),
+            _ => Err(Refused::new(
+                InvalidRequest,
+                "the request names the resource twice",
+            )),
+        });
+        tokio::task::coop::consume_budget().await;
+    }
+    if validate_only {
+        return plans.into_iter().map(|plan| plan.map(drop)).collect();
+    }
+    let records = plans.iter().flatten().flatten().cloned().collect();
+    let mut applied = control
+        .controller
+        .propose(records)
+        .await
+        .map(Vec::into_iter);
+    let outcome = |plan: Result<Vec<Record>, Refused>| {
+        let records = plan?.len();
+        let applied = applied
+            .as_mut()
+            .map_err(|cause| Refused::new(KafkaStorageError, cause))?;
+        match applied.take(records).filter_map(Result::err).last() {
+            Some(refusal) => Err(Refused::new(InvalidRequest, refusal)),
+            None => Ok(()),
+        }
+    };
+    plans.into_iter().map(outcome).collect()
+}
+
+fn plan(image: &Image, node: NodeId, asked: &Asked) -> Result<Vec<Record>, Refused> {
+    let alteration = Alteration {
+        edits: edits(asked)?,
+        replaces_all: asked.replaces_all,
+    };
+    // Kafka answers a broker's bad value with another code than a topic's.
+    let (planned, bad_value) = match config_resource(image, node, asked.resource_type, &asked.name)?
+    {
+        ConfigResource::Topic(topic) if &*topic.name == STATE_TOPIC => {
+            let cause = format!("the settings of {STATE_TOPIC} are the node's own; leave it out");
+            return Err(Refused::new(PolicyViolation, cause));
+        }
+        ConfigResource::Topic(topic) => (alteration.of_topic(image, &topic), InvalidConfig),
+        ConfigResource::Node(node) => (alteration.of_node(image, node), InvalidRequest),
+    };
+    planned.map_err(|error| match error {
+        AlterError::NotAList(_) => Refused::new(InvalidConfig, error),
+        AlterError::Mirrored { .. } => Refused::new(PolicyViolation, error),
+        _ => Refused::new(bad_value, error),
+    })
+}
+
+fn edits(asked: &Asked) -> Result<BTreeMap<String, Edit>, Refused> {
+    let mut edits = BTreeMap::new();
+    for (key, operation, value) in &asked.edits {
+        let invalid = |what: &str| {
+            Err(Refused::new(
+                InvalidRequest,
+                format!("the setting '{}' {what}", printable(key)),
+            ))
+        };
+        let edit = match (*operation, value.as_ref().map(StrBytes::to_string)) {
+            (DELETE, _) => Edit::Delete,
+            (_, None) => return invalid("has no value; give one, or delete the setting"),
+            (SET, Some(value)) => Edit::Set(value),
+            (APPEND, Some(items)) => Edit::Append(items),
+            (SUBTRACT, Some(items)) => Edit::Subtract(items),
+            _ => return invalid("has an unknown operation; use SET, DELETE, APPEND or SUBTRACT"),
+        };
+        if edits.insert(key.to_string(), edit).is_some() {
+            return invalid("is named twice; name it once");
+        }
+    }
+    Ok(edits)
+}

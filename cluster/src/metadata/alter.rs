@@ -1,0 +1,58 @@
+//! Folds a change of settings into an image.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::apply::Outcome;
+use super::{Applied, Changes, Image, SettingsOf};
+use crate::settings::is_topic_default;
+
+type Edits = BTreeMap<String, Option<String>>;
+
+impl Image {
+    pub(super) fn alter(
+        &mut self,
+        of: &SettingsOf,
+        edits: &Edits,
+        changes: &mut Changes,
+    ) -> Outcome {
+        match of {
+            SettingsOf::Topic(id) => {
+                let mut topic = self.known_topic(*id)?.clone();
+                if edit(&mut topic.configs, edits) {
+                    return Ok(self.change_topics([topic], changes));
+                }
+            }
+            SettingsOf::Mirror(name) => {
+                let mut mirror = self.known_mirror(name)?.clone();
+                if edit(&mut mirror.config, edits) {
+                    return Ok(self.change_mirror(mirror, changes));
+                }
+            }
+            SettingsOf::Node(node) => {
+                let mut settings = self.node_settings(*node).clone();
+                if edit(&mut settings, edits) {
+                    self.node_settings.insert(*node, Arc::new(settings));
+                    if edits.keys().any(|key| is_topic_default(key)) {
+                        changes.topics.extend(self.topics().map(|topic| topic.id));
+                    }
+                    return Ok(Applied::Changed);
+                }
+            }
+        }
+        Ok(Applied::Unchanged)
+    }
+}
+
+/// Says whether anything changed.
+fn edit(settings: &mut BTreeMap<String, String>, edits: &Edits) -> bool {
+    let mut changed = false;
+    for (key, value) in edits {
+        let before = match value {
+            Some(value) => settings.insert(key.clone(), value.clone()),
+            None => settings.remove(key),
+        };
+        changed |= before != *value;
+    }
+    changed
+}

@@ -1,0 +1,191 @@
+//! Checks a change of a topic's or a node's settings, and turns it into metadata records.
+
+use std::collections::{BTreeMap, HashSet};
+
+use doppel_runtime::NodeId;
+
+use super::declaration::{Setting, items};
+use super::mirror_declarations::{MIRROR, MIRROR_RATE};
+use super::node_declarations::{NODE, THROTTLED_RATE};
+use super::node_layers::{cluster_default, is_dynamic, mirror_of_rate_key};
+use super::topic_declarations::{Copied, TopicSetting, is_topic_default};
+use super::values::Ignored;
+use super::{MirrorSettings, SettingsError, TopicSettings, ValueType, node_keys, topic};
+use crate::quoted::Quoted;
+use crate::{Image, Record, SettingsOf, Topic};
+
+type Settings = BTreeMap<String, String>;
+type Changes = BTreeMap<String, Option<String>>;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Edit {
+    Set(String),
+    Delete,
+    /// Adds items to a list, which starts from its default.
+    Append(String),
+    Subtract(String),
+}
+
+/// What a client asks of one topic, one node or the cluster default. It applies whole or not at all.
+#[derive(Clone, Debug, Default)]
+pub struct Alteration {
+    pub edits: BTreeMap<String, Edit>,
+    /// Whether the keys that it does not name are deleted.
+    pub replaces_all: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum AlterError {
+    #[error(transparent)]
+    Invalid(#[from] SettingsError),
+    #[error("{0} is not a list, so nothing can be added to it or taken from it; set it instead")]
+    NotAList(&'static str),
+    #[error(
+        "{0} cannot be changed while a node runs; set it in the node's file or with --override, \
+         and restart the node"
+    )]
+    NeedsRestart(&'static str),
+    #[error(
+        "{} has no effect in doppel, so it cannot be changed; leave it out. docs/settings.md \
+         lists the settings that can be",
+        Quoted(.0)
+    )]
+    NoEffect(String),
+    #[error(
+        "{key} follows the source while mirror '{mirror}' copies this topic; change it after \
+         `doppel mirror stop`, or first add it to the mirror's topic.properties.exclude"
+    )]
+    Mirrored { key: &'static str, mirror: String },
+    #[error("there is no mirror named {}; `doppel mirror list` shows those that exist", Quoted(.0))]
+    UnknownMirror(String),
+    #[error("a mirror has one rate for all nodes; set {} as the cluster default", Quoted(.0))]
+    NotForOneNode(String),
+}
+
+impl Alteration {
+    pub fn of_topic(&self, image: &Image, topic: &Topic) -> Result<Vec<Record>, AlterError> {
+        let declared = |key: &str| TopicSetting::find(key).ok_or_else(|| topic::unknown(key));
+        let changes = self.changes(&topic.configs, |key| Ok(&declared(key)?.setting))?;
+        let mirror = topic
+            .running_mirror()
+            .and_then(|tie| image.mirror(&tie.name));
+        let mut after = topic.configs.clone();
+        for (key, value) in &changes {
+            let TopicSetting {
+                setting, copied, ..
+            } = declared(key)?;
+            if value.is_some() && !setting.has_effect {
+                return Err(AlterError::NoEffect(key.clone()));
+            }
+            if let Some(mirror) = mirror.filter(|_| *copied != Copied::Never) {
+                let (settings, _) = MirrorSettings::parse(&mirror.config)?;
+                if !settings.topic_properties_exclude.matches(key) {
+                    let (key, mirror) = (setting.name, mirror.name.clone());
+                    return Err(AlterError::Mirrored { key, mirror });
+                }
+            }
+            after.remove(key);
+            after.extend(value.clone().map(|value| (key.clone(), value)));
+        }
+        TopicSettings::validate(&after)?;
+        Ok(Vec::from_iter(record(SettingsOf::Topic(topic.id), changes)))
+    }
+
+    /// Without a `node`, of the cluster default.
+    pub fn of_node(&self, image: &Image, node: Option<NodeId>) -> Result<Vec<Record>, AlterError> {
+        let current = match node {
+            Some(_) => image.node_settings(node).clone(),
+            None => cluster_default(image),
+        };
+        let mut changes = self.changes(&current, |key| match mirror_of_rate_key(key) {
+            None => dynamic_node_setting(key),
+            Some(_) if node.is_some() => Err(AlterError::NotForOneNode(key.to_owned())),
+            Some(name) if image.mirror(name).is_none() => {
+                Err(AlterError::UnknownMirror(name.to_owned()))
+            }
+            Some(_) => Ok(MIRROR
+                .iter()
+                .find(|setting| setting.name == MIRROR_RATE)
+                .expect("it is declared")),
+        })?;
+        let mut records = Vec::new();
+        changes.retain(|key, value| {
+            let mirror = mirror_of_rate_key(key).map(|name| SettingsOf::Mirror(name.to_owned()));
+            let rate = || Changes::from([(MIRROR_RATE.to_owned(), value.clone())]);
+            mirror
+                .map(|of| records.extend(record(of, rate())))
+                .is_none()
+        });
+        records.extend(record(SettingsOf::Node(node), changes));
+        Ok(records)
+    }
+
+    /// The checked new value of each key that would change.
+    fn changes(
+        &self,
+        current: &Settings,
+        declared: impl Fn(&str) -> Result<&'static Setting, AlterError>,
+    ) -> Result<Changes, AlterError> {
+        let mut changes = Changes::new();
+        if self.replaces_all {
+            changes.extend(current.keys().map(|key| (key.clone(), None)));
+        }
+        for (key, edit) in &self.edits {
+            let value = edit.applied_to(current.get(key), declared(key)?)?;
+            changes.insert(key.clone(), value);
+        }
+        changes.retain(|key, value| current.get(key) != value.as_ref());
+        Ok(changes)
+    }
+}
+
+impl Edit {
+    fn applied_to(
+        &self,
+        current: Option<&String>,
+        setting: &Setting,
+    ) -> Result<Option<String>, AlterError> {
+        let list = || match setting.kind.value_type() {
+            ValueType::List => Ok(items(
+                current.or(setting.default.as_ref()).map_or("", |list| list),
+            )),
+            _ => Err(AlterError::NotAList(setting.name)),
+        };
+        let value = match self {
+            Self::Delete => return Ok(None),
+            // As it stands, which need not be its canonical form.
+            Self::Set(value) if Some(value) == current => return Ok(current.cloned()),
+            Self::Set(value) => value.clone(),
+            Self::Append(more) => {
+                let mut seen = HashSet::new();
+                let all = list()?.chain(items(more));
+                Vec::from_iter(all.filter(|&item| seen.insert(item))).join(",")
+            }
+            Self::Subtract(some) => {
+                let gone: HashSet<&str> = items(some).collect();
+                Vec::from_iter(list()?.filter(|item| !gone.contains(item))).join(",")
+            }
+        };
+        Ok(Some(setting.check(&value)?))
+    }
+}
+
+fn dynamic_node_setting(key: &str) -> Result<&'static Setting, AlterError> {
+    match NODE.iter().find(|setting| setting.name == key) {
+        Some(setting) if is_dynamic(setting) => Ok(setting),
+        Some(setting) if !is_topic_default(key) => Err(AlterError::NeedsRestart(setting.name)),
+        Some(_) => Err(AlterError::NoEffect(key.to_owned())),
+        None if key == MIRROR_RATE => Err(AlterError::Invalid(SettingsError::Unknown {
+            key: key.to_owned(),
+            nearest: Some(THROTTLED_RATE),
+        })),
+        None => {
+            node_keys::ignore_or_refuse(key, &mut Ignored::default())?;
+            Err(AlterError::NoEffect(key.to_owned()))
+        }
+    }
+}
+
+fn record(of: SettingsOf, changes: Changes) -> Option<Record> {
+    (!changes.is_empty()).then_some(Record::AlterSettings { of, changes })
+}
