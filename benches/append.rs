@@ -28,6 +28,7 @@ async fn fill_log(bytes: &Bytes) -> Result<Duration, StorageError> {
         shard: ShardId(0),
         pool: Pool::new(POOL_BYTES),
         descriptors: 64,
+        write_queue_bytes: 1 << 20,
     });
     let config = LogConfig {
         segment_bytes: 1 << 30,

@@ -11,6 +11,7 @@
 //! | 8 | the length of the file that had been synced |
 //! | 4 | the payload's length |
 
+use std::cell::Cell;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -42,7 +43,22 @@ pub enum FrameError {
 pub struct FrameWriter {
     file: Rc<dyn File>,
     size: u64,
-    synced: u64,
+    synced: Rc<Cell<u64>>,
+}
+
+/// The frames that had been written when this was made. More may be appended during their sync.
+pub(crate) struct Written {
+    file: Rc<dyn File>,
+    size: u64,
+    synced: Rc<Cell<u64>>,
+}
+
+impl Written {
+    pub(crate) async fn sync(self) -> io::Result<()> {
+        self.file.sync().await?;
+        self.synced.set(self.size);
+        Ok(())
+    }
 }
 
 impl FrameWriter {
@@ -54,7 +70,7 @@ impl FrameWriter {
         Ok(Self {
             file,
             size: 0,
-            synced: 0,
+            synced: Rc::default(),
         })
     }
 
@@ -76,7 +92,7 @@ impl FrameWriter {
         file.truncate(size).await.map_err(failed)?;
         file.sync().await.map_err(failed)?;
         sync_parent(disk, path).await.map_err(failed)?;
-        let synced = size;
+        let synced = Rc::new(Cell::new(size));
         Ok((Self { file, size, synced }, payloads))
     }
 
@@ -90,7 +106,7 @@ impl FrameWriter {
         fields.put_slice(MAGIC);
         fields.put_u8(VERSION);
         fields.put_u64(self.size);
-        fields.put_u64(self.synced);
+        fields.put_u64(self.synced.get());
         fields.put_u32(length);
         fields.put_slice(payload);
         let crc = crc32c::crc32c(&frame[4..frame_bytes]);
@@ -103,9 +119,15 @@ impl FrameWriter {
 
     /// After an error the file must not be used again: the kernel may have dropped the writes.
     pub async fn sync(&mut self) -> io::Result<()> {
-        self.file.sync().await?;
-        self.synced = self.size;
-        Ok(())
+        self.written().sync().await
+    }
+
+    pub(crate) fn written(&self) -> Written {
+        Written {
+            file: self.file.clone(),
+            size: self.size,
+            synced: self.synced.clone(),
+        }
     }
 
     /// Sets space aside for a file of `size`, which makes appends cheaper.

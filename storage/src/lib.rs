@@ -19,6 +19,7 @@ mod sealed;
 mod store;
 mod summary;
 mod whole_file;
+mod write_queue;
 
 pub use data_folder::{DataFolders, FolderError};
 pub use epochs::EpochHistory;

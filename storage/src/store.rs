@@ -22,6 +22,7 @@ use crate::error::During;
 use crate::index::SealedIndex;
 use crate::journal::{self, Journal, Logs};
 use crate::open_files::{OpenFiles, remove_if};
+use crate::write_queue::WriteQueue;
 use crate::{Log, StorageError, SyncedPoints};
 
 pub struct StoreOptions {
@@ -33,6 +34,8 @@ pub struct StoreOptions {
     pub pool: Rc<Pool>,
     /// How many files this shard's logs may hold open.
     pub descriptors: usize,
+    /// The large writes that may be with the disk at once.
+    pub write_queue_bytes: usize,
 }
 
 pub struct Store {
@@ -45,6 +48,7 @@ pub struct Store {
     pub(crate) files: OpenFiles,
     pub(crate) indexes: RefCell<LruCache<PathBuf, Rc<SealedIndex>>>,
     pub(crate) reads: Semaphore,
+    pub(crate) write_queue: WriteQueue,
     /// Small appends that are in memory because no segment has them yet.
     pub(crate) tail_bytes: Cell<usize>,
     pub(crate) ticks: Cell<u64>,
@@ -78,6 +82,7 @@ impl Store {
             journal: Journal::default(),
             indexes: RefCell::new(LruCache::new(MAPPED_INDEXES)),
             reads: Semaphore::new(READS_IN_FLIGHT),
+            write_queue: WriteQueue::new(options.write_queue_bytes),
             tail_bytes: Cell::new(0),
             ticks: Cell::new(0),
             unsynced: RefCell::default(),
@@ -91,7 +96,8 @@ impl Store {
             copied_bytes: Cell::new(0),
             changed: Signal::default(),
         });
-        spawn(Journal::run(store.clone()));
+        spawn(Journal::write_frames(store.clone()));
+        spawn(Journal::sync_frames(store.clone()));
         store
     }
 

@@ -93,6 +93,7 @@ impl Shard {
                 shard: plan.id,
                 pool: pool.clone(),
                 descriptors: plan.descriptors,
+                write_queue_bytes: settings.shard_write_queue_bytes,
             })
         }));
         let image = Rc::<RefCell<Image>>::default();

@@ -29,6 +29,7 @@ pub struct NodeSettings {
     pub control_cpu: Option<usize>,
     pub shards_pin: bool,
     pub shard_memory_bytes: usize,
+    pub shard_write_queue_bytes: usize,
     pub socket_request_max_bytes: usize,
     pub max_connections: Option<usize>,
     /// `None` means that idle connections stay open.
@@ -134,6 +135,7 @@ impl NodeSettings {
             control_cpu: values.optional("control.cpu"),
             shards_pin: values.get("shards.pin"),
             shard_memory_bytes: values.get("shard.memory.bytes"),
+            shard_write_queue_bytes: values.get("shard.write.queue.bytes"),
             socket_request_max_bytes: values.get("socket.request.max.bytes"),
             max_connections: values.optional("max.connections"),
             connections_max_idle: u64::try_from(idle_ms).ok().map(Duration::from_millis),

@@ -2,23 +2,26 @@
 //! sync.
 //!
 //! Entries gather in a frame while the frame before is being written, which is the group commit.
-//! Frames are numbered from 1 in each boot.
+//! Frames are numbered from 1 in each boot. One task writes them and another syncs them, so a slow
+//! sync keeps no record from its readers.
 
 mod entry;
 mod replay;
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::collections::{BTreeMap, VecDeque};
+use std::mem::take;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use doppel_runtime::limits::{JOURNAL_BYTES, JOURNAL_QUEUE_BYTES};
 use doppel_runtime::{Offset, Signal};
+use tokio::sync::Mutex;
 
 pub(crate) use self::entry::{SyncedPoint, folder};
 pub use self::replay::{SyncedPoints, replay_journals};
 use crate::error::During;
-use crate::frames::FrameWriter;
+use crate::frames::{FrameWriter, Written};
 use crate::{Log, StorageError, Store};
 
 /// The file grows in steps of this, so that few writes have to extend it.
@@ -42,17 +45,23 @@ struct Queue {
 #[derive(Default)]
 pub(crate) struct Journal {
     queue: RefCell<Queue>,
-    /// The last frame that was taken from the queue, written, synced, and asked to be synced.
+    /// The last frame that was taken from the queue, written, and synced.
     taken: Cell<u64>,
     written: Cell<u64>,
     synced: Cell<u64>,
-    sync_wanted: Cell<u64>,
+    /// The frames whose sync is waited for, ascending.
+    awaited: RefCell<VecDeque<u64>>,
+    /// What has been written since the last sync began, and to which file.
+    unsynced: RefCell<Option<(Written, Rc<Path>)>>,
+    /// One sync at a time, since the kernel reports a failure to only one of two.
+    sync_turn: Mutex<()>,
     /// Whether the last frame has been synced and no later one says so, and whether to write one.
     unvouched: Cell<bool>,
     vouch_wanted: Cell<bool>,
     fault: RefCell<Option<StorageError>>,
     closed: Cell<bool>,
     work: Signal,
+    sync_work: Signal,
     progress: Signal,
 }
 
@@ -86,8 +95,17 @@ impl Journal {
     /// Makes all that has been queued durable.
     pub(crate) async fn sync(&self) -> Result<(), StorageError> {
         let frame = self.taken.get() + u64::from(!self.queue.borrow().entries.is_empty());
-        self.sync_wanted.set(frame);
-        self.work.raise();
+        if frame
+            > self
+                .awaited
+                .borrow()
+                .back()
+                .copied()
+                .unwrap_or(self.synced.get())
+        {
+            self.awaited.borrow_mut().push_back(frame);
+            self.sync_work.raise();
+        }
         let ended = || self.synced.get() >= frame || self.check().is_err();
         self.progress.until(ended).await;
         self.check()
@@ -138,6 +156,7 @@ impl Journal {
 
     pub(crate) fn close(&self) {
         self.closed.set(true);
+        self.sync_work.raise();
         self.work.raise();
     }
 
@@ -152,69 +171,110 @@ impl Journal {
         queue.waiting.values().for_each(|log| log.advance());
         self.progress.raise();
         self.work.raise();
+        self.sync_work.raise();
     }
 
-    /// The journal's task.
-    pub(crate) async fn run(store: Rc<Store>) {
-        let journal = &store.journal;
-        let mut file = None;
+    fn has_ended(&self) -> bool {
+        self.closed.get() || self.check().is_err()
+    }
+
+    /// The task that writes.
+    pub(crate) async fn write_frames(store: Rc<Store>) {
+        let (journal, mut file) = (&store.journal, None);
         loop {
-            let has_work =
-                || journal.has_frame_to_write() || journal.sync_wanted.get() > journal.synced.get();
-            let ended = || journal.closed.get() || journal.check().is_err();
-            journal.work.until(|| has_work() || ended()).await;
-            if ended() {
+            journal
+                .work
+                .until(|| journal.has_frame_to_write() || journal.has_ended())
+                .await;
+            if journal.has_ended() {
                 return;
             }
-            if let Err(error) = journal.commit(&store, &mut file).await {
-                return journal.fail(error);
-            }
+            journal.write_frame(&store, &mut file).await;
         }
     }
 
-    async fn commit(
-        &self,
-        store: &Store,
-        file: &mut Option<Generation>,
-    ) -> Result<(), StorageError> {
-        if self.has_frame_to_write() {
-            self.vouch_wanted.set(false);
-            self.unvouched.set(false);
-            let (entries, waiting, generation) = {
-                let queue = &mut *self.queue.borrow_mut();
-                queue.generation_bytes +=
-                    doppel_runtime::align_up(queue.entries.len() as u64) as usize;
-                let entries = std::mem::take(&mut queue.entries);
-                (
-                    entries,
-                    std::mem::take(&mut queue.waiting),
-                    queue.generation,
-                )
-            };
-            self.taken.update(|frame| frame + 1);
-            self.progress.raise();
-            match Generation::append(file, store, generation, &entries).await {
-                Ok(()) => self.written.set(self.taken.get()),
-                Err(error) => self.fail(error),
+    /// The task that syncs.
+    pub(crate) async fn sync_frames(store: Rc<Store>) {
+        let journal = &store.journal;
+        let is_due = || {
+            journal
+                .awaited
+                .borrow()
+                .front()
+                .is_some_and(|&frame| journal.is_written(frame))
+        };
+        loop {
+            journal
+                .sync_work
+                .until(|| is_due() || journal.has_ended())
+                .await;
+            if journal.has_ended() {
+                return;
             }
-            waiting.values().for_each(|log| log.advance());
-            self.check()?;
+            journal.sync_written().await;
         }
-        let wanted = self.sync_wanted.get() > self.synced.get();
-        if let Some(file) = file.as_mut().filter(|_| wanted) {
-            file.writer.sync().await.during("sync", &file.path)?;
-            self.synced.set(self.written.get());
-            self.unvouched.set(true);
+    }
+
+    async fn write_frame(&self, store: &Store, file: &mut Option<Generation>) {
+        self.vouch_wanted.set(false);
+        self.unvouched.set(false);
+        let (entries, waiting, generation) = {
+            let queue = &mut *self.queue.borrow_mut();
+            queue.generation_bytes += doppel_runtime::align_up(queue.entries.len() as u64) as usize;
+            (
+                take(&mut queue.entries),
+                take(&mut queue.waiting),
+                queue.generation,
+            )
+        };
+        let was_full = entries.len() >= JOURNAL_QUEUE_BYTES;
+        self.taken.update(|frame| frame + 1);
+        if was_full {
             self.progress.raise();
         }
-        Ok(())
+        let written = async {
+            // A point in the new file vouches for bytes in the old one, so that must be durable first.
+            if let Some(mut old) = file.take_if(|file| file.number != generation) {
+                self.sync_written().await;
+                self.check()?;
+                // As in `vouch`. The file is about to go, and is whole without it.
+                let _ = old.writer.append(&[]).await;
+            }
+            Generation::append(file, store, generation, &entries).await
+        };
+        match written.await {
+            Ok(written) => {
+                self.unsynced.replace(Some(written));
+                self.written.set(self.taken.get());
+                if !self.awaited.borrow().is_empty() {
+                    self.sync_work.raise();
+                }
+            }
+            Err(error) => self.fail(error),
+        }
+        waiting.values().for_each(|log| log.advance());
+    }
+
+    async fn sync_written(&self) {
+        let _turn = self.sync_turn.lock().await;
+        let unsynced = self.unsynced.take().filter(|_| self.check().is_ok());
+        let (Some((written, path)), frame) = (unsynced, self.written.get()) else {
+            return;
+        };
+        if let Err(error) = written.sync().await.during("sync", &path) {
+            return self.fail(error);
+        }
+        self.synced.set(frame);
+        self.awaited.borrow_mut().retain(|&awaited| awaited > frame);
+        self.unvouched.set(true);
+        self.progress.raise();
     }
 }
 
 /// The file that is being written.
 struct Generation {
     number: u64,
-    path: PathBuf,
+    path: Rc<Path>,
     writer: FrameWriter,
     allocated: u64,
 }
@@ -225,13 +285,7 @@ impl Generation {
         store: &Store,
         number: u64,
         entries: &[u8],
-    ) -> Result<(), StorageError> {
-        // A point in the new file vouches for bytes in the old one, so that must be durable first.
-        if let Some(mut old) = current.take_if(|file| file.number != number) {
-            old.writer.sync().await.during("sync", &old.path)?;
-            // As in `vouch`. The file is about to go, and is whole without it.
-            let _ = old.writer.append(&[]).await;
-        }
+    ) -> Result<(Written, Rc<Path>), StorageError> {
         let file = match current {
             Some(file) => file,
             None => {
@@ -240,7 +294,7 @@ impl Generation {
                 let writer = store.insist("create", &path, create).await?;
                 current.insert(Self {
                     number,
-                    path,
+                    path: path.into(),
                     writer,
                     allocated: 0,
                 })
@@ -253,6 +307,7 @@ impl Generation {
             let _ = file.writer.preallocate(file.allocated).await;
         }
         let append = async || file.writer.append(entries).await;
-        store.insist("write", &file.path, append).await
+        store.insist("write", &file.path, append).await?;
+        Ok((file.writer.written(), file.path.clone()))
     }
 }

@@ -4,7 +4,7 @@ use std::io;
 use std::path::Path;
 use std::rc::Rc;
 
-use doppel_runtime::limits::{BLOCK_BYTES, PREALLOCATION_BYTES, RUN_BYTES};
+use doppel_runtime::limits::{BLOCK_BYTES, BUFFER_BYTES, PREALLOCATION_BYTES, RUN_BYTES};
 use doppel_runtime::{Frozen, Offset, Open, align_down, align_up, spawn};
 use futures::future::{join_all, join3};
 
@@ -200,6 +200,7 @@ impl Log {
         mut preallocate: Option<u64>,
     ) -> Result<(), StorageError> {
         let store = &self.store;
+        let is_bulk = writes.iter().map(|(_, it)| it.len()).sum::<usize>() >= BUFFER_BYTES;
         let attempt = async || {
             if !self.has_folder.get() {
                 store.disk.create_folder(&self.folder).await?;
@@ -211,8 +212,9 @@ impl Log {
                 // The writes report a full disk, and work without this.
                 let _ = segment.file.allocate(size).await;
             }
-            let write = |(position, buffer): &(u64, Frozen)| {
-                segment.file.write_at(buffer.clone(), *position)
+            let write = async |(position, buffer): &(u64, Frozen)| {
+                let _place = store.write_queue.enter(buffer.len(), is_bulk).await;
+                segment.file.write_at(buffer.clone(), *position).await
             };
             join_all(writes.iter().map(write))
                 .await
