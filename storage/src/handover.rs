@@ -6,6 +6,7 @@ use doppel_runtime::limits::LOGS_AT_ONCE;
 use futures::{StreamExt, stream};
 
 use crate::journal::SyncedPoint;
+use crate::log::Rest;
 use crate::{Log, StorageError, Store};
 
 /// What a log's next shard needs to know beyond its files.
@@ -20,7 +21,7 @@ impl Store {
     pub async fn release(&self, logs: &[Rc<Log>]) -> Result<Vec<Released>, StorageError> {
         let settled = stream::iter(logs).map(async |log| {
             log.sync().await?;
-            log.checkpoint(true).await?;
+            log.checkpoint(Rest::Trimmed).await?;
             let (start, end) = (log.start_offset(), log.end_offset());
             Ok(Released(SyncedPoint { start, end }))
         });

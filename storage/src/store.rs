@@ -11,7 +11,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use doppel_runtime::limits::{
-    CHECKPOINT_INTERVAL_BYTES, LOGS_AT_ONCE, MAPPED_INDEXES, READS_IN_FLIGHT, SHARD_TAIL_BYTES,
+    BLOCK_BYTES, CHECKPOINT_INTERVAL_BYTES, LOGS_AT_ONCE, MAPPED_INDEXES, READS_IN_FLIGHT,
+    SHARD_TAIL_BYTES,
 };
 use doppel_runtime::{Disk, Pool, ShardId, Signal, spawn};
 use futures::{StreamExt, stream};
@@ -21,6 +22,7 @@ use tokio::sync::{Mutex, Semaphore};
 use crate::error::During;
 use crate::index::SealedIndex;
 use crate::journal::{self, Journal, Logs};
+use crate::log::Rest;
 use crate::open_files::{OpenFiles, remove_if};
 use crate::write_queue::WriteQueue;
 use crate::{Log, StorageError, SyncedPoints};
@@ -136,14 +138,14 @@ impl Store {
                 .extract_if(.., |_, log| log.has_slowed())
                 .take(LOGS_AT_ONCE)
             {
-                spawn(async move { drop(log.checkpoint(true).await) });
+                spawn(async move { drop(log.checkpoint(Rest::Trimmed).await) });
             }
         }
         self.journal.vouch();
         self.checkpoint_if_due();
     }
 
-    /// Moves all that the journal holds into the segments, and drops that part of the journal.
+    /// Moves what the journal holds into the segments, and starts another journal file.
     pub async fn checkpoint(&self) -> Result<(), StorageError> {
         self.changed
             .until(|| !self.checkpointing.replace(true))
@@ -317,7 +319,17 @@ impl Store {
         if closing {
             logs.append(&mut self.preallocated.borrow_mut());
         }
-        let settled = stream::iter(logs.values()).map(|log| log.checkpoint(closing));
+        let mut may_keep = SHARD_TAIL_BYTES / 2 / BLOCK_BYTES;
+        let settled = stream::iter(logs.values()).map(|log| {
+            log.checkpoint(if closing {
+                Rest::Trimmed
+            } else if may_keep > 0 && !log.has_slowed() {
+                may_keep -= 1;
+                Rest::KeepLastBlock
+            } else {
+                Rest::Whole
+            })
+        });
         let outcomes: Vec<_> = settled.buffered(LOGS_AT_ONCE).collect().await;
         // If a log failed, the old file holds the only sound copy of its last appends, and stays
         // for the next start.

@@ -27,6 +27,7 @@ use tokio::sync::Mutex;
 pub use self::recover::Past;
 pub use self::run::Run;
 pub use self::search::TimedOffset;
+pub(crate) use self::settle::Rest;
 use crate::batch::Header;
 use crate::journal::SyncedPoint;
 use crate::summary::Summary;

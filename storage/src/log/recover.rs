@@ -13,7 +13,7 @@ use tokio::sync::Mutex;
 
 use super::cursor::Cursor;
 use super::scan::{Trust, scan};
-use super::{Log, LogConfig, SEGMENT_EXTENSION, SNAPSHOT_FILE, is_folder_name, segment_path};
+use super::{Log, LogConfig, Rest, SEGMENT_EXTENSION, SNAPSHOT_FILE, is_folder_name, segment_path};
 use crate::batch::HEADER_BYTES;
 use crate::error::During;
 
@@ -153,7 +153,8 @@ impl Log {
             state.since_snapshot_bytes = scanned_bytes;
         }
         let _turn = self.head_turn.lock().await;
-        self.settle(stop.is_some()).await?;
+        self.settle(stop.map_or(Rest::Whole, |_| Rest::Trimmed))
+            .await?;
         if scanned_bytes >= SNAPSHOT_AFTER_BYTES {
             self.snapshot().await?;
         }

@@ -9,12 +9,23 @@ use doppel_runtime::limits::SNAPSHOT_AFTER_BYTES;
 use super::{Head, Log, SNAPSHOT_FILE, segment_path};
 use crate::{StorageError, replace_file};
 
+/// How far a log settles.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Rest {
+    /// The last partial block stays in memory, and is journaled anew. That spares a busy log a
+    /// read and a sync of the journal before its next write.
+    KeepLastBlock,
+    /// All is in the segment.
+    Whole,
+    /// The segment also loses its padding and its preallocated space.
+    Trimmed,
+}
+
 impl Log {
-    /// Ends the log's need for what the journal holds so far. With `trim` the active segment
-    /// also loses its padding and its preallocated space.
-    pub(crate) async fn checkpoint(self: &Rc<Self>, trim: bool) -> Result<(), StorageError> {
+    /// Ends the log's need for what the journal holds so far.
+    pub(crate) async fn checkpoint(self: &Rc<Self>, rest: Rest) -> Result<(), StorageError> {
         let _turn = self.head_turn.lock().await;
-        let settled = self.settle(trim).await;
+        let settled = self.settle(rest).await;
         if settled.is_err() {
             // The tail of a log that is offline must not keep checkpoints coming.
             let tail = std::mem::take(&mut self.state.borrow_mut().head.tail);
@@ -22,6 +33,9 @@ impl Log {
         }
         settled?;
         if self.state.borrow().since_snapshot_bytes >= SNAPSHOT_AFTER_BYTES {
+            if rest == Rest::KeepLastBlock {
+                self.store.journal.sync().await?;
+            }
             self.snapshot().await?;
         }
         Ok(())
@@ -33,7 +47,7 @@ impl Log {
         let Some((base_offset, index)) = self.state.borrow().summary.index_file() else {
             return Ok(());
         };
-        self.settle(true).await?;
+        self.settle(Rest::Trimmed).await?;
         self.replace(&self.index_path(base_offset), &index).await?;
         {
             let state = &mut *self.state.borrow_mut();
@@ -44,19 +58,27 @@ impl Log {
         self.snapshot().await
     }
 
-    /// Writes the tail out and syncs the segment. With `trim` the file ends at its last batch.
-    pub(super) async fn settle(self: &Rc<Self>, trim: bool) -> Result<(), StorageError> {
-        self.try_settle(trim)
+    /// Writes the tail out and syncs the segment.
+    pub(super) async fn settle(self: &Rc<Self>, rest: Rest) -> Result<(), StorageError> {
+        self.try_settle(rest)
             .await
             .map_err(|error| self.fail(error))
     }
 
-    async fn try_settle(self: &Rc<Self>, trim: bool) -> Result<(), StorageError> {
+    async fn try_settle(self: &Rc<Self>, rest: Rest) -> Result<(), StorageError> {
         self.check()?;
         let size = self.state.borrow().summary.active_bytes();
-        let must_trim = || trim && self.state.borrow().head.file_bytes > size;
-        // To cut a file inside a block, the kernel rewrites that block.
-        if must_trim() || !self.state.borrow().head.tail.is_empty() {
+        let must_trim = || rest == Rest::Trimmed && self.state.borrow().head.file_bytes > size;
+        let has_tail = !self.state.borrow().head.tail.is_empty();
+        if has_tail && rest == Rest::KeepLastBlock {
+            self.flush_tail().await?;
+            let state = self.state.borrow();
+            let (segment, position) = (state.active_base(), state.tail_position());
+            self.store
+                .journal
+                .push_bytes(self, segment, position, &state.head.tail);
+        } else if has_tail || must_trim() {
+            // Also without a tail: to cut a file inside a block, the kernel rewrites that block.
             self.reclaim_last_block().await?;
             let tail_bytes = self.state.borrow().head.tail.len();
             self.write_tail(tail_bytes);
@@ -76,7 +98,7 @@ impl Log {
         self.sync_segment().await
     }
 
-    /// The log must have settled, since a snapshot vouches for all that it covers.
+    /// All must be durable, since a snapshot vouches for all that it covers.
     pub(super) async fn snapshot(&self) -> Result<(), StorageError> {
         let snapshot = self.state.borrow().summary.snapshot();
         self.replace(&self.folder.join(SNAPSHOT_FILE), &snapshot)

@@ -202,6 +202,10 @@ impl Log {
         let store = &self.store;
         let is_bulk = writes.iter().map(|(_, it)| it.len()).sum::<usize>() >= BUFFER_BYTES;
         let attempt = async || {
+            let _place = match is_bulk {
+                true => None,
+                false => Some(store.write_queue.enter_lesser().await),
+            };
             if !self.has_folder.get() {
                 store.disk.create_folder(&self.folder).await?;
                 self.has_folder.set(true);
@@ -213,7 +217,10 @@ impl Log {
                 let _ = segment.file.allocate(size).await;
             }
             let write = async |(position, buffer): &(u64, Frozen)| {
-                let _place = store.write_queue.enter(buffer.len(), is_bulk).await;
+                let _place = match is_bulk {
+                    true => Some(store.write_queue.enter_bulk(buffer.len()).await),
+                    false => None,
+                };
                 segment.file.write_at(buffer.clone(), *position).await
             };
             join_all(writes.iter().map(write))
