@@ -151,7 +151,8 @@ impl Journal {
         for (log, point) in &queue.points {
             entry::put_synced(&mut queue.entries, log, *point);
         }
-        (old, std::mem::take(&mut queue.dirty))
+        self.work.raise();
+        (old, take(&mut queue.dirty))
     }
 
     pub(crate) fn close(&self) {
