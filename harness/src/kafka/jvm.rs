@@ -9,7 +9,7 @@ use super::release::Release;
 
 const QUICK_START_FLAGS: &[&str] = &["-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-Xms64m"];
 
-/// What Kafka's `kafka-run-class.sh` passes.
+/// What Kafka's `kafka-run-class.sh` passes, except the last.
 const PRODUCTION_FLAGS: &[&str] = &[
     "-server",
     "-XX:+UseG1GC",
@@ -18,6 +18,8 @@ const PRODUCTION_FLAGS: &[&str] = &[
     "-XX:+ExplicitGCInvokesConcurrent",
     "-XX:MaxInlineLevel=15",
     "-Djava.awt.headless=true",
+    // A benchmark can account for the compilers' threads only if they stay.
+    "-XX:-UseDynamicNumberOfCompilerThreads",
 ];
 
 const FLAGS: &[&str] = &[

@@ -32,7 +32,7 @@ pub struct CompareArgs {
     /// The measured rounds of each scenario
     #[arg(long, value_name = "N", default_value_t = 3, value_parser = value_parser!(u16).range(1..=100))]
     pub runs: u16,
-    /// The unmeasured turns that a new JVM gets. A later scenario adds one, unless this is 0
+    /// The unmeasured turns that a new JVM gets. A later scenario adds at most one
     #[arg(long, value_name = "N", default_value_t = 3, value_parser = value_parser!(u16).range(..=100))]
     pub warm_ups: u16,
     /// The size of bulk's topic, which the other sizes follow [default: 3000, or 1200 with --quick]

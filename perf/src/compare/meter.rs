@@ -14,7 +14,7 @@ use rustix::fs::inotify;
 use super::host::Host;
 use super::report::{Figures, Round};
 use super::site::outcome;
-use super::wan;
+use super::{jit, wan};
 use crate::node::sync_file_system;
 use crate::usage::{cpu_busy, cpu_by_thread_name, peak_resident_bytes, process_cpu};
 
@@ -41,6 +41,7 @@ pub struct Meter<'a> {
 pub struct Reading {
     pub at: Instant,
     destination: Duration,
+    compilers: Duration,
     source: Duration,
     own: Duration,
     delay_line: Duration,
@@ -58,6 +59,7 @@ impl<'a> Meter<'a> {
             destination,
         };
         sync_file_system(host.disk.path())?;
+        jit::move_to(&meter.destination, &host.source_cpus)?;
         meter.settle()?;
         Ok(meter)
     }
@@ -68,6 +70,7 @@ impl<'a> Meter<'a> {
         Ok(Reading {
             at: Instant::now(),
             destination: processes(&self.destination)?,
+            compilers: jit::cpu(&self.destination)?,
             source: processes(self.source.as_slice())?,
             own: process_cpu(std::process::id())?,
             delay_line: (cpu_by_thread_name(std::process::id())?.remove(wan::THREAD))
@@ -133,9 +136,13 @@ impl<'a> Meter<'a> {
         let used = |of: fn(&Reading) -> Duration| of(to).saturating_sub(of(from)).as_secs_f64();
         let share = |busy: f64, cpus: &[usize]| (busy / seconds / cpus.len() as f64).min(1.0);
         let (own, delay_line) = (used(|it| it.own), used(|it| it.delay_line));
+        let compilers = used(|it| it.compilers);
         let (cpu, others) = match self.destination[..] {
             [] => (own - delay_line, delay_line),
-            _ => (used(|it| it.destination), own),
+            _ => (
+                (used(|it| it.destination) - compilers).max(0.0),
+                own + compilers,
+            ),
         };
         let all_cpus = used(|it| it.destination_cpus + it.source_cpus);
         let peaks = self.destination.iter().map(|&pid| peak_resident_bytes(pid));
@@ -151,6 +158,8 @@ impl<'a> Meter<'a> {
             },
             seconds,
             destination_busy: share(used(|it| it.destination_cpus), &self.host.destination_cpus),
+            destination_share: share(cpu, &self.host.destination_cpus),
+            jit_share: share(compilers, &[0]),
             source_busy: share(used(|it| it.source_cpus), &self.host.source_cpus),
             source_share: share(
                 self.source.map_or(own, |_| used(|it| it.source)),

@@ -3,6 +3,7 @@
 
 mod args;
 mod host;
+mod jit;
 mod logs;
 mod meter;
 mod patience;

@@ -24,9 +24,7 @@ impl Site {
 
     /// Moves the calling thread here.
     pub fn enter(&self) -> Result<()> {
-        let mut mask = CpuSet::new();
-        self.cpus.iter().for_each(|&cpu| mask.set(cpu));
-        sched_setaffinity(None, &mask)
+        sched_setaffinity(None, &cpu_set(&self.cpus))
             .with_context(|| format!("cannot run on CPUs {:?}", self.cpus))?;
         if let Some(namespace) = &self.namespace {
             move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))
@@ -41,6 +39,12 @@ impl Site {
             namespace: self.namespace.clone(),
         }
     }
+}
+
+pub fn cpu_set(cpus: &[usize]) -> CpuSet {
+    let mut mask = CpuSet::new();
+    cpus.iter().for_each(|&cpu| mask.set(cpu));
+    mask
 }
 
 /// A thread's result. Its panic becomes the caller's.

@@ -156,6 +156,10 @@ impl<'a> Stage<'a> {
                 (0, 1)
             }
             _ if !self.is_warm => (self.args.warm_ups, self.args.runs),
+            // These run the same code on the same records as a scenario before them.
+            Scenario::Wide1000 | Scenario::Wide | Scenario::Wan1 if self.args.quick => {
+                (0, self.args.runs)
+            }
             _ => (self.args.warm_ups.min(1), self.args.runs),
         };
         self.is_warm = true;

@@ -6,9 +6,10 @@ use anyhow::{Context, Result};
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
-use super::{Figure, Range, Row, range, rounded};
+use super::{Figure, Row, range, rounded};
 use crate::compare::scenario::Scenario::{self, Bulk, Small, Tail, Wan, Wan1, Wide};
 use crate::compare::systems::System;
+use crate::spread::Spread;
 
 const WIDTH: i32 = 720;
 const BARS_FROM: i32 = 130;
@@ -76,7 +77,7 @@ pub fn draw_charts(rows: &[Row], folder: &Path) -> Result<()> {
     Ok(())
 }
 
-fn draw(title: &str, bars: &[(&Row, Range)], path: &Path) -> Result<()> {
+fn draw(title: &str, bars: &[(&Row, Spread)], path: &Path) -> Result<()> {
     let groups = Vec::from_iter(bars.chunk_by(|a, b| a.0.scenario == b.0.scenario));
     let lines = (bars.len() + groups.len()) as i32;
     let height = TITLE_HEIGHT + lines * LINE_HEIGHT + groups.len() as i32 * GROUP_GAP;

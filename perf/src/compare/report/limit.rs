@@ -4,10 +4,12 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{LinkFigures, Range, Round};
+use super::{LinkFigures, Round, spread};
 
 /// Something that is busy for this share of a turn is taken to be full.
 const FULL: f64 = 0.85;
+/// A system that gets less than this share of its busy CPUs is not alone there.
+const CROWDED: f64 = 0.65;
 /// A turn that waits this share of its time for the last flush was held up by the disk too.
 const LONG_FLUSH: f64 = 0.15;
 
@@ -17,6 +19,9 @@ pub enum Limit {
     DestinationCpu,
     #[serde(rename = "destination CPU, then flush")]
     DestinationCpuThenFlush,
+    /// It was full, but much of that was the kernel's threads or other programs.
+    #[serde(rename = "destination CPU, shared")]
+    SharedCpu,
     #[serde(rename = "source CPU")]
     SourceCpu,
     #[serde(rename = "disk")]
@@ -36,13 +41,16 @@ pub enum Limit {
 impl Limit {
     pub fn of(rounds: &[Round], link: Option<&LinkFigures>) -> Self {
         let median = |of: fn(&Round) -> Option<f64>| {
-            Range::of(rounds.iter().filter_map(of)).map_or(0.0, |range| range.median)
+            spread(rounds.iter().filter_map(of)).map_or(0.0, |range| range.median)
         };
         let destination = median(|it| Some(it.destination_busy));
         let source = median(|it| Some(it.source_busy));
         let flush =
             median(|it| Some(1.0 - it.figures.mb_per_sec? / it.figures.unflushed_mb_per_sec?));
-        if destination >= FULL * (1.0 - flush) && flush >= LONG_FLUSH && flush < FULL {
+        let own = median(|it| Some(it.destination_share));
+        if destination >= FULL && own < destination * CROWDED {
+            Self::SharedCpu
+        } else if destination >= FULL * (1.0 - flush) && flush >= LONG_FLUSH && flush < FULL {
             Self::DestinationCpuThenFlush
         } else if destination >= FULL {
             Self::DestinationCpu
@@ -84,9 +92,11 @@ fn the_limit_is_what_was_full() {
         });
         Limit::of(&[round], link.as_ref()).to_string()
     };
+    let alone = |it: &mut Round| (it.destination_busy, it.destination_share) = (0.9, 0.8);
+    assert_eq!(limit(None, alone), "destination CPU");
     assert_eq!(
         limit(None, |it| it.destination_busy = 0.9),
-        "destination CPU"
+        "destination CPU, shared"
     );
     assert_eq!(
         limit(None, |it| (it.source_busy, it.source_share) = (0.9, 0.8)),

@@ -15,6 +15,7 @@ pub use self::table::text;
 use super::host::Host;
 use super::scenario::Scenario;
 use super::systems::System;
+use crate::spread::Spread;
 
 /// A figure is `None` where it does not apply.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -43,6 +44,10 @@ pub struct Round {
     pub figures: Figures,
     pub seconds: f64,
     pub destination_busy: f64,
+    /// What the destination's own processes took of its CPUs.
+    pub destination_share: f64,
+    /// What its JIT compilers took of one CPU elsewhere. It falls as a JVM warms.
+    pub jit_share: f64,
     /// The source's CPUs, with whatever ran there.
     pub source_busy: f64,
     /// What the source itself took of them.
@@ -67,7 +72,7 @@ pub struct Row {
     system: System,
     #[serde(flatten)]
     median: Figures,
-    spread: Spread,
+    spread: Extremes,
     limit: Limit,
     rounds: Vec<Round>,
     link: Option<LinkFigures>,
@@ -75,45 +80,28 @@ pub struct Row {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-struct Spread {
+struct Extremes {
     min: Figures,
     max: Figures,
 }
 
-/// The least, the median and the greatest of some values.
-#[derive(Clone, Copy, Debug, PartialEq)]
-struct Range {
-    min: f64,
-    median: f64,
-    max: f64,
-}
-
-impl Range {
-    fn of(values: impl Iterator<Item = f64>) -> Option<Self> {
-        let mut values = Vec::from_iter(values);
-        values.sort_by(f64::total_cmp);
-        Some(Self {
-            min: *values.first()?,
-            median: values[(values.len() - 1) / 2].midpoint(values[values.len() / 2]),
-            max: *values.last()?,
-        })
-    }
-}
-
-impl fmt::Display for Range {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [median, min, max] = [self.median, self.min, self.max].map(rounded);
-        match min == max {
-            true => write!(f, "{median}"),
-            false => write!(f, "{median} ({min}-{max})"),
-        }
-    }
+/// `None` if there are no values.
+fn spread(values: impl Iterator<Item = f64>) -> Option<Spread> {
+    let values = Vec::from_iter(values);
+    (!values.is_empty()).then(|| Spread::over(&values, |&value| value))
 }
 
 /// To about three digits.
 fn rounded(value: f64) -> String {
-    let decimals = [100.0, 10.0, 0.1].iter().filter(|&&it| value < it).count();
-    format!("{value:.decimals$}")
+    format!("{value:.0$}", decimals(value))
+}
+
+fn with_range(spread: Spread) -> String {
+    spread.text(decimals(spread.median))
+}
+
+fn decimals(value: f64) -> usize {
+    [100.0, 10.0, 0.1].iter().filter(|&&it| value < it).count()
 }
 
 impl Row {
@@ -124,7 +112,7 @@ impl Row {
         host: &Host,
         link: Option<LinkFigures>,
     ) -> Self {
-        let summary = |pick: fn(Range) -> f64| {
+        let summary = |pick: fn(Spread) -> f64| {
             let of = |figure| range(&rounds, figure).map(pick);
             Figures {
                 mb_per_sec: of(|it| it.mb_per_sec),
@@ -140,7 +128,7 @@ impl Row {
             scenario,
             system,
             median: summary(|it| it.median),
-            spread: Spread {
+            spread: Extremes {
                 min: summary(|it| it.min),
                 max: summary(|it| it.max),
             },
@@ -152,8 +140,8 @@ impl Row {
     }
 }
 
-fn range(rounds: &[Round], figure: Figure) -> Option<Range> {
-    Range::of(rounds.iter().filter_map(|round| figure(&round.figures)))
+fn range(rounds: &[Round], figure: Figure) -> Option<Spread> {
+    spread(rounds.iter().filter_map(|round| figure(&round.figures)))
 }
 
 fn find(rows: &[Row], scenario: Scenario, system: System) -> Option<&Row> {
@@ -168,6 +156,10 @@ impl fmt::Display for Round {
             (it.unflushed_mb_per_sec, "unflushed"),
             (it.cpu_sec_per_gb, "CPU s/GB"),
             (it.lag_p99_ms, "ms p99"),
+            (
+                (self.jit_share > 0.0).then_some(self.jit_share * 100.0),
+                "% JIT",
+            ),
         ] {
             if let Some(value) = value {
                 write!(f, "{} {unit}, ", rounded(value))?;

@@ -5,7 +5,7 @@ use comfy_table::presets::NOTHING;
 use doppel_net::printable;
 
 use super::targets::{self, Bound};
-use super::{Figure, Row, range, rounded};
+use super::{Figure, Row, range, rounded, with_range};
 
 /// Each column's heading and figure, and whether it shows the range.
 const COLUMNS: &[(&str, Figure, bool)] = &[
@@ -48,9 +48,9 @@ fn figures(rows: &[Row]) -> String {
     table.set_header(Vec::from_iter(headings.chain(["LIMIT"])));
     for row in rows {
         let mut cells = vec![row.scenario.to_string(), row.system.to_string()];
-        for &(_, figure, with_range) in COLUMNS {
+        for &(_, figure, shows_range) in COLUMNS {
             cells.push(match range(&row.rounds, figure) {
-                Some(range) if with_range => range.to_string(),
+                Some(range) if shows_range => with_range(range),
                 Some(range) => rounded(range.median),
                 None => "-".to_owned(),
             });
@@ -75,7 +75,7 @@ fn verdicts(rows: &[Row]) -> String {
             target.peer.to_string(),
             target.scenario.to_string(),
             target.name.to_owned(),
-            ratio.map_or("-".to_owned(), |ratio| ratio.to_string()),
+            ratio.map_or("-".to_owned(), with_range),
             match target.bound {
                 Bound::AtLeast(bound) => format!("at least {bound}"),
                 Bound::AtMost(bound) => format!("at most {bound}"),

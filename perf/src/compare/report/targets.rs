@@ -1,8 +1,9 @@
 //! The ratios that doppel aims for.
 
-use super::{Figure, Range, Round, Row, find};
+use super::{Figure, Round, Row, find, spread};
 use crate::compare::scenario::Scenario::{self, Bulk, Replay, Small, Tail, Wan};
 use crate::compare::systems::System::{self, Ceiling, Doppel, KafkaFollower, MirrorMaker2};
+use crate::spread::Spread;
 
 #[derive(Clone, Copy)]
 pub enum Bound {
@@ -57,7 +58,7 @@ pub fn all() -> Vec<Target> {
 
 impl Target {
     /// Taken round by round, so that a slow minute of the host weighs on both sides.
-    pub(super) fn ratio(&self, rows: &[Row]) -> Option<Range> {
+    pub(super) fn ratio(&self, rows: &[Row]) -> Option<Spread> {
         let [ours, theirs] = [Doppel, self.peer].map(|system| find(rows, self.scenario, system));
         self.ratio_of(&ours?.rounds, &theirs?.rounds)
     }
@@ -69,10 +70,10 @@ impl Target {
         }
     }
 
-    fn ratio_of(&self, ours: &[Round], theirs: &[Round]) -> Option<Range> {
+    fn ratio_of(&self, ours: &[Round], theirs: &[Round]) -> Option<Spread> {
         let figure = |round: &Round| (self.figure)(&round.figures);
         let pairs = ours.iter().zip(theirs);
-        Range::of(pairs.filter_map(|(ours, theirs)| Some(figure(ours)? / figure(theirs)?)))
+        spread(pairs.filter_map(|(ours, theirs)| Some(figure(ours)? / figure(theirs)?)))
     }
 }
 
