@@ -7,6 +7,7 @@ mod protocol;
 mod rig;
 
 mod byte_for_byte;
+mod comparison;
 mod crashes;
 mod failover;
 mod java_clients;

@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use rustix::process::Signal;
 
 use super::builder::{KafkaBuilder, Membership};
 use super::jvm::{Jvm, java, output_of};
@@ -94,6 +95,12 @@ impl Kafka {
     /// Sends SIGKILL to a broker and waits for its end.
     pub fn kill(&mut self, broker: usize) -> Result<()> {
         self.process(broker)?.kill()
+    }
+
+    /// Has a broker shut down in order, so that its next run need not outwait its session.
+    pub fn terminate(&mut self, broker: usize) -> Result<()> {
+        let process = self.process(broker)?;
+        process.stop_with(Signal::TERM, START_TIMEOUT).map(drop)
     }
 
     /// Starts a broker again on its port and data, and waits until it is ready.

@@ -20,7 +20,7 @@ Examples:
 
 docs/comparison.md has the method.")]
 pub struct CompareArgs {
-    /// Copy less, to end within ten minutes
+    /// Copy less, and leave out the variants of wide and wan, to end within ten minutes
     #[arg(long)]
     pub quick: bool,
     /// What to measure [default: all]
@@ -33,9 +33,10 @@ pub struct CompareArgs {
     #[arg(long, value_name = "N", default_value_t = 3, value_parser = value_parser!(u16).range(1..=100))]
     pub runs: u16,
     /// The unmeasured turns that a new JVM gets. A later scenario adds at most one
-    #[arg(long, value_name = "N", default_value_t = 3, value_parser = value_parser!(u16).range(..=100))]
-    pub warm_ups: u16,
-    /// The size of bulk's topic, which the other sizes follow [default: 3000, or 1200 with --quick]
+    /// [default: 4, or 2 with --quick]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(..=100))]
+    pub warm_ups: Option<u16>,
+    /// The size of bulk's topic, which the other sizes follow [default: 3000, or 1000 with --quick]
     #[arg(long, value_name = "MB", value_parser = value_parser!(u32).range(1..=1_000_000))]
     pub size: Option<u32>,
     /// A folder on the disk that the destinations write to [default: as root an ext4 in memory,
@@ -73,8 +74,20 @@ pub struct CompareArgs {
 
 impl CompareArgs {
     pub(super) fn bulk_bytes(&self) -> u64 {
-        let default = if self.quick { 1200 } else { 3000 };
+        let default = if self.quick { 1000 } else { 3000 };
         u64::from(self.size.unwrap_or(default)) * 1_000_000
+    }
+
+    pub(super) fn warm_ups(&self) -> u16 {
+        self.warm_ups.unwrap_or(if self.quick { 2 } else { 4 })
+    }
+
+    pub(super) fn includes(&self, scenario: Scenario) -> bool {
+        use Scenario::{Wan1, WanDefaultBuffer, Wide1000};
+        match self.scenarios[..] {
+            [] => !(self.quick && matches!(scenario, Wide1000 | Wan1 | WanDefaultBuffer)),
+            _ => self.scenarios.contains(&scenario),
+        }
     }
 
     pub(super) fn wants(&self, system: System) -> bool {

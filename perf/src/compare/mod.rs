@@ -87,7 +87,7 @@ pub fn run(args: CompareArgs, binary: &Path, json: bool) -> Result<()> {
 /// A system or a source that fails leaves a gap in the rows, and the others go on.
 pub fn measure(args: &CompareArgs, binary: &Path) -> Result<Comparison> {
     let mut chosen = Scenario::value_variants().to_vec();
-    chosen.retain(|scenario| args.scenarios.is_empty() || args.scenarios.contains(scenario));
+    chosen.retain(|&scenario| args.includes(scenario));
     let systems = System::value_variants().iter();
     chosen.retain(|it| systems.clone().any(|&by| args.wants(by) && it.includes(by)));
     ensure!(

@@ -37,7 +37,7 @@ pub fn run(
     let mut doppel = Doppel::new(args, binary, host.disk.path(), site);
     let mut measured = vec![(System::Doppel, Vec::new()), (System::Ceiling, Vec::new())];
     measured.retain(|(system, _)| args.wants(*system));
-    let warm_ups = args.warm_ups.min(1);
+    let warm_ups = args.warm_ups().min(1);
     for round in 0..warm_ups + args.runs {
         for (system, rounds) in &mut measured {
             check_interrupt()?;

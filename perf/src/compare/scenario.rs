@@ -61,7 +61,7 @@ pub const LARGE_RECORDS: Shape = Shape {
     value_bytes: 1000,
     batch_bytes: 512 * 1024,
     codec: "lz4",
-    stored_bytes: 560,
+    stored_bytes: 505,
 };
 
 const SMALL_RECORDS: Shape = Shape {

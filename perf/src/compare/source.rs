@@ -124,6 +124,7 @@ impl Source {
             "socket.send.buffer.bytes",
             tuning::DEFAULT_SEND_BUFFER_BYTES,
         );
+        kafka.terminate(BROKER)?;
         self.site.run(|| kafka.restart(BROKER))
     }
 }

@@ -23,7 +23,7 @@ use super::turn::Turn;
 use super::wan::{self, Link};
 
 /// A turn of `tail` lasts a second for each of these bytes in the size of `bulk`.
-const BYTES_PER_TAIL_SECOND: f64 = 250e6;
+const BYTES_PER_TAIL_SECOND: f64 = 400e6;
 const TAIL_SECONDS: (f64, f64) = (1.0, 60.0);
 
 pub struct Stage<'a> {
@@ -155,14 +155,10 @@ impl<'a> Stage<'a> {
                 self.source.restart_with_default_send_buffer()?;
                 (0, 1)
             }
-            _ if !self.is_warm => (self.args.warm_ups, self.args.runs),
-            // These run the same code on the same records as a scenario before them.
-            Scenario::Wide1000 | Scenario::Wide | Scenario::Wan1 if self.args.quick => {
-                (0, self.args.runs)
-            }
-            _ => (self.args.warm_ups.min(1), self.args.runs),
+            _ if !self.is_warm => (self.args.warm_ups(), self.args.runs),
+            _ => (self.args.warm_ups().min(1), self.args.runs),
         };
-        self.is_warm = true;
+        let was_warm = std::mem::replace(&mut self.is_warm, true);
 
         let mut rounds = BTreeMap::<System, Vec<Round>>::new();
         for round in 0..warm_ups + runs {
@@ -175,8 +171,14 @@ impl<'a> Stage<'a> {
             }
             for system in order {
                 check_interrupt()?;
-                // One of their turns warms the source and the disk, and they have no JIT compiler.
-                if warm_up && round > 0 && matches!(system, System::Doppel | System::Ceiling) {
+                let is_warm = match system {
+                    // One turn warms the source and the disk, and they have no JIT compiler.
+                    System::Doppel | System::Ceiling => round > 0,
+                    // It is slow to start with so many partitions, and bulk has warmed it.
+                    System::MirrorMaker2 => self.args.quick && !idle.is_empty() && was_warm,
+                    System::KafkaFollower => false,
+                };
+                if warm_up && is_warm {
                     continue;
                 }
                 match self.turn(scenario, system, &idle, warm_up) {

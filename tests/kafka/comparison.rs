@@ -1,0 +1,99 @@
+//! `doppel-perf compare`, with so little data that only its machinery shows, and no speed.
+
+use std::path::Path;
+
+use clap::Parser;
+use doppel_perf::compare::{self, CompareArgs};
+use serde_json::Value;
+
+use crate::rig::{DOPPEL, assert_names, scratch_dir};
+
+const PEERS: [&str; 4] = ["doppel", "mirrormaker2", "kafka-follower", "ceiling"];
+
+fn args(flags: &str, more: &[&Path]) -> CompareArgs {
+    let words = ["compare"].into_iter().chain(flags.split(' '));
+    CompareArgs::parse_from(words.map(Path::new).chain(more.iter().copied()))
+}
+
+/// The rows as JSON, and the failures.
+fn measure(flags: &str, more: &[&Path]) -> (Vec<Value>, Vec<String>) {
+    let args = args(&format!("--size 16 --runs 1 --warm-ups 0 {flags}"), more);
+    let comparison = compare::measure(&args, Path::new(DOPPEL)).unwrap();
+    let json = |row| serde_json::to_value(row).unwrap();
+    let rows = comparison.rows.iter().map(json).collect();
+    (rows, comparison.failures)
+}
+
+fn systems_in<'a>(rows: &'a [Value], scenario: &str) -> Vec<&'a str> {
+    let rows = rows.iter().filter(|row| row["scenario"] == scenario);
+    rows.map(|row| row["system"].as_str().unwrap()).collect()
+}
+
+#[test]
+fn every_system_takes_its_turn_and_leaves_nothing_behind() {
+    let (disk, output) = (scratch_dir(), scratch_dir());
+
+    let (rows, failures) = measure("--scenarios bulk,tail,replay --dir", &[disk.path()]);
+
+    assert_eq!(failures, [""; 0]);
+    assert_eq!(systems_in(&rows, "bulk"), PEERS);
+    assert_eq!(systems_in(&rows, "tail"), PEERS[..3]);
+    assert_eq!(systems_in(&rows, "replay"), ["doppel", "ceiling"]);
+    for row in &rows {
+        for (field, applies) in [
+            ("mbPerSec", true),
+            ("cpuSecPerGb", true),
+            ("peakRssMb", row["system"] != "ceiling"),
+            ("lagP50Ms", row["scenario"] == "tail"),
+            ("lagP99Ms", row["scenario"] == "tail"),
+        ] {
+            assert_eq!(
+                row.get(field).unwrap().is_f64(),
+                applies,
+                "{field} of {row}"
+            );
+        }
+    }
+    assert_eq!(std::fs::read_dir(disk.path()).unwrap().count(), 0);
+
+    let saved = output.path().join("rows.json");
+    std::fs::write(&saved, Value::from(rows).to_string()).unwrap();
+    let redraw = args("--from", &[&saved, Path::new("--charts"), output.path()]);
+    compare::run(redraw, Path::new("unused"), false).unwrap();
+    let chart = std::fs::read_to_string(output.path().join("throughput.svg")).unwrap();
+    assert_names(&chart, &PEERS);
+    assert!(!output.path().join("wan.svg").exists());
+}
+
+#[test]
+#[ignore = "it starts four JVMs; .ci/full runs it"]
+fn a_copy_that_differs_gets_no_row_and_the_others_go_on() {
+    // MirrorMaker's broker then stamps the records anew. A follower never does.
+    let restamping = "--kafka-config log.message.timestamp.type=LogAppendTime";
+    let disk = scratch_dir();
+
+    let flags = format!("--scenarios small {restamping} --dir");
+    let (rows, failures) = measure(&flags, &[disk.path()]);
+
+    assert_eq!(
+        systems_in(&rows, "small"),
+        ["doppel", "kafka-follower", "ceiling"]
+    );
+    assert_eq!(failures.len(), 1);
+    assert_names(&failures[0], &["mirrormaker2", "is not the source's"]);
+}
+
+#[test]
+#[ignore = "it needs root, for its namespaces and its disk, and minutes; .ci/full runs it"]
+fn the_wide_and_wan_scenarios_run() {
+    let (rows, failures) = measure("--scenarios wide-1000,wan,wan-1,wan-default-buffer", &[]);
+
+    assert_eq!(failures, [""; 0]);
+    assert_eq!(systems_in(&rows, "wide-1000"), PEERS[..3]);
+    for scenario in ["wan", "wan-1", "wan-default-buffer"] {
+        assert_eq!(systems_in(&rows, scenario), PEERS);
+    }
+    // A busy host can lengthen the round trip, but never shorten it.
+    let link = &rows.last().unwrap()["link"];
+    assert!(link["roundTripMs"].as_f64().unwrap() >= 100.0, "{link}");
+}
