@@ -79,7 +79,10 @@ impl Conditions {
     }
 
     pub fn follower(self) -> KafkaBuilder {
-        let (partition_bytes, response_bytes) = self.fetch_bytes();
+        let (partition_bytes, response_bytes) = match self.far {
+            true => (50 * MIB, 50 * MIB),
+            false => (MIB, 10 * MIB),
+        };
         broker()
             .set("num.replica.fetchers", self.fetchers())
             .set("replica.fetch.max.bytes", partition_bytes)
@@ -90,15 +93,14 @@ impl Conditions {
 
     /// For a backlog with that codec, or else for the least lag.
     pub fn mirror_maker(self, codec: Option<&str>) -> BTreeMap<String, String> {
-        let (partition_bytes, response_bytes) = self.fetch_bytes();
         let (linger_ms, batch_bytes) = match codec {
             Some(_) => (50, MIB / 2),
             None => (0, 16 * 1024),
         };
         let numbers = [
             ("tasks.max", self.connections(1)),
-            ("source.consumer.max.partition.fetch.bytes", partition_bytes),
-            ("source.consumer.fetch.max.bytes", response_bytes),
+            ("source.consumer.max.partition.fetch.bytes", 8 * MIB),
+            ("source.consumer.fetch.max.bytes", 16 * MIB),
             ("target.producer.linger.ms", linger_ms),
             ("target.producer.batch.size", batch_bytes),
         ];
@@ -111,14 +113,5 @@ impl Conditions {
 
     fn connections(self, per_cpu: usize) -> usize {
         (self.cpus * per_cpu).max(if self.far { FAR_CONNECTIONS } else { 1 })
-    }
-
-    /// What a fetch asks of one partition, and of all.
-    fn fetch_bytes(self) -> (usize, usize) {
-        if self.far {
-            (32 * MIB, 50 * MIB)
-        } else {
-            (8 * MIB, 16 * MIB)
-        }
     }
 }

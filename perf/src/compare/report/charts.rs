@@ -49,7 +49,7 @@ const CHARTS: &[Chart] = &[
     },
     Chart {
         file: "lag.svg",
-        title: "p99 lag in ms, from the source's acknowledgement to a consumer (less is better)",
+        title: "p99 lag in ms, up to a consumer (less is better)",
         figure: |it| it.lag_p99_ms,
         scenarios: &[Tail],
     },
@@ -88,7 +88,7 @@ fn draw(title: &str, bars: &[(&Row, Spread)], path: &Path) -> Result<()> {
     };
     write(title, (4, 14), 19, FontStyle::Bold, HPos::Left)?;
     let rounds = bars[0].0.rounds.len();
-    let legend = format!("Medians of {rounds} rounds. The thin line is their range.");
+    let legend = format!("A bar is the median, and its thin line the range. Rounds: {rounds}.");
     write(&legend, (4, 34), 15, FontStyle::Normal, HPos::Left)?;
 
     let longest = bars

@@ -50,7 +50,7 @@ impl Limit {
         let own = median(|it| Some(it.destination_share));
         if destination >= FULL && own < destination * CROWDED {
             Self::SharedCpu
-        } else if destination >= FULL * (1.0 - flush) && flush >= LONG_FLUSH && flush < FULL {
+        } else if destination >= FULL * (1.0 - flush) && (LONG_FLUSH..FULL).contains(&flush) {
             Self::DestinationCpuThenFlush
         } else if destination >= FULL {
             Self::DestinationCpu
