@@ -1,4 +1,5 @@
-//! Kafka's wire protocol: frames, guarded decoding, and clients of one broker or a whole cluster.
+//! Kafka's wire protocol: frames, guarded decoding, clients of one broker or a whole cluster, and
+//! the token buckets that limit mirror traffic.
 //!
 //! Everything is generic over a byte stream or a [`doppel_runtime::Network`], so it runs on the
 //! shards, on the control core and in the command line alike. The crate is internal to the binary.
@@ -10,6 +11,7 @@ mod frame;
 mod guard;
 mod head;
 mod text;
+pub mod throttle;
 
 pub use client::{
     AbortedTransaction, BROKER_RESOURCE, ClientError, ClientOptions, Cluster, ClusterMetadata,

@@ -19,6 +19,7 @@ mod offsets;
 mod releases;
 mod source_outage;
 mod the_judge;
+mod throttles;
 mod topic_settings;
 
 /// What the scenarios of `protocol` run on in this program.

@@ -19,6 +19,7 @@ mod mirroring;
 mod placement;
 mod restarts;
 mod settings;
+mod throttles;
 mod verify;
 
 /// What the scenarios of `protocol` run on in this program.

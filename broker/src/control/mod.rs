@@ -1,4 +1,4 @@
-//! The control core: metadata changes, mirror control, placement, and the listener.
+//! The control core: metadata changes, mirror control, placement, token buckets, and the listener.
 
 mod controller;
 pub(crate) mod listener;
@@ -8,11 +8,14 @@ mod moves;
 mod placement;
 mod placer;
 
+use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Instant;
 
 use doppel_cluster::MetadataLog;
 use doppel_mirror::MirrorControl;
+use doppel_net::throttle::Buckets;
 use doppel_runtime::{Gone, Inbox};
 use tokio::sync::Mutex;
 use tokio::task::spawn_local;
@@ -27,6 +30,7 @@ pub(crate) struct Control {
     pub(crate) mirrors: Rc<MirrorControl<MirrorHost>>,
     /// Held from reading settings to storing their change, so that two appends to a list both count.
     pub(crate) altering: Mutex<()>,
+    pub(crate) buckets: RefCell<Buckets>,
 }
 
 impl Control {
@@ -42,6 +46,7 @@ impl Control {
             controller,
             mirrors,
             altering: Mutex::default(),
+            buckets: RefCell::new(Buckets::new(Instant::now())),
         });
         let served = control.clone();
         spawn_local(async move { inbox.serve(&served, |call| drop(spawn_local(call))).await });

@@ -3,10 +3,12 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Instant;
 
 use doppel_cluster::Image;
 use doppel_mirror::{STATE_TOPIC, ShardHost, StateError, StateRecord};
-use doppel_runtime::{LeaderEpoch, PartitionId};
+use doppel_net::throttle::{Claim, Lease};
+use doppel_runtime::{LeaderEpoch, PartitionId, ShardId};
 use futures::future::LocalBoxFuture;
 
 use super::outbox::Outbox;
@@ -119,5 +121,24 @@ impl ShardHost for MirrorHost {
                 .call(async move |control| control.mirrors.look_up_source(&mirror))
                 .await;
         })
+    }
+
+    fn renew_leases(
+        &self,
+        shard: ShardId,
+        version: u64,
+        claims: Vec<Claim>,
+    ) -> LocalBoxFuture<'_, Vec<Lease>> {
+        Box::pin(async move {
+            let leases = self.node.control.call(async move |control| {
+                let mut buckets = control.buckets.borrow_mut();
+                buckets.renew(Instant::now(), shard, version, claims)
+            });
+            leases.await.unwrap_or_default()
+        })
+    }
+
+    fn shard_count(&self) -> usize {
+        self.node.shards.len()
     }
 }

@@ -27,6 +27,7 @@ pub(super) struct Fetch {
     pub(super) fetcher: Rc<Fetcher>,
     pub(super) slot: Rc<Slot>,
     pub(super) lead: Lead,
+    is_listed: bool,
 }
 
 pub(super) struct Mirrored {
@@ -44,6 +45,8 @@ pub(super) struct Mirrored {
     pub(super) local_error: RefCell<Option<String>>,
     /// Set while the partition changes shards. It then only lets go of its fetcher.
     pub(super) held: Cell<bool>,
+    /// Whether the node's throttle covers it.
+    is_listed: Cell<bool>,
     driving: Cell<bool>,
     changed: Signal,
 }
@@ -78,12 +81,18 @@ impl Mirrored {
             heard_before: Cell::new(None),
             local_error: RefCell::default(),
             held: Cell::new(false),
+            is_listed: Cell::new(true),
             driving: Cell::new(false),
             changed: Signal::default(),
         })
     }
 
     pub(super) fn want(self: &Rc<Self>, desired: Desired) {
+        let context = &self.source.context;
+        let is_listed = context
+            .throttle
+            .covers(self.partition.id, context.settings.node_id);
+        self.is_listed.set(is_listed);
         self.desired.set(desired);
         self.set_gate();
         self.wake();
@@ -110,7 +119,9 @@ impl Mirrored {
     }
 
     fn next_action(&self) -> Action {
-        if self.unloaded.is_none() && !self.held.get() {
+        let in_other_lane = |fetch: &Fetch| fetch.is_listed != self.is_listed.get();
+        let must_move = self.fetch.borrow().as_ref().is_some_and(in_other_lane);
+        if self.unloaded.is_none() && !self.held.get() && !must_move {
             self.machine.borrow().next(&self.facts())
         } else if self.fetch.borrow().is_some() {
             Action::StopFetching
@@ -236,7 +247,8 @@ impl Mirrored {
 
     fn begin_fetch(self: &Rc<Self>, lead: Lead, compare: bool) -> Result<(), String> {
         let log = self.partition.log().map_err(|error| error.to_string())?;
-        let fetcher = self.source.fetcher(lead.broker)?;
+        let is_listed = self.is_listed.get();
+        let fetcher = self.source.fetcher(lead.broker, is_listed)?;
         let (mirrored, reported_log) = (Rc::downgrade(self), log.clone());
         let report = move |report| {
             if let Some(mirrored) = mirrored.upgrade() {
@@ -256,6 +268,7 @@ impl Mirrored {
             fetcher,
             slot,
             lead,
+            is_listed,
         }));
         Ok(())
     }

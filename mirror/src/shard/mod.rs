@@ -3,6 +3,8 @@
 mod driver;
 mod facts;
 mod handover;
+mod leases;
+mod node_throttle;
 mod source;
 
 use std::cell::{Cell, RefCell};
@@ -12,12 +14,15 @@ use std::sync::Arc;
 
 use doppel_cluster::{Image, NodeSettings, TopicMirror};
 use doppel_net::admin::PartitionStatus;
+use doppel_net::throttle::{Claim, Lease};
 use doppel_replica::Partition;
 use doppel_runtime::{LeaderEpoch, PartitionId, ShardId};
 use futures::future::{LocalBoxFuture, join_all};
 
 use self::driver::Mirrored;
 pub use self::handover::Progress;
+use self::leases::Leases;
+use self::node_throttle::NodeThrottle;
 use self::source::Source;
 use crate::machine::RetryPolicy;
 use crate::{SourceView, StateError, StateRecord};
@@ -45,6 +50,16 @@ pub trait ShardHost {
 
     /// Asks for a new [`SourceView`].
     fn look_up_source(&self, mirror: &str) -> LocalBoxFuture<'_, ()>;
+
+    /// Takes a shard's claims, made under metadata `version`, to the node's token buckets.
+    fn renew_leases(
+        &self,
+        shard: ShardId,
+        version: u64,
+        claims: Vec<Claim>,
+    ) -> LocalBoxFuture<'_, Vec<Lease>>;
+
+    fn shard_count(&self) -> usize;
 }
 
 /// What all of a shard's mirrors share.
@@ -54,6 +69,8 @@ struct Context {
     shard: ShardId,
     mirrored_bytes: Cell<u64>,
     closing: Cell<bool>,
+    throttle: NodeThrottle,
+    leases: Leases,
 }
 
 impl Context {
@@ -83,6 +100,8 @@ impl ShardMirrors {
             shard,
             mirrored_bytes: Cell::new(0),
             closing: Cell::new(false),
+            throttle: NodeThrottle::default(),
+            leases: Leases::default(),
         };
         Self {
             context: Rc::new(context),
@@ -96,6 +115,7 @@ impl ShardMirrors {
 
     /// Takes in the mirrors that the image has gained, and the settings that have changed.
     pub fn add_mirrors(&self, image: &Image) {
+        self.context.throttle.update(image, &self.context.settings);
         let mut sources = self.sources.borrow_mut();
         for mirror in image.mirrors() {
             match sources.get(&mirror.name) {

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use doppel_cluster::{Mirror, MirrorSettings};
+use doppel_net::throttle::Rates;
 use doppel_replica::fetcher::{Fetcher, FetcherOptions};
 use doppel_runtime::{NodeId, PartitionId, spawn};
 
@@ -16,6 +17,16 @@ use crate::control::{client_options, settings_of};
 
 const ANSWER_SLACK_MS: i64 = 2000;
 
+/// What a fetcher's partitions have in common.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Lane {
+    broker: NodeId,
+    number: usize,
+    /// Whether the node's throttle covers them. A connection carries one request at a time, so the
+    /// others need their own, or they would wait too.
+    is_listed: bool,
+}
+
 pub(super) struct Source {
     pub(super) context: Rc<Context>,
     pub(super) name: Rc<str>,
@@ -25,8 +36,8 @@ pub(super) struct Source {
     settings: RefCell<Result<MirrorSettings, String>>,
     pub(super) view: RefCell<Arc<SourceView>>,
     pub(super) partitions: RefCell<BTreeMap<PartitionId, Rc<Mirrored>>>,
-    /// By source broker and fetcher number. One without partitions has no task and no connection.
-    fetchers: RefCell<HashMap<(NodeId, usize), Rc<Fetcher>>>,
+    /// One without partitions has no task and no connection.
+    fetchers: RefCell<HashMap<Lane, Rc<Fetcher>>>,
     assigned: Cell<usize>,
     looking_up: Cell<bool>,
 }
@@ -46,24 +57,23 @@ impl Source {
         })
     }
 
-    /// Hands any change of the mirror's settings to its fetchers.
+    /// Hands any change of the mirror's settings, or of the node's rate, to the fetchers.
     pub(super) fn update(&self, mirror: &Arc<Mirror>) {
         let before = self.mirror.replace(mirror.clone());
-        if Arc::ptr_eq(&before, mirror) || before.config == mirror.config {
-            return;
+        if !Arc::ptr_eq(&before, mirror) && before.config != mirror.config {
+            *self.settings.borrow_mut() = settings_of(mirror).map_err(|error| error.message);
         }
-        let settings = settings_of(mirror).map_err(|error| error.message);
-        if let Ok(settings) = &settings {
-            for (&(_, number), fetcher) in self.fetchers.borrow().iter() {
-                fetcher.set_options(self.fetcher_options(settings, number));
+        if let Ok(settings) = &*self.settings.borrow() {
+            for (lane, fetcher) in self.fetchers.borrow().iter() {
+                fetcher.set_options(self.fetcher_options(settings, lane.number));
+                fetcher.set_rates(self.rates(settings, lane));
             }
         }
-        *self.settings.borrow_mut() = settings;
     }
 
     pub(super) fn show(&self, view: Arc<SourceView>) {
-        for (&(broker, _), fetcher) in self.fetchers.borrow().iter() {
-            if let Some(address) = view.address_of(broker) {
+        for (lane, fetcher) in self.fetchers.borrow().iter() {
+            if let Some(address) = view.address_of(lane.broker) {
                 fetcher.set_address(address);
             }
         }
@@ -98,7 +108,11 @@ impl Source {
     }
 
     /// The fetcher for one more partition that `broker` leads.
-    pub(super) fn fetcher(self: &Rc<Self>, broker: NodeId) -> Result<Rc<Fetcher>, String> {
+    pub(super) fn fetcher(
+        self: &Rc<Self>,
+        broker: NodeId,
+        is_listed: bool,
+    ) -> Result<Rc<Fetcher>, String> {
         let settings = self.settings.borrow();
         let settings = settings.as_ref().map_err(Clone::clone)?;
         let view = self.view.borrow();
@@ -107,17 +121,33 @@ impl Source {
         let number =
             self.assigned.replace(self.assigned.get() + 1) % node.mirror_num_replica_fetchers;
         let mut fetchers = self.fetchers.borrow_mut();
-        let fetcher = fetchers.entry((broker, number)).or_insert_with(|| {
+        let lane = Lane {
+            broker,
+            number,
+            is_listed,
+        };
+        let fetcher = fetchers.entry(lane).or_insert_with(|| {
             let options = self.fetcher_options(settings, number);
             let source = Rc::downgrade(self);
-            Fetcher::new(options, address.to_owned(), move || {
+            let on_claim = self.context.leases.on_claim.clone();
+            let fetcher = Fetcher::new(options, address.to_owned(), on_claim, move || {
                 if let Some(source) = source.upgrade() {
                     source.look_up();
                     source.wake_all();
                 }
-            })
+            });
+            fetcher.set_rates(self.rates(settings, &lane));
+            self.context.lease_for(&self.name, fetcher.clone());
+            fetcher
         });
         Ok(fetcher.clone())
+    }
+
+    fn rates(&self, settings: &MirrorSettings, lane: &Lane) -> Rates {
+        Rates {
+            node: self.context.throttle.rate().filter(|_| lane.is_listed),
+            mirror: settings.throttled_rate,
+        }
     }
 
     fn fetcher_options(&self, settings: &MirrorSettings, number: usize) -> FetcherOptions {

@@ -2,8 +2,9 @@
 //! are not awaited, so the next request leaves while they are in flight.
 
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use doppel_net::throttle::Ask;
 use doppel_net::{
     ClientError, Connection, EARLIEST, Isolation, error_name, printable, throttle_time,
 };
@@ -17,6 +18,7 @@ use kafka_protocol::messages::FetchRequest;
 use super::plan::FIRST_WITH_TOPIC_IDS;
 use super::quota::Quota;
 use super::receive::{Receiver, Stop};
+use super::throttled::Pauses;
 use super::{
     Expected, Fetcher, Halt, PartitionHead, ReadBuffer, Response, ResponseError, Slot, TopicKey,
 };
@@ -71,17 +73,26 @@ impl Fetcher {
         let mut buffer = ReadBuffer::default();
         let mut session_errors = 0;
         let mut quota = Quota::default();
+        let mut pauses = Pauses::default();
         while !self.is_idle() && self.connects_as(&client) {
-            let expected = self
-                .send_request(
-                    &mut connection,
-                    quota.max_bytes(self.options().response_max_bytes),
-                )
-                .await?;
+            let options = self.options();
+            let most = Ask {
+                response_bytes: quota.max_bytes(options.response_max_bytes),
+                partition_bytes: options.partition_max_bytes,
+            };
+            let Some(ask) = self
+                .size_request(&mut connection, most, &mut pauses)
+                .await?
+            else {
+                continue;
+            };
+            let sent_at = Instant::now();
+            let expected = self.send_request(&mut connection, ask).await?;
             let mut response =
                 Response::open(connection.stream_mut(), &mut buffer, expected).await?;
-            let head = response.head;
+            let (head, waited) = (response.head, sent_at.elapsed());
             let leftovers = self.read_partitions(&mut response).await?;
+            self.with_allowance(|allowance| allowance.answered(waited));
             match Code::try_from_code(head.error_code) {
                 None => session_errors = 0,
                 // The source has evicted the session, or has lost track of it.
@@ -120,7 +131,7 @@ impl Fetcher {
     async fn send_request(
         &self,
         connection: &mut Connection<ShardNetwork>,
-        max_bytes: i32,
+        ask: Ask,
     ) -> Result<Expected, Failure> {
         let options = self.options();
         let by_id = self.slots.borrow().without_id == 0;
@@ -132,19 +143,19 @@ impl Fetcher {
         let version = connection.version_within::<FetchRequest>(0..=newest)?;
         let mut request = {
             let slots = &mut *self.slots.borrow_mut();
-            let (request, asked) = slots.plan.request(version, options.partition_max_bytes);
+            let (request, asked) = slots.plan.request(version, ask.partition_bytes);
             let new = asked
                 .iter()
                 .filter(|id| !slots.by_id[id].asked.replace(true));
             // A partition that is new should hear its first answer at once, even an empty one.
-            request.with_max_wait_ms(if new.count() > 0 {
+            request.with_max_wait_ms(if new.count() > 0 || !self.allowance.borrow().may_wait() {
                 0
             } else {
                 options.max_wait_ms
             })
         };
-        request.min_bytes = options.min_bytes;
-        request.max_bytes = max_bytes;
+        request.min_bytes = options.min_bytes.min(ask.response_bytes);
+        request.max_bytes = ask.response_bytes;
         let wait = Duration::from_millis(request.max_wait_ms as u64);
         Ok(Expected {
             version,
@@ -162,15 +173,17 @@ impl Fetcher {
     ) -> Result<Leftovers, ResponseError> {
         let mut leftovers = Leftovers::default();
         while let Some(head) = response.next_partition().await? {
-            let has_records = response.records_left() > 0;
+            let bytes = response.records_left();
+            self.with_allowance(|allowance| allowance.spend(bytes));
             match self.asked_slot(response.topic(), head.index) {
                 Some(slot) => {
-                    self.read_partition(response, slot, head, &mut leftovers)
-                        .await?
+                    self.read_partition(response, slot.clone(), head, &mut leftovers)
+                        .await?;
+                    self.note_served(&slot, bytes);
                 }
                 None => drop(response.end_partition().await?),
             }
-            leftovers.had_records |= has_records;
+            leftovers.had_records |= bytes > 0;
             yield_if_needed().await;
         }
         Ok(leftovers)

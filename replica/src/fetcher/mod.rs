@@ -13,6 +13,7 @@ mod response;
 #[cfg(test)]
 mod response_tests;
 mod slot;
+mod throttled;
 mod wire;
 
 use std::cell::{Cell, RefCell};
@@ -22,6 +23,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use doppel_net::ClientOptions;
+use doppel_net::throttle::Allowance;
 use doppel_runtime::{Network, PartitionId, ShardNetwork, Signal, TopicId, spawn};
 
 use self::plan::Plan;
@@ -82,13 +84,17 @@ pub struct Fetcher {
     /// Cuts a wait short.
     nudged: Signal,
     on_outage: Box<dyn Fn()>,
+    allowance: RefCell<Allowance>,
+    on_claim: Rc<Signal>,
 }
 
 impl Fetcher {
     /// `on_outage` is called after each failure to reach the broker, or to make sense of it.
+    /// `on_claim` is raised when a throttled fetcher has something to claim.
     pub fn new(
         options: FetcherOptions,
         address: String,
+        on_claim: Rc<Signal>,
         on_outage: impl Fn() + 'static,
     ) -> Rc<Self> {
         Rc::new(Self {
@@ -100,6 +106,8 @@ impl Fetcher {
             running: Cell::new(false),
             nudged: Signal::default(),
             on_outage: Box::new(on_outage),
+            allowance: RefCell::default(),
+            on_claim,
         })
     }
 
@@ -161,6 +169,7 @@ impl Fetcher {
         let slots = &mut *self.slots.borrow_mut();
         slots.by_id.remove(&partition.id);
         slots.plan.remove(partition.id);
+        self.allowance.borrow_mut().forget(partition.id);
         slots.without_id -= usize::from(!slot.assignment.by_id);
         match slots.topics.get_mut(&partition.topic) {
             Some((_, count)) if *count > 1 => *count -= 1,
@@ -171,7 +180,7 @@ impl Fetcher {
     /// What was last heard of a slot's partition.
     pub fn heard(&self, slot: &Slot) -> Option<Heard> {
         let mut heard = slot.heard.get()?;
-        if heard.is_current {
+        if heard.is_current && !slot.parked.get() {
             heard.at_ms = heard.at_ms.max(self.answered_at_ms.get());
         }
         heard.is_current &= self.outage.borrow().is_none();
@@ -215,10 +224,13 @@ impl Fetcher {
     }
 
     fn forget_connection(&self) {
+        self.with_allowance(Allowance::disconnected);
         let slots = &mut *self.slots.borrow_mut();
         slots.plan.restart();
         for (&id, slot) in &slots.by_id {
             slot.disconnect(self.heard(slot));
+            slot.parked.set(false);
+            slots.plan.resume(id);
             slots.plan.set(id, slot.position());
         }
     }

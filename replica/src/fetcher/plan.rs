@@ -1,6 +1,6 @@
 //! What the next Fetch request asks for: the client's side of a fetch session, without I/O.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use doppel_runtime::{LeaderEpoch, Offset, PartitionId};
@@ -28,6 +28,8 @@ pub(super) struct Plan {
     /// What the source's session does not know yet.
     changed: LinkedHashSet<PartitionId>,
     forgotten: LinkedHashMap<PartitionId, Arc<str>>,
+    /// Left out of the session until their turn.
+    parked: HashMap<PartitionId, Position>,
     session_id: i32,
     /// 0 asks for a new session, with every partition.
     session_epoch: i32,
@@ -38,6 +40,10 @@ pub(super) struct Plan {
 
 impl Plan {
     pub(super) fn set(&mut self, id: PartitionId, position: Position) {
+        if let Some(parked) = self.parked.get_mut(&id) {
+            *parked = position;
+            return;
+        }
         // The session would keep quiet about a partition that it never saw leave.
         if self.forgotten.remove(&id).is_some() {
             self.restart();
@@ -48,7 +54,23 @@ impl Plan {
         }
     }
 
+    /// Leaves a partition out of the requests, until [`Self::resume`].
+    pub(super) fn park(&mut self, id: PartitionId) {
+        if let Some(position) = self.positions.get(&id).cloned() {
+            self.remove(id);
+            self.parked.insert(id, position);
+        }
+    }
+
+    pub(super) fn resume(&mut self, id: PartitionId) {
+        if let Some(position) = self.parked.remove(&id) {
+            self.forgotten.remove(&id);
+            self.set(id, position);
+        }
+    }
+
     pub(super) fn remove(&mut self, id: PartitionId) {
+        self.parked.remove(&id);
         if let Some(position) = self.positions.remove(&id) {
             self.changed.remove(&id);
             self.forgotten.insert(id, position.topic);
@@ -200,6 +222,22 @@ mod tests {
         set(&mut plan, 1, 0);
         plan.answered(77);
         assert_eq!(next(&mut plan), (0, vec![0, 2, 1], vec![]));
+    }
+
+    #[test]
+    fn a_parked_partition_leaves_the_session_and_returns_where_it_has_got_to() {
+        let mut plan = three_partitions();
+        next(&mut plan);
+        plan.answered(77);
+        plan.park(id(0));
+        plan.park(id(1));
+        plan.resume(id(1));
+        set(&mut plan, 0, 10);
+        assert_eq!(next(&mut plan), (1, vec![1], vec![0]));
+        plan.answered(77);
+        plan.resume(id(0));
+        assert_eq!(plan.positions[&id(0)].offset, Offset(10));
+        assert_eq!(next(&mut plan), (2, vec![0], vec![]));
     }
 
     #[test]

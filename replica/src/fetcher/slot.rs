@@ -69,6 +69,8 @@ pub struct Slot {
     pub(super) active: Cell<bool>,
     /// Whether a request has named this slot. An earlier response is for a slot before it.
     pub(super) asked: Cell<bool>,
+    /// Whether a throttle keeps it out of the requests, whose answers then say nothing of it.
+    pub(super) parked: Cell<bool>,
     pub(super) comparing: Cell<bool>,
     pub(super) aligned: Cell<bool>,
     /// While the log ends here, its last epoch is one that the source cannot place.
@@ -81,6 +83,7 @@ impl Slot {
         Self {
             active: Cell::new(true),
             asked: Cell::new(false),
+            parked: Cell::new(false),
             comparing: Cell::new(assignment.compare && assignment.log.last_batch().is_some()),
             aligned: Cell::new(false),
             unplaced_at: Cell::new(None),
