@@ -30,6 +30,8 @@ const FROM_TOPIC: i8 = 1;
 const FROM_BROKER: i8 = 2;
 const FROM_CLUSTER: i8 = 3;
 const FROM_DEFAULT: i8 = 5;
+/// Only trials and refused changes name it.
+const UNTOUCHED: &str = "message.timestamp.before.max.ms";
 
 fn request((kind, name): Resource, edits: &[Edit]) -> IncrementalAlterConfigsRequest {
     let configs = edits.iter().map(|&(operation, key, value)| {
@@ -79,9 +81,10 @@ fn a_topics_settings_are_edited_at_every_version() {
     let mut wire = broker.wire();
     let (topic, policy) = ((TOPIC, "c-edited"), "cleanup.policy");
     let own = [FROM_TOPIC, FROM_DEFAULT];
-    wire.create_topic(topic.1, 1);
+    let kept = ("message.timestamp.type", "LogAppendTime");
+    wire.create_configured(topic.1, 1, &[kept]);
     for version in advertised(&mut wire, ApiKey::IncrementalAlterConfigs) {
-        let trial = request(topic, &[(SET, "segment.ms", Some("5"))]).with_validate_only(true);
+        let trial = request(topic, &[(SET, UNTOUCHED, Some("5"))]).with_validate_only(true);
         assert_eq!(wire.call(version, &trial).responses[0].error_code, 0);
         alter(
             &mut wire,
@@ -104,14 +107,14 @@ fn a_topics_settings_are_edited_at_every_version() {
         alter(&mut wire, version, topic, &both);
         expect(&mut wire, topic, policy, "delete", &[FROM_DEFAULT]);
         expect(&mut wire, topic, "max.message.bytes", "999", &own);
+        expect(&mut wire, topic, kept.0, kept.1, &own);
         expect(
             &mut wire,
             topic,
-            "retention.ms",
-            "-1",
-            &[FROM_TOPIC, FROM_DEFAULT],
+            UNTOUCHED,
+            &i64::MAX.to_string(),
+            &[FROM_DEFAULT],
         );
-        expect(&mut wire, topic, "segment.ms", "604800000", &[FROM_DEFAULT]);
     }
 }
 
@@ -188,7 +191,7 @@ fn a_refused_change_gets_kafkas_code_and_changes_nothing() {
     let mut wire = broker.wire();
     let topic = (TOPIC, "c-refused");
     wire.create_topic(topic.1, 1);
-    let (good, size) = ((SET, "segment.ms", Some("5")), "message.max.bytes");
+    let (good, size) = ((SET, UNTOUCHED, Some("5")), "message.max.bytes");
     let cases: [(Resource, &[Edit], _); 11] = [
         (
             topic,
@@ -224,5 +227,11 @@ fn a_refused_change_gets_kafkas_code_and_changes_nothing() {
         wire.call(1, &twice).responses[0].error_code,
         InvalidRequest.code()
     );
-    expect(&mut wire, topic, "segment.ms", "604800000", &[FROM_DEFAULT]);
+    expect(
+        &mut wire,
+        topic,
+        UNTOUCHED,
+        &i64::MAX.to_string(),
+        &[FROM_DEFAULT],
+    );
 }

@@ -119,7 +119,17 @@ impl Buckets {
                 });
             places[MIRROR] = Some(self.place_in(bucket, rate, version)?);
         }
-        let (places, granted) = earlier.map_or((places, 0), |it| (it.places, it.granted));
+        let mut granted = 0;
+        if let Some(earlier) = earlier {
+            // The bytes that it is ahead by are spread over the partitions that it has now.
+            let spread = earlier.claim.partitions.max(1) as f64 / claim.partitions.max(1) as f64;
+            for (queue, place) in places.iter_mut().enumerate() {
+                if let Some(place) = place {
+                    place.due += earlier.wait(queue, &self.buckets) * spread;
+                }
+            }
+            granted = earlier.granted;
+        }
         let unwanted = (granted - claim.want).max(0);
         let mut holder = Holder {
             places,
