@@ -86,14 +86,15 @@ fn batches_larger_than_a_seconds_allowance_come_evenly_spaced() {
 
 #[test]
 fn partitions_get_equal_bytes_whatever_their_shard_and_batch_size() {
-    for (rate, seconds) in [(MB, 60.0), (200 * MB, 10.0)] {
+    // At the low rate, two of the largest batches are 15% of what a partition gets.
+    for (rate, seconds, tolerance) in [(MB, 60.0, 0.15), (200 * MB, 10.0, 0.1)] {
         let mut world = World::new(2, 3);
         world.add(0, "a", &[TYPICAL]);
         world.add(1, "a", &[900..=1100, TYPICAL, 200_000..=300_000]);
         world.add(2, "b", &[TYPICAL; 12]);
         world.limit_node(rate);
         assert_near(world.run(seconds), rate as f64, 0.05, "all");
-        assert_even(&world.take_stored(), 0.1, &format!("{rate} B/s"));
+        assert_even(&world.take_stored(), tolerance, &format!("{rate} B/s"));
     }
 }
 
