@@ -2,11 +2,13 @@
 //! and what the command leaves behind are checked.
 
 use std::path::Path;
-use std::process::Command;
+use std::process::{Child, Command, Stdio};
 
+use anyhow::ensure;
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
-use crate::rig::{DOPPEL, Doppel, Outcome, assert_names, run, scratch_dir};
+use crate::rig::{DOPPEL, Doppel, Outcome, assert_names, eventually, run, scratch_dir};
 
 fn command(dir: &Path, line: &str) -> Command {
     let mut command = Command::new(DOPPEL);
@@ -38,6 +40,15 @@ fn source_with_records() -> Doppel {
     source
 }
 
+/// The processes whose command line names `dir`.
+fn processes_in(dir: &Path) -> usize {
+    let lines = std::fs::read_dir("/proc").unwrap().flatten();
+    let lines = lines.filter_map(|it| std::fs::read_to_string(it.path().join("cmdline")).ok());
+    lines
+        .filter(|it| it.contains(dir.to_str().unwrap()))
+        .count()
+}
+
 #[test]
 fn made_up_data_is_measured_beside_the_ceiling_and_shard_by_shard() {
     let line = "--size 20 --shards 2 --batch-size 50000 --duration 0.2 --json";
@@ -60,6 +71,17 @@ fn made_up_data_is_measured_beside_the_ceiling_and_shard_by_shard() {
     let shards =
         number(&report, "/shardLoad/0/mbPerSec") + number(&report, "/shardLoad/1/mbPerSec");
     assert!((shards / 1e3 - number(&report, "/doppel/gbPerSecond/median")).abs() < 1e-6);
+}
+
+#[test]
+fn a_rate_cap_holds_the_mirror_back() {
+    let line = "--size 100 --batch-size 10000 --max-rate 1MB --duration 0.5 --json";
+    let report: Value = bench(line).succeeds().json();
+
+    // The slack is for a throttle's first burst.
+    let allowed = (number(&report, "/seconds") + 2.0) * 1e6;
+    assert!(number(&report, "/bytes") <= allowed, "{report:#}");
+    assert_eq!(report["ceiling"], Value::Null);
 }
 
 #[test]
@@ -131,4 +153,32 @@ fn bad_input_names_its_remedy() {
     bench("--config throttled.rate=5").refuses(&["--max-rate"]);
     bench("--max-rate 50").refuses(&["50MB"]);
     bench("--size 4000000000").refuses(&["MB free", "--size"]);
+}
+
+/// A benchmark that would go on for an hour, once its node is mirroring.
+fn under_way(dir: &Path) -> Child {
+    let mut command = command(dir, "--size 50 --max-rate 100kB --duration 3600");
+    let child = command.stderr(Stdio::null()).spawn().unwrap();
+    eventually("the node has a partition", || {
+        let mut folders = dir.read_dir()?.flatten();
+        ensure!(folders.any(|it| it.path().join("node/bench-0").exists()));
+        Ok(())
+    });
+    child
+}
+
+#[test]
+fn nothing_outlives_a_benchmark_that_is_interrupted_or_killed() {
+    for (signal, status) in [(Signal::INT, Some(1)), (Signal::KILL, None)] {
+        let dir = scratch_dir();
+        let mut child = under_way(dir.path());
+
+        kill_process(Pid::from_child(&child), signal).unwrap();
+
+        assert_eq!(child.wait().unwrap().code(), status);
+        eventually("its node and its files are gone", || {
+            ensure!(processes_in(dir.path()) == 0 && dir.path().read_dir()?.count() == 0);
+            Ok(())
+        });
+    }
 }

@@ -17,6 +17,7 @@ mod log_dirs;
 mod many_partitions;
 mod mirroring;
 mod placement;
+mod probes;
 mod restarts;
 mod settings;
 mod throttles;

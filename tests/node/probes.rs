@@ -1,0 +1,34 @@
+//! The probes of `doppel-perf`, at toy sizes. Each fails by itself if a record is lost, a partition
+//! does not start or a span has no samples, which is all that is checked here.
+
+use std::path::Path;
+
+use clap::{Args, Command, FromArgMatches};
+use doppel_perf::probes::{catch_up, scale};
+
+use crate::rig::{DOPPEL, scratch_dir};
+
+/// The throttle makes a few megabytes last long enough to be sampled.
+const SMALL: &str = "--runs 1 --idle 1 --size 20 --config throttled.rate=10000000";
+
+fn completes<A: Args + FromArgMatches>(line: &str, run: fn(A, &Path, bool) -> anyhow::Result<()>) {
+    let dir = scratch_dir();
+    let words = ["probe", "--dir", dir.path().to_str().unwrap()].into_iter();
+    let matches = A::augment_args(Command::new("probe"))
+        .try_get_matches_from(words.chain(SMALL.split(' ')).chain(line.split(' ')));
+    let args = A::from_arg_matches(&matches.unwrap()).unwrap();
+
+    run(args, Path::new(DOPPEL), true).unwrap();
+
+    assert_eq!(dir.path().read_dir().unwrap().count(), 0);
+}
+
+#[test]
+fn the_scale_probe_starts_mirrors_and_restarts_both_nodes() {
+    completes("--partitions 3", scale::run);
+}
+
+#[test]
+fn the_catch_up_probe_sees_every_record_of_every_tail() {
+    completes("--partitions 2", catch_up::run);
+}
