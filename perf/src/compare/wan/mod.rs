@@ -90,7 +90,9 @@ fn new_namespace() -> Result<File> {
     let ready = pipe.read_exact(&mut [0]);
     let namespace = ready.and_then(|()| File::open(format!("/proc/{}/ns/net", holder.id())));
     let said = holder.wait_with_output()?.stderr;
-    namespace.with_context(|| String::from_utf8_lossy(&said).trim().to_owned())
+    namespace
+        .ok()
+        .with_context(|| String::from_utf8_lossy(&said).trim().to_owned())
 }
 
 /// Joins an end to the middle by a veth pair, and routes all its traffic there.
