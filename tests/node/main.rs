@@ -11,6 +11,7 @@ mod bad_commands;
 mod bad_source;
 mod bad_start;
 mod bench;
+mod catching_up;
 mod commands;
 mod failover;
 mod log_dirs;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use doppel_cluster::{Desired, TopicMirror};
 use doppel_net::admin::PartitionState;
-use doppel_replica::fetcher::{Assignment, Fetcher, Report, Slot};
+use doppel_replica::fetcher::{Assignment, Fetcher, Pace, Report, Slot};
 use doppel_replica::{Gate, Partition};
 use doppel_runtime::{
     Network, Offset, ProducerId, ShardNetwork, Signal, TopicId, now_ms, spawn, yield_if_needed,
@@ -14,7 +14,7 @@ use doppel_runtime::{
 use doppel_storage::OpenTransaction;
 use doppel_storage::batch::Control;
 
-use super::source::Source;
+use super::source::{Class, Source};
 use crate::StateRecord;
 use crate::machine::{Action, Machine};
 use crate::source_view::Lead;
@@ -27,7 +27,7 @@ pub(super) struct Fetch {
     pub(super) fetcher: Rc<Fetcher>,
     pub(super) slot: Rc<Slot>,
     pub(super) lead: Lead,
-    is_listed: bool,
+    class: Class,
 }
 
 pub(super) struct Mirrored {
@@ -45,8 +45,7 @@ pub(super) struct Mirrored {
     pub(super) local_error: RefCell<Option<String>>,
     /// Set while the partition changes shards. It then only lets go of its fetcher.
     pub(super) held: Cell<bool>,
-    /// Whether the node's throttle covers it.
-    is_listed: Cell<bool>,
+    class: Cell<Class>,
     driving: Cell<bool>,
     changed: Signal,
 }
@@ -81,7 +80,7 @@ impl Mirrored {
             heard_before: Cell::new(None),
             local_error: RefCell::default(),
             held: Cell::new(false),
-            is_listed: Cell::new(true),
+            class: Cell::default(),
             driving: Cell::new(false),
             changed: Signal::default(),
         })
@@ -92,7 +91,7 @@ impl Mirrored {
         let is_listed = context
             .throttle
             .covers(self.partition.id, context.settings.node_id);
-        self.is_listed.set(is_listed);
+        self.class.update(|class| Class { is_listed, ..class });
         self.desired.set(desired);
         self.set_gate();
         self.wake();
@@ -119,7 +118,7 @@ impl Mirrored {
     }
 
     fn next_action(&self) -> Action {
-        let in_other_lane = |fetch: &Fetch| fetch.is_listed != self.is_listed.get();
+        let in_other_lane = |fetch: &Fetch| fetch.class != self.class.get();
         let must_move = self.fetch.borrow().as_ref().is_some_and(in_other_lane);
         if self.unloaded.is_none() && !self.held.get() && !must_move {
             self.machine.borrow().next(&self.facts())
@@ -247,8 +246,8 @@ impl Mirrored {
 
     fn begin_fetch(self: &Rc<Self>, lead: Lead, compare: bool) -> Result<(), String> {
         let log = self.partition.log().map_err(|error| error.to_string())?;
-        let is_listed = self.is_listed.get();
-        let fetcher = self.source.fetcher(lead.broker, is_listed)?;
+        let class = self.class.get();
+        let fetcher = self.source.fetcher(lead.broker, class)?;
         let (mirrored, reported_log) = (Rc::downgrade(self), log.clone());
         let report = move |report| {
             if let Some(mirrored) = mirrored.upgrade() {
@@ -268,7 +267,7 @@ impl Mirrored {
             fetcher,
             slot,
             lead,
-            is_listed,
+            class,
         }));
         Ok(())
     }
@@ -292,6 +291,13 @@ impl Mirrored {
                 let machine = &mut *self.machine.borrow_mut();
                 machine.aligned();
                 machine.progressed(end);
+            }
+            Report::Mixed(pace) => {
+                let is_catching_up = pace == Pace::Backlog;
+                self.class.update(|class| Class {
+                    is_catching_up,
+                    ..class
+                });
             }
             Report::Halted(halt) => {
                 if self.machine.borrow_mut().halted(halt, lead, end, now_ms()) {

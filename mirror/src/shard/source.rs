@@ -22,9 +22,17 @@ const ANSWER_SLACK_MS: i64 = 2000;
 struct Lane {
     broker: NodeId,
     number: usize,
-    /// Whether the node's throttle covers them. A connection carries one request at a time, so the
-    /// others need their own, or they would wait too.
-    is_listed: bool,
+    class: Class,
+}
+
+/// A connection carries one request at a time, so partitions that differ in these are kept on
+/// different ones. Otherwise all would go at the pace of the slowest.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub(super) struct Class {
+    /// Whether the node's throttle covers them.
+    pub(super) is_listed: bool,
+    /// Whether they had a backlog when they were last found beside live partitions.
+    pub(super) is_catching_up: bool,
 }
 
 pub(super) struct Source {
@@ -111,7 +119,7 @@ impl Source {
     pub(super) fn fetcher(
         self: &Rc<Self>,
         broker: NodeId,
-        is_listed: bool,
+        class: Class,
     ) -> Result<Rc<Fetcher>, String> {
         let settings = self.settings.borrow();
         let settings = settings.as_ref().map_err(Clone::clone)?;
@@ -124,7 +132,7 @@ impl Source {
         let lane = Lane {
             broker,
             number,
-            is_listed,
+            class,
         };
         let fetcher = fetchers.entry(lane).or_insert_with(|| {
             let options = self.fetcher_options(settings, number);
@@ -145,7 +153,11 @@ impl Source {
 
     fn rates(&self, settings: &MirrorSettings, lane: &Lane) -> Rates {
         Rates {
-            node: self.context.throttle.rate().filter(|_| lane.is_listed),
+            node: self
+                .context
+                .throttle
+                .rate()
+                .filter(|_| lane.class.is_listed),
             mirror: settings.throttled_rate,
         }
     }

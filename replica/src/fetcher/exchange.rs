@@ -77,7 +77,10 @@ impl Fetcher {
         while !self.is_idle() && self.connects_as(&client) {
             let options = self.options();
             let most = Ask {
-                response_bytes: quota.max_bytes(options.response_max_bytes),
+                response_bytes: self
+                    .mix
+                    .borrow()
+                    .response_bytes(quota.max_bytes(options.response_max_bytes), Instant::now()),
                 partition_bytes: options.partition_max_bytes,
             };
             let Some(ask) = self
@@ -119,6 +122,7 @@ impl Fetcher {
                 }
             }
             self.finish(&mut connection, leftovers).await?;
+            self.report_if_mixed();
             if !throttle.is_zero() {
                 // The pause belongs to the connection's client ID.
                 let outdated = self.nudged.until(|| !self.connects_as(&client));
@@ -171,7 +175,7 @@ impl Fetcher {
         &self,
         response: &mut Response<'_, ShardStream>,
     ) -> Result<Leftovers, ResponseError> {
-        let mut leftovers = Leftovers::default();
+        let (mut leftovers, now) = (Leftovers::default(), Instant::now());
         while let Some(head) = response.next_partition().await? {
             let bytes = response.records_left();
             self.with_allowance(|allowance| allowance.spend(bytes));
@@ -180,6 +184,7 @@ impl Fetcher {
                     self.read_partition(response, slot.clone(), head, &mut leftovers)
                         .await?;
                     self.note_served(&slot, bytes);
+                    self.note_pace(&slot, bytes, now);
                 }
                 None => drop(response.end_partition().await?),
             }

@@ -6,6 +6,7 @@
 
 mod compare;
 mod exchange;
+mod mix;
 mod plan;
 mod quota;
 mod receive;
@@ -26,6 +27,8 @@ use doppel_net::ClientOptions;
 use doppel_net::throttle::Allowance;
 use doppel_runtime::{Network, PartitionId, ShardNetwork, Signal, TopicId, spawn};
 
+use self::mix::Mix;
+pub use self::mix::Pace;
 use self::plan::Plan;
 pub use self::response::{Expected, PartitionHead, Response, ResponseHead, TopicKey};
 pub use self::slot::{Assignment, Halt, Heard, Report, Slot};
@@ -85,6 +88,7 @@ pub struct Fetcher {
     nudged: Signal,
     on_outage: Box<dyn Fn()>,
     allowance: RefCell<Allowance>,
+    mix: RefCell<Mix>,
     on_claim: Rc<Signal>,
 }
 
@@ -107,6 +111,7 @@ impl Fetcher {
             nudged: Signal::default(),
             on_outage: Box::new(on_outage),
             allowance: RefCell::default(),
+            mix: RefCell::default(),
             on_claim,
         })
     }

@@ -7,6 +7,7 @@ use doppel_runtime::{LeaderEpoch, Offset, now_ms};
 use doppel_storage::batch::BatchError;
 use doppel_storage::{Log, StorageError};
 
+use super::mix::{History, Pace};
 use super::plan::Position;
 use crate::Partition;
 
@@ -36,6 +37,8 @@ pub enum Report {
     Aligned,
     /// This many bytes of batches have been appended.
     Appended(usize),
+    /// Its connection has both live partitions and a backlog, and it is of this kind.
+    Mixed(Pace),
     Halted(Halt),
 }
 
@@ -76,6 +79,7 @@ pub struct Slot {
     /// While the log ends here, its last epoch is one that the source cannot place.
     pub(super) unplaced_at: Cell<Option<Offset>>,
     pub(super) heard: Cell<Option<Heard>>,
+    pub(super) history: Cell<History>,
 }
 
 impl Slot {
@@ -88,6 +92,7 @@ impl Slot {
             aligned: Cell::new(false),
             unplaced_at: Cell::new(None),
             heard: Cell::new(None),
+            history: Cell::default(),
             assignment,
         }
     }

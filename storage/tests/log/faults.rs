@@ -168,7 +168,7 @@ fn a_write_that_fails_under_an_open_run_loses_nothing_synced() {
         run.filled(next.len());
 
         disk.fail_next_write(FIRST_SEGMENT.as_ref());
-        assert!(store.checkpoint().await.is_err());
+        assert!(store.release(std::slice::from_ref(&log)).await.is_err());
         assert!(run.commit(&[checked]).await.is_err());
         let (_, log) = boot_log(&disk.lose_power(), 1 << 30).await;
         assert!(read_from(&log, Offset(0)).await.unwrap() == batches);
