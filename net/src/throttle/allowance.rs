@@ -21,9 +21,11 @@ const SMALLEST_HOLDING: Duration = Duration::from_millis(2);
 const LARGEST_HOLDING: Duration = Duration::from_millis(200);
 /// On a long link it may keep two round trips' worth, up to this.
 const LONG_LINK_HOLDING: Duration = Duration::from_secs(1);
-/// The price of a first request, whose batch may have any size. It is more than a bucket saves up,
-/// so that fetchers start one after another.
+/// A first request is paid for in advance, with one batch but at most this. It is more than a bucket
+/// saves up, so that fetchers of large batches start one after another.
 const FIRST_REQUEST: Duration = Duration::from_millis(150);
+/// What a batch is taken to be before one is seen: about the most that Kafka accepts by default.
+const UNKNOWN_BATCH: i64 = 1 << 20;
 
 /// The size limits of a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,7 +49,7 @@ pub struct Allowance {
     balance: i64,
     /// Unused tokens, for the next claim to give back.
     unused: i64,
-    /// Since the last grant, or in the last response if that is more.
+    /// Since the last grant, or the last return of a surplus.
     spent: i64,
     last_response: i64,
     /// The size of recent batches, leaning to the larger. 0 before the first.
@@ -77,10 +79,17 @@ impl Allowance {
         self.rates != Rates::default()
     }
 
-    /// Starts afresh: without tokens, debt or parked partitions.
+    /// Starts without tokens, debt or parked partitions. What it knows of the source is kept, unless
+    /// it has had no limit and so has not been watching.
     pub fn set_rates(&mut self, rates: Rates) {
+        let known = Some(take(self))
+            .filter(Self::is_limited)
+            .unwrap_or_default();
         *self = Self {
             rates,
+            batch: known.batch,
+            round_trip: known.round_trip,
+            has_been_answered: known.has_been_answered,
             is_urgent: true,
             ..Self::default()
         };
@@ -157,6 +166,8 @@ impl Allowance {
     ) -> bool {
         if bytes > 0 {
             self.batch = (self.batch / 2).max(last_batch as i64);
+        } else if !self.has_been_answered {
+            self.batch = self.batch.max(last_batch as i64);
         }
         let paid = self.flight.map_or(0, |_| bytes as u64);
         self.turns.note(id, paid, is_behind)
@@ -202,12 +213,20 @@ impl Allowance {
     }
 
     pub fn has_claim(&self) -> bool {
-        self.is_urgent || self.wanted() > 0
+        let has_surplus = self.is_caught_up() && self.in_hand() > self.holding(0);
+        self.is_urgent || has_surplus || self.wanted() > 0
     }
 
     /// `None` if it is idle, and the buckets know all that they need to.
     pub fn claim(&mut self, fetcher: usize, mirror: &Arc<str>) -> Option<Claim> {
         self.is_urgent = false;
+        // Kept, the surpluses of all fetchers would be spent on top of the rate when a backlog comes.
+        let surplus = self.in_hand() - self.holding(self.spent);
+        if self.is_caught_up() && surplus >= 0 {
+            self.balance -= surplus;
+            self.unused += surplus;
+            self.spent = 0;
+        }
         let debt = self.balance.min(0);
         self.balance -= debt;
         let returned = take(&mut self.unused) + debt;
@@ -263,6 +282,11 @@ impl Allowance {
         self.rates.tightest().unwrap_or(0)
     }
 
+    /// Whether it fetches records as they come, with none waiting.
+    fn is_caught_up(&self) -> bool {
+        self.is_active && self.has_been_answered && self.turns.behind() == 0
+    }
+
     fn is_one_at_a_time(&self) -> bool {
         let exchange = SHORTEST_EXCHANGE.max(2 * self.round_trip);
         self.batch == 0 || self.batch >= bytes_in(exchange, self.rate())
@@ -281,10 +305,15 @@ impl Allowance {
 
     /// What a grant should bring the tokens in hand up to.
     fn price(&self) -> i64 {
-        match self.has_been_answered || self.flight.is_some() {
-            true => self.needed(),
-            false => self.needed().max(bytes_in(FIRST_REQUEST, self.rate())),
+        if self.has_been_answered || self.flight.is_some() {
+            return self.needed();
         }
+        let batch = match self.batch {
+            0 => UNKNOWN_BATCH,
+            seen => seen,
+        };
+        let first = batch.min(bytes_in(FIRST_REQUEST, self.rate()));
+        self.needed().max(first)
     }
 
     /// What the request that is under way is likely to bring.
@@ -299,19 +328,23 @@ impl Allowance {
         self.balance - to_pay.max(0)
     }
 
-    /// It wants twice what it has lately used, so tokens go to the fetchers that can spend them.
     fn wanted(&self) -> i64 {
         if !self.is_active {
             return 0;
         }
+        (self.holding(self.spent) - self.in_hand()).max(0)
+    }
+
+    /// It holds twice what it has lately used, so tokens go to the fetchers that can spend them.
+    fn holding(&self, spent: i64) -> i64 {
         let most = (2 * self.round_trip).clamp(LARGEST_HOLDING, LONG_LINK_HOLDING);
-        let holding = (2 * self.spent.max(self.last_response)).clamp(
+        let holding = (2 * spent.max(self.last_response)).clamp(
             bytes_in(SMALLEST_HOLDING, self.rate()),
             bytes_in(most, self.rate()),
         );
         // While it is behind it wants its share too, or it would miss turns between two renewals.
         let share = self.share.filter(|_| self.turns.behind() > 0);
         let holding = holding.max(bytes_in(BURST, share.unwrap_or(0.0) as u64));
-        (holding.max(self.price()) - self.in_hand()).max(0)
+        holding.max(self.price())
     }
 }

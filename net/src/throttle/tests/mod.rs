@@ -149,8 +149,7 @@ fn a_change_acts_within_a_second_even_in_debt() {
 fn idle_fetchers_make_no_calls_and_save_nothing_up() {
     let mut world = eight_shards(6, 8, &TYPICAL);
     let set_backlog = |world: &mut World, batches| {
-        let partitions = world.fetchers.iter_mut().flat_map(|it| &mut it.partitions);
-        partitions.for_each(|it| it.backlog = batches);
+        world.partitions().for_each(|it| it.backlog = batches);
     };
     set_backlog(&mut world, 100);
     world.limit_node(10 * MB);
@@ -159,6 +158,41 @@ fn idle_fetchers_make_no_calls_and_save_nothing_up() {
     assert_eq!((world.run(30.0), world.calls), (0.0, calls));
     set_backlog(&mut world, u64::MAX);
     assert_near(world.run(1.0), 10e6, 0.15, "the first second");
+}
+
+/// Six fetchers on each of eight shards, caught up. Their trickle is about 1 MB a second.
+fn many_fetchers(last_size: usize) -> World {
+    let mut world = World::new(9, 8);
+    for number in 0..48 {
+        world.add(number % 8, "m", &[900..=1100]);
+    }
+    (world.partitions()).for_each(|it| (it.backlog, it.last_size) = (0, last_size));
+    world
+}
+
+#[test]
+fn fetchers_with_a_trickle_save_nothing_up() {
+    let mut world = many_fetchers(0);
+    world.limit_node(10 * MB);
+    // First they hold the price of a first request, and then what a backlog has left them.
+    for case in ["after the start", "after a backlog"] {
+        world.trickle(10.0);
+        world.partitions().for_each(|it| it.backlog = u64::MAX);
+        assert_near(world.run(2.0), 10e6, 0.15, case);
+        world.partitions().for_each(|it| it.backlog = 1);
+    }
+}
+
+#[test]
+fn a_rate_above_the_traffic_holds_no_fetcher_up() {
+    for (last_size, rates) in [(0, [1000, 10, 1000]), (1000, [10, 1000, 5])] {
+        let mut world = many_fetchers(last_size);
+        for rate in rates {
+            world.limit_node(rate * MB);
+            let waiting = world.trickle(1.0);
+            assert!(waiting <= 2, "{waiting} batches waited at {rate} MB/s");
+        }
+    }
 }
 
 #[test]

@@ -19,6 +19,8 @@ const MOST: Ask = Ask {
 pub struct Partition {
     sizes: RangeInclusive<usize>,
     next_size: usize,
+    /// Of the last batch in its log, or 0.
+    pub last_size: usize,
     /// The batches that wait at the source.
     pub backlog: u64,
     /// Of whole batches.
@@ -91,6 +93,7 @@ impl World {
         let partitions = sizes.iter().map(|sizes| Partition {
             sizes: sizes.clone(),
             next_size: self.rng.usize(sizes.clone()),
+            last_size: 0,
             backlog: u64::MAX,
             stored: 0,
         });
@@ -111,6 +114,10 @@ impl World {
         for (number, fetcher) in self.fetchers.iter_mut().enumerate() {
             fetcher.allowance.set_rates(of_fetcher(number));
             fetcher.session = (0..fetcher.partitions.len()).collect();
+            for (index, it) in fetcher.partitions.iter().enumerate() {
+                let is_behind = it.last_size > 0 && it.backlog > 0;
+                (fetcher.allowance).served(id(index), 0, it.last_size, is_behind);
+            }
         }
     }
 
@@ -136,6 +143,21 @@ impl World {
         self.rate_in(from..self.now)
     }
 
+    pub fn partitions(&mut self) -> impl Iterator<Item = &mut Partition> {
+        self.fetchers.iter_mut().flat_map(|it| &mut it.partitions)
+    }
+
+    /// Gives each partition a batch every 50 ms, and says how many were ever left waiting in one.
+    pub fn trickle(&mut self, seconds: f64) -> u64 {
+        let step = |_| {
+            self.partitions().for_each(|it| it.backlog += 1);
+            self.run(0.05);
+            self.partitions().map(|it| it.backlog).max()
+        };
+        let steps = 0..(seconds / 0.05) as usize;
+        steps.filter_map(step).max().unwrap()
+    }
+
     pub fn rate_in(&self, time: Range<Duration>) -> f64 {
         let within = self.responses.iter().filter(|(at, _)| time.contains(at));
         within.map(|(_, bytes)| *bytes as f64).sum::<f64>() / (time.end - time.start).as_secs_f64()
@@ -147,8 +169,7 @@ impl World {
 
     /// What each partition has stored since the last call.
     pub fn take_stored(&mut self) -> Vec<f64> {
-        let partitions = self.fetchers.iter_mut().flat_map(|it| &mut it.partitions);
-        partitions
+        self.partitions()
             .map(|it| std::mem::take(&mut it.stored) as f64)
             .collect()
     }
@@ -232,6 +253,7 @@ impl Fetcher {
                     std::mem::replace(&mut partition.next_size, rng.usize(partition.sizes.clone()));
                 partition.backlog -= 1;
                 partition.stored += last;
+                partition.last_size = last;
                 bytes += last;
             }
             if bytes > 0 && partition.backlog > 0 {
