@@ -30,7 +30,7 @@ pub enum Edit {
 #[derive(Clone, Debug, Default)]
 pub struct Alteration {
     pub edits: BTreeMap<String, Edit>,
-    /// Whether the keys that it does not name are deleted.
+    /// Whether the keys that it does not name are deleted. Mirrors' rates never are.
     pub replaces_all: bool,
 }
 
@@ -78,7 +78,7 @@ impl Alteration {
                 return Err(AlterError::NoEffect(key.clone()));
             }
             if let Some(mirror) = mirror.filter(|_| *copied != Copied::Never) {
-                let (settings, _) = MirrorSettings::parse(&mirror.config)?;
+                let settings = MirrorSettings::stored(&mirror.config)?;
                 if !settings.topic_properties_exclude.matches(key) {
                     let (key, mirror) = (setting.name, mirror.name.clone());
                     return Err(AlterError::Mirrored { key, mirror });
@@ -128,7 +128,11 @@ impl Alteration {
     ) -> Result<Changes, AlterError> {
         let mut changes = Changes::new();
         if self.replaces_all {
-            changes.extend(current.keys().map(|key| (key.clone(), None)));
+            // A mirror's rate is only shown among the cluster's defaults. It belongs to the mirror.
+            let own = current
+                .keys()
+                .filter(|key| mirror_of_rate_key(key).is_none());
+            changes.extend(own.map(|key| (key.clone(), None)));
         }
         for (key, edit) in &self.edits {
             let value = edit.applied_to(current.get(key), declared(key)?)?;

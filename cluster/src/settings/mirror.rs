@@ -77,6 +77,21 @@ impl MirrorSettings {
         Ok((settings, ignored.warning().into_iter().collect()))
     }
 
+    /// The settings of a mirror that exists. A rate that this release would refuse is left out.
+    pub fn stored(config: &BTreeMap<String, String>) -> Result<Self, SettingsError> {
+        let mut config = config.clone();
+        Self::drop_refused_rate(&mut config);
+        Ok(Self::parse(&config)?.0)
+    }
+
+    /// Earlier releases stored any text as the rate. Gives the reason if it was dropped.
+    pub fn drop_refused_rate(config: &mut BTreeMap<String, String>) -> Option<SettingsError> {
+        let rate = (MIRROR_RATE.to_owned(), config.get(MIRROR_RATE)?.clone());
+        let refusal = Self::check_each(&BTreeMap::from([rate])).err()?;
+        config.remove(MIRROR_RATE);
+        Some(refusal)
+    }
+
     /// Checks some of a mirror's settings, each by itself.
     pub fn check_each(config: &BTreeMap<String, String>) -> Result<(), SettingsError> {
         client::refuse_security(config)?;

@@ -52,6 +52,7 @@ fn altered(
     request: &AlterMirror,
 ) -> Result<(MirrorSettings, Vec<String>), AdminError> {
     let mut config: BTreeMap<String, String> = mirror.config.clone();
+    MirrorSettings::drop_refused_rate(&mut config);
     for key in &request.delete {
         if request.set.contains_key(key) {
             let message = format!("'{}' is both set and deleted; choose one", printable(key));

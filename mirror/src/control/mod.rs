@@ -75,6 +75,13 @@ impl<H: ControlHost> MirrorControl<H> {
             altering: Mutex::default(),
         });
         for mirror in control.host.image().mirrors() {
+            if let Some(refusal) = MirrorSettings::drop_refused_rate(&mut mirror.config.clone()) {
+                tracing::warn!(
+                    "mirror {} runs without its stored rate, which `doppel mirror alter` can \
+                     replace or delete: {refusal}",
+                    mirror.name
+                );
+            }
             control.look_up_source(&mirror.name);
         }
         control
@@ -123,10 +130,8 @@ impl<H: ControlHost> MirrorControl<H> {
 }
 
 pub(crate) fn settings_of(mirror: &Mirror) -> Result<MirrorSettings, AdminError> {
-    let parsed = MirrorSettings::parse(&mirror.config);
-    Ok(parsed
-        .map_err(|error| refuse(ResponseError::InvalidConfig, error))?
-        .0)
+    MirrorSettings::stored(&mirror.config)
+        .map_err(|error| refuse(ResponseError::InvalidConfig, error))
 }
 
 /// The client ID is the same after each restart, so that a quota at the source can name it.

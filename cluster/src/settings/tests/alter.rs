@@ -169,3 +169,17 @@ fn a_mirrors_rate_is_a_key_of_the_cluster_default() {
     alter_node(&mut image, None, edit(key, Edit::Delete)).unwrap();
     assert_eq!(NodeSettings::describe_cluster_default(&image), []);
 }
+
+#[test]
+fn replacing_the_cluster_default_keeps_the_mirrors_rates() {
+    let (mut image, key) = (image(), "mirror.name.m.1.throttled.rate");
+    alter_node(&mut image, None, set(key, "5")).unwrap();
+    alter_node(&mut image, None, set(RATE, "7")).unwrap();
+    let replacement = Alteration {
+        replaces_all: true,
+        ..Alteration::default()
+    };
+    alter_node(&mut image, None, replacement).unwrap();
+    assert!(image.node_settings(None).is_empty());
+    assert_eq!(image.mirror("m.1").unwrap().config["throttled.rate"], "5");
+}

@@ -115,3 +115,17 @@ fn a_command_config_file_is_checked_the_same_way() {
             .ends_with("did you mean security.protocol?")
     );
 }
+
+#[test]
+fn a_stored_rate_that_would_now_be_refused_is_no_limit() {
+    for (rate, limit) in [("0", None), ("-1", None), ("10MB", None), ("5", Some(5))] {
+        let mut config = map(&[("bootstrap.servers", "a:1"), ("throttled.rate", rate)]);
+        assert_eq!(MirrorSettings::parse(&config).is_ok(), limit.is_some());
+        assert_eq!(
+            MirrorSettings::stored(&config).unwrap().throttled_rate,
+            limit
+        );
+        let refusal = MirrorSettings::drop_refused_rate(&mut config);
+        assert_eq!(refusal.is_some(), limit.is_none());
+    }
+}
