@@ -1,6 +1,7 @@
 //! The comparison's flags.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::{Parser, value_parser};
 
@@ -39,6 +40,9 @@ pub struct CompareArgs {
     /// The size of bulk's topic, which the other sizes follow [default: 3000, or 1000 with --quick]
     #[arg(long, value_name = "MB", value_parser = value_parser!(u32).range(1..=1_000_000))]
     pub size: Option<u32>,
+    /// Give MirrorMaker the whole topic that the others copy, which takes it much longer
+    #[arg(long)]
+    pub same_size: bool,
     /// A folder on the disk that the destinations write to [default: as root an ext4 in memory,
     /// else the current folder]
     #[arg(long)]
@@ -66,8 +70,8 @@ pub struct CompareArgs {
     pub charts: Option<PathBuf>,
     /// Measure nothing, and take the rows that an earlier --json printed
     #[arg(long, value_name = "FILE", conflicts_with_all = [
-        "quick", "scenarios", "systems", "runs", "warm_ups", "size", "dir", "source_cpus",
-        "destination_cpus", "set", "mirror_config", "kafka_config", "mm2_config",
+        "quick", "scenarios", "systems", "runs", "warm_ups", "size", "same_size", "dir",
+        "source_cpus", "destination_cpus", "set", "mirror_config", "kafka_config", "mm2_config",
     ])]
     pub from: Option<PathBuf>,
 }
@@ -76,6 +80,11 @@ impl CompareArgs {
     pub(super) fn bulk_bytes(&self) -> u64 {
         let default = if self.quick { 1000 } else { 3000 };
         u64::from(self.size.unwrap_or(default)) * 1_000_000
+    }
+
+    /// A turn of `tail` lasts a second for each 200 MB of `bulk`: 15 by default, and 5 with `--quick`.
+    pub(super) fn tail_length(&self) -> Duration {
+        Duration::from_secs_f64((self.bulk_bytes() as f64 / 200e6).clamp(1.0, 60.0))
     }
 
     pub(super) fn warm_ups(&self) -> u16 {
@@ -101,5 +110,18 @@ fn setting(text: &str) -> Result<Setting, &'static str> {
             Ok((key.to_owned(), value.to_owned()))
         }
         _ => Err("write it as KEY=VALUE, on one line"),
+    }
+}
+
+#[test]
+fn the_flags_size_the_turns() {
+    let args = |flags: &[&str]| CompareArgs::parse_from([&["compare"], flags].concat());
+    assert_eq!(args(&[]).tail_length().as_secs(), 15);
+    assert_eq!(args(&["--quick"]).tail_length().as_secs(), 5);
+    for scenario in [Scenario::Bulk, Scenario::Small, Scenario::Wide] {
+        let topic = |system, flags| scenario.backlog(system, &args(flags));
+        let whole = topic(System::Doppel, &[]);
+        assert_ne!(topic(System::MirrorMaker2, &[]), whole);
+        assert_eq!(topic(System::MirrorMaker2, &["--same-size"]), whole);
     }
 }

@@ -33,18 +33,30 @@ pub fn run(
         cpus: host.source_cpus.clone(),
         namespace: None,
     };
-    let site = observer.on(&host.destination_cpus);
+    // The ceiling is one thread, so doppel gets only that thread's CPU.
+    let site = observer.on(&host.destination_cpus[..1]);
     let mut doppel = Doppel::new(args, binary, host.disk.path(), site);
     let mut measured = vec![(System::Doppel, Vec::new()), (System::Ceiling, Vec::new())];
     measured.retain(|(system, _)| args.wants(*system));
     let warm_ups = args.warm_ups().min(1);
     for round in 0..warm_ups + args.runs {
-        for (system, rounds) in &mut measured {
+        let mut order = Vec::from_iter(&mut measured);
+        if round % 2 == 1 {
+            order.reverse();
+        }
+        for (system, rounds) in order {
             check_interrupt()?;
-            let figures = observer.run(|| match system {
+            let mut figures = observer.run(|| match system {
                 System::Doppel => doppel_turn(host, &replay, &mut doppel),
                 _ => ceiling_turn(host, &replay),
             })?;
+            // The meter averages over all the destination's CPUs, of which only one was used.
+            for share in [
+                &mut figures.destination_busy,
+                &mut figures.destination_share,
+            ] {
+                *share = (*share * host.destination_cpus.len() as f64).min(1.0);
+            }
             let kind = if round < warm_ups { " (warm-up)" } else { "" };
             results.progress(&format!("replay {system}{kind}: {figures}"));
             rounds.extend((round >= warm_ups).then_some(figures));

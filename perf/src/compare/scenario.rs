@@ -5,6 +5,7 @@ use std::fmt;
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
+use super::args::CompareArgs;
 use super::systems::System;
 
 /// The partitions that carry data, in every scenario but those with one.
@@ -109,8 +110,8 @@ impl Scenario {
 
     /// What a system copies from Kafka. On loopback MirrorMaker gets a shorter topic of the same
     /// records, because one that takes the others a second would take it minutes.
-    pub fn backlog(self, system: System, bulk_bytes: u64) -> Option<Topic> {
-        let slow = system == System::MirrorMaker2;
+    pub fn backlog(self, system: System, args: &CompareArgs) -> Option<Topic> {
+        let slow = system == System::MirrorMaker2 && !args.same_size;
         let (name, partitions, shape, part) = match self {
             Self::Bulk | Self::Wide1000 | Self::Wide if slow => {
                 ("bulk-short", BUSY_PARTITIONS, LARGE_RECORDS, 8)
@@ -126,7 +127,7 @@ impl Scenario {
         Some(Topic {
             name: name.to_owned(),
             partitions,
-            content: Some((shape, bulk_bytes / part)),
+            content: Some((shape, args.bulk_bytes() / part)),
         })
     }
 

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 use std::path::Path;
 use std::thread;
-use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use clap::ValueEnum;
@@ -21,10 +20,6 @@ use super::systems::{Destination, Doppel, Follower, MirrorMaker, System};
 use super::tuning::{self, Conditions};
 use super::turn::Turn;
 use super::wan::{self, Link};
-
-/// A turn of `tail` lasts a second for each of these bytes in the size of `bulk`.
-const BYTES_PER_TAIL_SECOND: f64 = 400e6;
-const TAIL_SECONDS: (f64, f64) = (1.0, 60.0);
 
 pub struct Stage<'a> {
     args: &'a CompareArgs,
@@ -85,11 +80,7 @@ impl<'a> Stage<'a> {
         };
         let broker =
             |builder| tuning::overridden(builder, &args.kafka_config).data_under(host.disk.path());
-        let backlogs = |&it: &Scenario| {
-            systems
-                .iter()
-                .filter_map(move |&by| it.backlog(by, args.bulk_bytes()))
-        };
+        let backlogs = |&it: &Scenario| systems.iter().filter_map(move |&by| it.backlog(by, args));
         let backlogs = Vec::from_iter(scenarios.iter().flat_map(backlogs));
 
         type Started = Result<Box<dyn Destination>>;
@@ -209,7 +200,7 @@ impl<'a> Stage<'a> {
         idle: &[Topic],
         warm_up: bool,
     ) -> Result<Round> {
-        let topic = scenario.backlog(system, self.args.bulk_bytes());
+        let topic = scenario.backlog(system, self.args);
         let topic = topic.unwrap_or_else(|| {
             self.tail_topics += 1;
             Topic::empty(format!("tail{}", self.tail_topics), BUSY_PARTITIONS)
@@ -226,9 +217,7 @@ impl<'a> Stage<'a> {
             return turn.ceiling(self.conditions.fetchers());
         };
         let round = if scenario == Scenario::Tail {
-            let seconds = self.args.bulk_bytes() as f64 / BYTES_PER_TAIL_SECOND;
-            let length = Duration::from_secs_f64(seconds.clamp(TAIL_SECONDS.0, TAIL_SECONDS.1));
-            turn.tail(destination.as_mut(), length)
+            turn.tail(destination.as_mut(), self.args.tail_length())
         } else {
             turn.catch_up(destination.as_mut())
         };

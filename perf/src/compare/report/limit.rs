@@ -48,13 +48,15 @@ impl Limit {
         let flush =
             median(|it| Some(1.0 - it.figures.mb_per_sec? / it.figures.unflushed_mb_per_sec?));
         let own = median(|it| Some(it.destination_share));
+        // The source rests during the flush. If that is nearly the whole turn, its load says nothing.
+        let source_was_full = source >= FULL * if flush < FULL { 1.0 - flush } else { 1.0 };
         if destination >= FULL && own < destination * CROWDED {
             Self::SharedCpu
         } else if destination >= FULL * (1.0 - flush) && (LONG_FLUSH..FULL).contains(&flush) {
             Self::DestinationCpuThenFlush
         } else if destination >= FULL {
             Self::DestinationCpu
-        } else if source >= FULL && median(|it| Some(it.source_share)) >= source / 2.0 {
+        } else if source_was_full && median(|it| Some(it.source_share)) >= source / 2.0 {
             Self::SourceCpu
         } else if rounds.iter().any(|it| it.figures.lag_p99_ms.is_some()) {
             Self::OfferedRate
@@ -111,6 +113,11 @@ fn the_limit_is_what_was_full() {
         (it.destination_busy, it.figures.unflushed_mb_per_sec) = (0.5, Some(200.0))
     };
     assert_eq!(limit(None, flushed), "destination CPU, then flush");
+    let starved = |it: &mut Round| {
+        (it.source_busy, it.source_share) = (0.5, 0.45);
+        it.figures.unflushed_mb_per_sec = Some(200.0);
+    };
+    assert_eq!(limit(None, starved), "source CPU");
     assert_eq!(limit(None, |_| ()), "nothing full");
     assert_eq!(limit(Some(105.0), |_| ()), "link");
     assert_eq!(limit(Some(300.0), |_| ()), "window");
