@@ -29,6 +29,7 @@ async fn fill_log(bytes: &Bytes) -> Result<Duration, StorageError> {
         pool: Pool::new(POOL_BYTES),
         descriptors: 64,
         write_queue_bytes: 1 << 20,
+        live_writes: Default::default(),
     });
     let config = LogConfig {
         segment_bytes: 1 << 30,

@@ -10,9 +10,9 @@ use doppel_cluster::{Endpoint, LogError, MetadataLog, NodeSettings, Placement};
 use doppel_runtime::limits::OPEN_FILES;
 use doppel_runtime::{
     ControlDisk, CpuError, CpuLayout, CpuWishes, Gone, Inbox, Network, ShardId, StartError,
-    TokioNetwork, mailbox, pin_thread, raise_open_file_limit, run_control,
+    TokioNetwork, keep_ring_workers_here, mailbox, pin_thread, raise_open_file_limit, run_control,
 };
-use doppel_storage::{DataFolders, FolderError, StorageError};
+use doppel_storage::{DataFolders, FolderError, LiveWrites, StorageError};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::control::{Control, listener};
@@ -147,11 +147,13 @@ async fn run(
         shards,
         control,
     });
+    let live_writes = Vec::from_iter(folders.paths.iter().map(|_| LiveWrites::default()));
     for (id, (inbox, &cpu)) in inboxes.into_iter().zip(&layout.shards).enumerate() {
         let plan = ShardPlan {
             id: ShardId(id),
             cpu,
             node: node.clone(),
+            live_writes: live_writes.clone(),
             descriptors: descriptors.for_a_shards_logs / folders.paths.len(),
         };
         shard::start(plan, inbox).await?;
@@ -160,6 +162,7 @@ async fn run(
     if let Some(cpu) = layout.control {
         pin_thread(cpu)?;
     }
+    keep_ring_workers_here();
     let control = Control::start(node.clone(), metadata, control_inbox).await?;
 
     let (id, shards, cluster) = (settings.node_id, node.shards.len(), &folders.cluster_id);
@@ -205,5 +208,6 @@ async fn shut_down(node: &Node, control: &Control) -> Result<(), ServeError> {
         .await?;
     control.controller.close().await;
     let closed = node.on_shards(async |shard| shard.close().await).await?;
-    Ok(closed.into_iter().collect::<Result<(), _>>()?)
+    closed.into_iter().collect::<Result<(), _>>()?;
+    Ok(node.folders.share_synced_points(&ControlDisk).await?)
 }

@@ -49,6 +49,7 @@ impl Partition {
                     header.encode(),
                 );
                 log.append(&[&opening, body], &[batch]).await?;
+                log.store().note_live(header.size);
                 self.traffic.count(header.size, Instant::now());
                 (base_offset, header.max_timestamp)
             }

@@ -17,6 +17,7 @@ mod network;
 mod numa;
 mod pool;
 mod relay;
+mod ring_workers;
 mod shard;
 mod signal;
 mod start_error;
@@ -34,8 +35,10 @@ pub use mailbox::{Gone, Inbox, Mailbox, mailbox};
 pub use network::{Network, now_ms};
 pub use pool::{Borrower, Draining, Pool};
 pub use relay::across_threads;
+pub use ring_workers::keep_ring_workers_here;
 pub use shard::{
-    ShardDisk, ShardNetwork, ShardOptions, ShardStream, run_shard, spawn, yield_if_needed,
+    ShardDisk, ShardNetwork, ShardOptions, ShardStream, run_shard, set_short_turns, spawn,
+    yield_if_needed,
 };
 pub use signal::Signal;
 pub use start_error::StartError;

@@ -75,17 +75,19 @@ pub const MOVED_AT_ONCE: usize = 256;
 
 /// The unit of every write. It is a multiple of the sector size of any disk that we support.
 pub const BLOCK_BYTES: usize = 4 * KIB;
-/// One buffer of the pool, and so one write or read.
+/// One read, and one write while a disk has live records.
 pub const BUFFER_BYTES: usize = 512 * KIB;
 /// The least `shard.memory.bytes`.
 pub const POOL_MIN_BYTES: usize = 8 * MIB;
 /// Appends of this size or more go straight to their segment; smaller ones go to the journal.
 pub const LARGE_APPEND_BYTES: usize = 64 * KIB;
-/// A fetcher appends once it holds this much, at the next batch boundary.
+/// A fetcher appends about this much at a time, in whole batches. It is also the largest
+/// buffer of the pool, and so the largest write.
 pub const RUN_BYTES: usize = 2 * MIB;
 /// Small appends that one log gathers before it writes them to its segment.
 pub const TAIL_BYTES: usize = 256 * KIB;
-/// Small appends that all of a shard's logs gather before a checkpoint writes them out.
+/// Small appends that all of a shard's logs in one folder gather, beyond a block for each log,
+/// before a checkpoint writes them out.
 pub const SHARD_TAIL_BYTES: usize = 16 * MIB;
 /// Journal entries that wait for their write. Past it, appends wait.
 pub const JOURNAL_QUEUE_BYTES: usize = 4 * MIB;
@@ -134,7 +136,7 @@ const _: () = {
     assert!(BUFFER_BYTES.is_power_of_two() && BUFFER_BYTES.is_multiple_of(BLOCK_BYTES));
     assert!(LARGE_APPEND_BYTES >= 2 * BLOCK_BYTES && LARGE_APPEND_BYTES <= TAIL_BYTES);
     assert!(LARGE_APPEND_BYTES <= FETCH_READ_AHEAD_BYTES);
-    assert!(RUN_BYTES + BUFFER_BYTES <= POOL_MIN_BYTES / 2);
+    assert!(RUN_BYTES.is_power_of_two() && 2 * RUN_BYTES <= POOL_MIN_BYTES / 2);
     assert!(BATCH_BYTES + FETCH_RESPONSE_BYTES < RESPONSE_BYTES);
     assert!(FETCH_SESSION_PARTITIONS < MESSAGE_ELEMENTS);
 };

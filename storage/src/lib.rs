@@ -31,3 +31,4 @@ pub use log::{Log, LogConfig, Past, Run, TimedOffset};
 pub use producers::{Admission, OpenTransaction, Producers};
 pub use store::{Store, StoreOptions};
 pub use whole_file::{read_file, replace_file};
+pub use write_queue::LiveWrites;

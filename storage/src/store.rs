@@ -11,8 +11,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use doppel_runtime::limits::{
-    BLOCK_BYTES, CHECKPOINT_INTERVAL_BYTES, LOGS_AT_ONCE, MAPPED_INDEXES, READS_IN_FLIGHT,
-    SHARD_TAIL_BYTES,
+    BLOCK_BYTES, BUFFER_BYTES, CHECKPOINT_INTERVAL_BYTES, LOGS_AT_ONCE, MAPPED_INDEXES,
+    READS_IN_FLIGHT, SHARD_TAIL_BYTES,
 };
 use doppel_runtime::{Disk, Pool, ShardId, Signal, spawn};
 use futures::{StreamExt, stream};
@@ -24,7 +24,7 @@ use crate::index::SealedIndex;
 use crate::journal::{self, Journal, Logs};
 use crate::log::Rest;
 use crate::open_files::{OpenFiles, remove_if};
-use crate::write_queue::WriteQueue;
+use crate::write_queue::{LiveWrites, WriteQueue};
 use crate::{Log, StorageError, SyncedPoints};
 
 pub struct StoreOptions {
@@ -36,8 +36,10 @@ pub struct StoreOptions {
     pub pool: Rc<Pool>,
     /// How many files this shard's logs may hold open.
     pub descriptors: usize,
-    /// The large writes that may be with the disk at once.
+    /// The large writes that may be with the disk at once, while it has live records.
     pub write_queue_bytes: usize,
+    /// Shared by all the stores of one data folder.
+    pub live_writes: LiveWrites,
 }
 
 pub struct Store {
@@ -60,6 +62,8 @@ pub struct Store {
     preallocated: RefCell<Logs>,
     since_checkpoint_bytes: Cell<usize>,
     checkpointing: Cell<bool>,
+    /// The logs of the checkpoint under way.
+    settling_logs: Cell<usize>,
     /// Why a journal file that a checkpoint should have removed is still there.
     stale_journal: RefCell<Option<StorageError>>,
     /// How many operations wait for room on the disk, and why the last one had to.
@@ -84,13 +88,14 @@ impl Store {
             journal: Journal::default(),
             indexes: RefCell::new(LruCache::new(MAPPED_INDEXES)),
             reads: Semaphore::new(READS_IN_FLIGHT),
-            write_queue: WriteQueue::new(options.write_queue_bytes),
+            write_queue: WriteQueue::new(options.write_queue_bytes, options.live_writes),
             tail_bytes: Cell::new(0),
             ticks: Cell::new(0),
             unsynced: RefCell::default(),
             preallocated: RefCell::default(),
             since_checkpoint_bytes: Cell::new(0),
             checkpointing: Cell::new(false),
+            settling_logs: Cell::new(0),
             stale_journal: RefCell::default(),
             stalled: RefCell::default(),
             root_syncs: Cell::new(0),
@@ -112,6 +117,18 @@ impl Store {
         self.copied_bytes.get()
     }
 
+    /// Says that someone waits for an append of `bytes`, so that catch-ups make way for its like.
+    pub fn note_live(&self, bytes: usize) {
+        if bytes < BUFFER_BYTES {
+            self.write_queue.note_live();
+        }
+    }
+
+    /// Whether any shard has lately had such appends on this disk.
+    pub fn has_live_records(&self) -> bool {
+        self.write_queue.is_shallow()
+    }
+
     pub fn count_copy(&self, bytes: usize) {
         self.copied_bytes.update(|copied| copied + bytes as u64);
     }
@@ -122,6 +139,7 @@ impl Store {
         self.ticks.update(|ticks| ticks + 1);
         self.changed.raise();
         self.pool.collect_loans();
+        self.write_queue.tick();
         // Apart, so that the small appends do not wait for the segments of the large ones.
         let logs = self.unsynced.take().into_values();
         let (journaled, bypassed) = logs.partition(|log| log.is_all_journaled());
@@ -214,7 +232,6 @@ impl Store {
     /// Drops what the store keeps of logs that are at rest.
     pub(crate) fn forget(&self, logs: &[Rc<Log>]) {
         for log in logs {
-            self.unsynced.borrow_mut().remove(log.name());
             self.preallocated.borrow_mut().remove(log.name());
         }
         let folders: HashSet<&Path> = logs.iter().map(|log| log.folder()).collect();
@@ -226,7 +243,7 @@ impl Store {
     /// Fails while the disk is full, and waits while the journal or the tails are at their limit.
     pub(crate) async fn admit(self: &Rc<Self>) -> Result<(), StorageError> {
         self.checkpoint_if_due();
-        let over = || self.journal.is_long() || self.tail_bytes.get() >= 2 * SHARD_TAIL_BYTES;
+        let over = || self.journal.is_long() || self.spare_tail_bytes() >= 2 * SHARD_TAIL_BYTES;
         let may_go = || !(self.checkpointing.get() && over()) || self.check().is_err();
         self.changed.until(may_go).await;
         self.check()?;
@@ -293,9 +310,16 @@ impl Store {
         outcome.during(action, path)
     }
 
+    /// The tails, less a block for each log in the journal, whose length bounds those. A checkpoint
+    /// costs every log a write and a sync, so it should have more than a block to write for each.
+    fn spare_tail_bytes(&self) -> usize {
+        let logs = self.journal.log_count().max(self.settling_logs.get());
+        self.tail_bytes.get().saturating_sub(logs * BLOCK_BYTES)
+    }
+
     fn checkpoint_if_due(self: &Rc<Self>) {
         let due = self.journal.is_long()
-            || self.tail_bytes.get() >= SHARD_TAIL_BYTES
+            || self.spare_tail_bytes() >= SHARD_TAIL_BYTES
             || self.since_checkpoint_bytes.get() >= CHECKPOINT_INTERVAL_BYTES;
         if due && self.journal.check().is_ok() && !self.checkpointing.replace(true) {
             let store = self.clone();
@@ -309,6 +333,7 @@ impl Store {
 
     fn end_checkpoint(&self) {
         self.checkpointing.set(false);
+        self.settling_logs.set(0);
         self.changed.raise();
     }
 
@@ -319,6 +344,7 @@ impl Store {
         if closing {
             logs.append(&mut self.preallocated.borrow_mut());
         }
+        self.settling_logs.set(logs.len());
         let mut may_keep = SHARD_TAIL_BYTES / 2 / BLOCK_BYTES;
         let settled = stream::iter(logs.values()).map(|log| {
             log.checkpoint(if closing {

@@ -74,8 +74,8 @@ fn a_data_folder_of_a_newer_format_or_another_node_is_refused_and_left_intact() 
 
     let path = doppel.data_dir().join("meta.properties");
     let original = std::fs::read_to_string(&path).unwrap();
-    assert_names(&original, &["format.version=1", "cluster.id=", "node.id=1"]);
-    let newer = original.replace("format.version=1", "format.version=42");
+    assert_names(&original, &["format.version=2", "cluster.id=", "node.id=1"]);
+    let newer = original.replace("format.version=2", "format.version=42");
     std::fs::write(&path, &newer).unwrap();
     assert_one_message(serve(doppel.data_dir(), &[]), &["format", "42", "newer"]);
     assert_eq!(std::fs::read_to_string(&path).unwrap(), newer);
@@ -137,4 +137,22 @@ fn blocked_io_uring_is_named_with_its_remedy() {
         serve(scratch_dir().path(), &[])
     });
     assert_one_message(sandbox.join().unwrap(), &["io_uring", "seccomp"]);
+}
+
+#[test]
+fn a_folder_of_format_1_opens_and_is_marked_as_format_2() {
+    let mut doppel = Doppel::start();
+    doppel.create_topic("t", 1);
+    doppel.produce("t", 0, &["kept"]);
+    doppel.kill().unwrap();
+    let path = doppel.data_dir().join("meta.properties");
+    let current = std::fs::read_to_string(&path).unwrap();
+    std::fs::write(
+        &path,
+        current.replace("format.version=2", "format.version=1"),
+    )
+    .unwrap();
+    doppel.restart().unwrap();
+    assert_eq!(doppel.consume("t", 0), ["kept"]);
+    assert_eq!(std::fs::read_to_string(&path).unwrap(), current);
 }

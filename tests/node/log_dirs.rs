@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::placement::shown;
-use crate::rig::{Doppel, assert_names, batch};
+use crate::rig::{Doppel, assert_names, batch, segment};
 
 fn restart_on(doppel: &mut Doppel, folders: &[&Path]) -> anyhow::Result<()> {
     let folders = Vec::from_iter(folders.iter().map(|it| it.to_str().unwrap()));
@@ -99,6 +99,39 @@ fn a_folder_is_retired_by_moving_its_partitions_after_a_clean_shutdown() {
     .unwrap();
     restart_on(&mut doppel, &[&first]).unwrap();
     assert_whole(&doppel);
+}
+
+/// The point also tells a hole in the offsets from a torn write, which recovery would erase.
+#[test]
+fn a_partition_taken_to_another_folder_keeps_its_synced_point() {
+    let (mut doppel, first, second) = grown();
+    doppel.terminate().unwrap();
+    fs::rename(second.join("new-0"), first.join("new-0")).unwrap();
+    fs::remove_dir_all(second.join("journal")).unwrap();
+    fs::write(&segment::list(&first, "new", 0)[0], "").unwrap();
+    doppel.restart().unwrap();
+    assert_names(
+        &doppel.log().unwrap(),
+        &["new-0 is offline", "synced up to offset 1"],
+    );
+
+    // It stays where it is, and keeps no other from moving.
+    let shard = shown(&doppel, "new", "shard")[0].as_u64().unwrap();
+    doppel
+        .cli(&format!("placement move new-0 --shard {}", (shard + 1) % 3))
+        .refuses(&["new-0", "damaged"]);
+    doppel
+        .cli(&format!(
+            "placement move new-1 new-2 new-3 old-0 old-1 --shard {shard}"
+        ))
+        .succeeds();
+    assert!(
+        doppel
+            .cli("placement rebalance")
+            .succeeds()
+            .stdout
+            .starts_with("Moved 3")
+    );
 }
 
 #[test]

@@ -48,13 +48,17 @@ impl Controller {
         let (old, new) = (&self.node.shards[from.0], &self.node.shards[to.0]);
         let refuse = |cause| {
             Ok(Err(disk_error(format!(
-                "cannot move partitions off shard {from}: {cause}"
+                "cannot move partitions from shard {from} to shard {to}: {cause}"
             ))))
         };
         // Once no delta is under way, every partition that has a place is open there.
         drop(self.between_deltas().await?);
+        if let Err(error) = new.call(async |shard| shard.check_disk()).await? {
+            return refuse(error.to_string());
+        }
         let held = ids.clone();
         let hold = old.call(async move |shard| {
+            shard.check_disk()?;
             held.iter().try_for_each(|&id| shard.check_movable(id))?;
             shard.mirrors.hold(&held).await;
             Ok(())
@@ -78,8 +82,12 @@ impl Controller {
             Ok(released) => Vec::from_iter(ids.iter().copied().zip(released)),
             Err(cause) => return refuse(cause),
         };
-        new.call(async move |shard| shard.receive(released).await)
-            .await?;
+        if let Err(error) = new
+            .call(async move |shard| shard.receive(released).await)
+            .await?
+        {
+            return refuse(error.to_string());
+        }
 
         let _changing_hands = self.placer.settled.write().await;
         placement.move_to(&ids, to);

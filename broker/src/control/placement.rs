@@ -106,8 +106,13 @@ impl Controller {
 
     pub(crate) async fn rebalance(&self, request: Rebalance) -> Result<Vec<Moved>, AdminError> {
         let _turn = self.placer.moving.lock().await;
-        let weighed = self.placer.weigh().await.map_err(shutting_down)?;
-        let moves = rebalance(self.node.shards.len(), &weighed);
+        let online = self.node.on_shards(async |shard| {
+            let mut weighed = shard.weigh();
+            weighed.retain(|it| shard.check_movable(it.partition).is_ok());
+            weighed
+        });
+        let online = online.await.map_err(shutting_down)?.concat();
+        let moves = rebalance(self.node.shards.len(), &online);
         let moved = named(&self.image(), &moves);
         if !request.dry_run {
             self.carry_out(moves).await?;

@@ -2,16 +2,21 @@
 
 use std::cell::RefCell;
 use std::collections::HashSet;
+use std::pin::pin;
 use std::rc::Rc;
+use std::time::Duration;
 
 use doppel_mirror::Progress;
 use doppel_replica::{Gate, Meter};
 use doppel_runtime::limits::LOGS_AT_ONCE;
-use doppel_runtime::{PartitionId, Signal};
+use doppel_runtime::{Network, PartitionId, ShardNetwork, Signal, spawn};
 use doppel_storage::{Past, Released, StorageError};
+use futures::channel::oneshot;
 use futures::{StreamExt, stream};
 
 use super::Shard;
+
+const STALL_CHECK_INTERVAL: Duration = Duration::from_millis(200);
 
 /// Holds back the calls for partitions that are leaving, and counts the calls that are in.
 #[derive(Default)]
@@ -62,7 +67,8 @@ impl Shard {
         self.door.leaving.borrow_mut().extend(ids);
         let pass = self.door.pass.take();
         let (dropped, pass) = (pass.0.clone(), Rc::downgrade(&{ pass }));
-        dropped.until(|| pass.strong_count() == 0).await;
+        self.unless_stalled(dropped.until(|| pass.strong_count() == 0))
+            .await?;
 
         let mut released = Vec::new();
         let folder_of = |id| self.node.place(id).folder;
@@ -72,34 +78,65 @@ impl Shard {
                 partition.log().cloned().map_err(|error| error.to_string())
             });
             let logs = logs.collect::<Result<Vec<_>, _>>()?;
-            let outcome = self.stores[folder_of(ids[0])].release(&logs).await;
+            // In a task of its own, since it must run to its end even if the move is given up.
+            let (store, (reply, outcome)) =
+                (self.stores[folder_of(ids[0])].clone(), oneshot::channel());
+            spawn(async move { drop(reply.send(store.release(&logs).await)) });
+            let outcome = self
+                .unless_stalled(outcome)
+                .await?
+                .expect("the task replies");
             released.append(&mut outcome.map_err(|error| error.to_string())?);
         }
         Ok(released)
     }
 
-    /// Why a partition cannot move now. A full disk would make the move wait, and its clients too.
+    /// A move holds up metadata changes, failovers among them, so it never waits for disk space.
+    async fn unless_stalled<T>(&self, work: impl Future<Output = T>) -> Result<T, String> {
+        let mut work = pin!(work);
+        loop {
+            if let Some(done) = ShardNetwork::timeout(STALL_CHECK_INTERVAL, &mut work).await {
+                return Ok(done);
+            }
+            self.check_disk().map_err(|error| error.to_string())?;
+        }
+    }
+
+    /// Fails if the partition is offline.
     pub(crate) fn check_movable(&self, id: PartitionId) -> Result<(), StorageError> {
-        self.stores[self.node.place(id).folder].check()?;
         self.partition(id)
             .map_or(Ok(()), |partition| partition.log().map(drop))
     }
 
-    /// Opens the logs that another shard has released. No call is sent here for them yet.
-    pub(crate) async fn receive(&self, logs: Vec<(PartitionId, Released)>) {
+    /// Opens all the logs that another shard has released, or none. No call is sent here for them
+    /// yet.
+    pub(crate) async fn receive(
+        &self,
+        logs: Vec<(PartitionId, Released)>,
+    ) -> Result<(), StorageError> {
         let image = self.image();
         let open = async |(id, released): (PartitionId, Released)| {
             let topic = image
                 .topic_by_id(id.topic)
                 .expect("no delta comes during a move");
-            let partition = self
-                .open(id, topic, self.log_config(topic), Past::Released(released))
-                .await;
-            self.keep(&partition, topic);
+            (
+                self.open(id, topic, self.log_config(topic), Past::Released(released))
+                    .await,
+                topic,
+            )
         };
-        stream::iter(logs)
-            .for_each_concurrent(LOGS_AT_ONCE, open)
+        let opened: Vec<_> = stream::iter(logs)
+            .map(open)
+            .buffer_unordered(LOGS_AT_ONCE)
+            .collect()
             .await;
+        opened
+            .iter()
+            .try_for_each(|(partition, _)| partition.log().map(drop))?;
+        opened
+            .iter()
+            .for_each(|(partition, topic)| self.keep(partition, topic));
+        Ok(())
     }
 
     pub(crate) fn hand_over(&self, id: PartitionId) -> Luggage {

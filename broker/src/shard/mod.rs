@@ -18,9 +18,9 @@ use doppel_net::admin::ShardLoad;
 use doppel_replica::{Gate, Partition, Refused};
 use doppel_runtime::{
     Gone, Inbox, Network, PartitionId, Pool, ShardDisk, ShardId, ShardNetwork, ShardOptions,
-    Signal, StartError, TopicId, run_shard, spawn,
+    Signal, StartError, TopicId, run_shard, set_short_turns, spawn,
 };
-use doppel_storage::{StorageError, Store, StoreOptions};
+use doppel_storage::{LiveWrites, StorageError, Store, StoreOptions};
 use futures::future::join_all;
 use kafka_protocol::ResponseError;
 
@@ -38,6 +38,8 @@ pub(crate) struct ShardPlan {
     pub(crate) id: ShardId,
     pub(crate) cpu: Option<usize>,
     pub(crate) node: Arc<Node>,
+    /// For each data folder.
+    pub(crate) live_writes: Vec<LiveWrites>,
     /// For the logs in each folder.
     pub(crate) descriptors: usize,
 }
@@ -85,17 +87,20 @@ impl Shard {
     fn new(plan: ShardPlan) -> Rc<Self> {
         let settings = plan.node.settings.clone();
         let (folders, pool) = (&plan.node.folders, Pool::new(settings.shard_memory_bytes));
-        let stores = Vec::from_iter(folders.paths.iter().map(|root| {
-            Store::start(StoreOptions {
-                disk: Rc::new(ShardDisk),
-                root: root.clone(),
-                synced_points: folders.synced_points.clone(),
-                shard: plan.id,
-                pool: pool.clone(),
-                descriptors: plan.descriptors,
-                write_queue_bytes: settings.shard_write_queue_bytes,
-            })
-        }));
+        let stores = Vec::from_iter(folders.paths.iter().zip(plan.live_writes).map(
+            |(root, live_writes)| {
+                Store::start(StoreOptions {
+                    disk: Rc::new(ShardDisk),
+                    root: root.clone(),
+                    synced_points: folders.synced_points.clone(),
+                    shard: plan.id,
+                    pool: pool.clone(),
+                    descriptors: plan.descriptors,
+                    write_queue_bytes: settings.shard_write_queue_bytes,
+                    live_writes,
+                })
+            },
+        ));
         let image = Rc::<RefCell<Image>>::default();
         let host = MirrorHost::new(plan.node.clone(), image.clone());
         Rc::new(Self {
@@ -211,6 +216,7 @@ impl Shard {
         for tick in 1u64.. {
             ShardNetwork::sleep(TICK).await;
             self.stores.iter().for_each(Store::tick);
+            set_short_turns(self.stores.iter().any(|store| store.has_live_records()));
             if tick.is_multiple_of(TICKS_A_MIRROR_TICK) {
                 self.mirrors.tick();
             }

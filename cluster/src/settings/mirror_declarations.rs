@@ -71,7 +71,7 @@ fn declarations() -> Vec<Setting> {
              `request.timeout.ms`."),
         Setting::new("fetch.min.bytes", Int(0, INT_MAX), 1,
             "The data that the source waits for before it answers a fetch."),
-        Setting::new("fetch.max.bytes", Int(1, INT_MAX), 8 << 20,
+        Setting::new("fetch.max.bytes", Int(1, INT_MAX), 32 << 20,
             "The data asked of one partition in a fetch. A larger batch still comes whole."),
         Setting::new("fetch.response.max.bytes", Int(1, INT_MAX), 50 << 20,
             "The data asked of all partitions in a fetch."),

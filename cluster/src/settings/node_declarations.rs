@@ -91,9 +91,9 @@ pub(super) fn own_settings() -> Vec<Setting> {
             "Whether each thread is pinned to its CPU. Turn it off where CPUs are shared."),
         Setting::new("shard.memory.bytes", Long(POOL_MIN_BYTES as i64, POOL_MAX_BYTES), 64 << 20,
             "The size of each shard's buffer pool."),
-        Setting::new("shard.write.queue.bytes", Int(4096, INT_MAX), 1 << 20,
-            "The large writes that a shard has with one disk at once. Small appends wait behind no \
-             more than this. Raise it if a catch-up does not fill a disk with a long latency."),
+        Setting::new("shard.write.queue.bytes", Int(128 << 10, 64 << 20), 1 << 20,
+            "The large writes that a shard has with one disk at once, while that disk also takes \
+             live records. Those wait behind no more than this. At other times it is 16 times as much."),
         Setting::new("socket.request.max.bytes", Int(1, INT_MAX), REQUEST_BYTES,
             "The largest request. A larger one closes its connection."),
         Setting::optional("max.connections", Int(0, INT_MAX),

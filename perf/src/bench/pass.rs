@@ -226,12 +226,16 @@ fn watch(
     extents: &[Extent],
     mut go_on: impl FnMut(&mut MeasuredNode) -> Result<bool>,
 ) -> Result<Pass> {
-    let mut looked_at = Instant::now();
+    let (mut looked_at, mut looks) = (Instant::now(), 0);
     let caught_up = node.wait_for(extents, |node| {
         if looked_at.elapsed() < LOOK_INTERVAL {
             return Ok(true);
         }
-        observer.look();
+        // The kernel walks its whole socket table for a look, which takes time from the source.
+        if looks % 3 == 0 {
+            observer.look();
+        }
+        looks += 1;
         looked_at = Instant::now();
         go_on(node)
     })?;

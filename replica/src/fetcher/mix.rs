@@ -101,6 +101,9 @@ impl Fetcher {
             let (mix, is_behind) = (&mut *self.mix.borrow_mut(), heard.behind_since_ms.is_some());
             slot.history
                 .update(|history| mix.note(history, bytes, is_behind, now));
+            if slot.history.get().live_at == Some(now) {
+                slot.assignment.log.store().note_live(bytes);
+            }
         }
     }
 

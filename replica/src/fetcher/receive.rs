@@ -1,7 +1,7 @@
 //! Takes one partition's records from the socket to its log.
 
 use bytes::Bytes;
-use doppel_runtime::limits::{BUFFER_BYTES, LARGE_APPEND_BYTES, RUN_BYTES};
+use doppel_runtime::limits::{BLOCK_BYTES, BUFFER_BYTES, LARGE_APPEND_BYTES, RUN_BYTES};
 use doppel_runtime::{Offset, yield_if_needed};
 use doppel_storage::StorageError;
 use doppel_storage::batch::{self, BatchError, Checked, Checker, HEADER_BYTES, Header};
@@ -11,6 +11,9 @@ use super::compare::{same_identity, shared_records_agree};
 use super::response::Response;
 use super::slot::{Halt, Report, Slot};
 use super::wire::ResponseError;
+
+/// One read from the socket. Its CRC is then taken while it is still in the core's cache.
+const RECEIVE_BYTES: usize = 256 * 1024;
 
 pub(super) enum Stop {
     /// The connection is lost.
@@ -149,12 +152,17 @@ impl<S: AsyncRead + Unpin> Receiver<'_, '_, S> {
         let log = &slot.assignment.log;
         let mut run = under_turn(slot, log.begin_run(first)).await?;
         let (mut checker, mut batches) = (Checker::new(log.lowest_base_offset()), Vec::new());
-        let enough = RUN_BYTES.min(run.segment_room()).max(first.size);
+        // Short of a full buffer, so that the last batch and the block before the run fit in too.
+        let enough = RUN_BYTES.saturating_sub(first.size + first.size / 8 + BLOCK_BYTES);
+        let enough = enough.min(run.segment_room()).max(first.size);
         let mut wanted = enough.min(self.response.records_left());
         let mut received: Result<(), Stop> = Ok(());
         while wanted > 0 && received.is_ok() && slot.active.get() {
-            let space = run.space(self.response.records_left()).await;
-            let limit = wanted.min(space.len());
+            // With room for the rest of a batch like the first, where the run will end.
+            let space = run
+                .space((wanted + first.size).min(self.response.records_left()))
+                .await;
+            let limit = wanted.min(space.len()).min(RECEIVE_BYTES);
             let (bytes, copied) = match self.response.read_records(&mut space[..limit]).await {
                 Ok(read) => read,
                 Err(error) => {

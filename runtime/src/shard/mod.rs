@@ -8,7 +8,7 @@ use glommio::{GlommioError, LocalExecutorBuilder, Placement, ReactorErrorKind, T
 
 pub use self::disk::ShardDisk;
 pub use self::network::{ShardNetwork, ShardStream};
-pub use self::turn::yield_if_needed;
+pub use self::turn::{set_short_turns, yield_if_needed};
 use crate::limits::POOL_MIN_BYTES;
 use crate::numa::prefer_memory_near;
 use crate::{StartError, pin_thread};
@@ -50,6 +50,7 @@ pub fn run_shard<F: Future>(options: ShardOptions, main: F) -> Result<F::Output,
             }
             other => StartError::Other(other.to_string()),
         })?;
+    crate::keep_ring_workers_here();
     Ok(executor.run(turn::with_turns(main))?)
 }
 

@@ -17,8 +17,10 @@ use rustix::event::{EventfdFlags, eventfd};
 use super::os_error;
 
 pub(super) const GLOMMIO_PREEMPT_TIMER: Duration = Duration::from_secs(3600);
+const TURN: Duration = Duration::from_millis(1);
 /// A record at the tail takes several trips through the ring, and on a busy shard each waits a turn.
-const TURN: Duration = Duration::from_micros(100);
+/// The further trips cost a catch-up about a tenth more CPU.
+const SHORT_TURN: Duration = Duration::from_micros(100);
 
 struct Turn {
     began: Cell<Instant>,
@@ -28,6 +30,7 @@ struct Turn {
 
 thread_local! {
     static CURRENT: RefCell<Option<Rc<Turn>>> = const { RefCell::new(None) };
+    static LENGTH: Cell<Duration> = const { Cell::new(TURN) };
 }
 
 /// Runs a shard's main task, with [`yield_if_needed`] set up.
@@ -43,11 +46,16 @@ pub(super) async fn with_turns<F: Future>(main: F) -> io::Result<F::Output> {
     Ok(output)
 }
 
+/// Says whether this shard has work that someone waits for, so that long tasks yield more often.
+pub fn set_short_turns(short: bool) {
+    LENGTH.set(if short { SHORT_TURN } else { TURN });
+}
+
 /// Lets the shard's other work in, if a turn has passed since it last was. Every loop that
 /// may go on without waiting must call this. Off a shard it does nothing.
 pub async fn yield_if_needed() {
     let turn = CURRENT.with_borrow(Option::clone);
-    if let Some(turn) = turn.filter(|turn| turn.began.get().elapsed() >= TURN) {
+    if let Some(turn) = turn.filter(|turn| turn.began.get().elapsed() >= LENGTH.get()) {
         // Should the poll fail, it has still made the trip.
         let _ = turn.ready.writable().await;
         turn.began.set(Instant::now());

@@ -12,12 +12,13 @@ use crate::{read_file, replace_file};
 
 /// Covers every file in the folder. A release that writes anything that the one before cannot read
 /// raises it.
-pub(super) const FORMAT_VERSION: u32 = 1;
+pub(super) const FORMAT_VERSION: u32 = 2;
 pub(super) const META: &str = "meta.properties";
 const OTHER: &str = "other.folder.";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Meta {
+    pub(super) version: u32,
     pub(super) cluster_id: String,
     pub(super) node: NodeId,
     /// The main folder, which holds the metadata log, has none.
@@ -54,12 +55,15 @@ impl Meta {
             (Some(_), Some(owner), Some(_)) if owner != node => {
                 Err(FolderError::OtherNode(path, owner, node))
             }
-            (Some(_), Some(_), Some(&cluster_id)) if !cluster_id.is_empty() => Ok(Some(Self {
-                cluster_id: cluster_id.to_owned(),
-                node,
-                folder_id: pairs.get("folder.id").map(|&id| id.to_owned()),
-                others: pairs.iter().filter_map(other).collect(),
-            })),
+            (Some(version), Some(_), Some(&cluster_id)) if !cluster_id.is_empty() => {
+                Ok(Some(Self {
+                    version,
+                    cluster_id: cluster_id.to_owned(),
+                    node,
+                    folder_id: pairs.get("folder.id").map(|&id| id.to_owned()),
+                    others: pairs.iter().filter_map(other).collect(),
+                }))
+            }
             (None, ..) if pairs.contains_key("version") => Err(FolderError::Kafkas(path)),
             _ => Err(FolderError::Unreadable(path)),
         }
@@ -67,10 +71,13 @@ impl Meta {
 
     pub(super) async fn write(&self, disk: &dyn Disk, path: &Path) -> Result<(), FolderError> {
         let Self {
-            cluster_id, node, ..
+            version,
+            cluster_id,
+            node,
+            ..
         } = self;
         let mut text =
-            format!("format.version={FORMAT_VERSION}\ncluster.id={cluster_id}\nnode.id={node}\n");
+            format!("format.version={version}\ncluster.id={cluster_id}\nnode.id={node}\n");
         text.extend(self.folder_id.iter().map(|id| format!("folder.id={id}\n")));
         text.extend(
             self.others

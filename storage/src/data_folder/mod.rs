@@ -125,6 +125,23 @@ impl DataFolders {
         })
     }
 
+    /// Once all stores have closed, tells every folder how far every log is durable. Without that,
+    /// a partition taken by hand to another folder would have a hole in its offsets mistaken for a
+    /// torn write.
+    pub async fn share_synced_points(&self, disk: &dyn Disk) -> Result<(), StorageError> {
+        if self.paths.len() == 1 {
+            return Ok(());
+        }
+        let mut points = SyncedPoints::default();
+        for path in &self.paths {
+            points.merge(replay_journals(disk, path).await?);
+        }
+        for path in &self.paths {
+            points.store(disk, path).await?;
+        }
+        Ok(())
+    }
+
     /// The index of the folder in which a partition had files at the start.
     pub fn folder_of(&self, topic: &str, partition: i32) -> Option<usize> {
         self.found.get(&format!("{topic}-{partition}")).copied()
@@ -200,6 +217,7 @@ async fn enrol(
         }
         None => {
             let meta = Meta {
+                version: FORMAT_VERSION,
                 cluster_id: random_cluster_id(),
                 node,
                 folder_id: None,
@@ -227,6 +245,7 @@ async fn enrol(
         let id = known.unwrap_or_else(random_cluster_id);
         if metas[number].is_none() {
             let meta = Meta {
+                version: FORMAT_VERSION,
                 folder_id: Some(id.clone()),
                 others: BTreeMap::new(),
                 ..stored.clone()
@@ -235,13 +254,13 @@ async fn enrol(
         }
         others.insert(id, format!("{path:?}"));
     }
-    if others != stored.others {
-        Meta {
-            others,
-            ..stored.clone()
-        }
-        .write(disk, &paths[main])
-        .await?;
+    let current = Meta {
+        version: FORMAT_VERSION,
+        others,
+        ..stored.clone()
+    };
+    if current != stored {
+        current.write(disk, &paths[main]).await?;
     }
     Ok((main, stored.cluster_id))
 }

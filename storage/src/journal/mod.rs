@@ -137,6 +137,11 @@ impl Journal {
         self.progress.until(has_room).await;
     }
 
+    /// The logs that have bytes in the current generation.
+    pub(crate) fn log_count(&self) -> usize {
+        self.queue.borrow().dirty.len()
+    }
+
     pub(crate) fn is_long(&self) -> bool {
         self.queue.borrow().generation_bytes >= JOURNAL_BYTES
     }

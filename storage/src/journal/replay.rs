@@ -31,6 +31,16 @@ impl SyncedPoints {
         self.0.get(log).copied().unwrap_or_default()
     }
 
+    pub(crate) async fn store(&self, disk: &dyn Disk, root: &Path) -> Result<(), StorageError> {
+        let mut content = Vec::new();
+        for (log, point) in &self.0 {
+            entry::put_synced(&mut content, log, *point);
+        }
+        let path = entry::folder(root).join(POINTS_FILE);
+        let stored = replace_file(disk, &path, &sealed::seal(POINTS_KIND, &content)).await;
+        stored.during("write", &path)
+    }
+
     /// Adds another data folder's points, since a log may have been taken from one to another.
     pub(crate) fn merge(&mut self, other: Self) {
         for (log, point) in other.0 {
@@ -87,13 +97,7 @@ pub async fn replay_journals(disk: &dyn Disk, root: &Path) -> Result<SyncedPoint
     }
 
     disk.sync_folder(root).await.during("sync", root)?;
-    let mut content = Vec::new();
-    for (log, point) in &points.0 {
-        entry::put_synced(&mut content, log, *point);
-    }
-    let file = sealed::seal(POINTS_KIND, &content);
-    let stored = replace_file(disk, &points_path, &file).await;
-    stored.during("write", &points_path)?;
+    points.store(disk, root).await?;
     for path in &replayed {
         disk.remove(path).await.during("remove", path)?;
     }

@@ -33,6 +33,8 @@ use crate::journal::SyncedPoint;
 use crate::summary::Summary;
 use crate::{EpochHistory, Producers, StorageError, Store};
 
+/// A log counts as having readers for this many ticks after a read.
+const READER_TICKS: u64 = 120;
 const SEGMENT_EXTENSION: &str = "log";
 /// Not Kafka's `.index`, since the format is not Kafka's.
 const INDEX_EXTENSION: &str = "seek";
@@ -150,6 +152,7 @@ pub struct Log {
     name: Rc<str>,
     folder: PathBuf,
     has_folder: Cell<bool>,
+    read_at_tick: Cell<Option<u64>>,
     store: Rc<Store>,
     config: Cell<LogConfig>,
     state: RefCell<State>,
@@ -240,6 +243,12 @@ impl Log {
     /// Whether the appends have slowed to where space set aside for them is wasted.
     pub(crate) fn has_slowed(&self) -> bool {
         self.state.borrow().rate.at(self.store.ticks.get()) < BLOCK_BYTES
+    }
+
+    fn has_readers(&self) -> bool {
+        self.read_at_tick
+            .get()
+            .is_some_and(|tick| self.store.ticks.get() - tick < READER_TICKS)
     }
 
     /// Waits until every append so far is readable.

@@ -26,6 +26,7 @@ impl Log {
         at_least_one: bool,
     ) -> Result<(Vec<Bytes>, Offset), StorageError> {
         self.check()?;
+        self.read_at_tick.set(Some(self.store.ticks.get()));
         let mut next = offsets.start;
         if next >= offsets.end.min(self.readable_offset()) || (max_bytes == 0 && !at_least_one) {
             return Ok((Vec::new(), next));

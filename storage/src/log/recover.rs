@@ -46,6 +46,7 @@ impl Log {
         let log = Rc::new(Self {
             folder: store.root.join(&name),
             has_folder: Cell::new(false),
+            read_at_tick: Cell::new(None),
             name: name.into(),
             store: store.clone(),
             config: Cell::new(config),

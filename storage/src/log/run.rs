@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use doppel_runtime::limits::{BLOCK_BYTES, BUFFER_BYTES};
+use doppel_runtime::limits::BLOCK_BYTES;
 use doppel_runtime::{Borrower, Buffer, Offset};
 
 use super::Log;
@@ -63,7 +63,8 @@ impl Run {
             } else {
                 &[]
             };
-            let wanted = (prefix.len() + expected.max(1)).min(BUFFER_BYTES);
+            let wanted =
+                (prefix.len() + expected.max(1)).min(self.log.store.write_queue.write_bytes());
             let mut buffer = self.borrower.take(wanted).await;
             buffer[..prefix.len()].copy_from_slice(prefix);
             self.log.store.count_copy(2 * prefix.len());

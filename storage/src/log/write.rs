@@ -5,7 +5,7 @@ use std::path::Path;
 use std::rc::Rc;
 
 use doppel_runtime::limits::{BLOCK_BYTES, BUFFER_BYTES, PREALLOCATION_BYTES, RUN_BYTES};
-use doppel_runtime::{Frozen, Offset, Open, align_down, align_up, spawn};
+use doppel_runtime::{Draining, Frozen, Offset, Open, align_down, align_up, spawn};
 use futures::future::{join_all, join3};
 
 use super::{Extent, Log, segment_path};
@@ -182,10 +182,15 @@ impl Log {
             self.store.note_preallocation(self);
         }
 
-        let (log, draining) = (self.clone(), self.store.pool.draining());
+        let (log, mut draining) = (self.clone(), Some(self.store.pool.draining()));
         spawn(async move {
-            let outcome = log.write_all(&path, &writes, preallocate).await;
-            for (_, buffer) in writes {
+            let outcome = log
+                .write_all(&path, &writes, preallocate, &mut draining)
+                .await;
+            // A catch-up that nobody reads would only push out the tails that are read. Its
+            // buffers are also filled faster again while they are still in the CPU's cache.
+            let is_wanted = !is_bulk(&writes) || log.has_readers();
+            for (_, buffer) in writes.into_iter().filter(|_| is_wanted) {
                 log.store.pool.cache(buffer);
             }
             drop(draining);
@@ -198,10 +203,11 @@ impl Log {
         path: &Path,
         writes: &[(u64, Frozen)],
         mut preallocate: Option<u64>,
+        draining: &mut Option<Draining>,
     ) -> Result<(), StorageError> {
         let store = &self.store;
-        let is_bulk = writes.iter().map(|(_, it)| it.len()).sum::<usize>() >= BUFFER_BYTES;
-        let attempt = async || {
+        let is_bulk = is_bulk(writes);
+        let mut attempt = async || {
             let _place = match is_bulk {
                 true => None,
                 false => Some(store.write_queue.enter_lesser().await),
@@ -226,7 +232,13 @@ impl Log {
             join_all(writes.iter().map(write))
                 .await
                 .into_iter()
-                .collect()
+                .collect::<io::Result<()>>()
+        };
+        // A write that waits for room frees nothing soon, and the pool serves other disks too.
+        let attempt = async || {
+            attempt()
+                .await
+                .inspect_err(|_: &io::Error| *draining = None)
         };
         store.insist("write", path, attempt).await
     }
@@ -251,4 +263,8 @@ impl Log {
         }
         self.advance();
     }
+}
+
+fn is_bulk(writes: &[(u64, Frozen)]) -> bool {
+    writes.iter().map(|(_, buffer)| buffer.len()).sum::<usize>() >= BUFFER_BYTES
 }

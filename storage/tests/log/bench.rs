@@ -30,7 +30,8 @@ pub fn store_on(disk: &SimDisk, shard: usize, synced_points: Arc<SyncedPoints>) 
         shard: ShardId(shard),
         pool: Pool::new(1 << 20),
         descriptors: 4,
-        write_queue_bytes: 1 << 19,
+        write_queue_bytes: 1 << 17,
+        live_writes: Default::default(),
     })
 }
 

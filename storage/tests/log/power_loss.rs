@@ -107,7 +107,10 @@ async fn write(
                 model.borrow_mut().acknowledged_start = log.start_offset();
             }
             1..4 => store.checkpoint().await?,
-            4..6 => store.tick(),
+            4..6 => {
+                store.note_live(rng.usize(..2 << 20));
+                store.tick();
+            }
             6..10 => {
                 let from = log.readable_offset() + -rng.i64(0..4);
                 compare(&log, model, from.max(log.start_offset())).await?;
