@@ -155,7 +155,9 @@ impl Fetcher {
             request.with_max_wait_ms(if new.count() > 0 || !self.allowance.borrow().may_wait() {
                 0
             } else {
-                options.max_wait_ms
+                // Partitions come in waves, and the next would sit out this request's wait.
+                let since_added_ms = self.added_at.get().elapsed().as_millis();
+                (options.max_wait_ms as u128).min(since_added_ms / 2 + 1) as i32
             })
         };
         request.min_bytes = options.min_bytes.min(ask.response_bytes);

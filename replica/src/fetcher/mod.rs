@@ -21,7 +21,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use doppel_net::ClientOptions;
 use doppel_net::throttle::Allowance;
@@ -83,6 +83,7 @@ pub struct Fetcher {
     outage: RefCell<Option<Outage>>,
     /// A session is silent about partitions that have not changed, so each answer speaks for all.
     answered_at_ms: Cell<i64>,
+    added_at: Cell<Instant>,
     running: Cell<bool>,
     /// Cuts a wait short.
     nudged: Signal,
@@ -107,6 +108,7 @@ impl Fetcher {
             slots: RefCell::default(),
             outage: RefCell::default(),
             answered_at_ms: Cell::new(0),
+            added_at: Cell::new(Instant::now()),
             running: Cell::new(false),
             nudged: Signal::default(),
             on_outage: Box::new(on_outage),
@@ -152,6 +154,7 @@ impl Fetcher {
         *topic = (partition.id.topic, topic.1 + 1);
         slots.without_id += usize::from(!slot.assignment.by_id);
         slots.plan.set(partition.id, slot.position());
+        self.added_at.set(Instant::now());
         // A partition is given to a broker that has just been seen alive.
         self.nudged.raise();
         if !self.running.replace(true) {
