@@ -27,7 +27,7 @@ pub enum Scenario {
     #[value(name = "wide-1000")]
     #[serde(rename = "wide-1000")]
     Wide1000,
-    /// bulk among 10,000 partitions
+    /// bulk among 10,000 partitions, or 1,000 with --quick
     Wide,
     /// bulk over a round trip of 100 ms
     Wan,
@@ -132,9 +132,10 @@ impl Scenario {
     }
 
     /// The empty topics that are mirrored beside the backlog.
-    pub fn idle_topics(self) -> Vec<Topic> {
+    pub fn idle_topics(self, args: &CompareArgs) -> Vec<Topic> {
         let count = match self {
             Self::Wide1000 => 1,
+            Self::Wide if args.quick => 1,
             Self::Wide => 10,
             _ => 0,
         };

@@ -139,7 +139,7 @@ impl<'a> Stage<'a> {
     }
 
     fn measure(&mut self, scenario: Scenario, results: &mut Comparison) -> Result<()> {
-        let idle = scenario.idle_topics();
+        let idle = scenario.idle_topics(self.args);
         self.source.add(&idle, &[])?;
         let (warm_ups, runs) = match scenario {
             Scenario::WanDefaultBuffer => {

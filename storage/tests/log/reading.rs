@@ -33,7 +33,10 @@ fn a_batch_larger_than_the_pool_goes_through() {
         let batches = fill(&log, &[10, 3 << 20, 10, 3 << 20]).await;
         log.written().await.unwrap();
         assert!(read_from(&log, Offset(0)).await.unwrap() == batches);
-        assert!(store.pool().peak() < 4 << 20, "the overdraft is one batch");
+        assert!(
+            store.pool().peak() < 5 << 20,
+            "the overdraft is one batch, in whole buffers"
+        );
     });
 }
 

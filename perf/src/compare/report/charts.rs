@@ -171,7 +171,7 @@ fn caption(scenario: Scenario) -> &'static str {
     match scenario {
         Bulk => "1 KB records in large lz4 batches",
         Small => "100-byte records in 16 KiB batches",
-        Wide => "1 KB records, in 16 of 10,000 partitions",
+        Wide => "1 KB records, among many idle partitions",
         Tail => "1,000 records a second",
         Wan1 => "1 partition",
         _ => "16 partitions",

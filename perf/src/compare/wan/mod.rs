@@ -35,8 +35,9 @@ const TCP_SETTINGS: &[(&str, &str)] = &[
     // Otherwise a turn would start with what the last one's connections had learned.
     ("tcp_no_metrics_save", "1"),
 ];
-const PROBE_RAMP: Duration = Duration::from_millis(1500);
-const PROBE_LENGTH: Duration = Duration::from_millis(1500);
+/// The best of several spans counts, since slow start or a loss can spoil any one.
+const PROBE_SPAN: Duration = Duration::from_millis(700);
+const PROBE_SPANS: usize = 7;
 const PROBE_PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Link {
@@ -157,7 +158,7 @@ fn probe(source: &Site, destination: &Site) -> Result<LinkFigures> {
                 }
                 Ok(bytes as f64 / 1e6 / began.elapsed().as_secs_f64())
             };
-            receive(PROBE_RAMP).and_then(|_| receive(PROBE_LENGTH))
+            (0..PROBE_SPANS).try_fold(0.0, |best: f64, _| Ok(best.max(receive(PROBE_SPAN)?)))
         });
         outcome(sending).and(rate)
     })?;
