@@ -146,3 +146,21 @@ fn a_throttled_partition_can_move_and_fail_over_while_it_waits() {
     doppel.cli("mirror stop dr").succeeds();
     doppel.produce("t", 0, &["after"]);
 }
+
+#[test]
+fn the_time_behind_goes_along_with_a_move() {
+    let (source, doppel) = idle_pair(1);
+    doppel
+        .cli("mirror alter dr --config throttled.rate=20000")
+        .succeeds();
+    fill(&source, "t", 1, 2000);
+    let before = doppel.wait_for("dr", "it has lagged for long", |it| {
+        it.lag > Some(0) && it.lag_ms > Some(3000)
+    });
+    let shard = (before[0].shard + 1) % 3;
+    doppel
+        .cli(&format!("placement move t-0 --shard {shard}"))
+        .succeeds();
+    let after = doppel.wait_for("dr", "its lag is known", |it| it.lag_ms.is_some());
+    assert!(after[0].lag_ms >= before[0].lag_ms);
+}

@@ -135,6 +135,9 @@ fn seconds(text: &str) -> Result<Duration, String> {
 }
 
 fn rate(text: &str) -> Result<u64, String> {
+    if ["Kb", "Mb", "Gb"].iter().any(|bits| text.contains(bits)) {
+        return Err("that reads as bits, and the rate is in bytes; write it as in 50MB".to_owned());
+    }
     let bytes = with_unit(text).and_then(|(number, unit)| {
         let factor = match unit.trim_end_matches("/s").trim_end_matches('b') {
             "" => 1,
@@ -198,5 +201,10 @@ mod tests {
         for wrong in ["0", "-3", "inf", "5ms", "99999999"] {
             assert!(seconds(wrong).is_err(), "{wrong}");
         }
+    }
+
+    #[test]
+    fn a_rate_in_bits_is_not_taken_for_bytes() {
+        assert!(rate("100Mb").unwrap_err().contains("bits"));
     }
 }

@@ -41,6 +41,7 @@ pub(super) struct Mirrored {
     pub(super) fetch: RefCell<Option<Fetch>>,
     /// What the fetches before this one last heard.
     pub(super) heard_before: Cell<Option<SourceEnd>>,
+    pub(super) behind_since_ms: Cell<Option<i64>>,
     /// Why the last action failed.
     pub(super) local_error: RefCell<Option<String>>,
     /// Set while the partition changes shards. It then only lets go of its fetcher.
@@ -78,6 +79,7 @@ impl Mirrored {
             unloaded,
             fetch: RefCell::default(),
             heard_before: Cell::new(None),
+            behind_since_ms: Cell::new(None),
             local_error: RefCell::default(),
             held: Cell::new(false),
             class: Cell::default(),
@@ -261,6 +263,7 @@ impl Mirrored {
             by_id: self.source_topic_id.is_some(),
             source_epoch: self.source.view.borrow().fencing_epoch(lead),
             compare,
+            behind_since_ms: self.behind_since_ms.get(),
             report: Box::new(report),
         });
         self.fetch.replace(Some(Fetch {
@@ -275,6 +278,7 @@ impl Mirrored {
     fn end_fetch(&self) {
         self.heard_before.set(self.source_end());
         if let Some(fetch) = self.fetch.take() {
+            self.behind_since_ms.set(fetch.slot.behind_since_ms());
             fetch.fetcher.remove(&fetch.slot);
         }
     }

@@ -18,6 +18,7 @@ pub struct Progress {
     machine: Machine,
     unloaded: Option<String>,
     source_end: Option<SourceEnd>,
+    behind_since_ms: Option<i64>,
 }
 
 impl ShardMirrors {
@@ -50,6 +51,7 @@ impl ShardMirrors {
             machine,
             unloaded: mirrored.unloaded.clone(),
             source_end: mirrored.source_end(),
+            behind_since_ms: mirrored.behind_since_ms.get(),
         })
     }
 
@@ -59,9 +61,11 @@ impl ShardMirrors {
             machine,
             unloaded,
             source_end,
+            behind_since_ms,
         } = progress;
         let mirrored = Mirrored::new(source.clone(), partition.clone(), wanted, machine, unloaded);
         mirrored.heard_before.set(source_end);
+        mirrored.behind_since_ms.set(behind_since_ms);
         source
             .partitions
             .borrow_mut()

@@ -52,6 +52,8 @@ pub struct Assignment {
     pub source_epoch: LeaderEpoch,
     /// Whether to begin by comparing the last local batch with the source's.
     pub compare: bool,
+    /// [`Heard::behind_since_ms`] of the slot that the partition had before.
+    pub behind_since_ms: Option<i64>,
     pub report: Box<dyn Fn(Report)>,
 }
 
@@ -115,6 +117,14 @@ impl Slot {
         }
     }
 
+    pub fn behind_since_ms(&self) -> Option<i64> {
+        self.heard
+            .get()
+            .map_or(self.assignment.behind_since_ms, |heard| {
+                heard.behind_since_ms
+            })
+    }
+
     pub(super) fn report(&self, report: Report) {
         (self.assignment.report)(report);
     }
@@ -122,7 +132,7 @@ impl Slot {
     /// Notes an answer without an error, once its records have been appended.
     pub(super) fn hear(&self, high_watermark: Offset) {
         let at_ms = now_ms();
-        let before = self.heard.get().and_then(|heard| heard.behind_since_ms);
+        let before = self.behind_since_ms();
         let behind = self.assignment.log.end_offset() < high_watermark;
         self.heard.set(Some(Heard {
             high_watermark,

@@ -64,8 +64,9 @@ pub enum FolderError {
     )]
     MainMissing(PathBuf),
     #[error(
-        "the data folder that was at {seen_at} is missing. Mount its disk, and name it in log.dirs. \
-         To go on without it, delete the line with {id} from {meta:?}"
+        "the data folder that was at {seen_at} is missing from log.dirs, or is empty. Name it there, \
+         and mount its disk. To go on without it, delete the line with {id} from {meta:?}; any \
+         partition that was still in it will then be offline"
     )]
     Missing {
         seen_at: String,

@@ -25,7 +25,7 @@ fn a_mirror_needs_only_its_source() {
     assert_eq!((mirror.fetch_wait_max_ms, mirror.fetch_min_bytes), (500, 1));
     assert_eq!(
         (mirror.fetch_max_bytes, mirror.fetch_response_max_bytes),
-        (8 << 20, 50 << 20)
+        (32 << 20, 50 << 20)
     );
     assert_eq!(
         (
