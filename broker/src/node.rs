@@ -31,9 +31,8 @@ pub(crate) fn shutting_down(gone: Gone) -> Refused {
 }
 
 impl Node {
-    /// A partition that has no place counts as shard 0's, which answers that it is not open.
     pub(crate) fn place(&self, partition: PartitionId) -> Place {
-        self.placement.load().of(partition).unwrap_or_default()
+        self.placement.load().route(partition)
     }
 
     /// Runs `call` on the shard that has a partition, which does not move meanwhile.
@@ -94,7 +93,7 @@ impl Node {
             let mut by_shard: BTreeMap<ShardId, (Vec<usize>, Vec<_>)> = BTreeMap::new();
             let placement = self.placement.load();
             for (number, item) in unsent.drain(..) {
-                let owner = placement.of(item.0).unwrap_or_default().shard;
+                let owner = placement.route(item.0).shard;
                 by_shard.entry(owner).or_default().extend([(number, item)]);
             }
             drop(placement);

@@ -9,6 +9,7 @@ mod ceiling;
 pub mod compare;
 mod extent;
 mod folder;
+mod key_value;
 mod node;
 pub mod probes;
 mod source;
@@ -17,3 +18,4 @@ mod tail;
 mod usage;
 
 pub use bench::{BenchOptions, BenchReport, SweepCounts, UsersCluster, bench};
+pub use key_value::key_value;

@@ -26,14 +26,10 @@ pub struct Produced {
 }
 
 impl Partition {
-    /// Appends a client's validated batch, unless the log has it already.
-    pub async fn produce(
-        &self,
-        header: Header,
-        body: &[u8],
-        durability: Durability,
-    ) -> Result<Produced, Refused> {
-        let turn = self.append_turn().await;
+    /// Appends a client's validated batch, unless the log has it already. Either way the
+    /// answer must wait for [`Self::stored`], since a duplicate's first copy may not be durable yet.
+    pub async fn produce(&self, header: Header, body: &[u8]) -> Result<Produced, Refused> {
+        let _turn = self.append_turn().await;
         self.check_gate()?;
         let log = self.log()?;
         let admission = log.producers().admit(&header);
@@ -75,17 +71,20 @@ impl Partition {
                 ));
             }
         };
-        drop(turn);
-        // A duplicate waits too: its first copy may not be durable yet.
-        match durability {
-            Durability::Written => log.written().await?,
-            Durability::Synced => log.sync().await?,
-        }
         Ok(Produced {
             base_offset,
             append_time_ms: header.has_append_time().then_some(max_timestamp),
             log_start_offset: log.start_offset(),
         })
+    }
+
+    /// Waits for every append so far.
+    pub async fn stored(&self, durability: Durability) -> Result<(), StorageError> {
+        let log = self.log()?;
+        match durability {
+            Durability::Written => log.written().await,
+            Durability::Synced => log.sync().await,
+        }
     }
 
     /// Appends batches that this node built, whatever the gate says.

@@ -7,6 +7,8 @@ const MIB: usize = 1024 * KIB;
 
 /// The default of `socket.request.max.bytes`.
 pub const REQUEST_BYTES: usize = 100 * MIB;
+/// The Produce requests of one connection whose responses may wait for the disk together.
+pub const PIPELINED_REQUESTS: usize = 32;
 /// A response that is read whole, which is every response but a fetcher's.
 pub const RESPONSE_BYTES: usize = 256 * MIB;
 /// The array elements and tagged fields of one message. Decoded, each takes far more than its

@@ -3,8 +3,14 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use anyhow::ensure;
+use doppel_harness::Scratch;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::ProduceRequest;
+
 use crate::placement::shown;
-use crate::rig::{Doppel, assert_names, batch, segment};
+use crate::rig::calls::{PRODUCE_VERSION, produce_request};
+use crate::rig::{Doppel, assert_names, batch, eventually, segment};
 
 fn restart_on(doppel: &mut Doppel, folders: &[&Path]) -> anyhow::Result<()> {
     let folders = Vec::from_iter(folders.iter().map(|it| it.to_str().unwrap()));
@@ -151,4 +157,74 @@ fn folders_that_do_not_belong_together_are_refused() {
         &["separate folders"],
     );
     assert!(!own.join("inner").exists());
+}
+
+fn next_shard(doppel: &Doppel, topic: &str, partition: usize) -> u64 {
+    (shown(doppel, topic, "shard")[partition].as_u64().unwrap() + 1) % 3
+}
+
+#[test]
+fn a_partition_stays_on_its_shard_if_the_next_cannot_open_it() {
+    let (doppel, _, second) = grown();
+    let (before, to) = (
+        shown(&doppel, "new", "shard"),
+        next_shard(&doppel, "new", 0),
+    );
+    // The shard that has the log open does not list its folder again.
+    let stray = second.join("new-0/00000000000000000009.log");
+    fs::create_dir(&stray).unwrap();
+    let line = format!("placement move new-0 --shard {to}");
+    doppel.cli(&line).refuses(&["cannot move", "new-0"]);
+    assert_eq!(shown(&doppel, "new", "shard"), before);
+    doppel.produce("new", 0, &["after"]);
+
+    fs::remove_dir(&stray).unwrap();
+    doppel.cli(&line).succeeds();
+    assert_eq!(doppel.consume("new", 0), ["new", "after"]);
+}
+
+#[test]
+#[ignore = "it needs root, for a small disk; .ci/full runs it"]
+fn a_full_disk_stops_only_its_own_partitions_and_their_moves_until_it_has_room() {
+    let small = Scratch::on_memory_disk(256 << 20).unwrap();
+    let mut doppel = Doppel::start_with(|it| it.set("shard.memory.bytes", 8 << 20));
+    let (first, second) = (doppel.data_dir().to_owned(), small.path().join("data"));
+    doppel.create_topic("healthy", 3);
+    restart_on(&mut doppel, &[&first, &second]).unwrap();
+    doppel.create_topic("full", 1);
+    assert_eq!(shown(&doppel, "full", "logDir"), [second.to_str().unwrap()]);
+    let filler = small.path().join("filler");
+    let mut file = fs::File::create(&filler).unwrap();
+    std::io::copy(&mut std::io::repeat(1), &mut file).unwrap_err();
+    drop(file);
+
+    let (large, mut stalled) = (batch::plain(&[vec![7; 900_000]]), doppel.wire());
+    stalled.send(
+        PRODUCE_VERSION,
+        &produce_request("full", [(0, large.clone())]),
+    );
+    eventually("the disk is found full", || {
+        ensure!(doppel.log()?.contains("writes have stopped"));
+        Ok(())
+    });
+    let refused = doppel.wire().offer("full", 0, &large);
+    assert_eq!(refused.error_code, ResponseError::KafkaStorageError.code());
+    // Twice the pool, on every shard.
+    for _ in 0..20 {
+        doppel.wire().append_to_all("healthy", 3, &large);
+    }
+    let line = format!(
+        "placement move full-0 --shard {}",
+        next_shard(&doppel, "full", 0)
+    );
+    doppel
+        .cli(&line)
+        .refuses(&["cannot move", "once there is room"]);
+    doppel.create_topic("metadata-goes-on", 1);
+
+    fs::remove_file(&filler).unwrap();
+    let answer = stalled.receive::<ProduceRequest>(PRODUCE_VERSION).unwrap();
+    assert_eq!(answer.responses[0].partition_responses[0].error_code, 0);
+    doppel.cli(&line).succeeds();
+    assert_eq!(doppel.wire().append("full", 0, &large), 1);
 }

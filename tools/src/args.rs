@@ -1,5 +1,6 @@
 //! The top of the argument tree, and the flags that commands share.
 
+pub use doppel_perf::key_value;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
@@ -114,16 +115,6 @@ fn tree() -> clap::Command {
         tree = tree.mut_subcommand(name, |command| command.args(hidden));
     }
     tree
-}
-
-/// Parses `KEY=VALUE`. The value may be empty, and may hold `=`.
-pub fn key_value(text: &str) -> Result<(String, String), String> {
-    match text.split_once('=') {
-        Some((key, value)) if !key.trim().is_empty() => {
-            Ok((key.trim().to_owned(), value.trim().to_owned()))
-        }
-        _ => Err("write it as KEY=VALUE".to_owned()),
-    }
 }
 
 #[cfg(test)]

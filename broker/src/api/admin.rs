@@ -55,7 +55,7 @@ pub(super) async fn answer(shard: &Shard, head: &RequestHead, body: Bytes) -> Op
                 .await
         }
         DescribeShards::KEY => {
-            let loads = shard.node.on_shards(async |shard| shard.load()).await;
+            let loads = shard.node.on_shards(async |shard| shard.load().0).await;
             admin::encode_response(head.correlation_id, &loads.map_err(gone))
         }
         DescribePlacement::KEY => {

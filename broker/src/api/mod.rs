@@ -21,6 +21,7 @@ use std::rc::Rc;
 use bytes::Bytes;
 use doppel_net::{FrameError, Guarded, RequestHead, WireError, api_name, decode, encode_response};
 use doppel_runtime::limits::STRING_BYTES;
+use futures::future::LocalBoxFuture;
 use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::{Request, StrBytes};
 
@@ -76,25 +77,38 @@ impl Client {
     }
 }
 
-/// The response's frame, in pieces. There are none for a request that gets no response.
+/// A response's frame, in pieces. There are none for a request that gets no response.
+pub(crate) enum Reply {
+    Now(Vec<Bytes>),
+    /// The request has taken effect, and its response waits for the disk.
+    Later(LocalBoxFuture<'static, Result<Vec<Bytes>, Closing>>),
+}
+
+/// Whether a request may be served while the responses to earlier ones wait for the disk.
+pub(crate) fn overlaps(head: &RequestHead) -> bool {
+    head.api_key == ApiKey::Produce as i16
+}
+
 pub(crate) async fn answer(
     client: &mut Client,
     head: &RequestHead,
     body: Bytes,
-) -> Result<Vec<Bytes>, Closing> {
+) -> Result<Reply, Closing> {
     let (api_key, version) = (head.api_key, head.version);
     let unsupported = Closing::Unsupported { api_key, version };
     let shard = &*client.shard;
     let Some((api, versions)) = APIS.iter().find(|(api, _)| *api as i16 == api_key) else {
         let response = admin::answer(shard, head, body).await;
-        return response.map(|frame| vec![frame]).ok_or(unsupported);
+        return response
+            .map(|frame| Reply::Now(vec![frame]))
+            .ok_or(unsupported);
     };
-    match api {
+    let frame = match api {
         ApiKey::ApiVersions if !versions.contains(&version) => {
             Ok(vec![api_versions::too_new(head)?])
         }
         _ if !versions.contains(&version) => Err(unsupported),
-        ApiKey::Produce => produce::answer(shard, head, body).await,
+        ApiKey::Produce => return produce::answer(shard, head, body).await,
         ApiKey::Fetch => {
             Ok(fetch::answer(shard, &mut client.session, head, decode(body, version)?).await)
         }
@@ -112,7 +126,8 @@ pub(crate) async fn answer(
         ApiKey::IncrementalAlterConfigs => exchange(shard, head, body, alter_configs::edit).await,
         ApiKey::DescribeCluster => exchange(shard, head, body, describe_cluster::answer).await,
         _ => Err(unsupported),
-    }
+    };
+    frame.map(Reply::Now)
 }
 
 async fn exchange<R: Request + Guarded>(

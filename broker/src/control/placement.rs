@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use doppel_cluster::{Image, Move, NameList, rebalance};
+use doppel_cluster::{Image, Move, rebalance};
+use doppel_mirror::{check_matches, parse_topics};
 use doppel_net::admin::{
     AdminError, DescribePlacement, MovePartitions, Moved, NodePlacement, PlacedPartition, Rebalance,
 };
@@ -20,27 +21,21 @@ impl Controller {
         &self,
         request: DescribePlacement,
     ) -> Result<NodePlacement, AdminError> {
-        let (image, list) = (self.image(), request.topics.as_deref().map(NameList::parse));
-        let list = list
-            .transpose()
-            .map_err(|error| Refused::new(ResponseError::InvalidRequest, error))?;
-        let unmatched = list
-            .as_ref()
-            .map(|list| list.unmatched(image.topics().map(|it| &*it.name)));
-        if let Some(name) = unmatched.as_ref().and_then(|it| it.names.first()) {
-            let message = format!("there is no topic named '{name}'; check the spelling");
-            return Err(Refused::new(ResponseError::UnknownTopicOrPartition, message).into());
-        }
-        let patterns = unmatched.into_iter().flat_map(|it| it.patterns);
-        let warnings =
-            patterns.map(|it| format!("the pattern '{}' matches no topic", printable(&it)));
+        let (image, list) = (self.image(), parse_topics(request.topics.as_deref())?);
+        let warnings = match &list {
+            Some(list) => check_matches(list, image.topics().map(|it| &*it.name), "this node")?,
+            None => Vec::new(),
+        };
         let covered = image
             .topics()
             .filter(|it| list.as_ref().is_none_or(|list| list.matches(&it.name)));
         let names: HashMap<TopicId, &str> = covered.map(|it| (it.id, &*it.name)).collect();
 
-        let weighed = self.placer.weigh().await.map_err(shutting_down)?;
-        let mut partitions = Vec::from_iter(weighed.iter().filter_map(|it| {
+        let settled = self.placer.settled.read().await;
+        let loads = self.node.on_shards(async |shard| shard.load()).await;
+        drop(settled);
+        let (shards, weighed): (_, Vec<_>) = loads.map_err(shutting_down)?.into_iter().unzip();
+        let mut partitions = Vec::from_iter(weighed.iter().flatten().filter_map(|it| {
             let folder = &self.node.folders.paths[self.node.place(it.partition).folder];
             Some(PlacedPartition {
                 topic: (*names.get(&it.partition.topic)?).to_owned(),
@@ -51,11 +46,10 @@ impl Controller {
             })
         }));
         partitions.sort_unstable_by(|a, b| (&a.topic, a.partition).cmp(&(&b.topic, b.partition)));
-        let shards = self.node.on_shards(async |shard| shard.load()).await;
         Ok(NodePlacement {
-            shards: shards.map_err(shutting_down)?,
+            shards,
             partitions,
-            warnings: warnings.collect(),
+            warnings,
         })
     }
 

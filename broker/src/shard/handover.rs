@@ -58,7 +58,7 @@ impl Shard {
         };
         door.changed.until(none_leaves).await;
         let (placement, mut partitions) = (self.node.placement.load(), partitions);
-        let all_here = partitions.all(|id| placement.of(id).unwrap_or_default().shard == self.id);
+        let all_here = partitions.all(|id| placement.route(id).shard == self.id);
         all_here.then(|| door.pass.borrow().clone())
     }
 

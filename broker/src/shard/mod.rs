@@ -140,9 +140,10 @@ impl Shard {
         })
     }
 
-    pub(crate) fn load(&self) -> ShardLoad {
+    /// The totals, and the partitions that they are summed from.
+    pub(crate) fn load(&self) -> (ShardLoad, Vec<Weighed>) {
         let weighed = self.weigh();
-        ShardLoad {
+        let load = ShardLoad {
             shard: self.id,
             cpu: self.cpu,
             partitions: weighed.len(),
@@ -151,7 +152,8 @@ impl Shard {
             copied_bytes: self.stores.iter().map(|store| store.copied_bytes()).sum(),
             pool_bytes: self.pool.capacity(),
             pool_peak_bytes: self.pool.peak(),
-        }
+        };
+        (load, weighed)
     }
 
     /// The shard's partitions, without those that it has opened for a move under way.

@@ -76,6 +76,12 @@ impl Placement {
         places.get(partition.index as usize).copied()
     }
 
+    /// Where a call for a partition goes. One without a place counts as shard 0's, which answers
+    /// that it is not open.
+    pub fn route(&self, partition: PartitionId) -> Place {
+        self.of(partition).unwrap_or_default()
+    }
+
     pub fn lacks_some_of(&self, topic: &Topic) -> bool {
         self.placed_of(topic.id).len() < topic.partitions.len()
     }

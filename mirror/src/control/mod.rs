@@ -169,7 +169,7 @@ fn parse_list(text: &str) -> Result<NameList, AdminError> {
 }
 
 /// A list of topics to act on, which must name at least one.
-fn parse_topics(text: Option<&str>) -> Result<Option<NameList>, AdminError> {
+pub fn parse_topics(text: Option<&str>) -> Result<Option<NameList>, AdminError> {
     match text.map(parse_list).transpose()? {
         Some(list) if list.is_empty() => {
             let message =
@@ -181,7 +181,7 @@ fn parse_topics(text: Option<&str>) -> Result<Option<NameList>, AdminError> {
 }
 
 /// A plain name that matches nothing is an error, and a pattern that matches nothing is a warning.
-fn check_matches<'a>(
+pub fn check_matches<'a>(
     list: &NameList,
     existing: impl IntoIterator<Item = &'a str>,
     place: &str,

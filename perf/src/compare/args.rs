@@ -105,11 +105,9 @@ impl CompareArgs {
 }
 
 fn setting(text: &str) -> Result<Setting, &'static str> {
-    match text.split_once('=') {
-        Some((key, value)) if !key.is_empty() && !text.contains(['\n', '\r']) => {
-            Ok((key.to_owned(), value.to_owned()))
-        }
-        _ => Err("write it as KEY=VALUE, on one line"),
+    match text.contains(['\n', '\r']) {
+        true => Err("write it on one line"),
+        false => crate::key_value(text),
     }
 }
 

@@ -48,6 +48,8 @@ pub struct ScaleArgs {
 
 struct Costs {
     start: Duration,
+    readable: Duration,
+    /// With the syncs that the node still owes by then.
     mirror: Duration,
     mirror_cpu: Duration,
     restart: Duration,
@@ -83,6 +85,7 @@ pub fn run(args: ScaleArgs, binary: &Path, json: bool) -> Result<()> {
     let memory = format!("resident MB, after {} and {size} MB", size / 4);
     let figures = [
         grown("seconds to start", |it| it.start.as_secs_f64()).at_most(TIME_RATIO),
+        grown("seconds until readable", |it| it.readable.as_secs_f64()),
         grown("seconds to mirror", |it| it.mirror.as_secs_f64()).at_most(TIME_RATIO),
         grown("seconds to restart", |it| it.restart.as_secs_f64()).at_most(TIME_RATIO),
         grown("CPU seconds to mirror", |it| it.mirror_cpu.as_secs_f64()),
@@ -115,11 +118,14 @@ fn costs(stage: &Stage, partitions: i32, each: u64, idle: Option<Duration>) -> R
     let mark = node.mark()?;
     replay.release();
     node.wait_for(&extents, |_| Ok(true))?;
-    let mirrored = node.durable_since(&mark)?;
+    let readable = node.since(&mark)?;
+    // The node syncs at its next tick. The larger one has done nearly all of that by now, and the
+    // smaller may have done none, so the work that follows is counted, without the wait for it.
+    thread::sleep(SETTLE);
+    let mirrored = node.since(&mark)?;
 
     let mut idle_share = 0.0;
     if let Some(span) = idle {
-        thread::sleep(SETTLE);
         let mark = node.mark()?;
         thread::sleep(span);
         let idled = node.since(&mark)?;
@@ -132,7 +138,8 @@ fn costs(stage: &Stage, partitions: i32, each: u64, idle: Option<Duration>) -> R
     Ok(Costs {
         restart: began.elapsed(),
         start,
-        mirror: mirrored.elapsed,
+        readable: readable.elapsed,
+        mirror: readable.elapsed + mirrored.cpu.saturating_sub(readable.cpu),
         mirror_cpu: mirrored.cpu,
         peak_resident_bytes: mirrored.peak_resident_bytes,
         idle_share,

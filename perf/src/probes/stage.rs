@@ -2,13 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::value_parser;
 use doppel_harness::Node;
 use doppel_runtime::allowed_cpus_best_first;
 use serde::Serialize;
 
 use crate::folder::Folder;
+use crate::key_value;
 use crate::node::{MeasuredNode, on_cpus};
 use crate::spread::Spread;
 
@@ -29,11 +30,6 @@ pub struct StageArgs {
     /// How often to measure
     #[arg(long, value_name = "N", default_value_t = 3, value_parser = value_parser!(u16).range(1..))]
     runs: u16,
-}
-
-fn key_value(text: &str) -> Result<(String, String)> {
-    let (key, value) = text.split_once('=').context("write it as KEY=VALUE")?;
-    Ok((key.into(), value.into()))
 }
 
 pub struct Stage<'a> {

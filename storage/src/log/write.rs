@@ -183,13 +183,14 @@ impl Log {
         }
 
         let (log, mut draining) = (self.clone(), Some(self.store.pool.draining()));
+        let is_bulk = writes.iter().map(|it| it.1.len()).sum::<usize>() >= BUFFER_BYTES;
         spawn(async move {
             let outcome = log
-                .write_all(&path, &writes, preallocate, &mut draining)
+                .write_all(&path, &writes, is_bulk, preallocate, &mut draining)
                 .await;
             // A catch-up that nobody reads would only push out the tails that are read. Its
             // buffers are also filled faster again while they are still in the CPU's cache.
-            let is_wanted = !is_bulk(&writes) || log.has_readers();
+            let is_wanted = !is_bulk || log.has_readers();
             for (_, buffer) in writes.into_iter().filter(|_| is_wanted) {
                 log.store.pool.cache(buffer);
             }
@@ -202,11 +203,11 @@ impl Log {
         &self,
         path: &Path,
         writes: &[(u64, Frozen)],
+        is_bulk: bool,
         mut preallocate: Option<u64>,
         draining: &mut Option<Draining>,
     ) -> Result<(), StorageError> {
         let store = &self.store;
-        let is_bulk = is_bulk(writes);
         let mut attempt = async || {
             let _place = match is_bulk {
                 true => None,
@@ -263,8 +264,4 @@ impl Log {
         }
         self.advance();
     }
-}
-
-fn is_bulk(writes: &[(u64, Frozen)]) -> bool {
-    writes.iter().map(|(_, buffer)| buffer.len()).sum::<usize>() >= BUFFER_BYTES
 }

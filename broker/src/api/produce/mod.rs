@@ -5,7 +5,7 @@
 
 mod validate;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use doppel_cluster::TopicSettings;
@@ -20,7 +20,7 @@ use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
 
 use self::validate::validate;
 use super::lookup::{partition_of, topic_named, topic_with_id};
-use super::{Closing, message};
+use super::{Closing, Reply, message, text};
 use crate::shard::Shard;
 
 /// A request's time-out is meant for replication, and may be zero. The disk gets at least this.
@@ -28,56 +28,74 @@ const SHORTEST_TIMEOUT: Duration = Duration::from_secs(10);
 
 type Append = Result<(PartitionId, (Header, Bytes)), Refused>;
 
+/// Returns once the records have their offsets. The reply waits for the disk.
 pub(super) async fn answer(
     shard: &Shard,
     head: &RequestHead,
     body: Bytes,
-) -> Result<Vec<Bytes>, Closing> {
+) -> Result<Reply, Closing> {
     let request: ProduceRequest = decode(body, head.version)?;
-    let appends = validate_all(shard, &request, head.version).await;
-    let count = appends.len();
-    let durability = if request.acks == -1 {
-        Durability::Synced
-    } else {
-        Durability::Written
-    };
-    let produced = shard
-        .node
-        .on_partitions(appends, move |partition, (header, body)| async move {
-            partition.produce(header, &body, durability).await
-        });
     let limit = Duration::from_millis(request.timeout_ms.max(0) as u64).max(SHORTEST_TIMEOUT);
-    let results = ShardNetwork::timeout(limit, produced)
+    let deadline = Instant::now() + limit;
+    let appends = validate_all(shard, &request, head.version).await;
+    let (node, count) = (shard.node.clone(), appends.len());
+    let appended = node.on_partitions(appends, async |partition, (header, body)| {
+        Ok((partition.id, partition.produce(header, &body).await?))
+    });
+    let appended = by(deadline, count, appended).await;
+
+    let durability = match request.acks {
+        0 => {
+            return match appended.into_iter().find_map(Result::err) {
+                Some(refused) => Err(Closing::Unacknowledged(refused.message)),
+                None => Ok(Reply::Now(Vec::new())),
+            };
+        }
+        1 => Durability::Written,
+        _ => Durability::Synced,
+    };
+    let (mut response, correlation_id, version) =
+        (blank(&request), head.correlation_id, head.version);
+    Ok(Reply::Later(Box::pin(async move {
+        let stored = node.on_partitions(appended, move |partition, produced| async move {
+            partition.stored(durability).await?;
+            Ok(produced)
+        });
+        let topics = response.responses.iter_mut();
+        let answers = topics.flat_map(|topic| &mut topic.partition_responses);
+        for (answer, result) in answers.zip(by(deadline, count, stored).await) {
+            *answer = respond(answer.index, result);
+        }
+        Ok(vec![encode_response(correlation_id, version, &response)?])
+    })))
+}
+
+async fn by<T: Clone>(
+    deadline: Instant,
+    count: usize,
+    results: impl Future<Output = Vec<Result<T, Refused>>>,
+) -> Vec<Result<T, Refused>> {
+    let left = deadline.saturating_duration_since(Instant::now());
+    ShardNetwork::timeout(left, results)
         .await
         .unwrap_or_else(|| {
             let cause = "the disk did not take the records in time; they may still be stored";
             vec![Err(Refused::new(ResponseError::RequestTimedOut, cause)); count]
-        });
+        })
+}
 
-    if request.acks == 0 {
-        let refused = results.into_iter().find_map(Result::err);
-        return refused.map_or(Ok(Vec::new()), |refused| {
-            Err(Closing::Unacknowledged(refused.message))
-        });
-    }
-    let mut results = results.into_iter();
+/// The names are copied, since a slice of the request would keep all its records in memory.
+fn blank(request: &ProduceRequest) -> ProduceResponse {
     let topics = request.topic_data.iter().map(|topic| {
-        let partitions = topic.partition_data.iter().zip(results.by_ref());
+        let partitions = topic.partition_data.iter();
+        let partitions =
+            partitions.map(|it| PartitionProduceResponse::default().with_index(it.index));
         TopicProduceResponse::default()
-            .with_name(topic.name.clone())
+            .with_name(text(topic.name.as_str()).into())
             .with_topic_id(topic.topic_id)
-            .with_partition_responses(
-                partitions
-                    .map(|(asked, result)| respond(asked.index, result))
-                    .collect(),
-            )
+            .with_partition_responses(partitions.collect())
     });
-    let response = ProduceResponse::default().with_responses(topics.collect());
-    Ok(vec![encode_response(
-        head.correlation_id,
-        head.version,
-        &response,
-    )?])
+    ProduceResponse::default().with_responses(topics.collect())
 }
 
 /// Runs on the connection's shard, which leaves the partition's own only the append.
