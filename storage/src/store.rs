@@ -133,13 +133,8 @@ impl Store {
         self.copied_bytes.update(|copied| copied + bytes as u64);
     }
 
-    /// Syncs what was appended since the last tick, tries stalled writes again, and gives back the
-    /// space of logs that have slowed down.
-    pub fn tick(self: &Rc<Self>) {
-        self.ticks.update(|ticks| ticks + 1);
-        self.changed.raise();
-        self.pool.collect_loans();
-        self.write_queue.tick();
+    /// Starts to sync what has been appended since the last call.
+    pub fn sync_appended(self: &Rc<Self>) {
         // Apart, so that the small appends do not wait for the segments of the large ones.
         let logs = self.unsynced.take().into_values();
         let (journaled, bypassed) = logs.partition(|log| log.is_all_journaled());
@@ -150,6 +145,15 @@ impl Store {
             let store = self.clone();
             spawn(async move { store.sync_logs(&logs).await });
         }
+    }
+
+    /// Syncs, tries stalled writes again, and gives back the space of logs that have slowed down.
+    pub fn tick(self: &Rc<Self>) {
+        self.ticks.update(|ticks| ticks + 1);
+        self.changed.raise();
+        self.pool.collect_loans();
+        self.write_queue.tick();
+        self.sync_appended();
         if !self.checkpointing.get() {
             let mut preallocated = self.preallocated.borrow_mut();
             for (_, log) in preallocated

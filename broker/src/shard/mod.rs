@@ -30,8 +30,10 @@ use self::state_log::StateLogs;
 use crate::ServeError;
 use crate::node::Node;
 
-/// Appends that nobody waits for are synced at the next tick, and so within a second.
-const TICK: Duration = Duration::from_millis(500);
+/// Appends that nobody waits for are synced this often. A disk may hold up its writes during a sync,
+/// so several short ones disturb less than one long one.
+const SYNC_INTERVAL: Duration = Duration::from_millis(100);
+const SYNCS_A_TICK: u32 = 5;
 const TICKS_A_MIRROR_TICK: u64 = 10;
 
 pub(crate) struct ShardPlan {
@@ -216,7 +218,10 @@ impl Shard {
 
     async fn tick(self: Rc<Self>) {
         for tick in 1u64.. {
-            ShardNetwork::sleep(TICK).await;
+            for _ in 0..SYNCS_A_TICK {
+                ShardNetwork::sleep(SYNC_INTERVAL).await;
+                self.stores.iter().for_each(Store::sync_appended);
+            }
             self.stores.iter().for_each(Store::tick);
             set_short_turns(self.stores.iter().any(|store| store.has_live_records()));
             if tick.is_multiple_of(TICKS_A_MIRROR_TICK) {

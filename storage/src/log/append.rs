@@ -13,7 +13,7 @@ const RECENT_APPENDS: usize = 8;
 
 impl Log {
     /// Appends `batches`, whose bytes are `parts` end to end. They become readable once written,
-    /// and durable at the next [`Self::sync`] or tick.
+    /// and durable at the next [`Self::sync`] or [`crate::Store::sync_appended`].
     pub async fn append(
         self: &Rc<Self>,
         parts: &[&[u8]],
