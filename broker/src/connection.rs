@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use doppel_net::{FrameError, RequestHead, read_frame, write_chunks};
-use doppel_runtime::limits::PIPELINED_REQUESTS;
+use doppel_runtime::limits::{PIPELINED_ENTRIES, PIPELINED_REQUESTS};
 use doppel_runtime::{Network, ShardNetwork, ShardStream, yield_if_needed};
 use futures::channel::mpsc;
 use futures::future::try_join;
@@ -43,7 +43,7 @@ async fn serve_requests(client: &mut Client, stream: &mut ShardStream) -> Result
     let mut responses = owed
         .map(async |(reply, place)| match reply {
             Reply::Now(frame) => (Ok(frame), place),
-            Reply::Later(frame) => (frame.await, place),
+            Reply::Later { frame, .. } => (frame.await, place),
         })
         .buffered(PIPELINED_REQUESTS);
     let respond = async {
@@ -80,6 +80,11 @@ async fn read_requests<'a>(
             place.merge(take(PIPELINED_REQUESTS - 1).await);
         }
         let reply = api::answer(client, &head, frame).await?;
+        let weight = match reply {
+            Reply::Later { entries, .. } => entries / PIPELINED_ENTRIES,
+            Reply::Now(_) => 0,
+        };
+        place.merge(take(weight.min(PIPELINED_REQUESTS - place.num_permits())).await);
         let _ = owe.unbounded_send((reply, place));
         yield_if_needed().await;
     }

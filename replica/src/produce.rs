@@ -23,6 +23,8 @@ pub struct Produced {
     /// Set where the broker gave the records their time.
     pub append_time_ms: Option<i64>,
     pub log_start_offset: Offset,
+    /// Where the log ended once it had the batch.
+    pub log_end_offset: Offset,
 }
 
 impl Partition {
@@ -75,15 +77,16 @@ impl Partition {
             base_offset,
             append_time_ms: header.has_append_time().then_some(max_timestamp),
             log_start_offset: log.start_offset(),
+            log_end_offset: log.end_offset(),
         })
     }
 
-    /// Waits for every append so far.
-    pub async fn stored(&self, durability: Durability) -> Result<(), StorageError> {
+    /// Waits for the appends up to `end`, and for no later one.
+    pub async fn stored(&self, end: Offset, durability: Durability) -> Result<(), StorageError> {
         let log = self.log()?;
         match durability {
-            Durability::Written => log.written().await,
-            Durability::Synced => log.sync().await,
+            Durability::Written => log.written_to(end).await,
+            Durability::Synced => log.sync_to(end).await,
         }
     }
 

@@ -9,6 +9,8 @@ const MIB: usize = 1024 * KIB;
 pub const REQUEST_BYTES: usize = 100 * MIB;
 /// The Produce requests of one connection whose responses may wait for the disk together.
 pub const PIPELINED_REQUESTS: usize = 32;
+/// Such a request counts once more for each this many of its topics and partitions.
+pub const PIPELINED_ENTRIES: usize = 1024;
 /// A response that is read whole, which is every response but a fetcher's.
 pub const RESPONSE_BYTES: usize = 256 * MIB;
 /// The array elements and tagged fields of one message. Decoded, each takes far more than its

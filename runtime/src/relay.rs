@@ -19,6 +19,8 @@ impl Relay {
 
 impl Wake for Relay {
     fn wake(self: Arc<Self>) {
+        // Under the lock, so that the task's thread cannot drop the waker meanwhile. A combinator's
+        // waker, such as that of `buffered`, takes the task's own into this thread for a moment.
         if let Some(task) = &*self.task() {
             task.wake_by_ref();
         }

@@ -56,8 +56,10 @@ pub struct Store {
     /// Small appends that are in memory because no segment has them yet.
     pub(crate) tail_bytes: Cell<usize>,
     pub(crate) ticks: Cell<u64>,
-    /// The logs with appends since the last tick.
+    /// The logs with appends that no sync in the background has taken on yet.
     unsynced: RefCell<Logs>,
+    /// Whether one is under way for the logs that need the journal alone, and for the others.
+    syncing: [Cell<bool>; 2],
     /// The logs whose active segment has space set aside.
     preallocated: RefCell<Logs>,
     since_checkpoint_bytes: Cell<usize>,
@@ -92,6 +94,7 @@ impl Store {
             tail_bytes: Cell::new(0),
             ticks: Cell::new(0),
             unsynced: RefCell::default(),
+            syncing: Default::default(),
             preallocated: RefCell::default(),
             since_checkpoint_bytes: Cell::new(0),
             checkpointing: Cell::new(false),
@@ -133,17 +136,26 @@ impl Store {
         self.copied_bytes.update(|copied| copied + bytes as u64);
     }
 
-    /// Starts to sync what has been appended since the last call.
+    /// Starts to sync what has been appended. Logs whose kind of sync is still under way are left
+    /// for a later call, so that syncs never pile up on a slow disk.
     pub fn sync_appended(self: &Rc<Self>) {
         // Apart, so that the small appends do not wait for the segments of the large ones.
-        let logs = self.unsynced.take().into_values();
-        let (journaled, bypassed) = logs.partition(|log| log.is_all_journaled());
-        for logs in [journaled, bypassed]
-            .into_iter()
-            .filter(|logs: &Vec<_>| !logs.is_empty())
-        {
-            let store = self.clone();
-            spawn(async move { store.sync_logs(&logs).await });
+        for (kind, is_journaled) in [true, false].into_iter().enumerate() {
+            if self.syncing[kind].get() {
+                continue;
+            }
+            let logs: Vec<_> = (self.unsynced.borrow_mut())
+                .extract_if(.., |_, log| log.is_all_journaled() == is_journaled)
+                .map(|(_, log)| log)
+                .collect();
+            if !logs.is_empty() {
+                self.syncing[kind].set(true);
+                let store = self.clone();
+                spawn(async move {
+                    store.sync_logs(&logs).await;
+                    store.syncing[kind].set(false);
+                });
+            }
         }
     }
 
@@ -207,7 +219,8 @@ impl Store {
     /// Makes logs durable with one sync of the journal. A failure takes its log or the journal
     /// offline, and is reported there.
     async fn sync_logs(&self, logs: &[Rc<Log>]) {
-        let begun = stream::iter(logs).map(async |log| Some((log, log.begin_sync().await.ok()??)));
+        let begun = stream::iter(logs)
+            .map(async |log| Some((log, log.begin_sync(log.end_offset()).await.ok()??)));
         let begun: Vec<_> = begun.buffer_unordered(LOGS_AT_ONCE).collect().await;
         if self.journal.sync().await.is_ok() {
             begun

@@ -130,6 +130,19 @@ fn each_partition_of_a_request_gets_its_own_answer() {
 }
 
 #[test]
+fn a_read_after_acks_0_finds_the_records() {
+    let broker = Broker::start();
+    let mut wire = broker.wire();
+    wire.create_topic("unasked", 1);
+    let batch = batch::plain(&["x".repeat(200_000)]);
+    for sent in 1..=20 {
+        let request = produce_request("unasked", [(0, batch.clone())]).with_acks(0);
+        wire.send(PRODUCE_VERSION, &request);
+        assert_eq!(wire.fetch("unasked", 0, sent - 1).high_watermark, sent);
+    }
+}
+
+#[test]
 fn pipelined_requests_are_appended_and_answered_in_order_and_acks_0_gets_no_answer() {
     let broker = Broker::start();
     let mut wire = broker.wire();

@@ -81,7 +81,11 @@ impl Client {
 pub(crate) enum Reply {
     Now(Vec<Bytes>),
     /// The request has taken effect, and its response waits for the disk.
-    Later(LocalBoxFuture<'static, Result<Vec<Bytes>, Closing>>),
+    Later {
+        frame: LocalBoxFuture<'static, Result<Vec<Bytes>, Closing>>,
+        /// The topics and partitions that it keeps in memory meanwhile.
+        entries: usize,
+    },
 }
 
 /// Whether a request may be served while the responses to earlier ones wait for the disk.

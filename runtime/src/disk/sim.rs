@@ -120,6 +120,13 @@ impl SimDisk {
         self.machine.borrow_mut().ignore_syncs = true;
     }
 
+    /// How often this file has been synced.
+    pub fn syncs_of(&self, path: &Path) -> usize {
+        let machine = self.machine.borrow();
+        let inode = machine.inode(path).expect("the file exists");
+        machine.contents.inodes[inode].syncs
+    }
+
     /// Changes a file behind its user's back.
     pub fn damage(&self, path: &Path, change: impl Fn(&mut Vec<u8>)) {
         let mut machine = self.machine.borrow_mut();
@@ -327,6 +334,7 @@ impl File for SimFile {
                 return Ok(());
             }
             let inode = &mut machine.contents.inodes[self.inode];
+            inode.syncs += 1;
             let later = inode.unsynced.split_off(&begun);
             let covered = std::mem::replace(&mut inode.unsynced, later);
             if std::mem::take(&mut machine.fail_next_sync) {

@@ -52,6 +52,7 @@ pub(super) struct Inode {
     /// By ticket: changes that have begun, and changes that are complete but not synced.
     pub(super) in_flight: BTreeMap<u64, Change>,
     pub(super) unsynced: BTreeMap<u64, Change>,
+    pub(super) syncs: usize,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

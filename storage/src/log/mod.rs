@@ -158,8 +158,9 @@ pub struct Log {
     state: RefCell<State>,
     /// Held while the head changes. Never held while waiting for a peer or for the pool.
     head_turn: Mutex<()>,
-    /// One sync at a time, since the kernel reports a failure to only one of two.
-    sync_turn: Mutex<()>,
+    /// One sync at a time, since the kernel reports a failure to only one of two. It keeps the
+    /// offset before which the last one has covered every write to a segment.
+    sync_turn: Mutex<Offset>,
     /// Held while a lost index is rebuilt. It keeps how far the last rebuild has read.
     rebuild_turn: Mutex<Option<Box<Summary>>>,
     changed: Signal,
@@ -253,7 +254,11 @@ impl Log {
 
     /// Waits until every append so far is readable.
     pub async fn written(&self) -> Result<(), StorageError> {
-        let end = self.end_offset();
+        self.written_to(self.end_offset()).await
+    }
+
+    /// Waits until everything before `end` is readable.
+    pub async fn written_to(&self, end: Offset) -> Result<(), StorageError> {
         self.wait_for(|state| state.readable.end >= end).await
     }
 

@@ -7,6 +7,7 @@ use std::rc::Rc;
 use doppel_runtime::limits::{BLOCK_BYTES, BUFFER_BYTES, PREALLOCATION_BYTES, RUN_BYTES};
 use doppel_runtime::{Draining, Frozen, Offset, Open, align_down, align_up, spawn};
 use futures::future::{join_all, join3};
+use tokio::sync::MutexGuard;
 
 use super::{Extent, Log, segment_path};
 use crate::StorageError;
@@ -23,12 +24,16 @@ pub(super) enum Purpose {
 impl Log {
     /// Makes every append so far readable and durable. Callers share their syncs.
     pub async fn sync(self: &Rc<Self>) -> Result<(), StorageError> {
-        let Some(point) = self.begin_sync().await? else {
-            return self.written().await;
-        };
-        self.store.journal.sync().await?;
-        self.end_sync(point);
-        self.wait_for(|state| state.readable.end >= point.end).await
+        self.sync_to(self.end_offset()).await
+    }
+
+    /// Like [`Self::sync`] for the appends up to `end`, where one of them ends.
+    pub async fn sync_to(self: &Rc<Self>, end: Offset) -> Result<(), StorageError> {
+        if let Some(point) = self.begin_sync(end).await? {
+            self.store.journal.sync().await?;
+            self.end_sync(point);
+        }
+        self.written_to(end).await
     }
 
     /// Whether a sync of the journal alone would make the log durable.
@@ -37,21 +42,28 @@ impl Log {
         state.bypassed <= state.durable.end
     }
 
-    /// Syncs what has bypassed the journal. Gives the point that the journal's next sync makes
-    /// durable, unless the log is durable already.
-    pub(crate) async fn begin_sync(&self) -> Result<Option<SyncedPoint>, StorageError> {
+    /// Syncs what has bypassed the journal before `end`. Gives the point that the journal's next
+    /// sync makes durable, unless it is durable already.
+    pub(crate) async fn begin_sync(
+        &self,
+        end: Offset,
+    ) -> Result<Option<SyncedPoint>, StorageError> {
         let (point, durable, bypassed) = {
             let state = self.state.borrow();
-            let (start, end) = (state.summary.start, state.summary.end);
-            (SyncedPoint { start, end }, state.durable, state.bypassed)
+            let (start, end) = (state.summary.start, end.max(state.summary.start));
+            let bypassed = state.bypassed.min(end);
+            (SyncedPoint { start, end }, state.durable, bypassed)
         };
-        if point == durable {
+        if point.start <= durable.start && point.end <= durable.end {
             return Ok(None);
         }
         if bypassed > durable.end {
-            self.wait_for(|state| state.readable.end >= bypassed)
-                .await?;
-            Box::pin(self.sync_segment()).await?;
+            self.written_to(bypassed).await?;
+            let turn = self.sync_turn.lock().await;
+            // The sync that held the turn may have covered this too.
+            if *turn < bypassed {
+                Box::pin(self.sync_segment_in(turn)).await?;
+            }
         }
         self.check_writable()?;
         self.store.journal.push_synced(&self.name, point);
@@ -64,8 +76,12 @@ impl Log {
 
     /// Makes the active segment's completed writes durable. A failure is final.
     pub(super) async fn sync_segment(&self) -> Result<(), StorageError> {
-        let _turn = self.sync_turn.lock().await;
+        self.sync_segment_in(self.sync_turn.lock().await).await
+    }
+
+    async fn sync_segment_in(&self, mut turn: MutexGuard<'_, Offset>) -> Result<(), StorageError> {
         self.check()?;
+        let covered = self.readable_offset();
         if !std::mem::take(&mut self.state.borrow_mut().head.changed) {
             return Ok(());
         }
@@ -87,7 +103,9 @@ impl Log {
             self.state.borrow_mut().head.linked = true;
             Ok(())
         };
-        synced.await.map_err(|error| self.fail(error))
+        synced.await.map_err(|error| self.fail(error))?;
+        *turn = covered;
+        Ok(())
     }
 
     /// Makes the tail start at a block boundary, so that its first block may be written. What the

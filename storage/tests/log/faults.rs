@@ -29,6 +29,47 @@ async fn open_error(disk: &SimDisk) -> StorageError {
 }
 
 #[test]
+fn an_append_becomes_durable_while_a_later_one_waits_for_room() {
+    on_shard(async {
+        let disk = SimDisk::new(1);
+        let (store, log) = boot_log(&disk, 1 << 30).await;
+        let batches = fill(&log, &[200_000]).await;
+        log.sync().await.unwrap();
+        disk.set_full(true);
+        fill(&log, &[200_000]).await;
+        while store.check().is_ok() {
+            disk.list(Path::new("/")).await.unwrap();
+        }
+
+        log.sync_to(Offset(1)).await.unwrap();
+        let disk = disk.lose_power();
+        disk.set_full(false);
+        let (_store, log) = boot_log(&disk, 1 << 30).await;
+        assert_eq!(read_from(&log, Offset(0)).await.unwrap(), batches);
+    });
+}
+
+#[test]
+fn a_sync_of_a_segment_serves_every_append_that_it_covered() {
+    on_shard(async {
+        let disk = SimDisk::new(1);
+        let (_store, log) = boot_log(&disk, 1 << 30).await;
+        fill(&log, &[100_000, 100_000]).await;
+        log.written().await.unwrap();
+        log.sync_to(Offset(1)).await.unwrap();
+        fill(&log, &[100_000]).await;
+        log.written().await.unwrap();
+
+        let segment = Path::new(FIRST_SEGMENT);
+        assert_eq!(disk.syncs_of(segment), 1);
+        log.sync_to(Offset(2)).await.unwrap();
+        assert_eq!(disk.syncs_of(segment), 1);
+        log.sync_to(Offset(3)).await.unwrap();
+        assert_eq!(disk.syncs_of(segment), 2);
+    });
+}
+
+#[test]
 fn a_full_disk_stops_writes_and_they_resume_when_space_returns() {
     on_shard(async {
         let disk = SimDisk::new(1);

@@ -87,6 +87,7 @@ async fn write(
     mut rng: Rng,
 ) -> Result<(), Stop> {
     let [mut store, mut other] = stores.each_ref();
+    let mut ends = Vec::new();
     for _ in 0..25 {
         match rng.u8(..42) {
             40.. => {
@@ -116,9 +117,11 @@ async fn write(
                 compare(&log, model, from.max(log.start_offset())).await?;
             }
             10..20 => {
-                let end = log.end_offset();
-                log.sync().await?;
-                model.borrow_mut().acknowledged_end = end;
+                ends.push(log.end_offset());
+                let end = ends[ends.len().saturating_sub(rng.usize(1..4))];
+                log.sync_to(end).await?;
+                let model = &mut *model.borrow_mut();
+                model.acknowledged_end = model.acknowledged_end.max(end);
             }
             _ => {
                 let largest = rng.choice([300, 300, 6_000, 30_000, 120_000]).unwrap();
@@ -130,6 +133,7 @@ async fn write(
                 }
                 model.borrow_mut().batches.extend(batches.iter().cloned());
                 append(&log, &batches).await?;
+                ends.push(offset);
             }
         }
     }

@@ -5,7 +5,7 @@
 
 mod validate;
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
 use doppel_cluster::TopicSettings;
@@ -36,47 +36,61 @@ pub(super) async fn answer(
 ) -> Result<Reply, Closing> {
     let request: ProduceRequest = decode(body, head.version)?;
     let limit = Duration::from_millis(request.timeout_ms.max(0) as u64).max(SHORTEST_TIMEOUT);
-    let deadline = Instant::now() + limit;
     let appends = validate_all(shard, &request, head.version).await;
     let (node, count) = (shard.node.clone(), appends.len());
     let appended = node.on_partitions(appends, async |partition, (header, body)| {
         Ok((partition.id, partition.produce(header, &body).await?))
     });
-    let appended = by(deadline, count, appended).await;
+    let appended = within(limit, count, appended).await;
 
-    let durability = match request.acks {
-        0 => {
-            return match appended.into_iter().find_map(Result::err) {
-                Some(refused) => Err(Closing::Unacknowledged(refused.message)),
-                None => Ok(Reply::Now(Vec::new())),
-            };
-        }
-        1 => Durability::Written,
+    let acks = request.acks;
+    if acks == 0 {
+        close_if_refused(&appended)?;
+    }
+    let durability = match acks {
+        0 | 1 => Durability::Written,
         _ => Durability::Synced,
     };
     let (mut response, correlation_id, version) =
         (blank(&request), head.correlation_id, head.version);
-    Ok(Reply::Later(Box::pin(async move {
+    let frame = async move {
         let stored = node.on_partitions(appended, move |partition, produced| async move {
-            partition.stored(durability).await?;
+            let end = produced.log_end_offset;
+            partition.stored(end, durability).await?;
             Ok(produced)
         });
+        let stored = within(limit, count, stored).await;
+        // Nothing is sent, but the connection's next read must find the records.
+        if acks == 0 {
+            return close_if_refused(&stored).map(|()| Vec::new());
+        }
         let topics = response.responses.iter_mut();
         let answers = topics.flat_map(|topic| &mut topic.partition_responses);
-        for (answer, result) in answers.zip(by(deadline, count, stored).await) {
+        for (answer, result) in answers.zip(stored) {
             *answer = respond(answer.index, result);
         }
         Ok(vec![encode_response(correlation_id, version, &response)?])
-    })))
+    };
+    Ok(Reply::Later {
+        frame: Box::pin(frame),
+        entries: count + request.topic_data.len(),
+    })
 }
 
-async fn by<T: Clone>(
-    deadline: Instant,
+/// A client that asks for no answer learns of a refusal by losing its connection.
+fn close_if_refused<T>(results: &[Result<T, Refused>]) -> Result<(), Closing> {
+    match results.iter().find_map(|result| result.as_ref().err()) {
+        Some(refused) => Err(Closing::Unacknowledged(refused.message.clone())),
+        None => Ok(()),
+    }
+}
+
+async fn within<T: Clone>(
+    limit: Duration,
     count: usize,
     results: impl Future<Output = Vec<Result<T, Refused>>>,
 ) -> Vec<Result<T, Refused>> {
-    let left = deadline.saturating_duration_since(Instant::now());
-    ShardNetwork::timeout(left, results)
+    ShardNetwork::timeout(limit, results)
         .await
         .unwrap_or_else(|| {
             let cause = "the disk did not take the records in time; they may still be stored";
