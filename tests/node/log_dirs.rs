@@ -172,7 +172,7 @@ fn a_partition_stays_on_its_shard_if_the_next_cannot_open_it() {
     );
     // The shard that has the log open does not list its folder again.
     let stray = second.join("new-0/00000000000000000009.log");
-    fs::create_dir(&stray).unwrap();
+    fs::create_dir_all(&stray).unwrap();
     let line = format!("placement move new-0 --shard {to}");
     doppel.cli(&line).refuses(&["cannot move", "new-0"]);
     assert_eq!(shown(&doppel, "new", "shard"), before);
@@ -190,6 +190,9 @@ fn a_full_disk_stops_only_its_own_partitions_and_their_moves_until_it_has_room()
     let mut doppel = Doppel::start_with(|it| it.set("shard.memory.bytes", 8 << 20));
     let (first, second) = (doppel.data_dir().to_owned(), small.path().join("data"));
     doppel.create_topic("healthy", 3);
+    // A partition is tied to its folder by its first record.
+    let first_record = batch::plain(&["first"]);
+    doppel.wire().append_to_all("healthy", 3, &first_record);
     restart_on(&mut doppel, &[&first, &second]).unwrap();
     doppel.create_topic("full", 1);
     assert_eq!(shown(&doppel, "full", "logDir"), [second.to_str().unwrap()]);
