@@ -21,7 +21,7 @@ use crate::shard::Shard;
 /// Serves a connection until it ends.
 pub(crate) async fn serve(shard: Rc<Shard>, stream: TcpStream, peer: SocketAddr) {
     let outcome = match ShardNetwork::adopt(stream) {
-        Ok(mut stream) => serve_requests(&mut Client::new(shard), &mut stream).await,
+        Ok(mut stream) => serve_requests(&mut Client::new(shard, peer), &mut stream).await,
         Err(error) => Err(FrameError::Io(error).into()),
     };
     match outcome {

@@ -3,6 +3,7 @@
 //! The log runs on the control core. Everything else is plain data that any core may hold.
 //! This crate is internal to the `doppel` binary.
 
+mod internal_topics;
 mod log;
 mod metadata;
 mod name_list;
@@ -11,6 +12,9 @@ mod placement;
 mod quoted;
 mod settings;
 
+pub use internal_topics::{
+    MIRROR_STATE_TOPIC, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, is_internal_topic,
+};
 pub use log::{LogError, MetadataLog};
 pub use metadata::{
     Applied, CreateTopic, Delta, Desired, Image, Mirror, Partition, Record, Refusal, Selection,
@@ -20,7 +24,7 @@ pub use name_list::{ListError, NameList, Unmatched};
 pub use names::{NameError, check_mirror_name, check_topic_name};
 pub use placement::{Move, Place, Placement, SavedPlacement, ShardRates, Weighed, rebalance};
 pub use settings::{
-    AlterError, Alteration, Described, Edit, Endpoint, MirrorSettings, NodeSettings, Properties,
-    SettingsError, Synonym, TimestampType, TopicSettings, ValueSource, ValueType,
-    check_command_config, read_properties,
+    AlterError, Alteration, CleanerSettings, Described, Edit, Endpoint, GroupSettings,
+    MirrorSettings, NodeSettings, Properties, SettingsError, Synonym, TimestampType, TopicSettings,
+    TransactionSettings, ValueSource, ValueType, check_command_config, read_properties,
 };

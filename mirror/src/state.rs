@@ -8,7 +8,7 @@ use doppel_net::admin::{FailoverAbort, OffsetRange, PartitionState};
 use doppel_runtime::{LeaderEpoch, Offset, PartitionId};
 use serde::{Deserialize, Serialize};
 
-pub const STATE_TOPIC: &str = "__mirror_state";
+pub const STATE_TOPIC: &str = doppel_cluster::MIRROR_STATE_TOPIC;
 const VERSION: u32 = 1;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

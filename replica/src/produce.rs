@@ -93,6 +93,17 @@ impl Partition {
     /// Appends batches that this node built, whatever the gate says.
     pub async fn append_own(&self, batches: &[Bytes]) -> Result<(), StorageError> {
         let _turn = self.append_turn().await;
+        self.append_built(batches).await
+    }
+
+    /// Like [`Self::append_own`], if clients may write.
+    pub async fn append_own_if_open(&self, batches: &[Bytes]) -> Result<(), Refused> {
+        let _turn = self.append_turn().await;
+        self.check_gate()?;
+        Ok(self.append_built(batches).await?)
+    }
+
+    async fn append_built(&self, batches: &[Bytes]) -> Result<(), StorageError> {
         let log = self.log()?;
         let (mut bytes, mut checked, mut offset) = (Vec::new(), Vec::new(), log.end_offset());
         for batch in batches {

@@ -136,6 +136,14 @@ pub const VERIFY_PARTITIONS: usize = 256;
 /// The keys that verify tracks in one compacted partition.
 pub const VERIFY_KEYS: usize = 4_000_000;
 
+include!("limits/groups.rs");
+
+include!("limits/transactions.rs");
+
+include!("limits/retention.rs");
+
+include!("limits/admin.rs");
+
 const _: () = {
     assert!(BUFFER_BYTES.is_power_of_two() && BUFFER_BYTES.is_multiple_of(BLOCK_BYTES));
     assert!(LARGE_APPEND_BYTES >= 2 * BLOCK_BYTES && LARGE_APPEND_BYTES <= TAIL_BYTES);

@@ -6,10 +6,14 @@ mod protocol;
 #[path = "../rig/mod.rs"]
 mod rig;
 
+mod admin;
+mod applications;
 mod byte_for_byte;
 mod comparison;
 mod crashes;
+mod differential;
 mod failover;
+mod groups;
 mod java_clients;
 #[cfg(feature = "kcat-tests")]
 mod kcat;
@@ -17,10 +21,12 @@ mod many_partitions;
 mod missed_records;
 mod offsets;
 mod releases;
+mod retention;
 mod source_outage;
 mod the_judge;
 mod throttles;
 mod topic_settings;
+mod transactions;
 
 /// What the scenarios of `protocol` run on in this program.
 type Broker = peer::shared::LoneBroker;

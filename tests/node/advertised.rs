@@ -2,10 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use kafka_protocol::ResponseError;
-use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, FindCoordinatorRequest};
+use kafka_protocol::messages::ApiVersionsRequest;
 
-use crate::protocol::versions::COVERED;
+use crate::protocol::covered;
 use crate::rig::Doppel;
 use crate::rig::calls::text;
 
@@ -22,8 +21,8 @@ fn every_advertised_api_has_a_test_and_the_mirror_feature_is_on() {
 
     let keys = response.api_keys.iter().map(|api| api.api_key);
     let public: BTreeSet<_> = keys.filter(|&key| key < FIRST_PRIVATE_KEY).collect();
-    let tested = COVERED.iter().chain([&ApiKey::FindCoordinator]);
-    assert_eq!(public, tested.map(|&api| api as i16).collect());
+    let tested = covered().into_iter();
+    assert_eq!(public, tested.map(|api| api as i16).collect());
 
     let mut features = response.finalized_features.iter();
     let feature = features.find(|feature| feature.name.as_str() == "mirror.version");
@@ -31,21 +30,4 @@ fn every_advertised_api_has_a_test_and_the_mirror_feature_is_on() {
         feature.is_some_and(|feature| feature.max_version_level >= 1),
         "{response:?}"
     );
-}
-
-#[test]
-fn find_coordinator_says_that_there_is_none_at_every_version() {
-    let doppel = Doppel::start();
-    let mut wire = doppel.wire();
-    let none = ResponseError::CoordinatorNotAvailable.code();
-    for version in 0..=3 {
-        let request = FindCoordinatorRequest::default().with_key(text("group"));
-        assert_eq!(wire.call(version, &request).error_code, none);
-    }
-    for version in 4..=6 {
-        let request = FindCoordinatorRequest::default().with_coordinator_keys(vec![text("group")]);
-        let answer = wire.call(version, &request).coordinators.remove(0);
-        assert_eq!((answer.key.as_str(), answer.error_code), ("group", none));
-        assert!(answer.error_message.unwrap().contains("no consumer groups"));
-    }
 }

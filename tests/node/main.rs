@@ -6,6 +6,7 @@ mod proxy;
 #[path = "../rig/mod.rs"]
 mod rig;
 
+mod admin;
 mod advertised;
 mod bad_commands;
 mod bad_source;
@@ -14,14 +15,17 @@ mod bench;
 mod catching_up;
 mod commands;
 mod failover;
+mod groups;
 mod log_dirs;
 mod many_partitions;
 mod mirroring;
 mod placement;
 mod probes;
 mod restarts;
+mod retention;
 mod settings;
 mod throttles;
+mod transactions;
 mod verify;
 
 /// What the scenarios of `protocol` run on in this program.

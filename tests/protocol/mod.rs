@@ -3,9 +3,25 @@
 //!
 //! Kafka's broker is shared, so each scenario names its topics after itself.
 
+mod admin;
 mod configs;
 mod fetch;
 mod frames;
+mod groups;
 mod librdkafka;
 mod produce;
-pub mod versions;
+mod retention;
+mod transactions;
+mod versions;
+
+/// The APIs that a scenario tries at every version.
+pub fn covered() -> Vec<kafka_protocol::messages::ApiKey> {
+    let lists = [
+        versions::COVERED,
+        groups::COVERED,
+        transactions::COVERED,
+        retention::COVERED,
+        admin::COVERED,
+    ];
+    lists.concat()
+}

@@ -9,22 +9,23 @@ use kafka_protocol::messages::offset_for_leader_epoch_request::{
 };
 use kafka_protocol::messages::{
     ApiKey, ApiVersionsRequest, DescribeClusterRequest, DescribeConfigsRequest,
-    InitProducerIdRequest, MetadataRequest, OffsetForLeaderEpochRequest,
+    FindCoordinatorRequest, InitProducerIdRequest, MetadataRequest, OffsetForLeaderEpochRequest,
 };
 
 use crate::Broker;
 use crate::rig::calls::{self, name, text};
 use crate::rig::wire::{framed, header};
-use crate::rig::{Wire, batch};
+use crate::rig::{Wire, batch, eventually};
 
 /// The APIs that have a test here or in `configs`.
-pub const COVERED: [ApiKey; 12] = [
+pub const COVERED: &[ApiKey] = &[
     ApiKey::AlterConfigs,
     ApiKey::ApiVersions,
     ApiKey::CreateTopics,
     ApiKey::DescribeCluster,
     ApiKey::DescribeConfigs,
     ApiKey::Fetch,
+    ApiKey::FindCoordinator,
     ApiKey::IncrementalAlterConfigs,
     ApiKey::InitProducerId,
     ApiKey::ListOffsets,
@@ -34,7 +35,7 @@ pub const COVERED: [ApiKey; 12] = [
 ];
 
 pub(super) fn advertised(wire: &mut Wire, api: ApiKey) -> RangeInclusive<i16> {
-    assert!(COVERED.contains(&api));
+    assert!(super::covered().contains(&api));
     let apis = wire.call(0, &ApiVersionsRequest::default()).api_keys;
     let entry = apis.iter().find(|entry| entry.api_key == api as i16);
     let entry = entry.unwrap_or_else(|| panic!("{api:?} is not advertised"));
@@ -350,6 +351,30 @@ fn offset_for_leader_epoch_answers_at_every_version() {
                 .remove(0);
             let found = (answer.error_code, (answer.leader_epoch, answer.end_offset));
             assert_eq!(found, (0, expected), "v{version}, epoch {asked}");
+        }
+    }
+}
+
+#[test]
+fn find_coordinator_names_the_broker_for_both_kinds_of_key_at_every_version() {
+    let broker = Broker::start();
+    let mut wire = broker.wire();
+    let port = wire.call(1, &MetadataRequest::default()).brokers[0].port;
+    for version in advertised(&mut wire, ApiKey::FindCoordinator) {
+        for key_type in 0..=version.min(1) as i8 {
+            let request = FindCoordinatorRequest::default().with_key_type(key_type);
+            let request = match version {
+                ..4 => request.with_key(text("found")),
+                _ => request.with_coordinator_keys(vec![text("found")]),
+            };
+            eventually("the coordinator is known", || {
+                let response = wire.call(version, &request);
+                let batched = response.coordinators.first();
+                let found = batched.map(|it| (it.error_code, it.port));
+                let found = found.unwrap_or((response.error_code, response.port));
+                anyhow::ensure!(found == (0, port), "{response:?}");
+                Ok(())
+            });
         }
     }
 }

@@ -10,11 +10,10 @@ use kafka_protocol::messages::api_versions_response::{
 };
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
 
-use super::{APIS, text};
-use crate::shard::Shard;
+use super::table::{Api, apis};
+use super::{Caller, groups, text, transactions};
 
-const MIRROR_FEATURE: &str = "mirror.version";
-const MIRROR_LEVEL: i16 = 1;
+const FEATURES: &[(&str, i16)] = &[("mirror.version", 1)];
 
 fn entry(api_key: i16, versions: &RangeInclusive<i16>) -> ApiVersion {
     ApiVersion::default()
@@ -23,23 +22,30 @@ fn entry(api_key: i16, versions: &RangeInclusive<i16>) -> ApiVersion {
         .with_max_version(*versions.end())
 }
 
-pub(super) async fn answer(_: &Shard, _: ApiVersionsRequest, version: i16) -> ApiVersionsResponse {
-    let kafkas = APIS
-        .iter()
-        .map(|(api, versions)| entry(*api as i16, versions));
+fn kafka_entry(api: &Api) -> ApiVersion {
+    entry(api.key as i16, &api.versions)
+}
+
+pub(super) async fn answer(
+    Caller { version, .. }: Caller<'_>,
+    _: ApiVersionsRequest,
+) -> ApiVersionsResponse {
+    let kafkas = apis().map(kafka_entry);
     let ours = admin::KEYS.iter().map(|&key| entry(key, &(0..=0)));
     let mut response = ApiVersionsResponse::default().with_api_keys(kafkas.chain(ours).collect());
     if version >= 3 {
-        let supported = SupportedFeatureKey::default()
-            .with_name(text(MIRROR_FEATURE))
-            .with_min_version(MIRROR_LEVEL)
-            .with_max_version(MIRROR_LEVEL);
-        let finalized = FinalizedFeatureKey::default()
-            .with_name(text(MIRROR_FEATURE))
-            .with_min_version_level(MIRROR_LEVEL)
-            .with_max_version_level(MIRROR_LEVEL);
-        response.supported_features = vec![supported];
-        response.finalized_features = vec![finalized];
+        for (name, level) in [FEATURES, groups::FEATURES, transactions::FEATURES].concat() {
+            let supported = SupportedFeatureKey::default()
+                .with_name(text(name))
+                .with_min_version(level)
+                .with_max_version(level);
+            let finalized = FinalizedFeatureKey::default()
+                .with_name(text(name))
+                .with_min_version_level(level)
+                .with_max_version_level(level);
+            response.supported_features.push(supported);
+            response.finalized_features.push(finalized);
+        }
         response.finalized_features_epoch = 0;
     }
     response
@@ -47,12 +53,9 @@ pub(super) async fn answer(_: &Shard, _: ApiVersionsRequest, version: i16) -> Ap
 
 /// A version that we do not know is answered in v0, with the versions to retry with.
 pub(super) fn too_new(head: &RequestHead) -> Result<Bytes, WireError> {
-    let own = APIS.iter().filter(|(api, _)| *api == ApiKey::ApiVersions);
+    let own = apis().filter(|api| api.key == ApiKey::ApiVersions);
     let response = ApiVersionsResponse::default()
         .with_error_code(ResponseError::UnsupportedVersion.code())
-        .with_api_keys(
-            own.map(|(api, versions)| entry(*api as i16, versions))
-                .collect(),
-        );
+        .with_api_keys(own.map(kafka_entry).collect());
     encode_response(head.correlation_id, 0, &response)
 }

@@ -5,7 +5,7 @@ use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
 use kafka_protocol::messages::{BrokerId, DescribeClusterRequest, DescribeClusterResponse};
 
 use super::{message, text};
-use crate::shard::Shard;
+use crate::api::Caller;
 
 /// One bit for each ACL operation. Without an authorizer, all that apply to a cluster are allowed:
 /// Create, Alter, Describe, ClusterAction, DescribeConfigs, AlterConfigs and IdempotentWrite.
@@ -14,9 +14,8 @@ const BROKERS: i8 = 1;
 const CONTROLLERS: i8 = 2;
 
 pub(super) async fn answer(
-    shard: &Shard,
+    Caller { shard, .. }: Caller<'_>,
     request: DescribeClusterRequest,
-    _: i16,
 ) -> DescribeClusterResponse {
     let node = &shard.node;
     let mut response = DescribeClusterResponse::default();

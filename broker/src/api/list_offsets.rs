@@ -12,7 +12,7 @@ use kafka_protocol::messages::list_offsets_response::{
 use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
 
 use super::lookup::{isolation, partition_named};
-use crate::shard::Shard;
+use crate::api::Caller;
 
 fn query(timestamp: i64, version: i16) -> Result<OffsetQuery, Refused> {
     match (timestamp, version) {
@@ -29,9 +29,8 @@ fn query(timestamp: i64, version: i16) -> Result<OffsetQuery, Refused> {
 }
 
 pub(super) async fn answer(
-    shard: &Shard,
+    Caller { shard, version, .. }: Caller<'_>,
     request: ListOffsetsRequest,
-    version: i16,
 ) -> ListOffsetsResponse {
     let (image, isolation) = (shard.image(), isolation(request.isolation_level));
     let asked = || {

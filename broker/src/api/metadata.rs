@@ -3,8 +3,8 @@
 
 use std::collections::HashSet;
 
+use doppel_cluster::is_internal_topic;
 use doppel_cluster::{Image, Topic, check_topic_name};
-use doppel_mirror::STATE_TOPIC;
 use doppel_runtime::{NodeId, TopicId};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
@@ -15,16 +15,15 @@ use kafka_protocol::messages::{BrokerId, MetadataRequest, MetadataResponse, Topi
 
 use super::describe_cluster::CLUSTER_OPERATIONS;
 use super::text;
-use crate::shard::Shard;
+use crate::api::Caller;
 
 /// One bit for each ACL operation. Without an authorizer, all that apply to a topic are allowed:
 /// Read, Write, Create, Delete, Alter, Describe, DescribeConfigs and AlterConfigs.
 const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
 
 pub(super) async fn answer(
-    shard: &Shard,
+    Caller { shard, version, .. }: Caller<'_>,
     request: MetadataRequest,
-    version: i16,
 ) -> MetadataResponse {
     let (node, image) = (&shard.node, shard.image());
     let mut topics: Vec<MetadataResponseTopic> = match request
@@ -98,6 +97,6 @@ fn describe(topic: &Topic) -> MetadataResponseTopic {
     MetadataResponseTopic::default()
         .with_name(Some(TopicName(text(&topic.name))))
         .with_topic_id(topic.id.0)
-        .with_is_internal(&*topic.name == STATE_TOPIC)
+        .with_is_internal(is_internal_topic(&topic.name))
         .with_partitions(partitions.collect())
 }

@@ -1,21 +1,22 @@
 //! The APIs that the node serves, one file each, and the table that leads to them.
 
 mod admin;
-mod alter_configs;
 mod api_versions;
-mod create_topics;
+mod delete_records;
 mod describe_cluster;
-mod describe_configs;
 mod fetch;
 mod find_coordinator;
-mod init_producer_id;
+mod groups;
 mod list_offsets;
 pub(crate) mod lookup;
 mod metadata;
 mod offset_for_leader_epoch;
+mod private;
 mod produce;
+mod table;
+mod transactions;
 
-use std::ops::RangeInclusive;
+use std::net::SocketAddr;
 use std::rc::Rc;
 
 use bytes::Bytes;
@@ -27,23 +28,6 @@ use kafka_protocol::protocol::{Request, StrBytes};
 
 use self::fetch::Session;
 use crate::shard::Shard;
-
-/// What ApiVersions advertises, apart from the admin calls.
-const APIS: [(ApiKey, RangeInclusive<i16>); 13] = [
-    (ApiKey::Produce, 0..=13),
-    (ApiKey::Fetch, 4..=18),
-    (ApiKey::ListOffsets, 1..=10),
-    (ApiKey::Metadata, 0..=13),
-    (ApiKey::FindCoordinator, 0..=6),
-    (ApiKey::ApiVersions, 0..=4),
-    (ApiKey::CreateTopics, 2..=7),
-    (ApiKey::InitProducerId, 0..=5),
-    (ApiKey::OffsetForLeaderEpoch, 2..=4),
-    (ApiKey::DescribeConfigs, 1..=4),
-    (ApiKey::AlterConfigs, 0..=2),
-    (ApiKey::IncrementalAlterConfigs, 0..=1),
-    (ApiKey::DescribeCluster, 0..=2),
-];
 
 /// Why a connection is closed.
 #[derive(Debug, thiserror::Error)]
@@ -63,18 +47,30 @@ pub(crate) enum Closing {
 /// What the node keeps for one connection.
 pub(crate) struct Client {
     pub(crate) shard: Rc<Shard>,
+    peer: SocketAddr,
     /// A session lives with its connection, which bounds their number. A client that reconnects
     /// is told that its session is gone, and starts another.
     session: Option<Session>,
 }
 
 impl Client {
-    pub(crate) fn new(shard: Rc<Shard>) -> Self {
+    pub(crate) fn new(shard: Rc<Shard>, peer: SocketAddr) -> Self {
         Self {
             shard,
+            peer,
             session: None,
         }
     }
+}
+
+/// Where a request came from.
+#[derive(Clone, Copy)]
+struct Caller<'a> {
+    /// The connection's.
+    shard: &'a Rc<Shard>,
+    version: i16,
+    client_id: &'a str,
+    peer: SocketAddr,
 }
 
 /// A response's frame, in pieces. There are none for a request that gets no response.
@@ -100,52 +96,34 @@ pub(crate) async fn answer(
 ) -> Result<Reply, Closing> {
     let (api_key, version) = (head.api_key, head.version);
     let unsupported = Closing::Unsupported { api_key, version };
-    let shard = &*client.shard;
-    let Some((api, versions)) = APIS.iter().find(|(api, _)| *api as i16 == api_key) else {
-        let response = admin::answer(shard, head, body).await;
-        return response
-            .map(|frame| Reply::Now(vec![frame]))
-            .ok_or(unsupported);
-    };
-    let frame = match api {
-        ApiKey::ApiVersions if !versions.contains(&version) => {
-            Ok(vec![api_versions::too_new(head)?])
+    match table::apis().find(|api| api.key as i16 == api_key) {
+        Some(api) if api.versions.contains(&version) => (api.serve)(client, head, body).await,
+        Some(api) if api.key == ApiKey::ApiVersions => {
+            Ok(Reply::Now(vec![api_versions::too_new(head)?]))
         }
-        _ if !versions.contains(&version) => Err(unsupported),
-        ApiKey::Produce => return produce::answer(shard, head, body).await,
-        ApiKey::Fetch => {
-            Ok(fetch::answer(shard, &mut client.session, head, decode(body, version)?).await)
+        Some(_) => Err(unsupported),
+        None => {
+            let frame = private::answer(&client.shard, head, body).await;
+            Ok(Reply::Now(vec![frame.ok_or(unsupported)?]))
         }
-        ApiKey::ListOffsets => exchange(shard, head, body, list_offsets::answer).await,
-        ApiKey::Metadata => exchange(shard, head, body, metadata::answer).await,
-        ApiKey::FindCoordinator => exchange(shard, head, body, find_coordinator::answer).await,
-        ApiKey::ApiVersions => exchange(shard, head, body, api_versions::answer).await,
-        ApiKey::CreateTopics => exchange(shard, head, body, create_topics::answer).await,
-        ApiKey::InitProducerId => exchange(shard, head, body, init_producer_id::answer).await,
-        ApiKey::OffsetForLeaderEpoch => {
-            exchange(shard, head, body, offset_for_leader_epoch::answer).await
-        }
-        ApiKey::DescribeConfigs => exchange(shard, head, body, describe_configs::answer).await,
-        ApiKey::AlterConfigs => exchange(shard, head, body, alter_configs::replace).await,
-        ApiKey::IncrementalAlterConfigs => exchange(shard, head, body, alter_configs::edit).await,
-        ApiKey::DescribeCluster => exchange(shard, head, body, describe_cluster::answer).await,
-        _ => Err(unsupported),
-    };
-    frame.map(Reply::Now)
+    }
 }
 
 async fn exchange<R: Request + Guarded>(
-    shard: &Shard,
+    client: &Client,
     head: &RequestHead,
     body: Bytes,
-    answer: impl AsyncFnOnce(&Shard, R, i16) -> R::Response,
-) -> Result<Vec<Bytes>, Closing> {
-    let response = answer(shard, decode(body, head.version)?, head.version).await;
-    Ok(vec![encode_response(
-        head.correlation_id,
-        head.version,
-        &response,
-    )?])
+    answer: impl AsyncFnOnce(Caller<'_>, R) -> R::Response,
+) -> Result<Reply, Closing> {
+    let caller = Caller {
+        shard: &client.shard,
+        version: head.version,
+        client_id: &head.client_id,
+        peer: client.peer,
+    };
+    let response = answer(caller, decode(body, head.version)?).await;
+    let frame = encode_response(head.correlation_id, head.version, &response)?;
+    Ok(Reply::Now(vec![frame]))
 }
 
 fn text(text: impl ToString) -> StrBytes {

@@ -7,12 +7,11 @@ use kafka_protocol::messages::offset_for_leader_epoch_response::{
 use kafka_protocol::messages::{OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse};
 
 use super::lookup::partition_named;
-use crate::shard::Shard;
+use crate::api::Caller;
 
 pub(super) async fn answer(
-    shard: &Shard,
+    Caller { shard, .. }: Caller<'_>,
     request: OffsetForLeaderEpochRequest,
-    _: i16,
 ) -> OffsetForLeaderEpochResponse {
     let image = &shard.image();
     let asked = request.topics.iter().flat_map(|topic| {

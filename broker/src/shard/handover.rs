@@ -146,6 +146,8 @@ impl Shard {
             .remove(&id)
             .expect("it was released here");
         self.state_logs.forget(id);
+        self.forget_groups(id);
+        self.forget_transactions(id);
         // A waiting fetch looks again, is held at the door, and is sent on to the new shard.
         partition.wake_watchers();
         Luggage {

@@ -1,10 +1,16 @@
 //! A shard: its thread, and the partitions that it owns outright.
 
 mod apply;
+mod cleaner;
+pub(crate) mod groups;
 mod handover;
+pub(crate) mod hosting;
+mod internal_topics;
 mod mirror_host;
 mod outbox;
+mod replay;
 mod state_log;
+pub(crate) mod transactions;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -24,9 +30,12 @@ use doppel_storage::{LiveWrites, StorageError, Store, StoreOptions};
 use futures::future::join_all;
 use kafka_protocol::ResponseError;
 
+use self::cleaner::Cleaner;
+use self::groups::ShardGroups;
 use self::handover::Door;
 use self::mirror_host::MirrorHost;
 use self::state_log::StateLogs;
+use self::transactions::ShardTransactions;
 use crate::ServeError;
 use crate::node::Node;
 
@@ -59,6 +68,9 @@ pub(crate) struct Shard {
     settings: RefCell<Arc<NodeSettings>>,
     partitions: RefCell<BTreeMap<PartitionId, Rc<Partition>>>,
     state_logs: StateLogs,
+    groups: ShardGroups,
+    transactions: ShardTransactions,
+    cleaner: Cleaner,
     /// Whether the partitions that the node started with have been opened.
     opened: Cell<bool>,
     on_opened: Signal,
@@ -76,6 +88,7 @@ pub(crate) async fn start(plan: ShardPlan, inbox: Inbox<Shard>) -> Result<(), Se
         let ended = run_shard(options, async {
             let shard = Shard::new(plan);
             spawn(shard.clone().tick());
+            spawn(shard.clone().clean());
             let _ = report.try_send(Ok(()));
             inbox.serve(&shard, spawn).await;
         });
@@ -117,6 +130,9 @@ impl Shard {
             image,
             partitions: RefCell::default(),
             state_logs: StateLogs::default(),
+            groups: ShardGroups::default(),
+            transactions: ShardTransactions::default(),
+            cleaner: Cleaner::default(),
             opened: Cell::new(false),
             on_opened: Signal::default(),
         })
@@ -221,6 +237,8 @@ impl Shard {
             for _ in 0..SYNCS_A_TICK {
                 ShardNetwork::sleep(SYNC_INTERVAL).await;
                 self.stores.iter().for_each(Store::sync_appended);
+                self.poll_groups();
+                self.poll_transactions();
             }
             self.stores.iter().for_each(Store::tick);
             set_short_turns(self.stores.iter().any(|store| store.has_live_records()));

@@ -6,12 +6,13 @@ use std::rc::Rc;
 
 use doppel_mirror::{StateError, StateRecord, StateTable};
 use doppel_replica::Partition;
-use doppel_runtime::limits::{BUFFER_BYTES, LARGE_APPEND_BYTES};
+use doppel_runtime::limits::LARGE_APPEND_BYTES;
 use doppel_runtime::{PartitionId, now_ms, yield_if_needed};
 use doppel_storage::batch::{self, Builder, Codec};
 use tokio::sync::{Mutex, OnceCell};
 
 use super::Shard;
+use super::replay::{ReplayError, for_each_batch};
 
 /// Small enough for the journal, where a sync is cheapest.
 const BATCH_TARGET_BYTES: usize = LARGE_APPEND_BYTES / 2;
@@ -133,30 +134,20 @@ impl Shard {
 }
 
 async fn read_table(partition: &Partition) -> Result<StateTable, StateError> {
-    let unreadable = |error: batch::BatchError| StateError::Unreadable(error.to_string());
-    let log = partition.log().map_err(unavailable)?;
-    let (mut table, mut offset) = (StateTable::default(), log.start_offset());
-    while offset < log.readable_offset() {
-        let read = log.read(offset..log.readable_offset(), BUFFER_BYTES, true);
-        let (pieces, next) = read.await.map_err(unavailable)?;
-        if next <= offset {
-            return Err(StateError::Unreadable(format!(
-                "there is no batch at offset {offset}"
-            )));
-        }
-        for whole in batch::split(pieces.concat().into()) {
-            let (_, bytes) = whole.map_err(unreadable)?;
-            batch::check(&bytes).map_err(unreadable)?;
-            for record in batch::records(&bytes).map_err(unreadable)? {
-                let record = record.map_err(unreadable)?;
-                table.apply(
-                    &record.key.unwrap_or_default(),
-                    &record.value.unwrap_or_default(),
-                )?;
+    let (mut table, mut refusal) = (StateTable::default(), Ok(()));
+    let read = for_each_batch(partition, |_, bytes| {
+        for record in batch::records(bytes)? {
+            let record = record?;
+            let (key, value) = (record.key.unwrap_or_default(), record.value);
+            if refusal.is_ok() {
+                refusal = table.apply(&key, &value.unwrap_or_default());
             }
         }
-        offset = next;
-        yield_if_needed().await;
-    }
-    Ok(table)
+        Ok(())
+    });
+    read.await.map_err(|error| match error {
+        ReplayError::Storage(error) => unavailable(error),
+        ReplayError::Unreadable(cause) => StateError::Unreadable(cause),
+    })?;
+    refusal.map(|()| table)
 }

@@ -4,6 +4,7 @@
 //! docs/settings.md all come from those declarations.
 
 mod alter;
+mod cleaner;
 mod client;
 mod copy;
 mod cpu_list;
@@ -11,6 +12,7 @@ mod declaration;
 mod described;
 mod endpoint;
 mod error;
+mod group;
 mod kafka_keys;
 mod listeners;
 mod mirror;
@@ -26,15 +28,19 @@ mod reference;
 mod tests;
 mod topic;
 mod topic_declarations;
+mod transaction;
 mod values;
 
 pub use alter::{AlterError, Alteration, Edit};
+pub use cleaner::CleanerSettings;
 pub use client::check_command_config;
 pub use described::{Described, Synonym, ValueSource, ValueType};
 pub use endpoint::Endpoint;
 pub use error::SettingsError;
+pub use group::GroupSettings;
 pub use mirror::MirrorSettings;
 pub use node::NodeSettings;
 pub use properties::{Properties, read_properties};
 pub use topic::{TimestampType, TopicSettings};
 pub(crate) use topic_declarations::is_topic_default;
+pub use transaction::TransactionSettings;

@@ -11,7 +11,7 @@ use super::declaration::items;
 use super::node_declarations::{NODE, voter_ids};
 use super::node_layers::Dynamic;
 use super::values::{Ignored, Values};
-use super::{Endpoint, SettingsError};
+use super::{CleanerSettings, Endpoint, GroupSettings, SettingsError, TransactionSettings};
 use super::{cpu_list, listeners, node_keys, read_properties};
 
 /// Each field is the setting of that name in `node_declarations.rs`, which has its help.
@@ -44,6 +44,9 @@ pub struct NodeSettings {
     pub mirror_state_topic_num_partitions: i32,
     /// Not yet capped at the node count.
     pub mirror_state_topic_replication_factor: i16,
+    pub groups: GroupSettings,
+    pub transactions: TransactionSettings,
+    pub cleaner: CleanerSettings,
     pub(super) values: Values,
     pub(super) dynamic: Dynamic,
 }
@@ -108,15 +111,6 @@ impl NodeSettings {
                 setting.name,
             );
         }
-        if values
-            .given("log.cleanup.policy")
-            .is_some_and(|policy| policy.contains("compact"))
-        {
-            ignored.add(
-                "records need keys, but nothing is compacted yet",
-                "log.cleanup.policy",
-            );
-        }
         let node_id = node_id(&values)?;
         check_voters(&values, node_id, ignored)?;
         let (listener, advertised_listener) = listeners::client_listener(&values, ignored)?;
@@ -149,6 +143,9 @@ impl NodeSettings {
             mirror_state_topic_num_partitions: values.get("mirror.state.topic.num.partitions"),
             mirror_state_topic_replication_factor: values
                 .get("mirror.state.topic.replication.factor"),
+            groups: GroupSettings::read(&values)?,
+            transactions: TransactionSettings::read(&values)?,
+            cleaner: CleanerSettings::read(&values)?,
             values,
             dynamic: Dynamic::default(),
         })

@@ -8,7 +8,7 @@ use super::cpu_list::{self, CPUS};
 use super::declaration::Kind::{self, Boolean, Form, Int, Long, Short};
 use super::declaration::{INT_MAX, LONG_MAX, RATE, Setting, TEXT, items};
 use super::topic_declarations::TOPIC;
-use super::{Endpoint, ValueType, listeners};
+use super::{Endpoint, ValueType, cleaner, group, listeners, transaction};
 
 /// The greatest `shard.memory.bytes`.
 const POOL_MAX_BYTES: i64 = 1 << 40;
@@ -55,8 +55,18 @@ pub(super) static NODE: LazyLock<Vec<Setting>> = LazyLock::new(|| {
     own_settings().into_iter().chain(topic_defaults).collect()
 });
 
-#[rustfmt::skip]
 pub(super) fn own_settings() -> Vec<Setting> {
+    let parts = [
+        declarations(),
+        group::declarations(),
+        transaction::declarations(),
+        cleaner::declarations(),
+    ];
+    parts.concat()
+}
+
+#[rustfmt::skip]
+fn declarations() -> Vec<Setting> {
     vec![
         Setting::new("node.id", Int(0, INT_MAX), 1,
             "This node's ID."),

@@ -19,8 +19,8 @@ use crate::STATE_TOPIC;
 
 /// They hold a cluster's own bookkeeping, whatever the source calls them.
 const NEVER_MIRRORED: [&str; 5] = [
-    "__consumer_offsets",
-    "__transaction_state",
+    doppel_cluster::OFFSETS_TOPIC,
+    doppel_cluster::TRANSACTIONS_TOPIC,
     "__share_group_state",
     "__cluster_metadata",
     STATE_TOPIC,

@@ -43,7 +43,7 @@ pub enum WireError {
     Encode(String),
 }
 
-/// A message whose shape is known. `apis.rs` lists them.
+/// A message whose shape is known. `apis/` lists them.
 pub trait Guarded: Decodable + Message {
     #[doc(hidden)]
     const SHAPE: shape::Shape;

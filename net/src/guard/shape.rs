@@ -41,6 +41,7 @@ pub(super) const TEXT: Field = Field::of(Kind::Text(STRING_BYTES));
 /// The name of a topic that is being read or written, which is looked up for each partition.
 pub(super) const TOPIC: Field = Field::of(Kind::Text(ASKED_NAME_BYTES));
 pub(super) const BLOB: Field = Field::of(Kind::Blob);
+pub(super) const I64S: Field = Field::of(Kind::Numbers(8));
 pub(super) const I32S: Field = Field::of(Kind::Numbers(4));
 pub(super) const TEXTS: Field = Field::of(Kind::Texts);
 
@@ -97,11 +98,18 @@ macro_rules! many {
     ($($fields:tt)*) => { Field::of(Kind::Structs(fields!($($fields)*))) };
 }
 
-/// Makes an API's request and response [`super::Guarded`].
+/// Makes an API's request and response [`super::Guarded`], and tests their shapes.
 macro_rules! api {
     (flexible since $since:literal; $($message:ident { $($fields:tt)* })*) => {
         $(impl Guarded for kafka_protocol::messages::$message {
             const SHAPE: Shape = Shape { flexible_since: $since, fields: fields!($($fields)*) };
+        }
+
+        #[cfg(test)]
+        #[test]
+        #[allow(non_snake_case)]
+        fn $message() {
+            $crate::guard::tests::check_shape::<kafka_protocol::messages::$message>(stringify!($message));
         })*
     };
 }

@@ -9,30 +9,14 @@ use kafka_protocol::protocol::Encodable;
 use super::shape::{Field, Kind};
 use super::*;
 
-macro_rules! for_every_message {
-    ($check:ident) => {
-        for_every_message!($check:
-            ApiVersionsRequest ApiVersionsResponse
-            MetadataRequest MetadataResponse
-            DescribeClusterRequest DescribeClusterResponse
-            CreateTopicsRequest CreateTopicsResponse
-            DescribeConfigsRequest DescribeConfigsResponse
-            AlterConfigsRequest AlterConfigsResponse
-            IncrementalAlterConfigsRequest IncrementalAlterConfigsResponse
-            FindCoordinatorRequest FindCoordinatorResponse
-            InitProducerIdRequest InitProducerIdResponse
-            ProduceRequest ProduceResponse
-            FetchRequest FetchResponse
-            ListOffsetsRequest ListOffsetsResponse
-            OffsetForLeaderEpochRequest OffsetForLeaderEpochResponse
-        )
-    };
-    ($check:ident: $($message:ident)*) => {{
-        let mut rng = Rng::with_seed(1);
-        $(for version in $message::VERSIONS.min..=$message::VERSIONS.max {
-            $check::<$message>(version, &format!("{} v{version}", stringify!($message)), &mut rng);
-        })*
-    }};
+/// The test that `api!` gives each message.
+pub(super) fn check_shape<M: Guarded + Encodable + Default>(message: &str) {
+    let mut rng = Rng::with_seed(1);
+    for version in M::VERSIONS.min..=M::VERSIONS.max {
+        let name = format!("{message} v{version}");
+        populated_and_empty_ones_pass_and_are_consumed_exactly::<M>(version, &name, &mut rng);
+        a_mutation_never_takes_the_decoder_past_the_walk::<M>(version, &name, &mut rng);
+    }
 }
 
 struct Sample<'a> {
@@ -128,57 +112,57 @@ fn encoded(message: &impl Encodable, version: i16) -> Vec<u8> {
     bytes
 }
 
-#[test]
-fn populated_and_empty_messages_pass_at_every_version_and_are_consumed_exactly() {
-    fn check<M: Guarded + Encodable + Default>(version: i16, name: &str, rng: &mut Rng) {
-        for bytes in [
-            populated::<M>(version, rng),
-            encoded(&M::default(), version),
-        ] {
-            let message = decode::<M>(bytes.clone().into(), version);
-            assert_eq!(encoded(&message.expect(name), version), bytes, "{name}");
-            for cut in (0..bytes.len()).rev().take(40) {
-                let refusal = decode::<M>(bytes[..cut].to_vec().into(), version).err();
-                assert!(
-                    matches!(refusal, Some(WireError::Truncated(_))),
-                    "{name} cut at {cut}"
-                );
-            }
+fn populated_and_empty_ones_pass_and_are_consumed_exactly<M: Guarded + Encodable + Default>(
+    version: i16,
+    name: &str,
+    rng: &mut Rng,
+) {
+    for bytes in [
+        populated::<M>(version, rng),
+        encoded(&M::default(), version),
+    ] {
+        let message = decode::<M>(bytes.clone().into(), version);
+        assert_eq!(encoded(&message.expect(name), version), bytes, "{name}");
+        for cut in (0..bytes.len()).rev().take(40) {
+            let refusal = decode::<M>(bytes[..cut].to_vec().into(), version).err();
+            assert!(
+                matches!(refusal, Some(WireError::Truncated(_))),
+                "{name} cut at {cut}"
+            );
         }
     }
-    for_every_message!(check);
 }
 
 /// Had the decoder met a length that the walk did not check, it would abort or run out of bytes.
-#[test]
-fn a_mutated_message_never_takes_the_decoder_where_the_walk_has_not_been() {
-    fn check<M: Guarded>(version: i16, name: &str, rng: &mut Rng) {
-        let original = populated::<M>(version, rng);
-        let patches: [&[u8]; 6] = [
-            &[0],
-            &[2],
-            &[0x80],
-            &[0xff; 4],
-            &[0x7f, 0xff, 0xff, 0xff],
-            &[0xff, 0xff, 0xff, 0xff, 0x07],
-        ];
-        for _ in 0..200 {
-            let mut bytes = original.clone();
-            for _ in 0..rng.usize(1..=2) {
-                let (start, patch) = (rng.usize(..=bytes.len()), rng.choice(patches).unwrap());
-                let end = bytes.len().min(start + rng.usize(..=patch.len()));
-                bytes.splice(start..end, patch.iter().copied());
-            }
-            if let Err(WireError::Decode(cause)) = decode::<M>(bytes.into(), version) {
-                let harmless = ["utf-8", "is negative (-1)", "is not valid for version"];
-                assert!(
-                    harmless.iter().any(|text| cause.contains(text)),
-                    "{name}: {cause}"
-                );
-            }
+fn a_mutation_never_takes_the_decoder_past_the_walk<M: Guarded>(
+    version: i16,
+    name: &str,
+    rng: &mut Rng,
+) {
+    let original = populated::<M>(version, rng);
+    let patches: [&[u8]; 6] = [
+        &[0],
+        &[2],
+        &[0x80],
+        &[0xff; 4],
+        &[0x7f, 0xff, 0xff, 0xff],
+        &[0xff, 0xff, 0xff, 0xff, 0x07],
+    ];
+    for _ in 0..200 {
+        let mut bytes = original.clone();
+        for _ in 0..rng.usize(1..=2) {
+            let (start, patch) = (rng.usize(..=bytes.len()), rng.choice(patches).unwrap());
+            let end = bytes.len().min(start + rng.usize(..=patch.len()));
+            bytes.splice(start..end, patch.iter().copied());
+        }
+        if let Err(WireError::Decode(cause)) = decode::<M>(bytes.into(), version) {
+            let harmless = ["utf-8", "is negative (-1)", "is not valid for version"];
+            assert!(
+                harmless.iter().any(|text| cause.contains(text)),
+                "{name}: {cause}"
+            );
         }
     }
-    for_every_message!(check);
 }
 
 #[test]

@@ -8,8 +8,7 @@ mod validate;
 use std::time::Duration;
 
 use bytes::Bytes;
-use doppel_cluster::TopicSettings;
-use doppel_mirror::STATE_TOPIC;
+use doppel_cluster::{TopicSettings, is_internal_topic};
 use doppel_net::{RequestHead, decode, encode_response};
 use doppel_replica::{Durability, Produced, Refused};
 use doppel_runtime::{Network, PartitionId, ShardNetwork, TopicId, now_ms, yield_if_needed};
@@ -30,7 +29,7 @@ type Append = Result<(PartitionId, (Header, Bytes)), Refused>;
 
 /// Returns once the records have their offsets. The reply waits for the disk.
 pub(super) async fn answer(
-    shard: &Shard,
+    shard: &std::rc::Rc<Shard>,
     head: &RequestHead,
     body: Bytes,
 ) -> Result<Reply, Closing> {
@@ -125,7 +124,7 @@ async fn validate_all(shard: &Shard, request: &ProduceRequest, version: i16) -> 
             _ => topic_named(&image, &asked.name),
         };
         let topic = topic.and_then(|topic| match &*topic.name {
-            STATE_TOPIC => Err(Refused::new(
+            name if is_internal_topic(name) => Err(Refused::new(
                 ResponseError::InvalidTopicException,
                 "only the node itself writes to this topic",
             )),

@@ -4,12 +4,11 @@
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse, ProducerId};
 
-use crate::shard::Shard;
+use crate::api::Caller;
 
 pub(super) async fn answer(
-    shard: &Shard,
+    Caller { shard, .. }: Caller<'_>,
     request: InitProducerIdRequest,
-    _: i16,
 ) -> InitProducerIdResponse {
     let response = InitProducerIdResponse::default();
     let allocate = shard

@@ -12,14 +12,14 @@ use kafka_protocol::messages::describe_configs_response::{
 };
 use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 
-use super::lookup::{ConfigResource, config_resource};
-use super::{message, text};
+use crate::api::Caller;
+use crate::api::lookup::{ConfigResource, config_resource};
+use crate::api::{message, text};
 use crate::shard::Shard;
 
 pub(super) async fn answer(
-    shard: &Shard,
+    Caller { shard, .. }: Caller<'_>,
     request: DescribeConfigsRequest,
-    _: i16,
 ) -> DescribeConfigsResponse {
     let (mut seen, mut results) = (HashSet::new(), Vec::new());
     for resource in &request.resources {

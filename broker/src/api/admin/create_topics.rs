@@ -20,13 +20,13 @@ use kafka_protocol::messages::create_topics_response::{
 };
 use kafka_protocol::messages::{BrokerId, CreateTopicsRequest, CreateTopicsResponse};
 
-use super::{message, text};
+use crate::api::Caller;
+use crate::api::{message, text};
 use crate::shard::Shard;
 
 pub(super) async fn answer(
-    shard: &Shard,
+    Caller { shard, version, .. }: Caller<'_>,
     request: CreateTopicsRequest,
-    version: i16,
 ) -> CreateTopicsResponse {
     let settings = &*shard.settings();
     let mut counts: HashMap<&str, usize> = HashMap::new();

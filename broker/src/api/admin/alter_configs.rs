@@ -19,8 +19,9 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 
-use super::lookup::{ConfigResource, config_resource};
-use super::message;
+use crate::api::Caller;
+use crate::api::lookup::{ConfigResource, config_resource};
+use crate::api::message;
 use crate::control::Control;
 use crate::node::shutting_down;
 use crate::shard::Shard;
@@ -56,9 +57,8 @@ macro_rules! responses {
 }
 
 pub(super) async fn edit(
-    shard: &Shard,
+    Caller { shard, .. }: Caller<'_>,
     request: IncrementalAlterConfigsRequest,
-    _: i16,
 ) -> IncrementalAlterConfigsResponse {
     let asked = request.resources.iter().map(|resource| Asked {
         resource_type: resource.resource_type,
@@ -78,9 +78,8 @@ pub(super) async fn edit(
 }
 
 pub(super) async fn replace(
-    shard: &Shard,
+    Caller { shard, .. }: Caller<'_>,
     request: AlterConfigsRequest,
-    _: i16,
 ) -> AlterConfigsResponse {
     let asked = request.resources.iter().map(|resource| Asked {
         resource_type: resource.resource_type,

@@ -1,0 +1,5 @@
+//! DeleteRecords.
+
+use super::table::Api;
+
+pub(super) const APIS: &[Api] = &[];

@@ -1,0 +1,86 @@
+//! What ApiVersions advertises and docs/compatibility.md lists, apart from the private calls.
+
+use std::ops::RangeInclusive;
+
+use bytes::Bytes;
+use doppel_net::{RequestHead, decode};
+use futures::future::LocalBoxFuture;
+use kafka_protocol::messages::ApiKey;
+
+use super::{
+    Client, Closing, Reply, admin, api_versions, delete_records, describe_cluster, fetch,
+    find_coordinator, groups, list_offsets, metadata, offset_for_leader_epoch, produce,
+    transactions,
+};
+
+type Served<'a> = LocalBoxFuture<'a, Result<Reply, Closing>>;
+
+pub(super) struct Api {
+    pub(super) key: ApiKey,
+    pub(super) versions: RangeInclusive<i16>,
+    /// For the manual.
+    #[cfg(test)]
+    pub(super) note: &'static str,
+    pub(super) serve: for<'a> fn(&'a mut Client, &'a RequestHead, Bytes) -> Served<'a>,
+}
+
+/// An API whose `answer` takes the [`super::Caller`] and the request, and gives the response.
+macro_rules! api {
+    ($key:ident, $versions:expr, $answer:path, $note:literal) => {
+        api!(
+            $key,
+            $versions,
+            serve | client,
+            head,
+            body | { Box::pin($crate::api::exchange(client, head, body, $answer)) },
+            $note
+        )
+    };
+    ($key:ident, $versions:expr, serve $serve:expr, $note:literal) => {
+        $crate::api::table::Api {
+            key: kafka_protocol::messages::ApiKey::$key,
+            versions: $versions,
+            #[cfg(test)]
+            note: $note,
+            serve: $serve,
+        }
+    };
+}
+pub(super) use api;
+
+#[rustfmt::skip]
+const APIS: &[Api] = &[
+    api!(Produce, 0..=13, serve serve_produce,
+        "As on Kafka 4, v0 to v2 are advertised for librdkafka's sake, and close the connection."),
+    api!(Fetch, 4..=18, serve serve_fetch, ""),
+    api!(ListOffsets, 1..=10, list_offsets::answer, ""),
+    api!(Metadata, 0..=13, metadata::answer, ""),
+    api!(FindCoordinator, 0..=6, find_coordinator::answer, ""),
+    api!(ApiVersions, 0..=4, api_versions::answer,
+        "It also lists the [admin calls](admin-protocol.md)."),
+    api!(OffsetForLeaderEpoch, 2..=4, offset_for_leader_epoch::answer, ""),
+    api!(DescribeCluster, 0..=2, describe_cluster::answer, ""),
+];
+
+pub(super) fn apis() -> impl Iterator<Item = &'static Api> {
+    let tables = [
+        APIS,
+        groups::APIS,
+        transactions::APIS,
+        delete_records::APIS,
+        admin::APIS,
+    ];
+    tables.into_iter().flatten()
+}
+
+fn serve_produce<'a>(client: &'a mut Client, head: &'a RequestHead, body: Bytes) -> Served<'a> {
+    Box::pin(produce::answer(&client.shard, head, body))
+}
+
+fn serve_fetch<'a>(client: &'a mut Client, head: &'a RequestHead, body: Bytes) -> Served<'a> {
+    Box::pin(async move {
+        let request = decode(body, head.version)?;
+        let frame = fetch::answer(&client.shard, &mut client.session, head, request).await;
+        Ok(Reply::Now(frame))
+    })
+}

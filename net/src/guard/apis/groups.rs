@@ -1,0 +1,4 @@
+//! Consumer groups and their offsets.
+
+use crate::guard::Guarded;
+use crate::guard::shape::*;
