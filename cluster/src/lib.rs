@@ -16,15 +16,8 @@ pub use internal_topics::{
     MIRROR_STATE_TOPIC, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, is_internal_topic,
 };
 pub use log::{LogError, MetadataLog};
-pub use metadata::{
-    Applied, CreateTopic, Delta, Desired, Image, Mirror, Partition, Record, Refusal, Selection,
-    Selector, SettingsOf, Topic, TopicMirror,
-};
+pub use metadata::*;
 pub use name_list::{ListError, NameList, Unmatched};
 pub use names::{NameError, check_mirror_name, check_topic_name};
 pub use placement::{Move, Place, Placement, SavedPlacement, ShardRates, Weighed, rebalance};
-pub use settings::{
-    AlterError, Alteration, CleanerSettings, Described, Edit, Endpoint, GroupSettings,
-    MirrorSettings, NodeSettings, Properties, SettingsError, Synonym, TimestampType, TopicSettings,
-    TransactionSettings, ValueSource, ValueType, check_command_config, read_properties,
-};
+pub use settings::*;

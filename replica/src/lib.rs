@@ -13,6 +13,6 @@ mod watcher;
 
 pub use meter::Meter;
 pub use partition::{Gate, Partition, Refused};
-pub use produce::{Durability, Produced};
+pub use produce::*;
 pub use reads::{OffsetQuery, ReadRequest};
 pub use watcher::Watcher;

@@ -28,7 +28,7 @@ pub use handover::Released;
 pub use index::{AbortedTransaction, Index};
 pub use journal::{SyncedPoints, replay_journals};
 pub use log::{Log, LogConfig, Past, Run, TimedOffset};
-pub use producers::{Admission, OpenTransaction, Producers};
+pub use producers::*;
 pub use store::{Store, StoreOptions};
 pub use whole_file::{read_file, replace_file};
 pub use write_queue::LiveWrites;

@@ -27,14 +27,11 @@ pub(super) struct Api {
 /// An API whose `answer` takes the [`super::Caller`] and the request, and gives the response.
 macro_rules! api {
     ($key:ident, $versions:expr, $answer:path, $note:literal) => {
-        api!(
-            $key,
-            $versions,
-            serve | client,
-            head,
-            body | { Box::pin($crate::api::exchange(client, head, body, $answer)) },
+        api! {
+            $key, $versions,
+            serve |client, head, body| Box::pin($crate::api::exchange(client, head, body, $answer)),
             $note
-        )
+        }
     };
     ($key:ident, $versions:expr, serve $serve:expr, $note:literal) => {
         $crate::api::table::Api {
