@@ -19,6 +19,8 @@ pub(super) enum Kind {
     Numbers(usize),
     Texts,
     Struct(&'static [Field]),
+    /// A struct that may be null.
+    Optional(&'static [Field]),
     Structs(&'static [Field]),
 }
 
@@ -93,6 +95,11 @@ macro_rules! one {
     ($($fields:tt)*) => { Field::of(Kind::Struct(fields!($($fields)*))) };
 }
 
+/// One nested struct, or null.
+macro_rules! maybe {
+    ($($fields:tt)*) => { Field::of(Kind::Optional(fields!($($fields)*))) };
+}
+
 /// An array of structs.
 macro_rules! many {
     ($($fields:tt)*) => { Field::of(Kind::Structs(fields!($($fields)*))) };
@@ -114,4 +121,4 @@ macro_rules! api {
     };
 }
 
-pub(super) use {api, fields, many, one};
+pub(super) use {api, fields, many, maybe, one};

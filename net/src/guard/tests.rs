@@ -84,6 +84,10 @@ impl Sample<'_> {
             Kind::Numbers(size) => self.array(count, Kind::Fixed(size)),
             Kind::Texts => self.array(count, Kind::Text(0)),
             Kind::Struct(fields) => self.fields(fields),
+            Kind::Optional(fields) => {
+                self.bytes.push(1);
+                self.fields(fields);
+            }
             Kind::Structs(fields) => self.array(count, Kind::Struct(fields)),
         }
     }

@@ -88,6 +88,11 @@ impl<'a> Walk<'a> {
                 (0..self.count(name)?).try_for_each(|_| self.text_within(name, STRING_BYTES))
             }
             Kind::Struct(fields) => self.fields(fields),
+            // The decoder takes any other byte for null.
+            Kind::Optional(fields) => match self.fixed(name)? {
+                [1] => self.fields(fields),
+                _ => Ok(()),
+            },
             Kind::Structs(fields) => (0..self.count(name)?).try_for_each(|_| self.fields(fields)),
         }
     }
