@@ -54,13 +54,34 @@ pub fn cluster_alone() -> RwLockWriteGuard<'static, Kafka> {
     kafka
 }
 
+/// So that no scenario waits long for one of the broker's timers. A topic whose records have old
+/// timestamps therefore needs `retention.ms=-1`.
+const SHORT_TIMERS: &[(&str, u32)] = &[
+    ("group.initial.rebalance.delay.ms", 0),
+    ("group.min.session.timeout.ms", 100),
+    ("group.consumer.heartbeat.interval.ms", 200),
+    ("group.consumer.min.heartbeat.interval.ms", 50),
+    ("group.consumer.min.session.timeout.ms", 100),
+    ("log.initial.task.delay.ms", 0),
+    ("log.retention.check.interval.ms", 200),
+    (
+        "transaction.abort.timed.out.transaction.cleanup.interval.ms",
+        200,
+    ),
+];
+
 /// A second shared cluster, of one broker, for scenarios that do not look for leaders.
 pub struct LoneBroker(String);
 
 impl LoneBroker {
     pub fn start() -> Self {
-        static BROKER: LazyLock<Kafka> =
-            LazyLock::new(|| Kafka::builder(Release::MAIN).start().unwrap());
+        static BROKER: LazyLock<Kafka> = LazyLock::new(|| {
+            let mut builder = Kafka::builder(Release::MAIN);
+            for (key, value) in SHORT_TIMERS {
+                builder = builder.set(key, value);
+            }
+            builder.start().unwrap()
+        });
         Self(BROKER.bootstrap())
     }
 
