@@ -42,12 +42,13 @@ async fn serve_requests(client: &mut Client, stream: &mut ShardStream) -> Result
     let (owe, owed) = mpsc::unbounded();
     let mut responses = owed
         .map(async |(reply, place)| match reply {
-            Reply::Now(frame) => (Ok(frame), place),
-            Reply::Later { frame, .. } => (frame.await, place),
+            Reply::Now(frame) => (Ok(frame), None, place),
+            Reply::Records(frame, held) => (Ok(frame), Some(held), place),
+            Reply::Later { frame, .. } => (frame.await, None, place),
         })
         .buffered(PIPELINED_REQUESTS);
     let respond = async {
-        while let Some((frame, _place)) = responses.next().await {
+        while let Some((frame, _held, _place)) = responses.next().await {
             let written = unless_idle(idle_limit, write_chunks(&mut writer, &frame?)).await?;
             written.map_err(FrameError::Io)?;
         }
@@ -82,11 +83,14 @@ async fn read_requests<'a>(
         let reply = api::answer(client, &head, frame).await?;
         let weight = match reply {
             Reply::Later { entries, .. } => entries / PIPELINED_ENTRIES,
-            Reply::Now(_) => 0,
+            Reply::Now(_) | Reply::Records(..) => 0,
         };
         place.merge(take(weight.min(PIPELINED_REQUESTS - place.num_permits())).await);
         let _ = owe.unbounded_send((reply, place));
-        yield_if_needed().await;
+        match client.quotas.take_pause() {
+            Duration::ZERO => yield_if_needed().await,
+            pause => ShardNetwork::sleep(pause).await,
+        }
     }
 }
 

@@ -13,6 +13,7 @@ use futures::future::{join_all, try_join_all};
 use kafka_protocol::ResponseError;
 
 use crate::control::Control;
+use crate::quotas::Quotas;
 use crate::shard::Shard;
 
 pub(crate) struct Node {
@@ -21,6 +22,7 @@ pub(crate) struct Node {
     pub(crate) advertised: Endpoint,
     pub(crate) shards: Vec<Mailbox<Shard>>,
     pub(crate) control: Mailbox<Control>,
+    pub(crate) quotas: Arc<Quotas>,
     /// The control core replaces it. Reading it takes no lock.
     pub(crate) placement: ArcSwap<Placement>,
 }

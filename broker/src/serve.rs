@@ -17,6 +17,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::control::{Control, listener};
 use crate::node::Node;
+use crate::quotas::Quotas;
 use crate::shard::{self, Shard, ShardPlan};
 
 /// Descriptors for the process itself, and for each shard's rings and journal.
@@ -144,6 +145,7 @@ async fn run(
         placement: ArcSwap::from_pointee(Placement::new(shards.len(), folders.paths.len())),
         advertised: settings.advertised_at(address.port()),
         settings: settings.clone(),
+        quotas: Arc::new(Quotas::new(&settings.connections)),
         shards,
         control,
     });
@@ -174,7 +176,7 @@ async fn run(
         .for_clients
         .min(settings.max_connections.unwrap_or(usize::MAX));
     let outcome = tokio::select! {
-        () = listener::accept(listener, &node, most_clients) => Ok(()),
+        () = listener::accept(listener, &node, &control, most_clients) => Ok(()),
         () = signalled() => Ok(()),
         error = control.controller.failure() => Err(error.into()),
     };

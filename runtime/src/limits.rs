@@ -24,12 +24,19 @@ pub const ASKED_NAME_BYTES: usize = 512;
 pub const ADMIN_REQUEST_BYTES: usize = 4 * MIB;
 /// The records of one Fetch response that this node sends, unless its first batch is larger.
 pub const FETCH_RESPONSE_BYTES: usize = 55 * MIB;
+/// The records that a shard has read for its clients and not yet sent. A fetch gets at most half of
+/// what is left.
+pub const UNSENT_BYTES: usize = 128 * MIB;
+/// What a fetch may have when nothing is left.
+pub const LEAST_FETCH_BYTES: usize = 256 * KIB;
 /// The partitions of one fetch session, or of one Fetch request without a session.
 pub const FETCH_SESSION_PARTITIONS: usize = 2 * PARTITIONS;
 /// A fetcher's read-ahead for response headers and small payloads.
 pub const FETCH_READ_AHEAD_BYTES: usize = 128 * KIB;
-/// The pause that a broker's quota can ask for with one response.
+/// The pause that a quota, a source's or this node's, can ask for with one response.
 pub const THROTTLE_TIME_MS: u64 = 60_000;
+/// The accounts of clients that have a quota. Past it, further clients of one rate share one.
+pub const QUOTA_BUCKETS: usize = 16_384;
 /// The topics and brokers of one request that alters settings.
 pub const ALTERED_RESOURCES: usize = 10_000;
 /// The topics of one CreateTopics request.
@@ -150,5 +157,6 @@ const _: () = {
     assert!(LARGE_APPEND_BYTES <= FETCH_READ_AHEAD_BYTES);
     assert!(RUN_BYTES.is_power_of_two() && 2 * RUN_BYTES <= POOL_MIN_BYTES / 2);
     assert!(BATCH_BYTES + FETCH_RESPONSE_BYTES < RESPONSE_BYTES);
+    assert!(2 * FETCH_RESPONSE_BYTES <= UNSENT_BYTES);
     assert!(FETCH_SESSION_PARTITIONS < MESSAGE_ELEMENTS);
 };

@@ -14,6 +14,7 @@ mod bad_start;
 mod bench;
 mod catching_up;
 mod commands;
+mod connections;
 mod failover;
 mod groups;
 mod log_dirs;

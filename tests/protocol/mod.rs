@@ -10,6 +10,7 @@ mod frames;
 mod groups;
 mod librdkafka;
 mod produce;
+mod quotas;
 mod retention;
 mod transactions;
 mod versions;

@@ -67,6 +67,11 @@ fn api_versions_lists_the_same_apis_at_every_version() {
             "v{version}"
         );
     }
+    for name in ["", "-a", "a.", "a b", "ä"] {
+        let odd = request.clone().with_client_software_name(text(name));
+        let refusal = wire.call(3, &odd).error_code;
+        assert_eq!(refusal, ResponseError::InvalidRequest.code(), "{name:?}");
+    }
 }
 
 #[test]

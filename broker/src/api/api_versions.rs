@@ -28,8 +28,16 @@ fn kafka_entry(api: &Api) -> ApiVersion {
 
 pub(super) async fn answer(
     Caller { version, .. }: Caller<'_>,
-    _: ApiVersionsRequest,
+    request: ApiVersionsRequest,
 ) -> ApiVersionsResponse {
+    let software = [
+        request.client_software_name,
+        request.client_software_version,
+    ];
+    if version >= 3 && !software.iter().all(|word| is_software_word(word)) {
+        return ApiVersionsResponse::default()
+            .with_error_code(ResponseError::InvalidRequest.code());
+    }
     let kafkas = apis().map(kafka_entry);
     let ours = admin::KEYS.iter().map(|&key| entry(key, &(0..=0)));
     let mut response = ApiVersionsResponse::default().with_api_keys(kafkas.chain(ours).collect());
@@ -49,6 +57,13 @@ pub(super) async fn answer(
         response.finalized_features_epoch = 0;
     }
     response
+}
+
+/// Letters and digits, with dots and hyphens between them.
+fn is_software_word(word: &str) -> bool {
+    let is_plain = |c: char| c.is_ascii_alphanumeric();
+    let is_allowed = |c: char| is_plain(c) || c == '.' || c == '-';
+    word.starts_with(is_plain) && word.ends_with(is_plain) && word.chars().all(is_allowed)
 }
 
 /// A version that we do not know is answered in v0, with the versions to retry with.

@@ -2,6 +2,8 @@
 
 mod admin;
 mod api_versions;
+#[cfg(test)]
+mod compatibility;
 mod delete_records;
 mod describe_cluster;
 mod fetch;
@@ -14,6 +16,7 @@ mod offset_for_leader_epoch;
 mod private;
 mod produce;
 mod table;
+mod throttled;
 mod transactions;
 
 use std::net::SocketAddr;
@@ -26,7 +29,10 @@ use futures::future::LocalBoxFuture;
 use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::{Request, StrBytes};
 
-use self::fetch::Session;
+pub(crate) use self::fetch::Unsent;
+use self::fetch::{Held, Session};
+use self::throttled::Throttled;
+use crate::quotas::ClientQuotas;
 use crate::shard::Shard;
 
 /// Why a connection is closed.
@@ -47,6 +53,7 @@ pub(crate) enum Closing {
 /// What the node keeps for one connection.
 pub(crate) struct Client {
     pub(crate) shard: Rc<Shard>,
+    pub(crate) quotas: ClientQuotas,
     peer: SocketAddr,
     /// A session lives with its connection, which bounds their number. A client that reconnects
     /// is told that its session is gone, and starts another.
@@ -56,6 +63,7 @@ pub(crate) struct Client {
 impl Client {
     pub(crate) fn new(shard: Rc<Shard>, peer: SocketAddr) -> Self {
         Self {
+            quotas: ClientQuotas::new(shard.node.quotas.clone()),
             shard,
             peer,
             session: None,
@@ -71,11 +79,14 @@ struct Caller<'a> {
     version: i16,
     client_id: &'a str,
     peer: SocketAddr,
+    quotas: &'a ClientQuotas,
 }
 
 /// A response's frame, in pieces. There are none for a request that gets no response.
 pub(crate) enum Reply {
     Now(Vec<Bytes>),
+    /// It counts as unsent until it has been written.
+    Records(Vec<Bytes>, Held),
     /// The request has taken effect, and its response waits for the disk.
     Later {
         frame: LocalBoxFuture<'static, Result<Vec<Bytes>, Closing>>,
@@ -94,6 +105,12 @@ pub(crate) async fn answer(
     head: &RequestHead,
     body: Bytes,
 ) -> Result<Reply, Closing> {
+    let follow = |image: &_| client.quotas.follow(image, &head.client_id);
+    client.shard.with_image(follow);
+    client.quotas.timed()(dispatch(client, head, body)).await
+}
+
+async fn dispatch(client: &mut Client, head: &RequestHead, body: Bytes) -> Result<Reply, Closing> {
     let (api_key, version) = (head.api_key, head.version);
     let unsupported = Closing::Unsupported { api_key, version };
     match table::apis().find(|api| api.key as i16 == api_key) {
@@ -109,7 +126,7 @@ pub(crate) async fn answer(
     }
 }
 
-async fn exchange<R: Request + Guarded>(
+async fn exchange<R: Request<Response: Throttled> + Guarded>(
     client: &Client,
     head: &RequestHead,
     body: Bytes,
@@ -120,8 +137,10 @@ async fn exchange<R: Request + Guarded>(
         version: head.version,
         client_id: &head.client_id,
         peer: client.peer,
+        quotas: &client.quotas,
     };
-    let response = answer(caller, decode(body, head.version)?).await;
+    let mut response = answer(caller, decode(body, head.version)?).await;
+    response.set_throttle_time_ms(client.quotas.throttle_time_ms());
     let frame = encode_response(head.correlation_id, head.version, &response)?;
     Ok(Reply::Now(vec![frame]))
 }

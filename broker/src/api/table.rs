@@ -12,6 +12,7 @@ use super::{
     find_coordinator, groups, list_offsets, metadata, offset_for_leader_epoch, produce,
     transactions,
 };
+use crate::quotas::Metered;
 
 type Served<'a> = LocalBoxFuture<'a, Result<Reply, Closing>>;
 
@@ -71,13 +72,14 @@ pub(super) fn apis() -> impl Iterator<Item = &'static Api> {
 }
 
 fn serve_produce<'a>(client: &'a mut Client, head: &'a RequestHead, body: Bytes) -> Served<'a> {
-    Box::pin(produce::answer(&client.shard, head, body))
+    client.quotas.spend(Metered::ProducedBytes, body.len());
+    let throttle_time_ms = client.quotas.throttle_time_ms();
+    Box::pin(produce::answer(&client.shard, head, body, throttle_time_ms))
 }
 
 fn serve_fetch<'a>(client: &'a mut Client, head: &'a RequestHead, body: Bytes) -> Served<'a> {
     Box::pin(async move {
         let request = decode(body, head.version)?;
-        let frame = fetch::answer(&client.shard, &mut client.session, head, request).await;
-        Ok(Reply::Now(frame))
+        Ok(fetch::answer(client, head, request).await)
     })
 }

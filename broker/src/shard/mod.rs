@@ -37,6 +37,7 @@ use self::mirror_host::MirrorHost;
 use self::state_log::StateLogs;
 use self::transactions::ShardTransactions;
 use crate::ServeError;
+use crate::api::Unsent;
 use crate::node::Node;
 
 /// Appends that nobody waits for are synced this often. A disk may hold up its writes during a sync,
@@ -58,6 +59,7 @@ pub(crate) struct ShardPlan {
 pub(crate) struct Shard {
     pub(crate) node: Arc<Node>,
     pub(crate) mirrors: ShardMirrors,
+    pub(crate) unsent: Unsent,
     id: ShardId,
     cpu: Option<usize>,
     /// One for each data folder, so that a full or failed disk stops only its own partitions.
@@ -121,6 +123,7 @@ impl Shard {
         Rc::new(Self {
             settings: RefCell::new(settings.clone()),
             mirrors: ShardMirrors::new(host, settings, plan.id),
+            unsent: Unsent::default(),
             node: plan.node,
             id: plan.id,
             cpu: plan.cpu,
@@ -140,6 +143,11 @@ impl Shard {
 
     pub(crate) fn image(&self) -> Image {
         self.image.borrow().clone()
+    }
+
+    /// For a quick look, without the cost of a clone.
+    pub(crate) fn with_image<R>(&self, look: impl FnOnce(&Image) -> R) -> R {
+        look(&self.image.borrow())
     }
 
     /// The node's settings, under those that have been changed at run time.

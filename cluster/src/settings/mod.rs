@@ -6,6 +6,7 @@
 mod alter;
 mod cleaner;
 mod client;
+mod connections;
 mod copy;
 mod cpu_list;
 mod declaration;
@@ -34,6 +35,7 @@ mod values;
 pub use alter::{AlterError, Alteration, Edit};
 pub use cleaner::*;
 pub use client::check_command_config;
+pub use connections::ConnectionSettings;
 pub use described::{Described, Synonym, ValueSource, ValueType};
 pub use endpoint::Endpoint;
 pub use error::SettingsError;

@@ -12,7 +12,7 @@ use super::node_declarations::{NODE, voter_ids};
 use super::node_layers::Dynamic;
 use super::values::{Ignored, Values};
 use super::{CleanerSettings, Endpoint, GroupSettings, SettingsError, TransactionSettings};
-use super::{cpu_list, listeners, node_keys, read_properties};
+use super::{ConnectionSettings, cpu_list, listeners, node_keys, read_properties};
 
 /// Each field is the setting of that name in `node_declarations.rs`, which has its help.
 #[derive(Clone, Debug)]
@@ -34,6 +34,7 @@ pub struct NodeSettings {
     pub max_connections: Option<usize>,
     /// `None` means that idle connections stay open.
     pub connections_max_idle: Option<Duration>,
+    pub connections: ConnectionSettings,
     pub num_partitions: i32,
     pub default_replication_factor: i16,
     pub mirror_num_replica_fetchers: usize,
@@ -133,6 +134,7 @@ impl NodeSettings {
             socket_request_max_bytes: values.get("socket.request.max.bytes"),
             max_connections: values.optional("max.connections"),
             connections_max_idle: u64::try_from(idle_ms).ok().map(Duration::from_millis),
+            connections: ConnectionSettings::read(&values),
             num_partitions: values.get("num.partitions"),
             default_replication_factor: values.get("default.replication.factor"),
             mirror_num_replica_fetchers: values.get("mirror.num.replica.fetchers"),

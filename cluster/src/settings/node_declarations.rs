@@ -8,7 +8,7 @@ use super::cpu_list::{self, CPUS};
 use super::declaration::Kind::{self, Boolean, Form, Int, Long, Short};
 use super::declaration::{INT_MAX, LONG_MAX, RATE, Setting, TEXT, items};
 use super::topic_declarations::TOPIC;
-use super::{Endpoint, ValueType, cleaner, group, listeners, transaction};
+use super::{Endpoint, ValueType, cleaner, connections, group, listeners, transaction};
 
 /// The greatest `shard.memory.bytes`.
 const POOL_MAX_BYTES: i64 = 1 << 40;
@@ -58,6 +58,7 @@ pub(super) static NODE: LazyLock<Vec<Setting>> = LazyLock::new(|| {
 pub(super) fn own_settings() -> Vec<Setting> {
     let parts = [
         declarations(),
+        connections::declarations(),
         group::declarations(),
         transaction::declarations(),
         cleaner::declarations(),

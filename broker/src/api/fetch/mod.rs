@@ -2,6 +2,7 @@
 //! diverging epoch, and v13 topic IDs. Every fetch is served as a consumer's.
 
 mod session;
+mod unsent;
 
 use std::time::{Duration, Instant};
 
@@ -13,27 +14,45 @@ use doppel_replica::ReadRequest;
 use doppel_runtime::limits::FETCH_RESPONSE_BYTES;
 use doppel_runtime::{Network, Offset, PartitionId, ShardNetwork, yield_if_needed};
 use hashlink::LinkedHashMap;
+use kafka_protocol::ResponseError::{KafkaStorageError, NotLeaderOrFollower};
 use kafka_protocol::messages::FetchRequest;
 
 pub(super) use self::session::Session;
 use self::session::{Key, is_complaint, is_quiet};
+pub(crate) use self::unsent::{Held, Unsent};
 use super::lookup::{isolation, partition_of, topic_named, topic_with_id};
+use super::{Client, Reply};
+use crate::quotas::Metered;
 use crate::shard::Shard;
 
 /// A client that has gone is not noticed while its fetch waits, so the wait has an end.
 const LONGEST_WAIT: Duration = Duration::from_secs(600);
 
+/// Earlier clients do not know `KAFKA_STORAGE_ERROR`, and would give up.
+const FIRST_WITH_STORAGE_ERROR: i16 = 6;
+
 pub(super) async fn answer(
-    shard: &Shard,
-    kept: &mut Option<Session>,
+    client: &mut Client,
     head: &RequestHead,
     request: FetchRequest,
-) -> Vec<Bytes> {
-    let reply = match Session::for_request(kept, &request, head.version) {
+) -> Reply {
+    let (shard, quotas) = (&client.shard, &client.quotas);
+    let mut held = shard.unsent.hold();
+    let mut reply = match Session::for_request(&mut client.session, &request, head.version) {
         Ok(mut session) => {
-            let reply = fetch(shard, &mut session, &request).await;
+            let mut reply = FetchReply::default();
+            if !quotas.is_over(Metered::FetchedBytes) {
+                let max_bytes = (request.max_bytes.max(0) as usize)
+                    .min(FETCH_RESPONSE_BYTES)
+                    .min(quotas.most_at_once(Metered::FetchedBytes));
+                reply.topics = fetch(shard, &mut session, &request, max_bytes, &mut held).await;
+            } else if request.session_epoch <= 0 {
+                // A session must open with an answer for every partition.
+                session.id = 0;
+            }
+            reply.session_id = session.id;
             if session.id != 0 {
-                *kept = Some(session);
+                client.session = Some(session);
             }
             reply
         }
@@ -42,7 +61,19 @@ pub(super) async fn answer(
             ..FetchReply::default()
         },
     };
-    encode_fetch_response(head.correlation_id, head.version, &reply)
+    let mut bytes = 0;
+    for partition in reply.topics.iter_mut().flat_map(|it| &mut it.partitions) {
+        bytes += size(partition);
+        if head.version < FIRST_WITH_STORAGE_ERROR
+            && partition.error_code == KafkaStorageError.code()
+        {
+            partition.error_code = NotLeaderOrFollower.code();
+        }
+    }
+    quotas.spend(Metered::FetchedBytes, bytes);
+    reply.throttle_time_ms = quotas.throttle_time_ms();
+    let frame = encode_fetch_response(head.correlation_id, head.version, &reply);
+    Reply::Records(frame, held)
 }
 
 /// A partition's reply, and whether the partition has more to give.
@@ -61,13 +92,19 @@ fn size(reply: &PartitionReply) -> usize {
     reply.records.iter().map(Bytes::len).sum()
 }
 
-async fn fetch(shard: &Shard, session: &mut Session, request: &FetchRequest) -> FetchReply {
+async fn fetch(
+    shard: &Shard,
+    session: &mut Session,
+    request: &FetchRequest,
+    max_bytes: usize,
+    held: &mut Held,
+) -> Vec<TopicReply> {
     let deadline =
         Instant::now() + Duration::from_millis(request.max_wait_ms.max(0) as u64).min(LONGEST_WAIT);
     let mut gathered = Gathered {
         reads: LinkedHashMap::new(),
         bytes: 0,
-        max_bytes: (request.max_bytes.max(0) as usize).min(FETCH_RESPONSE_BYTES),
+        max_bytes,
         is_due: session.is_empty(),
     };
     loop {
@@ -76,6 +113,7 @@ async fn fetch(shard: &Shard, session: &mut Session, request: &FetchRequest) -> 
             session,
             isolation(request.isolation_level),
             &mut gathered,
+            held,
         )
         .await;
         let left = deadline.saturating_duration_since(Instant::now());
@@ -119,11 +157,7 @@ async fn fetch(shard: &Shard, session: &mut Session, request: &FetchRequest) -> 
             }),
         }
     }
-    FetchReply {
-        session_id: session.id,
-        topics,
-        ..FetchReply::default()
-    }
+    topics
 }
 
 /// Reads the partitions that the session says are due, in place of their earlier reads.
@@ -132,6 +166,7 @@ async fn read_due(
     session: &mut Session,
     isolation: Isolation,
     gathered: &mut Gathered,
+    held: &mut Held,
 ) {
     let (image, due) = (shard.image(), session.take_due());
     let resolve = |(key, request): &(Key, ReadRequest)| {
@@ -149,16 +184,23 @@ async fn read_due(
     };
     let requests = due.iter().map(resolve).collect();
 
-    let (room, is_first) = (
-        gathered.max_bytes.saturating_sub(gathered.bytes),
-        gathered.bytes == 0,
-    );
-    let (watcher, count) = (session.watcher.clone(), due.len());
+    let asked: usize = due.iter().map(|(_, request)| request.max_bytes).sum();
+    let wanted = gathered.max_bytes.min(gathered.bytes + asked);
+    let granted = held.reserve(wanted);
+    let limit = if granted < wanted {
+        granted
+    } else {
+        gathered.max_bytes
+    };
+    let (room, is_first) = (limit.saturating_sub(gathered.bytes), gathered.bytes == 0);
+    let watcher = session.watcher.clone();
     let reads = shard.node.scatter(
         requests,
         async move |shard, requests: Vec<(PartitionId, ReadRequest)>| {
             // Shards read at the same time, so each gets a share of the room.
-            let (share, mut used, mut reads) = (room * requests.len() / count, 0, Vec::new());
+            let asked_here: u128 = requests.iter().map(|it| it.1.max_bytes as u128).sum();
+            let share = (room as u128 * asked_here / asked.max(1) as u128) as usize;
+            let (mut used, mut reads) = (0, Vec::new());
             for (id, mut request) in requests {
                 request.max_bytes = request.max_bytes.min(share.saturating_sub(used));
                 let at_least_one = is_first && used == 0;
@@ -177,7 +219,7 @@ async fn read_due(
         },
     );
 
-    for ((key, _), read) in due.into_iter().zip(reads.await) {
+    for ((key, request), read) in due.into_iter().zip(reads.await) {
         let (mut reply, mut more) = read.unwrap_or_else(|refused| {
             let reply = PartitionReply {
                 index: key.index,
@@ -190,10 +232,8 @@ async fn read_due(
             (reply, false)
         });
         // Each shard's first batch came whole, and only the response's first may.
-        if gathered.bytes > 0
-            && size(&reply) > 0
-            && gathered.bytes + size(&reply) > gathered.max_bytes
-        {
+        let fits = request.max_bytes.min(limit.saturating_sub(gathered.bytes));
+        if gathered.bytes > 0 && size(&reply) > fits {
             reply.records.clear();
             reply.aborted.iter_mut().for_each(Vec::clear);
             more = true;
@@ -202,4 +242,5 @@ async fn read_due(
         gathered.is_due |= more || is_complaint(&reply);
         gathered.reads.replace(key, (reply, more));
     }
+    held.set(gathered.bytes);
 }

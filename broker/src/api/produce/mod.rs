@@ -32,6 +32,7 @@ pub(super) async fn answer(
     shard: &std::rc::Rc<Shard>,
     head: &RequestHead,
     body: Bytes,
+    throttle_time_ms: i32,
 ) -> Result<Reply, Closing> {
     let request: ProduceRequest = decode(body, head.version)?;
     let limit = Duration::from_millis(request.timeout_ms.max(0) as u64).max(SHORTEST_TIMEOUT);
@@ -52,6 +53,7 @@ pub(super) async fn answer(
     };
     let (mut response, correlation_id, version) =
         (blank(&request), head.correlation_id, head.version);
+    response.throttle_time_ms = throttle_time_ms;
     let frame = async move {
         let stored = node.on_partitions(appended, move |partition, produced| async move {
             let end = produced.log_end_offset;

@@ -1,0 +1,45 @@
+//! Bounds the records that a shard has read for its connections and not yet sent.
+//!
+//! A fetch never waits for room, since then stalled consumers would hold up the others. The fuller
+//! the shard is, the smaller its responses are.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use doppel_runtime::limits::{LEAST_FETCH_BYTES, UNSENT_BYTES};
+
+#[derive(Default)]
+pub(crate) struct Unsent(Rc<Cell<usize>>);
+
+/// One response's part, until it is dropped.
+pub(crate) struct Held {
+    total: Rc<Cell<usize>>,
+    bytes: usize,
+}
+
+impl Unsent {
+    pub(super) fn hold(&self) -> Held {
+        let (total, bytes) = (self.0.clone(), 0);
+        Held { total, bytes }
+    }
+}
+
+impl Held {
+    /// Takes as much of `wanted` as there is room for, in place of what it had, and says how much.
+    pub(super) fn reserve(&mut self, wanted: usize) -> usize {
+        let free = UNSENT_BYTES.saturating_sub(self.total.get() - self.bytes);
+        self.set(wanted.min((free / 2).max(LEAST_FETCH_BYTES)));
+        self.bytes
+    }
+
+    pub(super) fn set(&mut self, bytes: usize) {
+        self.total.update(|total| total - self.bytes + bytes);
+        self.bytes = bytes;
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        self.set(0);
+    }
+}

@@ -1,0 +1,1 @@
+//! Clients that are over a quota.
