@@ -1,12 +1,13 @@
 //! Makes metadata changes, and hands each new image to the shards.
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use doppel_cluster::{Applied, Delta, Image, LogError, MetadataLog, Record, Refusal};
-use doppel_runtime::{Gone, LeaderEpoch, PartitionId, ProducerId, Signal};
+use doppel_runtime::{Gone, LeaderEpoch, PartitionId, ProducerId, Signal, TopicId};
 use tokio::sync::{Mutex, MutexGuard};
 
 use super::placer::Placer;
@@ -35,8 +36,7 @@ impl Controller {
             .take_delta()
             .unwrap_or_else(|| Delta::whole(log.image()));
         let placer = Placer::load(node.clone()).await;
-        publish(&node, &placer, whole).await?;
-        Ok(Rc::new(Self {
+        let controller = Rc::new(Self {
             node,
             placer,
             log,
@@ -46,7 +46,9 @@ impl Controller {
             producer_ids: Mutex::default(),
             failure: RefCell::default(),
             on_failure: Signal::default(),
-        }))
+        });
+        controller.publish(whole).await?;
+        Ok(controller)
     }
 
     pub(crate) fn image(&self) -> Image {
@@ -61,24 +63,57 @@ impl Controller {
         if records.is_empty() {
             return Ok(Vec::new());
         }
-        let outcomes = self.log.propose(records).await.map_err(|error| {
+        // A deletion that a client may have seen already must not stand in the way of a creation.
+        if self.image().deleted_topics().next().is_some() {
+            self.publish_changes().await?;
+        }
+        let outcomes = self.store(records).await?;
+        self.publish_changes().await?;
+        Ok(outcomes)
+    }
+
+    async fn store(&self, records: Vec<Record>) -> Result<Vec<Result<Applied, Refusal>>, String> {
+        self.log.propose(records).await.map_err(|error| {
             let message = error.to_string();
             if matches!(error, LogError::Stopped(_)) {
                 self.failure.replace(Some(error));
                 self.on_failure.raise();
             }
             message
-        })?;
-        let _turn = self
-            .between_deltas()
-            .await
-            .map_err(|gone| gone.to_string())?;
-        if let Some(delta) = self.log.take_delta() {
-            publish(&self.node, &self.placer, delta)
-                .await
-                .map_err(|gone| gone.to_string())?;
+        })
+    }
+
+    async fn publish_changes(&self) -> Result<(), String> {
+        let published = async {
+            let _turn = self.between_deltas().await?;
+            match self.log.take_delta() {
+                Some(delta) => self.publish(delta).await,
+                None => Ok(()),
+            }
+        };
+        published.await.map_err(|gone| gone.to_string())
+    }
+
+    /// Hands a delta to the shards, and frees the names of the topics that they have removed.
+    async fn publish(&self, delta: Delta) -> Result<(), Gone> {
+        let mut next = Some(delta);
+        while let Some(delta) = next.take() {
+            self.placer.follow(&delta).await?;
+            let mut removed = BTreeSet::from_iter(delta.deleted.iter().map(|topic| topic.id));
+            for kept in apply_on_shards(&self.node, Arc::new(delta)).await? {
+                removed.remove(&kept);
+            }
+            if !removed.is_empty() {
+                let record = Record::ForgetTopics(removed.into_iter().collect());
+                if let Err(cause) = self.store(vec![record]).await {
+                    tracing::error!(
+                        "the names of deleted topics stay taken until a restart: {cause}"
+                    );
+                }
+                next = self.log.take_delta();
+            }
         }
-        Ok(outcomes)
+        Ok(())
     }
 
     /// While the guard lives, all shards have one image and keep it.
@@ -139,10 +174,8 @@ impl Controller {
     }
 }
 
-async fn publish(node: &Node, placer: &Rc<Placer>, delta: Delta) -> Result<(), Gone> {
-    placer.follow(&delta).await?;
-    let delta = Arc::new(delta);
-    node.on_shards(move |shard| shard.apply(delta))
-        .await
-        .map(drop)
+/// Gives the deleted topics whose logs could not be removed.
+async fn apply_on_shards(node: &Node, delta: Arc<Delta>) -> Result<Vec<TopicId>, Gone> {
+    let applied = node.on_shards(move |shard| shard.apply(delta)).await?;
+    Ok(applied.into_iter().flat_map(|()| None).collect())
 }

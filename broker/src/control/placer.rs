@@ -69,7 +69,10 @@ impl Placer {
             match delta.image.topic_by_id(id) {
                 Some(topic) if placement.lacks_some_of(topic) => unplaced.push(&**topic),
                 Some(_) => {}
-                None => placement.remove(id),
+                None => {
+                    placement.remove(id);
+                    self.save_soon();
+                }
             }
         }
         if !unplaced.is_empty() {

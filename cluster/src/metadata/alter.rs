@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use doppel_runtime::limits::CONFIGURED_GROUPS;
+
 use super::apply::Outcome;
-use super::{Applied, Changes, Image, SettingsOf};
+use super::{Applied, Changes, Image, Refusal, SettingsOf};
 use crate::settings::is_topic_default;
 
 type Edits = BTreeMap<String, Option<String>>;
@@ -39,13 +41,31 @@ impl Image {
                     return Ok(Applied::Changed);
                 }
             }
+            SettingsOf::Group(group) => {
+                let mut settings = self.group_settings(group).clone();
+                let is_new = settings.is_empty();
+                if edit(&mut settings, edits) {
+                    if settings.is_empty() {
+                        self.group_settings.remove(group);
+                    } else if is_new && self.group_settings.len() >= CONFIGURED_GROUPS {
+                        return Err(Refusal::TooManyConfiguredGroups);
+                    } else {
+                        self.group_settings
+                            .insert(group.clone(), Arc::new(settings));
+                    }
+                    return Ok(Applied::Changed);
+                }
+            }
         }
         Ok(Applied::Unchanged)
     }
 }
 
 /// Says whether anything changed.
-fn edit(settings: &mut BTreeMap<String, String>, edits: &Edits) -> bool {
+pub(super) fn edit<K: Ord + Clone, V: PartialEq + Clone>(
+    settings: &mut BTreeMap<K, V>,
+    edits: &BTreeMap<K, Option<V>>,
+) -> bool {
     let mut changed = false;
     for (key, value) in edits {
         let before = match value {

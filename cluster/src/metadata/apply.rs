@@ -27,6 +27,13 @@ impl Image {
     pub(crate) fn apply_noting(&mut self, record: &Record, changes: &mut Changes) -> Outcome {
         let applied = match record {
             Record::CreateTopic(create) => self.create_topic(create, changes),
+            Record::DeleteTopic(id) => self.delete_topic(*id, changes),
+            Record::ForgetTopics(ids) => self.forget_topics(ids),
+            Record::AddPartitions {
+                topic,
+                count,
+                partition,
+            } => self.add_partitions(*topic, *count, partition, changes),
             Record::GrowMirroredTopic { topic, partitions } => {
                 self.grow(*topic, partitions, changes)
             }
@@ -44,6 +51,7 @@ impl Image {
             } => self.stop(mirror, topics, *whole_mirror, changes),
             Record::AllocateProducerIds { count, base } => self.allocate(*count, *base),
             Record::AlterSettings { of, changes: edits } => self.alter(of, edits, changes),
+            Record::AlterQuotas { entity, changes } => self.alter_quotas(entity, changes),
         }?;
         if applied != Applied::Unchanged {
             self.version += 1;
@@ -59,6 +67,7 @@ impl Image {
         {
             return Err(Refusal::MirrorStopped(tie.name.clone()));
         }
+        self.check_not_being_deleted(create)?;
         let freed = self.partitions_replaced_by(create)?;
         if let Some(holder) = self.topic_by_id(create.id) {
             return Err(Refusal::TopicIdTaken {
@@ -93,7 +102,6 @@ impl Image {
 
     /// Checks that the name is free, or held by the topic to be replaced.
     fn partitions_replaced_by(&self, create: &CreateTopic) -> Result<usize, Refusal> {
-        let name = || create.name.clone();
         let Some(holder) = self.topic(&create.name) else {
             return create
                 .replaces
@@ -101,17 +109,43 @@ impl Image {
         };
         if create.replaces != Some(holder.id) {
             return Err(Refusal::TopicExists {
-                name: name(),
+                name: create.name.clone(),
                 id: holder.id,
             });
         }
-        match holder.running_mirror() {
-            Some(tie) => Err(Refusal::TopicMirrored {
-                topic: name(),
-                mirror: tie.name.clone(),
-            }),
-            None => Ok(holder.partitions.len()),
+        holder.check_not_mirroring()?;
+        Ok(holder.partitions.len())
+    }
+
+    fn add_partitions(
+        &mut self,
+        id: TopicId,
+        count: usize,
+        partition: &Partition,
+        changes: &mut Changes,
+    ) -> Outcome {
+        check_partitions(std::slice::from_ref(partition))?;
+        let mut topic = self.known_topic(id)?.clone();
+        topic.check_not_mirroring()?;
+        let held = topic.partitions.len();
+        if count <= held {
+            let topic = topic.name.to_string();
+            return Err(Refusal::NoMorePartitions { topic, held });
         }
+        self.check_room(count - held)?;
+        topic
+            .partitions
+            .extend(vec![partition.clone(); count - held]);
+        Ok(self.change_topics([topic], changes))
+    }
+
+    /// Whether this many more partitions fit.
+    pub fn check_room(&self, asked: usize) -> Result<(), Refusal> {
+        let held = self.partition_count();
+        if held.saturating_add(asked) > PARTITIONS {
+            return Err(Refusal::TooManyPartitions { held, asked });
+        }
+        Ok(())
     }
 
     fn grow(&mut self, id: TopicId, partitions: &[Partition], changes: &mut Changes) -> Outcome {
@@ -120,10 +154,7 @@ impl Image {
         if added.is_empty() || topic.running_mirror().is_none() {
             return Ok(Applied::Unchanged);
         }
-        let (held, asked) = (self.partition_count(), added.len());
-        if held + asked > PARTITIONS {
-            return Err(Refusal::TooManyPartitions { held, asked });
-        }
+        self.check_room(added.len())?;
         topic.partitions.extend(added.iter().cloned());
         Ok(self.change_topics([topic], changes))
     }
@@ -281,10 +312,14 @@ impl Image {
 
 fn check_shape(create: &CreateTopic) -> Result<(), Refusal> {
     check_topic_name(&create.name)?;
-    let partitions = &create.partitions;
     if create.id.is_none() {
-        Err(malformed("a topic's ID is zero"))
-    } else if partitions.is_empty() {
+        return Err(malformed("a topic's ID is zero"));
+    }
+    check_partitions(&create.partitions)
+}
+
+fn check_partitions(partitions: &[Partition]) -> Result<(), Refusal> {
+    if partitions.is_empty() {
         Err(malformed("a topic has no partitions"))
     } else if partitions.iter().any(|p| !p.replicas.contains(&p.leader)) {
         Err(malformed("a partition's leader is not one of its replicas"))

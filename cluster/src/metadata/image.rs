@@ -7,9 +7,11 @@ use doppel_runtime::{NodeId, PartitionId, ProducerId, TopicId};
 use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 
-use super::{Mirror, Partition, Topic};
+use super::{DeletedTopic, Mirror, Partition, QuotaEntity, Quotas, Topic};
 
 type Settings = BTreeMap<String, String>;
+
+static NONE: Settings = BTreeMap::new();
 
 /// A clone shares its structure with the original, and never sees a later change.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -19,6 +21,10 @@ pub struct Image {
     pub(super) next_producer_id: Option<ProducerId>,
     pub(super) mirrors: OrdMap<String, Arc<Mirror>>,
     pub(super) node_settings: OrdMap<Option<NodeId>, Arc<Settings>>,
+    pub(super) group_settings: OrdMap<String, Arc<Settings>>,
+    pub(super) quotas: OrdMap<QuotaEntity, Quotas>,
+    pub(super) deleted: OrdMap<Arc<str>, DeletedTopic>,
+    pub(super) deleted_names: OrdMap<TopicId, Arc<str>>,
     by_id: OrdMap<TopicId, Arc<Topic>>,
     by_name: OrdMap<Arc<str>, Arc<Topic>>,
     by_collision_key: OrdMap<String, Arc<str>>,
@@ -74,8 +80,17 @@ impl Image {
 
     /// What was set at run time for one node, or with `None` as the default for all.
     pub fn node_settings(&self, node: Option<NodeId>) -> &Settings {
-        static NONE: Settings = BTreeMap::new();
         self.node_settings.get(&node).map_or(&NONE, |set| set)
+    }
+
+    /// What was set for one consumer group.
+    pub fn group_settings(&self, group_id: &str) -> &Settings {
+        self.group_settings.get(group_id).map_or(&NONE, |set| set)
+    }
+
+    /// The groups that have settings, sorted.
+    pub fn configured_groups(&self) -> impl Iterator<Item = &str> {
+        self.group_settings.keys().map(String::as_str)
     }
 
     /// The first producer ID not yet allocated, or `None` before the first allocation.
@@ -127,6 +142,13 @@ struct Stored {
     /// Since format version 2.
     #[serde(default)]
     node_settings: Vec<(Option<NodeId>, Arc<Settings>)>,
+    /// Since format version 3, like those below.
+    #[serde(default)]
+    deleted: Vec<DeletedTopic>,
+    #[serde(default)]
+    group_settings: Vec<(String, Arc<Settings>)>,
+    #[serde(default)]
+    quotas: Vec<(QuotaEntity, Quotas)>,
 }
 
 impl From<Image> for Stored {
@@ -136,7 +158,10 @@ impl From<Image> for Stored {
             next_producer_id: image.next_producer_id,
             topics: image.topics().cloned().collect(),
             mirrors: image.mirrors().cloned().collect(),
+            deleted: image.deleted_topics().cloned().collect(),
             node_settings: image.node_settings.into_iter().collect(),
+            group_settings: image.group_settings.into_iter().collect(),
+            quotas: image.quotas.into_iter().collect(),
         }
     }
 }
@@ -152,10 +177,15 @@ impl From<Stored> for Image {
                 .map(|m| (m.name.clone(), m))
                 .collect(),
             node_settings: stored.node_settings.into_iter().collect(),
+            group_settings: stored.group_settings.into_iter().collect(),
+            quotas: stored.quotas.into_iter().collect(),
             ..Self::default()
         };
         for topic in stored.topics {
             image.put_topic(topic);
+        }
+        for topic in stored.deleted {
+            image.put_deleted(topic);
         }
         image
     }
@@ -167,6 +197,8 @@ pub struct Delta {
     pub image: Image,
     /// Created, changed or removed. A removed topic is not in the image.
     pub topics: Vec<TopicId>,
+    /// Those of `topics` whose logs are to be removed.
+    pub deleted: Vec<DeletedTopic>,
     pub mirrors: Vec<String>,
 }
 
@@ -189,11 +221,14 @@ pub(crate) struct Changes {
 impl Changes {
     pub(crate) fn add_all_of(&mut self, image: &Image) {
         self.topics.extend(image.by_id.keys());
+        self.topics.extend(image.deleted_names.keys());
         self.mirrors.extend(image.mirrors.keys().cloned());
     }
 
     pub(crate) fn into_delta(self, image: Image) -> Delta {
+        let deleted = self.topics.iter().filter_map(|&id| image.deleted_by_id(id));
         Delta {
+            deleted: deleted.cloned().collect(),
             image,
             topics: self.topics.into_iter().collect(),
             mirrors: self.mirrors.into_iter().collect(),

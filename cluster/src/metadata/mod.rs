@@ -1,9 +1,13 @@
 //! The metadata records, and the image that they are folded into. No I/O happens here.
 
+#[cfg(test)]
+mod admin_tests;
 mod alter;
 mod apply;
+mod delete;
 mod image;
 mod mirror;
+mod quotas;
 mod record;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -12,5 +16,6 @@ mod topic;
 pub(crate) use image::Changes;
 pub use image::{Delta, Image};
 pub use mirror::{Mirror, Selection, Selector};
+pub use quotas::{ANONYMOUS, ClientQuota, QuotaEntity, QuotaKey, QuotaName, QuotaValue, Quotas};
 pub use record::{Applied, CreateTopic, Record, Refusal, SettingsOf};
-pub use topic::{Desired, Partition, Topic, TopicMirror};
+pub use topic::{DeletedTopic, Desired, Partition, Topic, TopicMirror};

@@ -5,11 +5,13 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use doppel_runtime::limits::{MIRRORS, PARTITIONS, SELECTION_BYTES, SELECTIONS};
+use doppel_runtime::limits::{
+    CONFIGURED_GROUPS, MIRRORS, PARTITIONS, QUOTA_ENTITIES, SELECTION_BYTES, SELECTIONS,
+};
 use doppel_runtime::{LeaderEpoch, NodeId, PartitionId, ProducerId, TopicId};
 use serde::{Deserialize, Serialize};
 
-use super::{Partition, Selection, TopicMirror};
+use super::{Partition, QuotaEntity, QuotaKey, QuotaValue, Selection, TopicMirror};
 use crate::quoted::Quoted;
 
 /// Where a cluster's producer IDs may start: far above any that a Kafka source hands out.
@@ -19,6 +21,17 @@ pub(super) const PRODUCER_ID_BASES: Range<i64> = 1 << 48..1 << 62;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Record {
     CreateTopic(CreateTopic),
+    /// Removes a topic, unless a mirror is copying it. Its name and ID stay taken until
+    /// `ForgetTopics`.
+    DeleteTopic(TopicId),
+    /// Says that the logs of these deleted topics are gone.
+    ForgetTopics(Vec<TopicId>),
+    /// Gives a topic partitions like `partition` until it has `count`, unless a mirror is copying it.
+    AddPartitions {
+        topic: TopicId,
+        count: usize,
+        partition: Partition,
+    },
     /// Gives a mirrored topic those of `partitions` that come after its own, unless it has been told
     /// to stop.
     GrowMirroredTopic {
@@ -56,6 +69,11 @@ pub enum Record {
         of: SettingsOf,
         changes: BTreeMap<String, Option<String>>,
     },
+    /// Sets each quota that has a value, and removes each that has none.
+    AlterQuotas {
+        entity: QuotaEntity,
+        changes: BTreeMap<QuotaKey, Option<QuotaValue>>,
+    },
 }
 
 /// What can have settings in the metadata.
@@ -65,6 +83,8 @@ pub enum SettingsOf {
     Mirror(String),
     /// One node, or with `None` the default for all nodes.
     Node(Option<NodeId>),
+    /// A consumer group, which need not exist.
+    Group(String),
 }
 
 impl Record {
@@ -111,6 +131,15 @@ pub enum Refusal {
     InvalidName(String),
     #[error("topic '{name}' already exists")]
     TopicExists { name: String, id: TopicId },
+    #[error(
+        "topic '{0}' is marked for deletion, and its files are not gone yet; try again, and if \
+         this lasts see the node's log"
+    )]
+    TopicBeingDeleted(String),
+    #[error(
+        "topic '{topic}' has {held} partitions, and can only gain some; ask for more than that"
+    )]
+    NoMorePartitions { topic: String, held: usize },
     #[error("topic ID {id} already belongs to topic '{name}'")]
     TopicIdTaken { id: TopicId, name: String },
     #[error(
@@ -140,6 +169,13 @@ pub enum Refusal {
          {SELECTION_BYTES} bytes of lists; put further topics in another mirror"
     )]
     SelectionFull(String),
+    #[error(
+        "{QUOTA_ENTITIES} users, clients and addresses have quotas, which is the limit; remove \
+         some, or set a default"
+    )]
+    TooManyQuotas,
+    #[error("{CONFIGURED_GROUPS} groups have settings, which is the limit; delete those of some")]
+    TooManyConfiguredGroups,
     #[error("the cluster has used up its producer IDs")]
     ProducerIdsExhausted,
     /// A mistake of the proposer's, which no image would accept.

@@ -80,7 +80,7 @@ pub(crate) fn raise(floors: &[(u128, i32, i32)]) -> Record {
     Record::RaiseLeaderEpochs(floors.iter().map(floor).collect())
 }
 
-fn image_of(records: impl IntoIterator<Item = Record>) -> Image {
+pub(super) fn image_of(records: impl IntoIterator<Item = Record>) -> Image {
     let mut image = Image::default();
     for record in records {
         image.apply(&record).unwrap();
@@ -89,7 +89,7 @@ fn image_of(records: impl IntoIterator<Item = Record>) -> Image {
 }
 
 /// Also checks that the refusal left no trace.
-fn refusal(image: &Image, record: Record) -> Refusal {
+pub(super) fn refusal(image: &Image, record: Record) -> Refusal {
     let (mut after, mut changes) = (image.clone(), Changes::default());
     let refusal = after.apply_noting(&record, &mut changes).unwrap_err();
     assert!(after == *image && changes.topics.is_empty() && changes.mirrors.is_empty());

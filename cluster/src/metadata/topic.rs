@@ -6,6 +6,8 @@ use std::sync::Arc;
 use doppel_runtime::{LeaderEpoch, NodeId, TopicId};
 use serde::{Deserialize, Serialize};
 
+use super::Refusal;
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Topic {
     pub name: Arc<str>,
@@ -29,6 +31,23 @@ impl Topic {
             .as_ref()
             .filter(|mirror| mirror.desired != Desired::Stopped)
     }
+
+    pub(super) fn check_not_mirroring(&self) -> Result<(), Refusal> {
+        self.running_mirror().map_or(Ok(()), |tie| {
+            Err(Refusal::TopicMirrored {
+                topic: self.name.to_string(),
+                mirror: tie.name.clone(),
+            })
+        })
+    }
+}
+
+/// What is kept of a deleted topic until its logs are gone.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DeletedTopic {
+    pub id: TopicId,
+    pub name: Arc<str>,
+    pub partitions: usize,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

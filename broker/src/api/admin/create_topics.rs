@@ -193,7 +193,9 @@ fn partition_count(asked: &CreatableTopic, settings: &NodeSettings) -> Result<us
 
 fn from_refusal(refusal: Refusal) -> Refused {
     let code = match refusal {
-        Refusal::TopicExists { .. } => ResponseError::TopicAlreadyExists,
+        Refusal::TopicExists { .. } | Refusal::TopicBeingDeleted(_) => {
+            ResponseError::TopicAlreadyExists
+        }
         Refusal::InvalidName(_) | Refusal::NameCollision { .. } => {
             ResponseError::InvalidTopicException
         }

@@ -72,3 +72,25 @@ api! {
         }.since(4),
     }
 }
+
+const CURSOR: Field = maybe! { topic_name: TEXT, partition_index: I32 };
+
+api! {
+    flexible since 0;
+    DescribeTopicPartitionsRequest {
+        topics: many! { name: TEXT }, response_partition_limit: I32, cursor: CURSOR,
+    }
+    DescribeTopicPartitionsResponse {
+        throttle_time_ms: I32,
+        topics: many! {
+            error_code: I16, name: TEXT, topic_id: UUID, is_internal: BOOL,
+            partitions: many! {
+                error_code: I16, partition_index: I32, leader_id: I32, leader_epoch: I32,
+                replica_nodes: I32S, isr_nodes: I32S, eligible_leader_replicas: I32S,
+                last_known_elr: I32S, offline_replicas: I32S,
+            },
+            topic_authorized_operations: I32,
+        },
+        next_cursor: CURSOR,
+    }
+}

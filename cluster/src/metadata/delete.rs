@@ -1,0 +1,56 @@
+//! Folds the two steps of a topic's deletion into an image.
+//!
+//! Between them the image keeps a [`DeletedTopic`], and lets no topic have that name or ID. So
+//! files of that name are the deleted topic's, whenever a crash comes.
+
+use doppel_runtime::TopicId;
+
+use super::apply::Outcome;
+use super::{Applied, Changes, CreateTopic, DeletedTopic, Image, Refusal};
+
+impl Image {
+    /// The deleted topics whose logs may still be on disk, sorted by name.
+    pub fn deleted_topics(&self) -> impl Iterator<Item = &DeletedTopic> {
+        self.deleted.values()
+    }
+
+    pub(super) fn delete_topic(&mut self, id: TopicId, changes: &mut Changes) -> Outcome {
+        let topic = self.known_topic(id)?;
+        topic.check_not_mirroring()?;
+        let deleted = DeletedTopic {
+            id,
+            name: topic.name.clone(),
+            partitions: topic.partitions.len(),
+        };
+        self.remove_topic(id);
+        self.put_deleted(deleted);
+        changes.topics.insert(id);
+        Ok(Applied::Changed)
+    }
+
+    pub(super) fn put_deleted(&mut self, topic: DeletedTopic) {
+        self.deleted_names.insert(topic.id, topic.name.clone());
+        self.deleted.insert(topic.name.clone(), topic);
+    }
+
+    pub(super) fn deleted_by_id(&self, id: TopicId) -> Option<&DeletedTopic> {
+        self.deleted.get(self.deleted_names.get(&id)?)
+    }
+
+    pub(super) fn forget_topics(&mut self, ids: &[TopicId]) -> Outcome {
+        let mut applied = Applied::Unchanged;
+        for name in ids.iter().filter_map(|id| self.deleted_names.remove(id)) {
+            self.deleted.remove(&name);
+            applied = Applied::Changed;
+        }
+        Ok(applied)
+    }
+
+    pub(super) fn check_not_being_deleted(&self, create: &CreateTopic) -> Result<(), Refusal> {
+        let named = self.deleted.get(create.name.as_str());
+        match named.or_else(|| self.deleted_by_id(create.id)) {
+            Some(deleted) => Err(Refusal::TopicBeingDeleted(deleted.name.to_string())),
+            None => Ok(()),
+        }
+    }
+}
