@@ -1,19 +1,53 @@
 //! A node's settings for retention and compaction.
 
-use super::SettingsError;
-use super::declaration::Setting;
+use std::time::Duration;
+
+use super::declaration::Kind::{self, Boolean, Form, Long};
+use super::declaration::{LONG_MAX, Setting};
 use super::values::Values;
+use super::{SettingsError, ValueType};
 
 #[derive(Clone, Debug)]
-pub struct CleanerSettings {}
+pub struct CleanerSettings {
+    pub retention_check_interval: Duration,
+    pub compacts: bool,
+    pub backoff: Duration,
+    /// For all shards together.
+    pub dedupe_buffer_bytes: usize,
+    /// For all shards together.
+    pub io_max_bytes_per_sec: f64,
+}
 
 impl CleanerSettings {
-    pub(super) fn read(_values: &Values) -> Result<Self, SettingsError> {
-        Ok(Self {})
+    pub(super) fn read(values: &Values) -> Result<Self, SettingsError> {
+        let millis = |name| Duration::from_millis(values.get(name));
+        Ok(Self {
+            retention_check_interval: millis("log.retention.check.interval.ms"),
+            compacts: values.get("log.cleaner.enable"),
+            backoff: millis("log.cleaner.backoff.ms"),
+            dedupe_buffer_bytes: values.get("log.cleaner.dedupe.buffer.size"),
+            io_max_bytes_per_sec: values.get("log.cleaner.io.max.bytes.per.second"),
+        })
     }
 }
 
+const BYTES_PER_SEC: Kind = Form(ValueType::Double, "a number from 1 up", |text| {
+    text.parse().is_ok_and(|rate: f64| rate >= 1.0)
+});
+
 #[rustfmt::skip]
 pub(super) fn declarations() -> Vec<Setting> {
-    vec![]
+    vec![
+        Setting::new("log.retention.check.interval.ms", Long(1, LONG_MAX), 300_000,
+            "How often each shard looks for segments that retention removes."),
+        Setting::new("log.cleaner.enable", Boolean, true,
+            "Whether logs are compacted. Without it the internal topics grow for ever."),
+        Setting::new("log.cleaner.backoff.ms", Long(0, LONG_MAX), 15_000,
+            "How long a shard waits after it has found no log to compact. At least 10 ms are waited."),
+        Setting::new("log.cleaner.dedupe.buffer.size", Long(0, LONG_MAX), 128 << 20,
+            "The most memory for the keys of the logs that are being compacted, split between the \
+             shards. A key takes 27 bytes, and a log with more keys takes several passes."),
+        Setting::new("log.cleaner.io.max.bytes.per.second", BYTES_PER_SEC, "1.7976931348623157E308",
+            "The most that compaction reads and writes, split between the shards."),
+    ]
 }

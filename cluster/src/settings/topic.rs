@@ -11,8 +11,8 @@ use super::{Described, NodeSettings, SettingsError, Synonym, ValueSource};
 
 type Overrides = BTreeMap<String, String>;
 
-/// The values that have an effect.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The values that something acts on.
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct TopicSettings {
     pub segment_bytes: u64,
     pub segment_ms: i64,
@@ -22,6 +22,36 @@ pub struct TopicSettings {
     pub timestamp_after_max_ms: i64,
     /// Whether `cleanup.policy` has `compact`, so that records need keys.
     pub compacted: bool,
+    /// Whether it has `delete`, so that retention applies.
+    pub deletes: bool,
+    pub compression_type: CompressionType,
+    /// -1 is the codec's default.
+    pub compression_gzip_level: i32,
+    pub compression_lz4_level: i32,
+    pub compression_zstd_level: i32,
+    /// Not yet capped at the replica count.
+    pub min_insync_replicas: usize,
+    pub segment_jitter_ms: i64,
+    pub flush_messages: i64,
+    pub flush_ms: i64,
+    pub retention_ms: Option<i64>,
+    pub retention_bytes: Option<u64>,
+    pub delete_retention_ms: i64,
+    pub min_compaction_lag_ms: i64,
+    pub max_compaction_lag_ms: i64,
+    pub min_cleanable_dirty_ratio: f64,
+    pub mirror_delete_delay_ms: i64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CompressionType {
+    /// Whichever the producer used.
+    Producer,
+    Uncompressed,
+    Gzip,
+    Snappy,
+    Lz4,
+    Zstd,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,13 +61,23 @@ pub enum TimestampType {
 }
 
 impl TopicSettings {
-    /// Checks a topic's overrides, before they are stored.
+    /// Checks the overrides that a user gives a new topic.
     pub fn validate(overrides: &Overrides) -> Result<(), SettingsError> {
+        Self::validate_change(&Overrides::new(), overrides)
+    }
+
+    /// Checks a topic's overrides, before they are stored. One that doppel cannot honour passes only
+    /// if the topic had it `before`, as from a mirror's source.
+    pub fn validate_change(before: &Overrides, overrides: &Overrides) -> Result<(), SettingsError> {
         for (key, value) in overrides {
-            TopicSetting::find(key)
-                .ok_or_else(|| unknown(key))?
-                .setting
-                .check(value)?;
+            let topic = TopicSetting::find(key).ok_or_else(|| unknown(key))?;
+            topic.setting.check(value)?;
+            if let Some(reason) = topic
+                .unmet(value)
+                .filter(|_| before.get(key) != Some(value))
+            {
+                return Err(SettingsError::unusable(topic.setting.name, reason));
+            }
         }
         let lag = |key| {
             overrides
@@ -54,7 +94,7 @@ impl TopicSettings {
         }
     }
 
-    /// An override that `validate` would refuse counts as absent.
+    /// A malformed override counts as absent.
     pub fn resolve(node: &NodeSettings, overrides: &Overrides) -> Self {
         let text = |name| {
             let topic = TopicSetting::find(name).expect("only declared settings are read");
@@ -65,6 +105,7 @@ impl TopicSettings {
                 .parse::<i64>()
                 .expect("the setting is declared a number")
         };
+        let policy = text("cleanup.policy");
         Self {
             segment_bytes: number("segment.bytes") as u64,
             segment_ms: number("segment.ms"),
@@ -75,7 +116,31 @@ impl TopicSettings {
             },
             timestamp_before_max_ms: number("message.timestamp.before.max.ms"),
             timestamp_after_max_ms: number("message.timestamp.after.max.ms"),
-            compacted: has_compact(&text("cleanup.policy")),
+            compacted: items(&policy).any(|item| item == "compact"),
+            deletes: items(&policy).any(|item| item == "delete"),
+            compression_type: match text("compression.type").as_str() {
+                "uncompressed" => CompressionType::Uncompressed,
+                "gzip" => CompressionType::Gzip,
+                "snappy" => CompressionType::Snappy,
+                "lz4" => CompressionType::Lz4,
+                "zstd" => CompressionType::Zstd,
+                _ => CompressionType::Producer,
+            },
+            compression_gzip_level: number("compression.gzip.level") as i32,
+            compression_lz4_level: number("compression.lz4.level") as i32,
+            compression_zstd_level: number("compression.zstd.level") as i32,
+            min_insync_replicas: number("min.insync.replicas") as usize,
+            segment_jitter_ms: number("segment.jitter.ms"),
+            flush_messages: number("flush.messages"),
+            flush_ms: number("flush.ms"),
+            retention_ms: Some(number("retention.ms")).filter(|&ms| ms >= 0),
+            retention_bytes: number("retention.bytes").try_into().ok(),
+            delete_retention_ms: number("delete.retention.ms"),
+            min_compaction_lag_ms: number("min.compaction.lag.ms"),
+            max_compaction_lag_ms: number("max.compaction.lag.ms"),
+            min_cleanable_dirty_ratio: (text("min.cleanable.dirty.ratio").parse())
+                .expect("the setting is declared a ratio"),
+            mirror_delete_delay_ms: number("mirror.delete.delay.ms"),
         }
     }
 
@@ -122,38 +187,22 @@ impl TopicSettings {
         all
     }
 
-    /// The overrides that are only stored and described.
-    pub fn without_effect(overrides: &Overrides) -> Vec<&'static str> {
-        let settings = overrides
-            .keys()
-            .filter_map(|key| Some(&TopicSetting::find(key)?.setting));
-        settings
-            .filter(|setting| !setting.has_effect)
-            .map(|setting| setting.name)
-            .collect()
-    }
-
-    /// A warning that names those overrides, and a `cleanup.policy` that asks for compaction.
+    /// A warning that names the overrides which doppel cannot honour.
     pub fn warning(overrides: &Overrides) -> Option<String> {
         let mut ignored = Ignored::default();
-        for name in Self::without_effect(overrides) {
-            ignored.add("only stored and described for now", name);
-        }
-        if overrides
-            .get("cleanup.policy")
-            .is_some_and(|policy| has_compact(policy))
-        {
-            ignored.add(
-                "records need keys, but nothing is compacted yet",
-                "cleanup.policy",
-            );
+        for (key, value) in overrides {
+            if let Some(reason) = TopicSetting::find(key).and_then(|topic| topic.unmet(value)) {
+                ignored.add(reason, key);
+            }
         }
         ignored.warning()
     }
 }
 
-fn has_compact(policy: &str) -> bool {
-    items(policy).any(|item| item.eq_ignore_ascii_case("compact"))
+/// Why doppel cannot honour this value of a node's default for topics.
+pub fn unmet_topic_default(key: &str, value: &str) -> Option<&'static str> {
+    let is_its = |topic: &&TopicSetting| topic.node_keys.iter().any(|node| node.name == key);
+    TOPIC.iter().find(is_its)?.unmet(value)
 }
 
 pub(super) fn unknown(key: &str) -> SettingsError {

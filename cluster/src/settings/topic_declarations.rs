@@ -4,6 +4,8 @@
 
 use std::sync::LazyLock;
 
+use doppel_runtime::limits::{INDEX_BYTES, INDEX_INTERVAL_BYTES};
+
 use super::ValueType;
 use super::declaration::Kind::{self, AnyOf, Boolean, Form, Int, Long, OneOf, Ratio};
 use super::declaration::{INT_MAX, LONG_MAX, Setting, items};
@@ -19,6 +21,15 @@ pub(super) struct TopicSetting {
     /// The node settings that give its default. The first that is set wins.
     pub node_keys: Vec<NodeKey>,
     pub copied: Copied,
+    pub shortfall: Option<Shortfall>,
+}
+
+/// The values of Kafka's that doppel cannot honour.
+pub(super) struct Shortfall {
+    /// Takes a value in its canonical form.
+    pub honours: fn(&str) -> bool,
+    /// The cause, and the remedy.
+    pub reason: &'static str,
 }
 
 pub(super) struct NodeKey {
@@ -88,21 +99,27 @@ impl TopicSetting {
     fn copied(self, copied: Copied) -> Self {
         Self { copied, ..self }
     }
+
+    fn only(self, honours: fn(&str) -> bool, reason: &'static str) -> Self {
+        let shortfall = Some(Shortfall { honours, reason });
+        Self { shortfall, ..self }
+    }
+
+    /// Why doppel cannot do what a well-formed value asks.
+    pub(super) fn unmet(&self, value: &str) -> Option<&'static str> {
+        let (shortfall, value) = (self.shortfall.as_ref()?, self.setting.check(value).ok()?);
+        (!(shortfall.honours)(&value)).then_some(shortfall.reason)
+    }
 }
 
-fn honoured(name: &'static str, kind: Kind, default: impl ToString, help: &str) -> TopicSetting {
+fn topic(name: &'static str, kind: Kind, default: impl ToString, help: &str) -> TopicSetting {
     let setting = Setting::new(name, kind, default, help);
     TopicSetting {
         setting,
         node_keys: Vec::new(),
         copied: Copied::IfOverridden,
+        shortfall: None,
     }
-}
-
-fn stored(name: &'static str, kind: Kind, default: impl ToString, help: &str) -> TopicSetting {
-    let mut topic = honoured(name, kind, default, help);
-    topic.setting.has_effect = false;
-    topic
 }
 
 const REPLICAS: Kind = Form(
@@ -130,96 +147,117 @@ pub(super) static TOPIC: LazyLock<Vec<TopicSetting>> = LazyLock::new(declaration
 fn declarations() -> Vec<TopicSetting> {
     use Copied::{Always, Never};
     vec![
-        honoured("cleanup.policy", AnyOf(&["compact", "delete"]), "delete",
-            "With `compact`, a produced record must have a key. Nothing is compacted or deleted yet.")
+        topic("cleanup.policy", AnyOf(&["compact", "delete"]), "delete",
+            "With `delete`, retention removes old segments. With `compact`, only the last record of \
+             each key stays, and a produced record must have a key.")
             .node("log.cleanup.policy").copied(Always),
-        honoured("max.message.bytes", Int(0, INT_MAX), 1_048_588,
+        topic("max.message.bytes", Int(0, INT_MAX), 1_048_588,
             "The largest batch that a producer may write. Mirrored batches are exempt.")
             .node("message.max.bytes").copied(Always),
-        honoured("message.timestamp.after.max.ms", Long(0, LONG_MAX), HOUR_MS,
+        topic("message.timestamp.after.max.ms", Long(0, LONG_MAX), HOUR_MS,
             "How far ahead of the node's clock a produced record's own time may be.")
             .node("log.message.timestamp.after.max.ms").copied(Always),
-        honoured("message.timestamp.before.max.ms", Long(0, LONG_MAX), LONG_MAX,
+        topic("message.timestamp.before.max.ms", Long(0, LONG_MAX), LONG_MAX,
             "How far behind the node's clock a produced record's own time may be.")
             .node("log.message.timestamp.before.max.ms").copied(Always),
-        honoured("message.timestamp.type", OneOf(&["CreateTime", "LogAppendTime"]), "CreateTime",
+        topic("message.timestamp.type", OneOf(&["CreateTime", "LogAppendTime"]), "CreateTime",
             "Whether a produced record keeps its own time or gets the node's.")
             .node("log.message.timestamp.type").copied(Always),
-        honoured(THROTTLED_REPLICAS, REPLICAS, "*",
+        topic(THROTTLED_REPLICAS, REPLICAS, "*",
             "The replicas whose mirror traffic counts towards the node's \
              `mirror.replication.throttled.rate`. Empty means none.").copied(Never),
-        honoured("segment.bytes", Int(14, INT_MAX), 1 << 30,
+        topic("segment.bytes", Int(14, INT_MAX), 1 << 30,
             "The size at which a new segment starts.")
             .node("log.segment.bytes").copied(Always),
-        honoured("segment.ms", Long(1, LONG_MAX), 7 * DAY_MS,
+        topic("segment.ms", Long(1, LONG_MAX), 7 * DAY_MS,
             "The age at which a new segment starts.")
             .node("log.roll.ms").node_in("log.roll.hours", HOUR_MS).copied(Always),
-
-        stored("compression.gzip.level", GZIP_LEVEL, -1,
+        topic("compression.gzip.level", GZIP_LEVEL, -1,
             "The level for recompressing with gzip.").same_on_node(),
-        stored("compression.lz4.level", Int(1, 17), 9,
-            "The level for recompressing with lz4.").same_on_node(),
-        stored("compression.type", CODECS, "producer",
-            "The codec to store batches in. doppel always keeps the producer's.").same_on_node(),
-        stored("compression.zstd.level", Int(-131_072, 22), 3,
+        topic("compression.lz4.level", Int(1, 17), 9,
+            "The level for recompressing with lz4. Only 9 can be set.").same_on_node()
+            .only(|level| level == "9", "doppel has only the fast lz4 compressor; use 9, or zstd"),
+        topic("compression.type", CODECS, "producer",
+            "The codec to store produced batches in. Mirrored batches keep the source's.").same_on_node(),
+        topic("compression.zstd.level", Int(-131_072, 22), 3,
             "The level for recompressing with zstd.").same_on_node(),
-        stored("delete.retention.ms", Long(0, LONG_MAX), DAY_MS,
+        topic("delete.retention.ms", Long(0, LONG_MAX), DAY_MS,
             "How long compaction keeps a tombstone.")
             .node("log.cleaner.delete.retention.ms").copied(Always),
-        stored("file.delete.delay.ms", Long(0, LONG_MAX), MINUTE_MS,
-            "The wait before an expired segment's files go.").node("log.segment.delete.delay.ms"),
-        stored("flush.messages", Long(0, LONG_MAX), LONG_MAX,
-            "The records between forced syncs.").node("log.flush.interval.messages"),
-        stored("flush.ms", Long(0, LONG_MAX), LONG_MAX,
-            "The time between forced syncs.")
+        topic("file.delete.delay.ms", Long(0, LONG_MAX), MINUTE_MS,
+            "The grace for reads of a removed segment. doppel needs none: its files go as soon as \
+             the reads under way have ended.").node("log.segment.delete.delay.ms"),
+        topic("flush.messages", Long(0, LONG_MAX), LONG_MAX,
+            "A produced batch is synced at once if it leaves this many records unsynced.")
+            .node("log.flush.interval.messages"),
+        topic("flush.ms", Long(0, LONG_MAX), LONG_MAX,
+            "How long a produced batch may wait for its sync, which never waits over 100 ms. Below \
+             that, it is synced at once.")
             .node("log.flush.interval.ms").node("log.flush.scheduler.interval.ms"),
-        stored("follower.replication.throttled.replicas", REPLICAS, "",
-            "The replicas that are throttled as followers.").copied(Never),
-        stored("index.interval.bytes", Int(0, INT_MAX), 4096,
-            "The distance between index entries.").node("log.index.interval.bytes"),
-        stored("leader.replication.throttled.replicas", REPLICAS, "",
-            "The replicas that are throttled as leaders.").copied(Never),
-        stored("local.retention.bytes", Long(-2, LONG_MAX), -2,
-            "With tiered storage, the size kept on local disk.").node("log.local.retention.bytes"),
-        stored("local.retention.ms", Long(-2, LONG_MAX), -2,
-            "With tiered storage, the time kept on local disk.").node("log.local.retention.ms"),
-        stored("max.compaction.lag.ms", Long(1, LONG_MAX), LONG_MAX,
+        topic("follower.replication.throttled.replicas", REPLICAS, "",
+            "The replicas that are throttled as followers. One node has no such traffic.")
+            .copied(Never),
+        topic("index.interval.bytes", Int(0, INT_MAX), 4096,
+            "The least distance between index entries. doppel's are 32768 bytes or more apart, and \
+             no more can be set.").node("log.index.interval.bytes")
+            .only(|bytes| bytes.parse().is_ok_and(|bytes: usize| bytes <= INDEX_INTERVAL_BYTES),
+                "doppel spaces index entries by itself; use 32768 or less"),
+        topic("leader.replication.throttled.replicas", REPLICAS, "",
+            "The replicas that are throttled as leaders. One node has no such traffic.")
+            .copied(Never),
+        topic("local.retention.bytes", Long(-2, LONG_MAX), -2,
+            "With tiered storage, the size kept on local disk. Unused without it, as in Kafka.")
+            .node("log.local.retention.bytes"),
+        topic("local.retention.ms", Long(-2, LONG_MAX), -2,
+            "With tiered storage, the time kept on local disk. Unused without it, as in Kafka.")
+            .node("log.local.retention.ms"),
+        topic("max.compaction.lag.ms", Long(1, LONG_MAX), LONG_MAX,
             "The longest that a record waits for compaction.")
             .node("log.cleaner.max.compaction.lag.ms").copied(Always),
-        stored("min.cleanable.dirty.ratio", Ratio, 0.5,
+        topic("min.cleanable.dirty.ratio", Ratio, 0.5,
             "The uncompacted share of a log at which compaction starts.")
             .node("log.cleaner.min.cleanable.ratio").copied(Always),
-        stored("min.compaction.lag.ms", Long(0, LONG_MAX), 0,
+        topic("min.compaction.lag.ms", Long(0, LONG_MAX), 0,
             "How long a record is safe from compaction.")
             .node("log.cleaner.min.compaction.lag.ms").copied(Always),
-        stored("mirror.delete.delay.ms", Long(0, LONG_MAX), 0,
-            "How long a mirror holds back the source's deletions.").copied(Never),
-        stored("mirror.unclean.leader.election.enable", Boolean, true,
-            "Whether a mirror follows a source that lost records in an election.").copied(Never),
-        stored("min.insync.replicas", Int(1, INT_MAX), 1,
+        topic("mirror.delete.delay.ms", Long(0, LONG_MAX), 0,
+            "How long a mirror holds back a move of the source's log start.").copied(Never),
+        topic("mirror.unclean.leader.election.enable", Boolean, true,
+            "Whether a mirror follows a source that lost records in an election. It never does yet, \
+             so only `false` can be set.").copied(Never)
+            .only(|follows| follows == "false",
+                "a mirror cannot cut its log yet, and fails instead; use false"),
+        topic("min.insync.replicas", Int(1, INT_MAX), 1,
             "The in-sync replicas that a write with `acks=all` needs, up to the replica count.")
             .same_on_node().copied(Never),
-        stored("preallocate", Boolean, false,
-            "Whether a new segment takes its full size at once.").node("log.preallocate"),
-        stored("remote.log.copy.disable", Boolean, false,
-            "With tiered storage, whether uploads are suspended."),
-        stored("remote.log.delete.on.disable", Boolean, false,
-            "Whether turning tiered storage off deletes what it holds."),
-        stored("remote.storage.enable", Boolean, false,
-            "Whether the topic uses tiered storage."),
-        stored("retention.bytes", Long(i64::MIN, LONG_MAX), -1,
+        topic("preallocate", Boolean, false,
+            "Whether a new segment takes its full size at once. Only `false` can be set.")
+            .node("log.preallocate").only(|on| on == "false",
+                "doppel sets space aside by a log's rate, not a segment at a time; use false"),
+        topic("remote.log.copy.disable", Boolean, false,
+            "With tiered storage, whether uploads are suspended. Unused without it, as in Kafka."),
+        topic("remote.log.delete.on.disable", Boolean, false,
+            "Whether turning tiered storage off deletes what it holds. Unused without it, as in Kafka."),
+        topic("remote.storage.enable", Boolean, false,
+            "Whether the topic uses tiered storage. Only `false` can be set.")
+            .only(|on| on == "false", "doppel has no tiered storage; use false"),
+        topic("retention.bytes", Long(i64::MIN, LONG_MAX), -1,
             "The size that a partition is trimmed to. Below 0 means no limit.")
             .node("log.retention.bytes").copied(Always),
-        stored("retention.ms", Long(-1, LONG_MAX), 7 * DAY_MS,
+        topic("retention.ms", Long(-1, LONG_MAX), 7 * DAY_MS,
             "How long records are kept. -1 means for ever.")
             .node("log.retention.ms").node_in("log.retention.minutes", MINUTE_MS)
             .node_in("log.retention.hours", HOUR_MS).copied(Always),
-        stored("segment.index.bytes", Int(0, INT_MAX), 10 << 20,
-            "The largest index of a segment.").node("log.index.size.max.bytes"),
-        stored("segment.jitter.ms", Long(0, LONG_MAX), 0,
+        topic("segment.index.bytes", Int(0, INT_MAX), 10 << 20,
+            "The largest index of a segment. doppel's stay within 98304 bytes, and no less can be set.")
+            .node("log.index.size.max.bytes")
+            .only(|bytes| bytes.parse().is_ok_and(|bytes: usize| bytes >= INDEX_BYTES),
+                "an index never makes a segment roll in doppel; use 98304 or more, and segment.bytes"),
+        topic("segment.jitter.ms", Long(0, LONG_MAX), 0,
             "The most that is taken off `segment.ms` at random.")
             .node("log.roll.jitter.ms").node_in("log.roll.jitter.hours", HOUR_MS),
-        stored("unclean.leader.election.enable", Boolean, false,
-            "Whether a replica that is behind may become leader.").same_on_node().copied(Never),
+        topic("unclean.leader.election.enable", Boolean, false,
+            "Whether a replica that is behind may become leader. On one node none is.")
+            .same_on_node().copied(Never),
     ]
 }

@@ -53,6 +53,10 @@ impl Disk for ControlDisk {
         ready(std::fs::remove_file(path))
     }
 
+    fn remove_folder<'a>(&'a self, path: &'a Path) -> Io<'a, ()> {
+        ready(std::fs::remove_dir(path))
+    }
+
     fn rename<'a>(&'a self, from: &'a Path, to: &'a Path) -> Io<'a, ()> {
         ready(std::fs::rename(from, to))
     }

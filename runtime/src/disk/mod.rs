@@ -50,6 +50,9 @@ pub trait Disk {
     /// Removes a file.
     fn remove<'a>(&'a self, path: &'a Path) -> Io<'a, ()>;
 
+    /// Removes a folder that is empty.
+    fn remove_folder<'a>(&'a self, path: &'a Path) -> Io<'a, ()>;
+
     /// Renames a file within its folder, replacing any that has the new name.
     fn rename<'a>(&'a self, from: &'a Path, to: &'a Path) -> Io<'a, ()>;
 

@@ -244,6 +244,21 @@ impl Disk for SimDisk {
         })
     }
 
+    fn remove_folder<'a>(&'a self, path: &'a Path) -> Io<'a, ()> {
+        Box::pin(async move {
+            let mut machine = self.step().await?;
+            let entries = &machine.contents.entries;
+            if !is_folder(entries, path) {
+                return Err(io::ErrorKind::NotFound.into());
+            }
+            if entries.keys().any(|entry| entry.parent() == Some(path)) {
+                return Err(io::ErrorKind::DirectoryNotEmpty.into());
+            }
+            machine.relink(vec![(path.to_owned(), None)]);
+            Ok(())
+        })
+    }
+
     fn rename<'a>(&'a self, from: &'a Path, to: &'a Path) -> Io<'a, ()> {
         Box::pin(async move {
             let mut machine = self.step().await?;

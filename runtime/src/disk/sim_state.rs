@@ -70,7 +70,13 @@ pub(super) fn relink(entries: &mut Entries, change: &Relink) {
     for (path, entry) in change {
         match entry {
             Some(entry) => entries.insert(path.clone(), *entry),
-            None => entries.remove(path),
+            None => {
+                // A folder that is made again under this name is another one.
+                if entries.get(path) == Some(&Entry::Folder) {
+                    entries.retain(|inside, _| !inside.starts_with(path));
+                }
+                entries.remove(path)
+            }
         };
     }
 }

@@ -73,6 +73,10 @@ impl Disk for ShardDisk {
         off_thread(path, |path| std::fs::remove_file(path))
     }
 
+    fn remove_folder<'a>(&'a self, path: &'a Path) -> Io<'a, ()> {
+        off_thread(path, |path| std::fs::remove_dir(path))
+    }
+
     fn rename<'a>(&'a self, from: &'a Path, to: &'a Path) -> Io<'a, ()> {
         let to = to.to_owned();
         off_thread(from, move |from| std::fs::rename(from, to))

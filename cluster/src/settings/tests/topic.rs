@@ -19,7 +19,7 @@ fn copy(entries: &[(&str, &str, bool)], exclude: &str) -> (BTreeMap<String, Stri
         .iter()
         .map(|&(name, value, overridden)| (name, Some(value), overridden));
     let copied = TopicSettings::copied_from_source(entries, &NameList::parse(exclude).unwrap());
-    TopicSettings::validate(&copied.0).unwrap();
+    TopicSettings::validate_change(&copied.0, &copied.0).unwrap();
     copied
 }
 
@@ -29,7 +29,10 @@ fn an_override_beats_the_nodes_default_which_beats_kafkas() {
         node("log.segment.bytes=5000\nlog.roll.hours=2\nlog.message.timestamp.type=LogAppendTime");
     let overrides = map(&[
         ("segment.bytes", " 100 "),
-        ("cleanup.policy", "delete, compact"),
+        ("cleanup.policy", "delete, COMPACT"),
+        ("compression.type", "zstd"),
+        ("retention.ms", "-1"),
+        ("retention.bytes", "0"),
     ]);
     let expected = TopicSettings {
         segment_bytes: 100,
@@ -39,6 +42,11 @@ fn an_override_beats_the_nodes_default_which_beats_kafkas() {
         timestamp_before_max_ms: i64::MAX,
         timestamp_after_max_ms: 3_600_000,
         compacted: true,
+        deletes: true,
+        compression_type: CompressionType::Zstd,
+        retention_ms: None,
+        retention_bytes: Some(0),
+        ..TopicSettings::resolve(&NodeSettings::default(), &map(&[]))
     };
     assert_eq!(TopicSettings::resolve(&node, &overrides), expected);
 }
@@ -77,7 +85,6 @@ fn describing_a_topic_lists_synonyms_in_order_of_precedence() {
         (retention.source, retention.value_type),
         (ValueSource::Topic, ValueType::Long)
     );
-    assert!(retention.help.ends_with("has no effect yet."));
 }
 
 #[test]
@@ -100,16 +107,44 @@ fn bad_overrides_are_refused_with_the_remedy() {
 }
 
 #[test]
-fn overrides_without_effect_are_named() {
-    let overrides = map(&[
-        ("retention.ms", "1"),
-        ("segment.ms", "1"),
-        ("cleanup.policy", "compact"),
-    ]);
-    assert_eq!(TopicSettings::without_effect(&overrides), ["retention.ms"]);
-    let warning = TopicSettings::warning(&overrides).unwrap();
-    assert!(warning.contains("retention.ms") && warning.contains("nothing is compacted"));
-    assert_eq!(TopicSettings::warning(&map(&[("segment.ms", "1")])), None);
+fn what_cannot_be_honoured_is_refused_by_name_unless_a_mirror_copied_it() {
+    for (key, value) in [
+        ("compression.lz4.level", "17"),
+        ("index.interval.bytes", "32769"),
+        ("preallocate", "TRUE"),
+        ("remote.storage.enable", "true"),
+        ("segment.index.bytes", "98303"),
+    ] {
+        let (error, asked) = (error(key, value), map(&[(key, value)]));
+        assert!(
+            error.starts_with(key) && error.contains("; use "),
+            "{error}"
+        );
+        let (copied, skipped) = copy(&[(key, value, true)], "");
+        assert_eq!((copied.len(), skipped.len()), (1, 0));
+        assert!(TopicSettings::warning(&asked).unwrap().contains(key));
+    }
+    assert!(unmet_topic_default("log.preallocate", "true").is_some());
+}
+
+#[test]
+fn kafkas_defaults_and_what_its_tools_set_are_taken() {
+    let described = TopicSettings::describe(&NodeSettings::default(), &map(&[]));
+    let kafkas = described
+        .into_iter()
+        .filter(|it| !it.name.starts_with("mirror."));
+    let mut overrides = BTreeMap::from_iter(kafkas.map(|it| (it.name.into(), it.value.unwrap())));
+    TopicSettings::validate(&overrides).unwrap();
+    overrides.extend(map(&[
+        ("segment.index.bytes", "52428800"),
+        ("min.insync.replicas", "2"),
+        ("unclean.leader.election.enable", "true"),
+        ("flush.messages", "1"),
+        ("flush.ms", "0"),
+        ("file.delete.delay.ms", "0"),
+        ("leader.replication.throttled.replicas", "*"),
+    ]));
+    TopicSettings::validate(&overrides).unwrap();
 }
 
 #[test]

@@ -111,3 +111,18 @@ api! {
         },
     }
 }
+
+api! {
+    flexible since 2;
+    DeleteRecordsRequest {
+        topics: many! { name: TOPIC, partitions: many! { partition_index: I32, offset: I64 } },
+        timeout_ms: I32,
+    }
+    DeleteRecordsResponse {
+        throttle_time_ms: I32,
+        topics: many! {
+            name: TOPIC,
+            partitions: many! { partition_index: I32, low_watermark: I64, error_code: I16 },
+        },
+    }
+}
