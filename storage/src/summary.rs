@@ -8,7 +8,11 @@ use crate::batch::{Checked, Header};
 use crate::sealed::{self, Kind};
 use crate::{EpochHistory, Index, Producers};
 
-const KIND: Kind = *b"DPS\x01";
+/// Version 2 holds more of each producer.
+const KIND: Kind = *b"DPS\x02";
+const KIND_1: Kind = *b"DPS\x01";
+
+type ProducersV1 = Producers;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Segment {
@@ -31,14 +35,14 @@ pub(crate) struct Active {
 }
 
 #[derive(Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Summary {
+pub(crate) struct Summary<P = Producers> {
     pub(crate) start: Offset,
     pub(crate) end: Offset,
     pub(crate) sealed: Vec<Segment>,
     /// A segment begins with its first batch, which names it.
     pub(crate) active: Option<Active>,
     pub(crate) epochs: EpochHistory,
-    pub(crate) producers: Producers,
+    pub(crate) producers: P,
     #[serde(with = "header_bytes")]
     pub(crate) last_batch: Option<Header>,
 }
@@ -106,7 +110,19 @@ impl Summary {
     }
 
     pub(crate) fn from_snapshot(file: &[u8]) -> Option<Self> {
-        postcard::from_bytes(sealed::unseal(KIND, file)?).ok()
+        if let Some(content) = sealed::unseal(KIND, file) {
+            return postcard::from_bytes(content).ok();
+        }
+        let old: Summary<ProducersV1> = postcard::from_bytes(sealed::unseal(KIND_1, file)?).ok()?;
+        Some(Self {
+            start: old.start,
+            end: old.end,
+            sealed: old.sealed,
+            active: old.active,
+            epochs: old.epochs,
+            producers: old.producers.into(),
+            last_batch: old.last_batch,
+        })
     }
 }
 

@@ -11,7 +11,8 @@ use crate::Image;
 
 const MAGIC: [u8; 3] = *b"DPS";
 /// Version 2 adds the nodes' run-time settings.
-const VERSION: u8 = 2;
+/// Version 3 adds deleted topics, added partitions, client quotas and groups' settings.
+const VERSION: u8 = 3;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct SnapshotFile {

@@ -175,7 +175,8 @@ fn declarations() -> Vec<TopicSetting> {
         topic("compression.gzip.level", GZIP_LEVEL, -1,
             "The level for recompressing with gzip.").same_on_node(),
         topic("compression.lz4.level", Int(1, 17), 9,
-            "The level for recompressing with lz4. Only 9 can be set.").same_on_node()
+            "The level for recompressing with lz4. doppel has one, which is Kafka's 9, and no other \
+             can be set.").same_on_node()
             .only(|level| level == "9", "doppel has only the fast lz4 compressor; use 9, or zstd"),
         topic("compression.type", CODECS, "producer",
             "The codec to store produced batches in. Mirrored batches keep the source's.").same_on_node(),

@@ -254,6 +254,9 @@ impl Disk for SimDisk {
             if entries.keys().any(|entry| entry.parent() == Some(path)) {
                 return Err(io::ErrorKind::DirectoryNotEmpty.into());
             }
+            // They are the old folder's, and must not turn up in a new one of its name.
+            let unsynced = &mut machine.contents.unsynced_entries;
+            unsynced.retain(|_, change| change[0].0.parent() != Some(path));
             machine.relink(vec![(path.to_owned(), None)]);
             Ok(())
         })

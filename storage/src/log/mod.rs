@@ -15,7 +15,7 @@ mod search;
 mod settle;
 mod write;
 
-use std::cell::{Cell, OnceCell, Ref, RefCell};
+use std::cell::{Cell, OnceCell, Ref, RefCell, RefMut};
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -227,6 +227,19 @@ impl Log {
 
     pub fn producers(&self) -> Ref<'_, Producers> {
         Ref::map(self.state.borrow(), |state| &state.summary.producers)
+    }
+
+    /// For expiry and verification, which do not follow from the batches.
+    pub fn producers_mut(&self) -> RefMut<'_, Producers> {
+        RefMut::map(self.state.borrow_mut(), |state| {
+            &mut state.summary.producers
+        })
+    }
+
+    /// The batches in all its segments, without padding and indexes.
+    pub fn size_bytes(&self) -> u64 {
+        let summary = &self.state.borrow().summary;
+        summary.sealed.iter().map(|it| it.bytes).sum::<u64>() + summary.active_bytes()
     }
 
     /// Fails once a write or a sync has. The log then stays offline until the node restarts.

@@ -149,15 +149,15 @@ fn a_newer_format_is_refused() {
         snapshot(&log).await;
         log.shutdown().await;
         let (mut writer, _) = FrameWriter::open(&disk, Path::new(LOG)).await.unwrap();
-        writer.append(b"\x03[]").await.unwrap();
-        assert!(matches!(
-            open(&disk).await,
-            Err(LogError::Newer { version: 3, .. })
-        ));
-        disk.damage(Path::new(SNAPSHOT), |bytes| bytes[3] = 4);
+        writer.append(b"\x04[]").await.unwrap();
         assert!(matches!(
             open(&disk).await,
             Err(LogError::Newer { version: 4, .. })
+        ));
+        disk.damage(Path::new(SNAPSHOT), |bytes| bytes[3] = 5);
+        assert!(matches!(
+            open(&disk).await,
+            Err(LogError::Newer { version: 5, .. })
         ));
     });
 }
@@ -204,7 +204,7 @@ fn format_version_1_stays_readable() {
             .await
             .unwrap()
             .unwrap();
-        assert!(bytes.starts_with(b"DPS\x02"));
+        assert!(bytes.starts_with(b"DPS\x03"));
         let json: serde_json::Value = serde_json::from_slice(&bytes[8..]).unwrap();
         assert_eq!(
             json["image"]["topics"][0]["partitions"][1]["leader_epoch"],
