@@ -8,6 +8,7 @@ mod blocking;
 mod ceiling;
 pub mod compare;
 mod extent;
+mod figure;
 mod folder;
 mod key_value;
 mod node;
@@ -18,4 +19,5 @@ mod tail;
 mod usage;
 
 pub use bench::{BenchOptions, BenchReport, SweepCounts, UsersCluster, bench};
+pub use figure::Figure;
 pub use key_value::key_value;

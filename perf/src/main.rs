@@ -25,6 +25,7 @@ struct Cli {
 #[derive(Debug, Subcommand)]
 enum Measurement {
     Compare(Box<compare::CompareArgs>),
+    Clients(compare::clients::ClientsArgs),
     Scale(scale::ScaleArgs),
     Throttle(throttle::ThrottleArgs),
     CatchUp(catch_up::CatchUpArgs),
@@ -53,6 +54,7 @@ fn run(cli: Cli) -> Result<()> {
     };
     match cli.measurement {
         Measurement::Compare(args) => compare::run(*args, &binary, cli.json),
+        Measurement::Clients(args) => compare::clients::run(&args, &binary, cli.json),
         Measurement::Scale(args) => scale::run(args, &binary, cli.json),
         Measurement::Throttle(args) => throttle::run(args, &binary, cli.json),
         Measurement::CatchUp(args) => catch_up::run(args, &binary, cli.json),

@@ -8,8 +8,6 @@ use doppel_harness::Scratch;
 use doppel_harness::kafka::Release;
 use doppel_runtime::allowed_cpus;
 
-use super::args::CompareArgs;
-
 /// For the file system's own tables, and the files of idle partitions.
 const DISK_OVERHEAD_BYTES: u64 = 900_000_000;
 
@@ -23,19 +21,19 @@ pub struct Host {
 }
 
 impl Host {
-    pub fn prepare(args: &CompareArgs) -> Result<Self> {
+    /// `cpus` are the source's and the destinations', each chosen here if it is empty.
+    pub fn prepare(dir: Option<&Path>, cpus: [&[usize]; 2], data_bytes: u64) -> Result<Self> {
         let allowed = allowed_cpus().context("cannot tell which CPUs this process may use")?;
-        let (source_cpus, destination_cpus) =
-            share_out(&allowed, &args.source_cpus, &args.destination_cpus)?;
+        let (source_cpus, destination_cpus) = share_out(&allowed, cpus[0], cpus[1])?;
         // A node preallocates ahead of what it has written.
-        let bytes = args.bulk_bytes() * 3 / 2 + DISK_OVERHEAD_BYTES;
-        let (disk, disk_text) = if args.dir.is_none() && rustix::process::geteuid().is_root() {
+        let bytes = data_bytes * 3 / 2 + DISK_OVERHEAD_BYTES;
+        let (disk, disk_text) = if dir.is_none() && rustix::process::geteuid().is_root() {
             let disk = Scratch::on_memory_disk(bytes).context(
                 "cannot make a disk in memory; lower --size or name a folder with --dir",
             )?;
             (disk, "ext4 on a loop device in memory")
         } else {
-            let parent = args.dir.as_deref().unwrap_or(Path::new("."));
+            let parent = dir.unwrap_or(Path::new("."));
             let disk = Scratch::new_in(parent).context("name another folder with --dir")?;
             let room = rustix::fs::statvfs(disk.path())?;
             ensure!(

@@ -2,6 +2,7 @@
 //! real Kafka, in turns, on the same CPUs and disk. docs/comparison.md has the method.
 
 mod args;
+pub mod clients;
 mod host;
 mod jit;
 mod logs;
@@ -99,7 +100,8 @@ pub fn measure(args: &CompareArgs, binary: &Path) -> Result<Comparison> {
         failures: Vec::new(),
         began: Instant::now(),
     };
-    let host = Host::prepare(args)?;
+    let cpus = [&args.source_cpus[..], &args.destination_cpus];
+    let host = Host::prepare(args.dir.as_deref(), cpus, args.bulk_bytes())?;
     results.progress(&host.description);
     let setup = (args, &host, binary);
     for feed in [Feed::NearKafka, Feed::FarKafka, Feed::Replay] {

@@ -14,8 +14,9 @@ use doppel_net::error_name;
 use kafka_protocol::messages::create_topics_request::CreatableTopic;
 use kafka_protocol::messages::{CreateTopicsRequest, TopicName};
 
-use super::stage::{self, Figure, Stage, StageArgs};
+use super::stage::{Stage, StageArgs};
 use crate::blocking::{connect, wait};
+use crate::figure::{self, Figure};
 use crate::node::MIRROR;
 use crate::source::{Replay, Source};
 use crate::tail::{Lags, PacedTail, Percentiles, Sample, Tail, TailOptions, paced_topic, spawn_on};
@@ -89,7 +90,7 @@ pub fn run(args: CatchUpArgs, binary: &Path, json: bool) -> Result<()> {
         Figure::plain("max ms, describe", &runs, |run| run.describe[1].max_ms).at_most(DESCRIBE_MS),
         Figure::plain("MB a second", &runs, |run| run.mb_per_sec),
     ]);
-    stage::print(&figures, ["idle", "catching up"], json)
+    figure::print(&figures, ["idle", "catching up"], json)
 }
 
 fn measure(stage: &Stage, load: &Load) -> Result<Run> {

@@ -9,7 +9,8 @@ use anyhow::{Context, Result, bail};
 use clap::value_parser;
 use doppel_net::admin::{ListMirrors, PartitionState};
 
-use super::stage::{self, Figure, Stage, StageArgs};
+use super::stage::{Stage, StageArgs};
+use crate::figure::{self, Figure};
 use crate::node::{MIRROR, MeasuredNode, sync_file_system};
 use crate::source::{Replay, Source, TOPIC};
 use crate::usage::resident_bytes;
@@ -96,7 +97,7 @@ pub fn run(args: ScaleArgs, binary: &Path, json: bool) -> Result<()> {
         })
         .at_most(MEMORY_RATIO),
     ];
-    stage::print(&figures, ["smaller", "larger"], json)
+    figure::print(&figures, ["smaller", "larger"], json)
 }
 
 /// The source is empty until all partitions have started, so that the two times are apart.

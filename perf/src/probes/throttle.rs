@@ -15,8 +15,9 @@ use kafka_protocol::messages::incremental_alter_configs_request::{
     AlterConfigsResource, AlterableConfig,
 };
 
-use super::stage::{self, Figure, Stage, StageArgs};
+use super::stage::{Stage, StageArgs};
 use crate::blocking::{connect, wait};
+use crate::figure::{self, Figure};
 use crate::node::{MIRROR, MeasuredNode};
 use crate::source::{Replay, Source};
 
@@ -128,7 +129,7 @@ pub fn run(args: ThrottleArgs, binary: &Path, json: bool) -> Result<()> {
         !figures.is_empty(),
         "no case has that name; try --only '1 MB/s' or --only 'all shards'"
     );
-    stage::print(&figures, ["limit", "measured"], json)
+    figure::print(&figures, ["limit", "measured"], json)
 }
 
 fn measure(stage: &Stage, case: Case, key: &str, seconds: u64) -> Result<Run> {

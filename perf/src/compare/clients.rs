@@ -1,0 +1,249 @@
+//! doppel beside Kafka as the broker of Kafka's own perf-test tools. They take turns on the same CPUs
+//! and disk, for one warm client. docs/comparison.md has the method.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use clap::value_parser;
+use doppel_harness::Node;
+use doppel_harness::kafka::Driver;
+use serde_json::json;
+
+use super::args::Setting;
+use super::host::Host;
+use super::meter::Meter;
+use super::patience::{catch_signals, check_interrupt, until};
+use super::site::Site;
+use super::tuning;
+use crate::figure::{self, Figure};
+use crate::key_value;
+use crate::node::{on_cpus, sync_file_system};
+
+const THROUGHPUT_RATIO: f64 = 1.0;
+const CPU_RATIO: f64 = 0.5;
+const PAYLOADS: usize = 1000;
+
+/// Measure doppel beside Kafka, with kafka-producer-perf-test and kafka-consumer-perf-test
+#[derive(Debug, clap::Parser)]
+pub struct ClientsArgs {
+    /// The values that one turn produces and then consumes
+    #[arg(long, value_name = "MB", default_value_t = 2000, value_parser = value_parser!(u64).range(1..=1_000_000))]
+    size: u64,
+    /// The size of one value
+    #[arg(long, value_name = "BYTES", default_value_t = 1000, value_parser = value_parser!(u64).range(1..=1_000_000))]
+    record_size: u64,
+    /// The topic's partitions
+    #[arg(long, value_name = "N", default_value_t = 16, value_parser = value_parser!(u16).range(1..))]
+    partitions: u16,
+    /// The measured rounds
+    #[arg(long, value_name = "N", default_value_t = 3, value_parser = value_parser!(u16).range(1..))]
+    runs: u16,
+    /// The unmeasured rounds before them
+    #[arg(long, value_name = "N", default_value_t = 2)]
+    warm_ups: u16,
+    /// A folder on the disk that the brokers write to [default: as root an ext4 in memory, else the current folder]
+    #[arg(long)]
+    dir: Option<PathBuf>,
+    /// The CPUs of the client, such as 4,5 [default: the last that is allowed]
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    client_cpus: Vec<usize>,
+    /// The CPUs of each broker [default: the first that is allowed]
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    broker_cpus: Vec<usize>,
+    /// A setting of the producer
+    #[arg(long, value_name = "KEY=VALUE", value_parser = key_value)]
+    producer_config: Vec<Setting>,
+    /// A setting of doppel's node
+    #[arg(long, value_name = "KEY=VALUE", value_parser = key_value)]
+    set: Vec<Setting>,
+    /// A setting of Kafka's broker
+    #[arg(long, value_name = "KEY=VALUE", value_parser = key_value)]
+    kafka_config: Vec<Setting>,
+}
+
+struct Broker {
+    address: String,
+    pid: u32,
+    log_dir: PathBuf,
+}
+
+/// One tool's run.
+#[derive(Clone, Copy)]
+struct Cost {
+    /// As the tool reports it, but in units of 10⁶ bytes.
+    mb_per_sec: f64,
+    cpu_sec_per_gb: f64,
+    host_cpu_sec_per_gb: f64,
+    client_busy: f64,
+}
+
+struct Client<'a> {
+    args: &'a ClientsArgs,
+    host: &'a Host,
+    jvm: Driver,
+    payloads: PathBuf,
+}
+
+pub fn run(args: &ClientsArgs, binary: &Path, json: bool) -> Result<()> {
+    catch_signals()?;
+    figure::print(&measure(args, binary)?, ["Kafka", "doppel"], json)
+}
+
+pub fn measure(args: &ClientsArgs, binary: &Path) -> Result<Vec<Figure>> {
+    let cpus = [&args.client_cpus[..], &args.broker_cpus];
+    let host = Host::prepare(args.dir.as_deref(), cpus, args.size * 1_000_000)?;
+    let site = Site {
+        cpus: host.destination_cpus.clone(),
+        namespace: None,
+    };
+    let kafka = tuning::overridden(tuning::broker(), &args.kafka_config);
+    let kafka = site.run(|| kafka.data_under(host.disk.path()).start())?;
+    let node = Node::builder(binary, host.disk.path().join("doppel"));
+    let node = on_cpus(node, &site.cpus)
+        .set("group.initial.rebalance.delay.ms", 0)
+        .set("offsets.topic.num.partitions", 1);
+    let node = (args.set.iter()).fold(node, |node, (key, value)| node.set(key, value));
+    let node = site.run(|| node.start())?;
+    let brokers = [
+        (kafka.bootstrap(), kafka.pid(1), kafka.log_dir(1)),
+        (node.address().into(), node.pid(), node.data_dir().into()),
+    ];
+    let brokers = brokers.map(|(address, pid, log_dir)| Broker {
+        address,
+        pid,
+        log_dir,
+    });
+
+    let mut client = Client {
+        jvm: site
+            .on(&host.source_cpus)
+            .run(Driver::start_for_mirror_maker)?,
+        payloads: write_payloads(host.disk.path(), args.record_size)?,
+        args,
+        host: &host,
+    };
+    let (all, mut rounds) = (u32::from(args.warm_ups) + u32::from(args.runs), Vec::new());
+    for round in 1..=all {
+        eprintln!("round {round} of {all}");
+        let mut turn = |broker| client.take_turn(broker, &format!("perf{round}"));
+        rounds.push([turn(&brokers[0])?, turn(&brokers[1])?]);
+    }
+    Ok(figures(&rounds[args.warm_ups.into()..]))
+}
+
+/// For each round, Kafka's costs and doppel's, each of producing and of consuming.
+fn figures(rounds: &[[[Cost; 2]; 2]]) -> Vec<Figure> {
+    let mut figures = Vec::new();
+    for (index, tool) in ["producer", "consumer"].into_iter().enumerate() {
+        let ratio = |what: &str, figure: fn(Cost) -> f64| {
+            let pair = |round: &[[Cost; 2]; 2]| round.map(|costs| figure(costs[index]));
+            Figure::ratio(&format!("{tool}, {what}"), rounds, pair)
+        };
+        figures.extend([
+            ratio("MB a second", |it| it.mb_per_sec).at_least(THROUGHPUT_RATIO),
+            ratio("CPU seconds a GB", |it| it.cpu_sec_per_gb).at_most(CPU_RATIO),
+            ratio("with the kernel's threads", |it| it.host_cpu_sec_per_gb),
+            ratio("busy share of the client's CPUs", |it| it.client_busy),
+        ]);
+    }
+    let both = |round: &[[Cost; 2]; 2]| round.map(|[a, b]| a.cpu_sec_per_gb + b.cpu_sec_per_gb);
+    figures.push(Figure::ratio("both, CPU seconds a GB", rounds, both).at_most(CPU_RATIO));
+    figures
+}
+
+/// Without a file, the tool draws every byte anew, and is busier with that than with sending.
+fn write_payloads(folder: &Path, bytes: u64) -> Result<PathBuf> {
+    let (path, mut rng) = (folder.join("payloads"), fastrand::Rng::with_seed(1));
+    let lines = (PAYLOADS as u64).min(10_000_000 / bytes);
+    let line = |_| String::from_iter((0..bytes).map(|_| rng.alphanumeric()).chain(['\n']));
+    fs::write(&path, String::from_iter((0..lines).map(line)))
+        .with_context(|| format!("cannot write {path:?}"))?;
+    Ok(path)
+}
+
+impl Client<'_> {
+    fn take_turn(&mut self, broker: &Broker, topic: &str) -> Result<[Cost; 2]> {
+        check_interrupt()?;
+        let (args, address) = (self.args, &*broker.address);
+        let call = json!({"cluster": address, "topic": topic, "partitions": args.partitions, "replicas": 1});
+        self.jvm.call::<()>("createTopic", call.clone())?;
+        let records = self.records().to_string();
+
+        let mut words = vec![
+            "--topic",
+            topic,
+            "--num-records",
+            &records,
+            "--throughput",
+            "-1",
+        ];
+        let payloads = self.payloads.to_string_lossy().into_owned();
+        let servers = format!("bootstrap.servers={address}");
+        let settings = args.producer_config.iter();
+        let settings = Vec::from_iter(settings.map(|(key, value)| format!("{key}={value}")));
+        words.extend(["--payload-file", &payloads, "--producer-props", &servers]);
+        words.extend(settings.iter().map(String::as_str));
+        let produced = self.run(broker, "ProducerPerformance", &words, |line| {
+            let (count, rest) = line.split_once(" records sent, ")?;
+            Some((count, rest.split_once(' ')?.0))
+        })?;
+
+        let mut words = vec!["--topic", topic, "--messages", &records, "--group", topic];
+        words.extend(["--bootstrap-server", address, "--hide-header"]);
+        // The last column leaves out the time to join the group.
+        let consumed = self.run(broker, "ConsumerPerformance", &words, |line| {
+            Some((line.split(", ").nth(4)?, line.rsplit(", ").next()?))
+        })?;
+
+        self.jvm.call::<()>("deleteTopic", call)?;
+        until(&format!("the files of {topic} are gone"), || {
+            let mut names = fs::read_dir(&broker.log_dir)?
+                .flatten()
+                .map(|it| it.file_name());
+            Ok(!names.any(|name| name.to_string_lossy().starts_with(&format!("{topic}-"))))
+        })?;
+        Ok([produced, consumed])
+    }
+
+    /// `totals` finds the records, and the records a second, in the tool's last line.
+    fn run(
+        &mut self,
+        broker: &Broker,
+        class: &str,
+        words: &[&str],
+        totals: fn(&str) -> Option<(&str, &str)>,
+    ) -> Result<Cost> {
+        let meter = Meter::settled(self.host, Some(self.jvm.pid()), vec![broker.pid])?;
+        let before = meter.read()?;
+        let call = json!({"class": format!("org.apache.kafka.tools.{class}"), "args": words});
+        let output: String = self.jvm.call("tool", call)?;
+        let ended = meter.read()?;
+        // What a broker has left in the page cache must still be written.
+        sync_file_system(self.host.disk.path())?;
+        let (records, size) = (self.records(), self.args.record_size);
+        let tool = meter.round(records * size, &before, &ended)?;
+        let flushed = meter
+            .round(records * size, &before, &meter.read()?)?
+            .figures;
+
+        let parse = |(count, rate): (&str, &str)| Some((count.parse().ok()?, rate.parse().ok()?));
+        let totals = output.lines().last().and_then(totals).and_then(parse);
+        let (count, per_sec): (u64, f64) =
+            totals.with_context(|| format!("{class} printed:\n{output}"))?;
+        ensure!(
+            count == records,
+            "{class} moved {count} of {records} records:\n{output}"
+        );
+        Ok(Cost {
+            mb_per_sec: per_sec * size as f64 / 1e6,
+            cpu_sec_per_gb: flushed.cpu_sec_per_gb.expect("a round has it"),
+            host_cpu_sec_per_gb: flushed.host_cpu_sec_per_gb.expect("a round has it"),
+            client_busy: tool.source_busy,
+        })
+    }
+
+    fn records(&self) -> u64 {
+        self.args.size * 1_000_000 / self.args.record_size
+    }
+}
