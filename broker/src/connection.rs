@@ -7,7 +7,7 @@ use std::net::{SocketAddr, TcpStream};
 use std::rc::Rc;
 use std::time::Duration;
 
-use doppel_net::{FrameError, RequestHead, read_frame, write_chunks};
+use doppel_net::{FrameError, RequestHead, read_frame_after, write_chunks};
 use doppel_runtime::limits::{PIPELINED_ENTRIES, PIPELINED_REQUESTS};
 use doppel_runtime::{Network, ShardNetwork, ShardStream, yield_if_needed};
 use futures::channel::mpsc;
@@ -70,12 +70,14 @@ async fn read_requests<'a>(
         let taken = places.acquire_many(count as u32).await;
         taken.expect("it is never closed")
     };
+    let mut last_bytes = 0;
     loop {
         let mut place = take(1).await;
-        let frame = read_frame(&mut reader, settings.socket_request_max_bytes);
+        let frame = read_frame_after(&mut reader, settings.socket_request_max_bytes, last_bytes);
         let Some(mut frame) = unless_idle(settings.connections_max_idle, frame).await?? else {
             return Ok(());
         };
+        last_bytes = frame.len();
         let head = RequestHead::parse(&mut frame)?;
         if !api::overlaps(&head) {
             place.merge(take(PIPELINED_REQUESTS - 1).await);

@@ -31,6 +31,16 @@ pub async fn read_frame(
     stream: &mut (impl AsyncRead + Unpin),
     limit: usize,
 ) -> Result<Option<Bytes>, FrameError> {
+    read_frame_after(stream, limit, 0).await
+}
+
+/// Like [`read_frame`], from a peer whose last frame had `last_bytes`. One of about that size gets
+/// its memory at once, and is never moved.
+pub async fn read_frame_after(
+    stream: &mut (impl AsyncRead + Unpin),
+    limit: usize,
+    last_bytes: usize,
+) -> Result<Option<Bytes>, FrameError> {
     let mut prefix = [0; 4];
     match fill(stream, &mut prefix).await? {
         0 => return Ok(None),
@@ -46,7 +56,7 @@ pub async fn read_frame(
     let mut frame = Vec::new();
     while frame.len() < length {
         let arrived = frame.len();
-        let goal = length.min(FIRST_READ_BYTES.max(arrived * GROWTH));
+        let goal = length.min(FIRST_READ_BYTES.max(arrived.max(last_bytes) * GROWTH));
         frame.reserve_exact(goal - arrived);
         frame.resize(goal, 0);
         if fill(stream, &mut frame[arrived..]).await? < goal - arrived {

@@ -22,7 +22,7 @@ pub use client::{
 pub use fetch_reply::{
     DivergingEpoch, FetchReply, PartitionReply, TopicReply, encode_fetch_response,
 };
-pub use frame::{FrameError, read_frame, write_chunks};
+pub use frame::{FrameError, read_frame, read_frame_after, write_chunks};
 pub use guard::{Guarded, WireError, decode};
 pub use head::{RequestHead, encode_response};
 pub use text::{api_name, error_name, printable};

@@ -3,6 +3,7 @@
 use anyhow::ensure;
 use kafka_protocol::messages::ApiVersionsRequest;
 
+use crate::protocol::quotas::set_quota;
 use crate::rig::calls::{FETCH_VERSION, fetch_request};
 use crate::rig::{Doppel, Wire, batch, eventually};
 
@@ -36,6 +37,19 @@ fn a_connection_past_a_limit_is_closed_until_another_has_left() {
         wires.pop();
         open();
     }
+}
+
+#[test]
+fn an_address_over_its_connection_rate_keeps_its_connections_and_gets_no_more() {
+    let doppel = Doppel::start();
+    let (mut admin, address) = (doppel.wire(), ("ip", "127.0.0.1"));
+    set_quota(&mut admin, address, "connection_creation_rate", Some(1.0));
+    let admitted = (0..10_000).take_while(|_| served(&doppel).is_ok()).count();
+    assert!((10..10_000).contains(&admitted), "{admitted}");
+    assert!(doppel.log().unwrap().contains("connection_creation_rate"));
+
+    set_quota(&mut admin, address, "connection_creation_rate", None);
+    (0..50).for_each(|_| drop(served(&doppel).unwrap()));
 }
 
 #[test]

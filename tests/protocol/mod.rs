@@ -3,14 +3,14 @@
 //!
 //! Kafka's broker is shared, so each scenario names its topics after itself.
 
-mod admin;
+pub mod admin;
 mod configs;
 mod fetch;
 mod frames;
 mod groups;
 mod librdkafka;
 mod produce;
-mod quotas;
+pub mod quotas;
 mod retention;
 mod transactions;
 mod versions;

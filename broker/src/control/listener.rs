@@ -91,10 +91,10 @@ pub(crate) async fn accept(
                 "it is at its limit of {most_for_it}; raise max.connections.per.ip"
             ));
         }
-        let rate: f64 = {
-            let _ = control;
-            None
-        }?;
+        let rate = control
+            .controller
+            .image()
+            .connection_creation_rate(address)?;
         (!node.quotas.admits(address, rate)).then(|| {
             format!("it opens more than {rate} a second; raise its connection_creation_rate")
         })

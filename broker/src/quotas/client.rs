@@ -9,7 +9,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use doppel_cluster::Image;
+use doppel_cluster::{ANONYMOUS, Image, QuotaKey};
 use doppel_replica::Refused;
 use doppel_runtime::limits::THROTTLE_TIME_MS;
 use kafka_protocol::ResponseError;
@@ -17,10 +17,18 @@ use kafka_protocol::ResponseError;
 use super::bucket::Bucket;
 use super::{Key, Metered, Quotas};
 
+/// Each with the amount a second that a quota of 1 allows.
+const QUOTAS: [(Metered, QuotaKey, f64); 4] = [
+    (Metered::ProducedBytes, QuotaKey::ProducerByteRate, 1.0),
+    (Metered::FetchedBytes, QuotaKey::ConsumerByteRate, 1.0),
+    (Metered::RequestTime, QuotaKey::RequestPercentage, 0.01),
+    (Metered::Mutations, QuotaKey::ControllerMutationRate, 1.0),
+];
+
 pub(crate) struct ClientQuotas {
     quotas: Arc<Quotas>,
     /// In the order of [`Metered`].
-    buckets: [Option<(Key, Arc<Bucket>)>; 4],
+    buckets: [Option<(Key, Arc<Bucket>)>; QUOTAS.len()],
     pause: Cell<Duration>,
 }
 
@@ -35,7 +43,21 @@ impl ClientQuotas {
 
     /// Finds the quotas of the next request, which may have another client ID than the last.
     pub(crate) fn follow(&mut self, image: &Image, client_id: &str) {
-        let _ = (image, client_id);
+        if !image.has_quotas() {
+            self.buckets = Default::default();
+            return;
+        }
+        for (metered, name, unit) in QUOTAS {
+            let key = image.client_quota(ANONYMOUS, client_id, name).map(|quota| {
+                let user = quota.per_user.then_some(ANONYMOUS);
+                let sharers = (user, quota.per_client_id.then_some(client_id));
+                self.quotas.key(metered, quota.value * unit, sharers)
+            });
+            let kept = &mut self.buckets[metered as usize];
+            if key != kept.as_ref().map(|(key, _)| *key) {
+                *kept = key.map(|key| (key, self.quotas.bucket(key)));
+            }
+        }
     }
 
     /// Counts what a request has used, and says whether that leaves the client over its quota.

@@ -2,6 +2,7 @@
 
 mod disk;
 mod network;
+mod timers;
 mod turn;
 
 use glommio::{GlommioError, LocalExecutorBuilder, Placement, ReactorErrorKind, TaskQueueHandle};
@@ -51,6 +52,12 @@ pub fn run_shard<F: Future>(options: ShardOptions, main: F) -> Result<F::Output,
             other => StartError::Other(other.to_string()),
         })?;
     crate::keep_ring_workers_here();
+    let main = async {
+        spawn(timers::ring());
+        let output = main.await;
+        timers::end();
+        output
+    };
     Ok(executor.run(turn::with_turns(main))?)
 }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures::channel::oneshot;
 
-use super::os_error;
+use super::{os_error, timers};
 use crate::{Network, across_threads};
 
 /// A TCP stream that reads straight into the caller's buffer.
@@ -56,6 +56,6 @@ impl Network for ShardNetwork {
     }
 
     async fn sleep(duration: Duration) {
-        glommio::timer::sleep(duration).await;
+        timers::sleep(duration).await;
     }
 }

@@ -10,7 +10,7 @@ mod replay;
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, VecDeque};
-use std::mem::take;
+use std::mem::{replace, take};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -26,12 +26,15 @@ use crate::{Log, StorageError, Store};
 
 /// The file grows in steps of this, so that few writes have to extend it.
 const GROWTH_BYTES: u64 = 4 << 20;
+const SPARE_BYTES: usize = 2 << 20;
 
 pub(crate) type Logs = BTreeMap<Rc<str>, Rc<Log>>;
 
 #[derive(Default)]
 struct Queue {
     entries: Vec<u8>,
+    /// The memory of the frame before, which saves the next from growing in steps.
+    spare: Vec<u8>,
     /// The logs that become readable once these entries are written.
     waiting: Logs,
     /// The logs that have bytes in the current generation.
@@ -224,11 +227,11 @@ impl Journal {
     async fn write_frame(&self, store: &Store, file: &mut Option<Generation>) {
         self.vouch_wanted.set(false);
         self.unvouched.set(false);
-        let (entries, waiting, generation) = {
+        let (mut entries, waiting, generation) = {
             let queue = &mut *self.queue.borrow_mut();
             queue.generation_bytes += doppel_runtime::align_up(queue.entries.len() as u64) as usize;
             (
-                take(&mut queue.entries),
+                replace(&mut queue.entries, take(&mut queue.spare)),
                 take(&mut queue.waiting),
                 queue.generation,
             )
@@ -258,6 +261,9 @@ impl Journal {
             }
             Err(error) => self.fail(error),
         }
+        entries.clear();
+        entries.shrink_to(SPARE_BYTES);
+        self.queue.borrow_mut().spare = entries;
         waiting.values().for_each(|log| log.advance());
     }
 

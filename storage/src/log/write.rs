@@ -4,7 +4,9 @@ use std::io;
 use std::path::Path;
 use std::rc::Rc;
 
-use doppel_runtime::limits::{BLOCK_BYTES, BUFFER_BYTES, PREALLOCATION_BYTES, RUN_BYTES};
+use doppel_runtime::limits::{
+    BLOCK_BYTES, BUFFER_BYTES, LOGS_AT_ONCE, PREALLOCATION_BYTES, RUN_BYTES, TAIL_BYTES,
+};
 use doppel_runtime::{Draining, Frozen, Offset, Open, align_down, align_up, spawn};
 use futures::future::{join_all, join3};
 use tokio::sync::MutexGuard;
@@ -147,14 +149,19 @@ impl Log {
     /// Starts writing the tail's first `bytes`, padded with zeros.
     pub(super) fn write_tail(self: &Rc<Self>, bytes: usize) {
         if bytes == 0 {
-            return;
+            return self.state.borrow_mut().head.tail.shrink_to_fit();
         }
         let mut buffer = self.store.pool.take_now(bytes);
         let position = {
             let state = &mut *self.state.borrow_mut();
             let position = state.tail_position();
             buffer[..bytes].copy_from_slice(&state.head.tail[..bytes]);
-            state.head.tail = state.head.tail[bytes..].to_vec();
+            state.head.tail.drain(..bytes);
+            // A tail that has filled is likely to again, and would be copied each time that it grew.
+            let has_filled = bytes > TAIL_BYTES - BLOCK_BYTES;
+            if !has_filled || self.store.journal.log_count() > LOGS_AT_ONCE {
+                state.head.tail = state.head.tail.to_vec();
+            }
             position
         };
         self.store.count_copy(bytes);
