@@ -2,12 +2,15 @@
 //! `doppel bench`. It blocks the calling thread and runs on no core of a node. It is internal to
 //! the binary.
 
+mod application;
+mod cache;
 pub mod kafka;
 mod node;
 mod port;
 mod process;
 mod scratch;
 
+pub use application::Application;
 pub use node::{Node, NodeBuilder};
 pub use port::Port;
 pub use process::run_to_end;

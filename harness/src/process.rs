@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
+use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
@@ -128,10 +129,7 @@ impl Process {
     }
 
     pub fn tail(&self) -> String {
-        let log = self.log().unwrap_or_else(|error| error.to_string());
-        // Java's stack frames would push the causes out.
-        let lines: Vec<&str> = log.lines().filter(|l| !l.starts_with("\tat ")).collect();
-        lines[lines.len().saturating_sub(TAIL_LINES)..].join("\n")
+        tail(&self.log().unwrap_or_else(|error| error.to_string()))
     }
 
     fn exit_status(&mut self) -> Result<Option<ExitStatus>> {
@@ -159,6 +157,36 @@ impl Drop for Process {
         // It can fail only if the process is gone already.
         let _ = self.kill();
     }
+}
+
+/// The standard error of a client. It has no name, so it goes away even if it is never dropped.
+#[derive(Debug)]
+pub(crate) struct ClientLog(File);
+
+impl ClientLog {
+    pub fn new() -> Result<Self> {
+        let file = tempfile::tempfile();
+        file.map(Self)
+            .context("cannot create a log file; set TMPDIR to a writable folder")
+    }
+
+    pub fn writer(&self) -> Result<File> {
+        Ok(self.0.try_clone()?)
+    }
+
+    pub fn tail(&self) -> String {
+        // Opened anew, since the writer shares this handle's position.
+        match std::fs::read(format!("/proc/self/fd/{}", self.0.as_raw_fd())) {
+            Ok(bytes) => tail(&String::from_utf8_lossy(&bytes)),
+            Err(error) => error.to_string(),
+        }
+    }
+}
+
+fn tail(log: &str) -> String {
+    // Java's stack frames would push the causes out.
+    let lines: Vec<&str> = log.lines().filter(|l| !l.starts_with("\tat ")).collect();
+    lines[lines.len().saturating_sub(TAIL_LINES)..].join("\n")
 }
 
 /// Runs a system tool to its end. A failure shows what it printed.

@@ -5,6 +5,7 @@ import com.fasterxml.jackson.databind.ObjectMapper;
 import java.io.BufferedReader;
 import java.io.IOException;
 import java.io.InputStreamReader;
+import java.io.PrintStream;
 import java.lang.reflect.InvocationTargetException;
 import java.nio.charset.StandardCharsets;
 import java.util.Collections;
@@ -26,11 +27,13 @@ final class Driver {
   public static void main(String[] args) throws IOException {
     ObjectMapper json = new ObjectMapper();
     Driver driver = new Driver();
+    // A tool gets another System.out.
+    PrintStream answers = System.out;
     var input = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
     for (String line = input.readLine(); line != null; line = input.readLine()) {
-      System.out.write(json.writeValueAsBytes(driver.answer(json.readTree(line))));
-      System.out.println();
-      System.out.flush();
+      answers.write(json.writeValueAsBytes(driver.answer(json.readTree(line))));
+      answers.println();
+      answers.flush();
     }
     // Closing the clients would wait for brokers that a test has killed.
     Runtime.getRuntime().halt(0);
@@ -101,6 +104,8 @@ final class Driver {
         return producers.step(call);
       case "consume":
         return Consumers.consume(call);
+      case "runTool":
+        return Tools.run(call);
       case "readLogs":
         return LogReader.readLogs(call);
       case "epochEnd":

@@ -1,20 +1,20 @@
 //! The JVM that runs Kafka's Java clients. `harness/java/doppel/Driver.java` lists its calls.
 
 use std::io::{BufRead, BufReader, Write};
-use std::process::{Child, ChildStdin, ChildStdout, Stdio};
+use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
-use tempfile::NamedTempFile;
+use serde_json::{Value, json};
 
-use super::cache;
-use super::jvm::{Jvm, java};
+use super::jars;
+use super::jvm::{Jvm, java, java_with_tools};
 use super::release::Release;
+use crate::process::ClientLog;
 
-const HEAP_MIB: u32 = 1024;
-const TAIL_LINES: usize = 30;
+const JVM: Jvm = Jvm::QuickStart { heap_mib: 1024 };
 
 /// A running driver. It answers one call at a time, and ends with its handle.
 #[derive(Debug)]
@@ -22,7 +22,15 @@ pub struct Driver {
     child: Child,
     calls: ChildStdin,
     answers: BufReader<ChildStdout>,
-    log: NamedTempFile,
+    log: ClientLog,
+}
+
+/// How one of Kafka's tools ended. Its log is part of `stderr`.
+#[derive(Debug, Deserialize)]
+pub struct ToolOutcome {
+    pub status: i32,
+    pub stdout: String,
+    pub stderr: String,
 }
 
 #[derive(Deserialize)]
@@ -34,27 +42,37 @@ enum Answer<T> {
 
 impl Driver {
     pub fn start() -> Result<Self> {
-        Self::start_with(Release::MAIN, Jvm::QuickStart { heap_mib: HEAP_MIB })
+        Self::start_with(java(Release::MAIN, JVM)?)
+    }
+
+    /// A driver that can also run the main classes of Kafka's command-line tools.
+    pub fn start_for_tools() -> Result<Self> {
+        Self::start_with(java_with_tools(JVM)?)
+    }
+
+    /// Like [`Driver::start_for_tools`], in a JVM set up for throughput as a broker's is.
+    pub fn start_for_speed() -> Result<Self> {
+        Self::start_with(java_with_tools(Jvm::BROKER)?)
     }
 
     /// A driver that can also run MirrorMaker 2, in a JVM set up as MirrorMaker's own is.
     pub fn start_for_mirror_maker() -> Result<Self> {
-        cache::jars(Release::MIRROR_MAKER).with_context(|| {
+        jars::jars(Release::MIRROR_MAKER).with_context(|| {
             format!(
                 "Maven cannot resolve org.apache.kafka:connect-mirror:{}; check its settings",
                 Release::MIRROR_MAKER.version
             )
         })?;
-        Self::start_with(Release::MIRROR_MAKER, Jvm::MIRROR_MAKER)
+        Self::start_with(java(Release::MIRROR_MAKER, Jvm::MIRROR_MAKER)?)
     }
 
-    fn start_with(release: Release, jvm: Jvm) -> Result<Self> {
-        let log = NamedTempFile::with_prefix("doppel-driver-")?;
-        let mut child = java(release, jvm)?
+    fn start_with(mut java: Command) -> Result<Self> {
+        let log = ClientLog::new()?;
+        let mut child = java
             .arg("doppel.Driver")
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
-            .stderr(log.as_file().try_clone()?)
+            .stderr(log.writer()?)
             .spawn()
             .context("cannot run java; install a JDK (17 or later)")?;
         Ok(Self {
@@ -79,15 +97,27 @@ impl Driver {
         }
     }
 
+    /// Runs a tool's main class, such as `org.apache.kafka.tools.TopicCommand`, to its end. Fails
+    /// only if the tool is missing or takes longer than `timeout`.
+    pub fn run_tool(
+        &mut self,
+        class: &str,
+        args: &[&str],
+        input: &str,
+        timeout: Duration,
+    ) -> Result<ToolOutcome> {
+        let seconds = timeout.as_secs();
+        let arguments = json!({"class": class, "args": args, "input": input, "seconds": seconds});
+        self.call("runTool", arguments)
+    }
+
     pub fn pid(&self) -> u32 {
         self.child.id()
     }
 
     /// The end of the driver's log.
     pub fn tail(&self) -> String {
-        let log = std::fs::read_to_string(self.log.path()).unwrap_or_else(|e| e.to_string());
-        let lines: Vec<&str> = log.lines().filter(|l| !l.starts_with("\tat ")).collect();
-        lines[lines.len().saturating_sub(TAIL_LINES)..].join("\n")
+        self.log.tail()
     }
 }
 

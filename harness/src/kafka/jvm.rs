@@ -1,10 +1,11 @@
 //! Java command lines.
 
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
-use super::cache;
+use super::jars;
 use super::release::Release;
 
 const QUICK_START_FLAGS: &[&str] = &["-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-Xms64m"];
@@ -59,7 +60,20 @@ impl Jvm {
 
 /// `java`, with a release's jars and the harness's classes. The main class comes next.
 pub(super) fn java(release: Release, jvm: Jvm) -> Result<Command> {
-    let class_path = std::env::join_paths([cache::classes()?, cache::jars(release)?.join("*")])?;
+    java_with(jars::classes()?, &[release], jvm)
+}
+
+/// Like [`java`], with the jars of all of Kafka's command-line tools.
+pub(super) fn java_with_tools(jvm: Jvm) -> Result<Command> {
+    java_with(jars::classes()?, &[Release::MAIN, Release::TOOLS], jvm)
+}
+
+fn java_with(classes: PathBuf, releases: &[Release], jvm: Jvm) -> Result<Command> {
+    let mut class_path = vec![classes];
+    for &release in releases {
+        class_path.push(jars::jars(release)?.join("*"));
+    }
+    let class_path = std::env::join_paths(class_path)?;
     let mut command = Command::new("java");
     match jvm {
         Jvm::QuickStart { heap_mib } => command
@@ -75,6 +89,14 @@ pub(super) fn java(release: Release, jvm: Jvm) -> Result<Command> {
 /// output followed by its standard error, or fails if its exit status is not 0.
 pub fn run_tool(class: &str, args: &[&str]) -> Result<String> {
     output_of(java(Release::MAIN, Jvm::SMALL)?.arg(class).args(args))
+}
+
+/// The command for the Java application, given its source files as (name, text).
+pub(crate) fn application_command(sources: &[(String, String)]) -> Result<Command> {
+    let classes = jars::compile("java-application", sources, Release::STREAMS)?;
+    let mut command = java_with(classes, &[Release::STREAMS], Jvm::SMALL)?;
+    command.arg("doppel.application.Main");
+    Ok(command)
 }
 
 pub(super) fn output_of(command: &mut Command) -> Result<String> {

@@ -1,14 +1,15 @@
 //! Apache Kafka, run from pinned jars. It needs a JDK, 17 or later, and Maven.
 
 mod builder;
-mod cache;
 mod cluster;
 mod driver;
+mod jars;
 mod jvm;
 mod release;
 
 pub use builder::KafkaBuilder;
 pub use cluster::Kafka;
-pub use driver::Driver;
+pub use driver::{Driver, ToolOutcome};
+pub(crate) use jvm::application_command;
 pub use jvm::run_tool;
 pub use release::Release;

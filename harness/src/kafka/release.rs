@@ -26,6 +26,18 @@ impl Release {
         ..Self::MAIN
     };
 
+    /// No broker, but the jars of most command-line tools. The rest are in the broker's.
+    pub(super) const TOOLS: Self = Self {
+        artifact: "kafka-tools",
+        ..Self::MAIN
+    };
+
+    /// No broker, but the jars of Kafka Streams and the clients.
+    pub(super) const STREAMS: Self = Self {
+        artifact: "kafka-streams",
+        ..Self::MAIN
+    };
+
     const fn kraft(version: &'static str) -> Self {
         Self {
             version,

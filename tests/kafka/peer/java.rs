@@ -5,13 +5,13 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use doppel_harness::kafka::Driver;
+use doppel_harness::kafka::{Driver, ToolOutcome};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::Logs;
-use crate::rig::eventually;
+use crate::rig::{PATIENCE, eventually};
 
 /// The timestamps that have a meaning of their own in ListOffsets.
 pub const LATEST: i64 = -1;
@@ -94,6 +94,17 @@ pub struct Java(RefCell<Driver>);
 impl Java {
     pub fn start() -> Self {
         Self(RefCell::new(Driver::start().unwrap()))
+    }
+
+    pub fn start_for_tools() -> Self {
+        Self(RefCell::new(Driver::start_for_tools().unwrap()))
+    }
+
+    /// Runs a tool's main class. It needs [`Java::start_for_tools`].
+    #[track_caller]
+    pub fn run_tool(&self, class: &str, args: &[&str], input: &str) -> ToolOutcome {
+        let outcome = self.0.borrow_mut().run_tool(class, args, input, PATIENCE);
+        outcome.unwrap_or_else(|error| panic!("{class} {args:?}: {error}"))
     }
 
     pub fn call<T: DeserializeOwned>(&self, name: &str, arguments: Value) -> Result<T> {

@@ -56,7 +56,7 @@ pub fn cluster_alone() -> RwLockWriteGuard<'static, Kafka> {
 
 /// So that no scenario waits long for one of the broker's timers. A topic whose records have old
 /// timestamps therefore needs `retention.ms=-1`.
-const SHORT_TIMERS: &[(&str, u32)] = &[
+pub const SHORT_TIMERS: &[(&str, u32)] = &[
     ("group.initial.rebalance.delay.ms", 0),
     ("group.min.session.timeout.ms", 100),
     ("group.consumer.heartbeat.interval.ms", 200),
