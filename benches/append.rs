@@ -31,10 +31,7 @@ async fn fill_log(bytes: &Bytes) -> Result<Duration, StorageError> {
         write_queue_bytes: 1 << 20,
         live_writes: Default::default(),
     });
-    let config = LogConfig {
-        segment_bytes: 1 << 30,
-        segment_ms: i64::MAX,
-    };
+    let config = LogConfig::default();
     let log = Log::open(&store, "bench", 0, config, Past::Fileless).await?;
     let mut checked = batch::check(bytes).expect("it is sound");
 

@@ -1,11 +1,12 @@
 //! A mirrored partition's actual state, as `__mirror_state` stores it.
 //!
-//! A record's key is `<topic ID>:<partition>` and its value is JSON. The last for a key counts.
+//! A record's key is `<topic ID>:<partition>` and its value is JSON. The last for a key counts,
+//! and one without a value says that the topic has been deleted.
 
 use std::collections::HashMap;
 
 use doppel_net::admin::{FailoverAbort, OffsetRange, PartitionState};
-use doppel_runtime::{LeaderEpoch, Offset, PartitionId};
+use doppel_runtime::{LeaderEpoch, Offset, PartitionId, TopicId};
 use serde::{Deserialize, Serialize};
 
 pub const STATE_TOPIC: &str = doppel_cluster::MIRROR_STATE_TOPIC;
@@ -97,7 +98,20 @@ impl StateTable {
         }
         let version = VERSION;
         let value = serde_json::to_vec(&Versioned { version, record }).expect("it is plain data");
-        Ok((format!("{}:{}", partition.topic, partition.index), value))
+        Ok((key(partition), value))
+    }
+
+    /// The keys of a topic's records.
+    pub fn keys_of(&self, topic: TopicId) -> Vec<String> {
+        let partitions = self.0.keys().filter(|partition| partition.topic == topic);
+        partitions.copied().map(key).collect()
+    }
+
+    /// Takes in a record without a value.
+    pub fn remove(&mut self, key: &[u8]) {
+        if let Some(partition) = parse_key(key) {
+            self.0.remove(&partition);
+        }
     }
 
     /// Takes in a record that the log holds.
@@ -122,6 +136,10 @@ impl StateTable {
     pub fn put(&mut self, partition: PartitionId, record: StateRecord) {
         self.0.insert(partition, record);
     }
+}
+
+fn key(partition: PartitionId) -> String {
+    format!("{}:{}", partition.topic, partition.index)
 }
 
 fn parse_key(key: &[u8]) -> Option<PartitionId> {

@@ -5,6 +5,7 @@
 //! The crate is internal to the `doppel` binary.
 
 pub mod fetcher;
+mod log_start;
 mod meter;
 mod partition;
 mod produce;

@@ -12,6 +12,7 @@ use kafka_protocol::ResponseError;
 use tokio::sync::{Mutex, MutexGuard};
 
 use crate::Meter;
+use crate::log_start::SourceStarts;
 use crate::watcher::Watchers;
 
 /// Why a request to a partition failed, as a client is told.
@@ -40,7 +41,11 @@ impl Refused {
 
 impl From<StorageError> for Refused {
     fn from(error: StorageError) -> Self {
-        Self::new(ResponseError::KafkaStorageError, error)
+        let code = match error {
+            StorageError::Deleted => ResponseError::UnknownTopicOrPartition,
+            _ => ResponseError::KafkaStorageError,
+        };
+        Self::new(code, error)
     }
 }
 
@@ -74,6 +79,7 @@ pub struct Partition {
     pub(crate) gate: RefCell<Gate>,
     append_turn: Mutex<()>,
     pub(crate) watchers: Rc<Watchers>,
+    pub(crate) source_starts: RefCell<SourceStarts>,
 }
 
 impl Partition {
@@ -98,6 +104,7 @@ impl Partition {
             gate: RefCell::new(gate),
             append_turn: Mutex::default(),
             watchers,
+            source_starts: RefCell::default(),
         })
     }
 
@@ -105,6 +112,13 @@ impl Partition {
     pub fn log(&self) -> Result<&Rc<Log>, StorageError> {
         let log = self.log.as_ref().map_err(Clone::clone)?;
         log.check().map(|()| log)
+    }
+
+    /// Ends the use of a deleted topic's log, even one that is offline.
+    pub fn close_deleted(&self) {
+        if let Ok(log) = &self.log {
+            log.close_deleted();
+        }
     }
 
     pub fn leader_epoch(&self) -> LeaderEpoch {

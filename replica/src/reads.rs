@@ -80,15 +80,22 @@ impl Partition {
             return Err(out_of_range());
         }
 
-        let (records, next) = log
-            .read(request.offset..end, request.max_bytes, at_least_one)
-            .await?;
-        if let Some(aborted) = reply.aborted.as_mut().filter(|_| !records.is_empty()) {
-            let found = log.aborted(request.offset..next).await?;
-            aborted.extend(found.iter().map(|transaction| AbortedTransaction {
-                producer_id: transaction.producer_id,
-                first_offset: transaction.first_offset,
-            }));
+        let (offsets, max_bytes) = (request.offset..end, request.max_bytes);
+        let (records, next) = match &mut reply.aborted {
+            None => log.read(offsets, max_bytes, at_least_one).await?,
+            Some(aborted) => {
+                let read = log.read_with_aborted(offsets, max_bytes, at_least_one);
+                let (records, next, found) = read.await?;
+                aborted.extend(found.iter().map(|transaction| AbortedTransaction {
+                    producer_id: transaction.producer_id,
+                    first_offset: transaction.first_offset,
+                }));
+                (records, next)
+            }
+        };
+        // If the start has moved meanwhile, the read may have passed over records.
+        if request.offset < log.start_offset() {
+            return Err(out_of_range());
         }
         if !records.is_empty() {
             let bytes = records.iter().map(|piece| piece.len()).sum();

@@ -32,6 +32,8 @@ pub enum StorageError {
     },
     #[error("{0}")]
     Journal(String),
+    #[error("the topic has been deleted")]
+    Deleted,
 }
 
 impl From<FrameError> for StorageError {

@@ -17,9 +17,10 @@ impl Store {
     /// Leaves logs whole in their own files and in no journal, because a replay that met one log in
     /// two shards' journals could put older bytes over newer ones.
     ///
-    /// Their appends must have ended. They may go on here until another store opens the logs.
+    /// Their appends must have ended, and no cleaning may begin. They may go on here until another store opens the logs.
     pub async fn release(&self, logs: &[Rc<Log>]) -> Result<Vec<Released>, StorageError> {
         let settled = stream::iter(logs).map(async |log| {
+            let _still = log.hold_still().await;
             log.sync().await?;
             log.checkpoint(Rest::Trimmed).await?;
             let (start, end) = (log.start_offset(), log.end_offset());

@@ -6,6 +6,7 @@
 
 pub mod batch;
 mod data_folder;
+mod deletion;
 mod epochs;
 mod error;
 pub mod frames;
@@ -22,12 +23,13 @@ mod whole_file;
 mod write_queue;
 
 pub use data_folder::{DataFolders, FolderError};
+pub use deletion::DeletedLogs;
 pub use epochs::EpochHistory;
 pub use error::StorageError;
 pub use handover::Released;
 pub use index::{AbortedTransaction, Index};
 pub use journal::{SyncedPoints, replay_journals};
-pub use log::{Log, LogConfig, Past, Run, TimedOffset};
+pub use log::{Compaction, Log, LogConfig, Past, Run, TimedOffset};
 pub use producers::*;
 pub use store::{Store, StoreOptions};
 pub use whole_file::{read_file, replace_file};

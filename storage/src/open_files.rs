@@ -54,8 +54,12 @@ impl OpenFiles {
     }
 
     pub(crate) async fn remove(&self, path: &Path) -> io::Result<()> {
-        self.recent.borrow_mut().remove(path);
+        self.close(path);
         self.disk.remove(path).await
+    }
+
+    pub(crate) fn close(&self, path: &Path) {
+        self.recent.borrow_mut().remove(path);
     }
 
     pub(crate) fn close_if(&self, test: impl Fn(&Path) -> bool) {

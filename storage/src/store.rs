@@ -74,8 +74,15 @@ pub struct Store {
     root_syncs: Cell<u64>,
     last_root_sync: Mutex<Result<(), StorageError>>,
     copied_bytes: Cell<u64>,
-    /// Raised by a tick and by the end of a checkpoint.
-    changed: Signal,
+    /// The journal files of all generations before this one have been removed.
+    oldest_journal: Cell<u64>,
+    /// The logs that retention or compaction is at.
+    pub(crate) cleanings: Cell<usize>,
+    pub(crate) closing: Cell<bool>,
+    /// The logs of deleted topics, until they have come to rest.
+    pub(crate) deleted: RefCell<Vec<Rc<Log>>>,
+    /// Raised by a tick, by the end of a checkpoint, and when a cleaning ends or should.
+    pub(crate) changed: Signal,
 }
 
 impl Store {
@@ -104,6 +111,10 @@ impl Store {
             root_syncs: Cell::new(0),
             last_root_sync: Mutex::new(Ok(())),
             copied_bytes: Cell::new(0),
+            oldest_journal: Cell::new(0),
+            cleanings: Cell::new(0),
+            closing: Cell::new(false),
+            deleted: RefCell::default(),
             changed: Signal::default(),
         });
         spawn(Journal::write_frames(store.clone()));
@@ -192,6 +203,9 @@ impl Store {
     /// Makes everything durable in the segments, so that the next start has nothing to replay.
     /// There must be no appends after this.
     pub async fn close(&self) -> Result<(), StorageError> {
+        self.closing.set(true);
+        self.changed.raise();
+        self.changed.until(|| self.cleanings.get() == 0).await;
         self.changed
             .until(|| !self.checkpointing.replace(true))
             .await;
@@ -213,7 +227,49 @@ impl Store {
     /// Makes sure that no replay will meet what the checkpoints so far have dropped.
     pub(crate) async fn confirm_old_journals_gone(&self) -> Result<(), StorageError> {
         self.stale_journal.borrow().clone().map_or(Ok(()), Err)?;
+        self.sync_journal_folder().await
+    }
+
+    pub(crate) async fn sync_journal_folder(&self) -> Result<(), StorageError> {
         self.sync_folder(&journal::folder(&self.root)).await
+    }
+
+    /// Fails if the journal has, or if one of its files has had to stay.
+    pub(crate) fn check_journal_files(&self) -> Result<(), StorageError> {
+        self.journal.check()?;
+        self.stale_journal.borrow().clone().map_or(Ok(()), Err)
+    }
+
+    pub(crate) fn may_have_journal(&self, generation: u64) -> bool {
+        generation >= self.oldest_journal.get()
+    }
+
+    /// Removes the journal's files up to a generation. Callers share their checkpoints.
+    pub(crate) async fn drop_journal_up_to(&self, generation: u64) -> Result<(), StorageError> {
+        loop {
+            let is_gone = || !self.may_have_journal(generation);
+            self.changed
+                .until(|| is_gone() || !self.checkpointing.get())
+                .await;
+            if is_gone() {
+                return Ok(());
+            }
+            self.check_journal_files()?;
+            self.checkpoint().await?;
+        }
+    }
+
+    pub(crate) async fn list(&self, folder: &Path) -> Result<Vec<String>, StorageError> {
+        let names = self.files.with_descriptor(self.disk.list(folder));
+        names.await.during("list", folder)
+    }
+
+    /// It need not exist.
+    pub(crate) async fn remove_file(&self, path: &Path) -> Result<(), StorageError> {
+        match self.files.remove(path).await {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            removed => removed.during("remove", path),
+        }
     }
 
     /// Makes logs durable with one sync of the journal. A failure takes its log or the journal
@@ -250,6 +306,7 @@ impl Store {
     pub(crate) fn forget(&self, logs: &[Rc<Log>]) {
         for log in logs {
             self.preallocated.borrow_mut().remove(log.name());
+            self.unsynced.borrow_mut().remove(log.name());
         }
         let folders: HashSet<&Path> = logs.iter().map(|log| log.folder()).collect();
         let is_theirs = |path: &Path| path.parent().is_some_and(|it| folders.contains(it));
@@ -382,12 +439,11 @@ impl Store {
             .collect::<Result<(), _>>()
             .inspect_err(keep_old)?;
         self.journal.sync().await.inspect_err(keep_old)?;
-        let removed = match self.disk.remove(&old_journal).await {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-            removed => removed.during("remove", &old_journal),
-        };
-        if let Err(error) = removed.inspect_err(keep_old) {
+        if let Err(error) = self.remove_file(&old_journal).await.inspect_err(keep_old) {
             tracing::warn!("{error}");
+        }
+        if self.stale_journal.borrow().is_none() {
+            self.oldest_journal.set(self.journal.generation());
         }
         Ok(())
     }

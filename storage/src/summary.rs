@@ -1,5 +1,5 @@
-//! Everything that follows from reading a log from its start. It can always be rebuilt that way;
-//! its snapshot only saves the time.
+//! Everything that follows from reading a log from its start. It can be rebuilt that way, less the
+//! producers and epochs of removed segments; its snapshot saves the time.
 
 use doppel_runtime::Offset;
 use serde::{Deserialize, Serialize};
@@ -92,14 +92,30 @@ impl Summary {
         Some((active.base_offset, active.index.encode(active.bytes)))
     }
 
+    /// The sealed segments that end after the log's start.
+    pub(crate) fn live(&self) -> &[Segment] {
+        let expired = self
+            .sealed
+            .partition_point(|it| it.next_offset <= self.start);
+        &self.sealed[expired..]
+    }
+
+    /// The active segment as it stands, without its aborted transactions.
+    pub(crate) fn active_segment(&self) -> Option<Segment> {
+        self.active.as_ref().map(|active| Segment {
+            base_offset: active.base_offset,
+            next_offset: active.next_offset,
+            bytes: active.bytes,
+            max_timestamp: active.index.max_timestamp(),
+            earliest_aborted: None,
+        })
+    }
+
     pub(crate) fn seal(&mut self) {
-        if let Some(active) = self.active.take() {
+        if let Some((segment, active)) = self.active_segment().zip(self.active.take()) {
             self.sealed.push(Segment {
-                base_offset: active.base_offset,
-                next_offset: active.next_offset,
-                bytes: active.bytes,
-                max_timestamp: active.index.max_timestamp(),
                 earliest_aborted: active.index.view().earliest_aborted(),
+                ..segment
             });
         }
     }

@@ -176,6 +176,10 @@ impl Controller {
 
 /// Gives the deleted topics whose logs could not be removed.
 async fn apply_on_shards(node: &Node, delta: Arc<Delta>) -> Result<Vec<TopicId>, Gone> {
-    let applied = node.on_shards(move |shard| shard.apply(delta)).await?;
-    Ok(applied.into_iter().flat_map(|()| None).collect())
+    let deleted = delta.deleted.clone();
+    node.on_shards(move |shard| shard.apply(delta)).await?;
+    if deleted.is_empty() || node.remove_topics(&deleted).await? {
+        return Ok(Vec::new());
+    }
+    Ok(deleted.iter().map(|topic| topic.id).collect())
 }

@@ -1,16 +1,20 @@
 //! Brings a shard in line with a new metadata image.
 
+use std::collections::HashSet;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use doppel_cluster::{Delta, Topic, TopicSettings};
+use doppel_cluster::{Delta, MIRROR_STATE_TOPIC, Topic, TopicSettings};
 use doppel_replica::{Gate, Partition};
 use doppel_runtime::limits::{GATHERED_CALLS, LOGS_AT_ONCE};
 use doppel_runtime::{PartitionId, yield_if_needed};
-use doppel_storage::{Log, LogConfig, Past};
+use doppel_storage::{Compaction, Log, LogConfig, Past};
 use futures::{StreamExt, stream};
 
-use super::Shard;
+use super::{SYNC_INTERVAL, Shard};
+
+/// So that `__mirror_state` is compacted long before it is slow to read.
+const STATE_SEGMENT_BYTES: u64 = 16 << 20;
 
 /// A partition of a changed topic that this shard owns.
 struct Owned<'a> {
@@ -24,10 +28,16 @@ impl Shard {
     pub(crate) async fn apply(self: Rc<Self>, delta: Arc<Delta>) {
         self.settings
             .replace(Arc::new(self.node.settings.under(&delta.image)));
+        let deleted: HashSet<_> = delta.deleted.iter().map(|topic| topic.id).collect();
         let mut owned = Vec::new();
         for &topic_id in &delta.topics {
             let Some(topic) = delta.image.topic_by_id(topic_id) else {
                 for partition in self.partitions_of(topic_id) {
+                    // Otherwise it was empty, and a mirror's topic has taken its name.
+                    if deleted.contains(&topic_id) {
+                        partition.close_deleted();
+                    }
+                    self.mirrors.forget(partition.id);
                     self.partitions.borrow_mut().remove(&partition.id);
                     partition.wake_watchers();
                 }
@@ -64,10 +74,29 @@ impl Shard {
     }
 
     pub(super) fn log_config(&self, topic: &Topic) -> LogConfig {
-        let settings = TopicSettings::resolve(&self.settings(), &topic.configs);
+        let mut settings = TopicSettings::resolve(&self.settings(), &topic.configs);
+        if &*topic.name == MIRROR_STATE_TOPIC {
+            (settings.compacted, settings.deletes) = (true, false);
+            settings.segment_bytes = settings.segment_bytes.min(STATE_SEGMENT_BYTES);
+        }
         LogConfig {
             segment_bytes: settings.segment_bytes,
             segment_ms: settings.segment_ms,
+            segment_jitter_ms: settings.segment_jitter_ms,
+            flush_messages: match topic.running_mirror() {
+                Some(_) => i64::MAX,
+                None if settings.flush_ms < SYNC_INTERVAL.as_millis() as i64 => 1,
+                None => settings.flush_messages,
+            },
+            retention_ms: settings.retention_ms.filter(|_| settings.deletes),
+            retention_bytes: settings.retention_bytes.filter(|_| settings.deletes),
+            compaction: settings.compacted.then_some(Compaction {
+                delete_retention_ms: settings.delete_retention_ms,
+                min_lag_ms: settings.min_compaction_lag_ms,
+                max_lag_ms: settings.max_compaction_lag_ms,
+                min_dirty_ratio: settings.min_cleanable_dirty_ratio,
+            }),
+            delete_delay_ms: settings.mirror_delete_delay_ms,
         }
     }
 

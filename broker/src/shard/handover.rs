@@ -27,6 +27,12 @@ pub(super) struct Door {
     changed: Signal,
 }
 
+impl Door {
+    pub(super) fn is_leaving(&self, partition: PartitionId) -> bool {
+        self.leaving.borrow().contains(&partition)
+    }
+}
+
 /// A call keeps this for as long as it uses its partitions.
 #[derive(Default)]
 pub(crate) struct Pass(Rc<Signal>);

@@ -8,7 +8,7 @@ use std::time::Instant;
 use doppel_cluster::Image;
 use doppel_mirror::{STATE_TOPIC, ShardHost, StateError, StateRecord};
 use doppel_net::throttle::{Claim, Lease};
-use doppel_runtime::{LeaderEpoch, PartitionId, ShardId};
+use doppel_runtime::{LeaderEpoch, PartitionId, ShardId, TopicId};
 use futures::future::LocalBoxFuture;
 
 use super::outbox::Outbox;
@@ -35,19 +35,18 @@ impl MirrorHost {
             raises: Outbox::default(),
         }
     }
+}
 
-    /// The partition of `__mirror_state` that holds a partition's state. A topic's partitions share
-    /// one, and so share their syncs. This choice is part of the stored format.
-    fn state_partition(&self, partition: PartitionId) -> Result<PartitionId, StateError> {
-        let image = self.image.borrow();
-        let missing = || StateError::Unavailable("the topic does not exist".to_owned());
-        let topic = image.topic(STATE_TOPIC).ok_or_else(missing)?;
-        let hash = crc32c::crc32c(partition.topic.0.as_bytes()) as usize;
-        Ok(PartitionId {
-            topic: topic.id,
-            index: (hash % topic.partitions.len()) as i32,
-        })
-    }
+/// The partition of `__mirror_state` that holds a topic's states. Its partitions share one, and so
+/// share their syncs. This choice is part of the stored format.
+pub(super) fn state_partition(image: &Image, of: TopicId) -> Result<PartitionId, StateError> {
+    let missing = || StateError::Unavailable("the topic does not exist".to_owned());
+    let topic = image.topic(STATE_TOPIC).ok_or_else(missing)?;
+    let hash = crc32c::crc32c(of.0.as_bytes()) as usize;
+    Ok(PartitionId {
+        topic: topic.id,
+        index: (hash % topic.partitions.len()) as i32,
+    })
 }
 
 impl ShardHost for MirrorHost {
@@ -56,7 +55,7 @@ impl ShardHost for MirrorHost {
         partition: PartitionId,
     ) -> LocalBoxFuture<'_, Result<Option<StateRecord>, StateError>> {
         Box::pin(async move {
-            let log = self.state_partition(partition)?;
+            let log = state_partition(&self.image.borrow(), partition.topic)?;
             let node = self.node.clone();
             let loaded = self.loads.call(log, partition, move |of| {
                 let node = node.clone();
@@ -75,7 +74,7 @@ impl ShardHost for MirrorHost {
         record: StateRecord,
     ) -> LocalBoxFuture<'_, Result<(), StateError>> {
         Box::pin(async move {
-            let log = self.state_partition(partition)?;
+            let log = state_partition(&self.image.borrow(), partition.topic)?;
             let node = self.node.clone();
             let stored = self.stores.call(log, (partition, record), move |records| {
                 let node = node.clone();

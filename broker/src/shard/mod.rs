@@ -8,6 +8,7 @@ pub(crate) mod hosting;
 mod internal_topics;
 mod mirror_host;
 mod outbox;
+mod removal;
 mod replay;
 mod state_log;
 pub(crate) mod transactions;

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use doppel_mirror::{StateError, StateRecord, StateTable};
 use doppel_replica::Partition;
 use doppel_runtime::limits::LARGE_APPEND_BYTES;
-use doppel_runtime::{PartitionId, now_ms, yield_if_needed};
+use doppel_runtime::{PartitionId, TopicId, now_ms, yield_if_needed};
 use doppel_storage::batch::{self, Builder, Codec};
 use tokio::sync::{Mutex, OnceCell};
 
@@ -16,6 +16,7 @@ use super::replay::{ReplayError, for_each_batch};
 
 /// Small enough for the journal, where a sync is cheapest.
 const BATCH_TARGET_BYTES: usize = LARGE_APPEND_BYTES / 2;
+const TOMBSTONES_A_BATCH: usize = 512;
 
 struct StateLog {
     partition: Rc<Partition>,
@@ -114,6 +115,28 @@ impl Shard {
         stored.await.unwrap_or_else(|error| vec![Err(error); count])
     }
 
+    /// Writes a tombstone for each state of a deleted topic.
+    pub(super) async fn forget_states(
+        &self,
+        log: PartitionId,
+        topic: TopicId,
+    ) -> Result<(), StateError> {
+        let log = self.state_log(log).await?;
+        let mut table = log.table.lock().await;
+        for keys in table.keys_of(topic).chunks(TOMBSTONES_A_BATCH) {
+            let mut batch = Builder::new(Codec::None);
+            for key in keys {
+                batch.push(now_ms(), Some(key.as_bytes()), None);
+            }
+            let appended = log.partition.append_own(&[batch.finish()]).await;
+            appended.map_err(unavailable)?;
+            keys.iter().for_each(|key| table.remove(key.as_bytes()));
+        }
+        drop(table);
+        let log = log.partition.log().map_err(unavailable)?;
+        log.sync().await.map_err(unavailable)
+    }
+
     async fn state_log(&self, id: PartitionId) -> Loaded {
         // At start-up another shard may be ahead of this one.
         self.on_opened.until(|| self.opened.get()).await;
@@ -138,9 +161,11 @@ async fn read_table(partition: &Partition) -> Result<StateTable, StateError> {
     let read = for_each_batch(partition, |_, bytes| {
         for record in batch::records(bytes)? {
             let record = record?;
-            let (key, value) = (record.key.unwrap_or_default(), record.value);
-            if refusal.is_ok() {
-                refusal = table.apply(&key, &value.unwrap_or_default());
+            let key = record.key.unwrap_or_default();
+            match record.value {
+                Some(value) if refusal.is_ok() => refusal = table.apply(&key, &value),
+                Some(_) => {}
+                None => table.remove(&key),
             }
         }
         Ok(())

@@ -89,7 +89,8 @@ impl<H: ControlHost> MirrorControl<H> {
                 TopicSettings::copied_from_source(entries, &settings.topic_properties_exclude);
             changed.warnings.extend(
                 skipped
-                    .iter()
+                    .into_iter()
+                    .chain(TopicSettings::warning(&configs))
                     .map(|skipped| format!("topic '{name}': {skipped}")),
             );
             let source_topic_id = Some(topic.id).filter(|id| !id.is_none());

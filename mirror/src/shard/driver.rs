@@ -48,6 +48,7 @@ pub(super) struct Mirrored {
     pub(super) held: Cell<bool>,
     class: Cell<Class>,
     driving: Cell<bool>,
+    storing: Cell<bool>,
     changed: Signal,
 }
 
@@ -84,6 +85,7 @@ impl Mirrored {
             held: Cell::new(false),
             class: Cell::default(),
             driving: Cell::new(false),
+            storing: Cell::new(false),
             changed: Signal::default(),
         })
     }
@@ -117,6 +119,11 @@ impl Mirrored {
     pub(super) async fn come_to_rest(self: &Rc<Self>) {
         self.wake();
         self.changed.until(|| !self.driving.get()).await;
+    }
+
+    /// Unlike [`Self::come_to_rest`], this does not depend on the metadata log.
+    pub(super) async fn end_of_store(&self) {
+        self.changed.until(|| !self.storing.get()).await;
     }
 
     fn next_action(&self) -> Action {
@@ -200,7 +207,11 @@ impl Mirrored {
             .context
             .host
             .store_state(self.partition.id, record.clone());
-        stored.await.map_err(|error| error.to_string())?;
+        self.storing.set(true);
+        let stored = stored.await;
+        self.storing.set(false);
+        self.changed.raise();
+        stored.map_err(|error| error.to_string())?;
         self.log_change(&record);
         self.machine.borrow_mut().stored(record);
         self.set_gate();

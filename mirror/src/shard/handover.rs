@@ -1,4 +1,4 @@
-//! A mirrored partition's way from one shard to another.
+//! A mirrored partition's way from one shard to another, and out of the node.
 
 use std::rc::Rc;
 
@@ -71,6 +71,23 @@ impl ShardMirrors {
             .borrow_mut()
             .insert(partition.id, mirrored.clone());
         mirrored.want(wanted.desired);
+    }
+
+    /// Lets go of a deleted topic's partition, which then begins no action.
+    pub fn forget(&self, partition: PartitionId) {
+        if let Some(mirrored) = self.find(partition) {
+            mirrored.source.partitions.borrow_mut().remove(&partition);
+            mirrored.held.set(true);
+            mirrored.wake();
+            self.forgotten.borrow_mut().push(mirrored);
+        }
+    }
+
+    /// Waits until the forgotten partitions can store no more states.
+    pub async fn outlast_forgotten(&self) {
+        for mirrored in self.forgotten.take() {
+            mirrored.end_of_store().await;
+        }
     }
 
     fn find(&self, partition: PartitionId) -> Option<Rc<Mirrored>> {

@@ -16,7 +16,7 @@ use doppel_cluster::{Image, NodeSettings, TopicMirror};
 use doppel_net::admin::PartitionStatus;
 use doppel_net::throttle::{Claim, Lease};
 use doppel_replica::Partition;
-use doppel_runtime::{LeaderEpoch, PartitionId, ShardId};
+use doppel_runtime::{LeaderEpoch, PartitionId, ShardId, now_ms};
 use futures::future::{LocalBoxFuture, join_all};
 
 use self::driver::Mirrored;
@@ -86,6 +86,7 @@ impl Context {
 pub struct ShardMirrors {
     context: Rc<Context>,
     sources: RefCell<HashMap<String, Rc<Source>>>,
+    forgotten: RefCell<Vec<Rc<Mirrored>>>,
 }
 
 impl ShardMirrors {
@@ -106,6 +107,7 @@ impl ShardMirrors {
         Self {
             context: Rc::new(context),
             sources: RefCell::default(),
+            forgotten: RefCell::default(),
         }
     }
 
@@ -152,12 +154,18 @@ impl ShardMirrors {
         }
     }
 
-    /// Lets each partition store its lag, if that is due. Call it every few seconds.
+    /// Lets each partition store its lag and follow its source's start, if that is due. Call it every
+    /// few seconds.
     pub fn tick(&self) {
-        self.sources
-            .borrow()
-            .values()
-            .for_each(|source| source.wake_all());
+        let now_ms = now_ms();
+        for source in self.sources.borrow().values() {
+            source.wake_all();
+            let partitions = source.partitions.borrow();
+            let here = partitions.values().filter(|mirrored| !mirrored.held.get());
+            for mirrored in here.filter(|_| !self.context.closing.get()) {
+                mirrored.partition.follow_source_start(now_ms);
+            }
+        }
     }
 
     /// The partitions of a mirror whose topic passes `covers`.

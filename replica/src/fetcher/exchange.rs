@@ -258,8 +258,10 @@ impl Fetcher {
                     high_watermark
                 },
             );
-            if slot.comparing.get() && diverging.is_none() {
-                leftovers.uncompared.push((slot, head));
+            match diverging {
+                None if slot.comparing.get() => leftovers.uncompared.push((slot, head)),
+                None => slot.hear_start(head.log_start),
+                Some(_) => {}
             }
         }
         Ok(())
@@ -285,6 +287,7 @@ impl Fetcher {
             {
                 slot.comparing.set(false);
                 self.go_on(slot, head.high_watermark);
+                slot.hear_start(head.log_start);
             }
         }
         if leftovers.out_of_range.is_empty() {

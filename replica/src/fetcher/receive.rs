@@ -109,7 +109,8 @@ impl<S: AsyncRead + Unpin> Receiver<'_, '_, S> {
             let (ours, _) = log
                 .read(ours.last_offset()..ours.next_offset(), 0, true)
                 .await?;
-            shared_records_agree(&ours.concat().into(), &theirs)?
+            // Ours may lie before the log's start.
+            ours.is_empty() || shared_records_agree(&ours.concat().into(), &theirs)?
         };
         if !same {
             return Err(Stop::Halt(Halt::Diverged(ours.base_offset)));

@@ -38,6 +38,8 @@ pub struct PartitionHead {
     pub index: i32,
     pub error_code: i16,
     pub high_watermark: Offset,
+    /// -1 before v5.
+    pub log_start: Offset,
 }
 
 /// Call [`Self::next_partition`], read as much of its records as is wanted, call
@@ -98,15 +100,17 @@ impl<'a, S: AsyncRead + Unpin> Response<'a, S> {
             self.partitions_left = self.length().await?;
         }
         self.partitions_left -= 1;
+        let (index, error_code) = (self.i32().await?, self.i16().await?);
+        let (high_watermark, _last_stable) = (Offset(self.i64().await?), self.i64().await?);
         let head = PartitionHead {
-            index: self.i32().await?,
-            error_code: self.i16().await?,
-            high_watermark: Offset(self.i64().await?),
+            index,
+            error_code,
+            high_watermark,
+            log_start: Offset(match self.version {
+                5.. => self.i64().await?,
+                _ => -1,
+            }),
         };
-        // The last stable offset, and from v5 the log start offset.
-        self.wire
-            .skip(if self.version >= 5 { 16 } else { 8 })
-            .await?;
         for _aborted_transaction in 0..self.length().await? {
             self.wire.skip(16).await?;
             self.tags().await?;

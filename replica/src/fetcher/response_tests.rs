@@ -123,6 +123,7 @@ fn sample(
                 index: rng.i32(..),
                 error_code: rng.i16(..),
                 high_watermark: Offset(rng.i64(..)),
+                log_start: Offset(if version >= 5 { rng.i64(..) } else { -1 }),
             };
             let aborted = AbortedTransaction::default().with_producer_id(ProducerId(rng.i64(..)));
             let aborted = vec![aborted.with_unknown_tagged_fields(tags(rng)); rng.usize(..3)];
@@ -132,6 +133,7 @@ fn sample(
                 .with_partition_index(head.index)
                 .with_error_code(head.error_code)
                 .with_high_watermark(head.high_watermark.0)
+                .with_log_start_offset(head.log_start.0)
                 .with_last_stable_offset(rng.i64(..))
                 .with_aborted_transactions(Some(aborted).filter(|_| rng.bool()))
                 .with_records(

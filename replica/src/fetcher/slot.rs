@@ -145,6 +145,14 @@ impl Slot {
         }
     }
 
+    /// Notes the source's log start, once the logs are known to agree. The source has just served the
+    /// local end, so a start past that is nonsense.
+    pub(super) fn hear_start(&self, start: Offset) {
+        if start > Offset(0) && start <= self.assignment.log.end_offset() {
+            self.assignment.partition.hear_source_start(start, now_ms());
+        }
+    }
+
     /// Whatever answers on the next connection may hold another log.
     pub(super) fn disconnect(&self, heard: Option<Heard>) {
         self.heard.set(heard.map(|heard| Heard {

@@ -22,7 +22,7 @@ pub(crate) use self::entry::{SyncedPoint, folder};
 pub use self::replay::{SyncedPoints, replay_journals};
 use crate::error::During;
 use crate::frames::{FrameWriter, Written};
-use crate::{Log, StorageError, Store};
+use crate::{DeletedLogs, Log, StorageError, Store};
 
 /// The file grows in steps of this, so that few writes have to extend it.
 const GROWTH_BYTES: u64 = 4 << 20;
@@ -143,6 +143,18 @@ impl Journal {
     /// The logs that have bytes in the current generation.
     pub(crate) fn log_count(&self) -> usize {
         self.queue.borrow().dirty.len()
+    }
+
+    pub(crate) fn generation(&self) -> u64 {
+        self.queue.borrow().generation
+    }
+
+    /// Keeps the logs' points out of the generations to come. Says whether this one may hold
+    /// anything of them.
+    pub(crate) fn forget(&self, deleted: &DeletedLogs) -> bool {
+        let queue = &mut *self.queue.borrow_mut();
+        let points = queue.points.extract_if(.., |log, _| deleted.contains(log));
+        points.count() > 0 || queue.dirty.keys().any(|log| deleted.contains(log))
     }
 
     pub(crate) fn is_long(&self) -> bool {

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use bytes::Bytes;
 use doppel_runtime::limits::{BLOCK_BYTES, BUFFER_BYTES, LOGS_AT_ONCE};
@@ -16,24 +17,26 @@ use crate::frames::FrameWriter;
 use crate::log::segment_path;
 use crate::sealed::{self, Kind};
 use crate::whole_file::sync_parent;
-use crate::{StorageError, read_file, replace_file};
+use crate::{DeletedLogs, StorageError, read_file, replace_file};
 
 const POINTS_FILE: &str = "synced-points";
 const POINTS_KIND: Kind = *b"DPP\x01";
 const BLOCK: u64 = BLOCK_BYTES as u64;
 
-/// How far each log was durable when the node last ran.
+type Points = BTreeMap<String, SyncedPoint>;
+
+/// How far each log was durable when the node last ran. Shards look at it only to open a log.
 #[derive(Debug, Default)]
-pub struct SyncedPoints(BTreeMap<String, SyncedPoint>);
+pub struct SyncedPoints(Mutex<Points>);
 
 impl SyncedPoints {
     pub(crate) fn of(&self, log: &str) -> SyncedPoint {
-        self.0.get(log).copied().unwrap_or_default()
+        self.points().get(log).copied().unwrap_or_default()
     }
 
     pub(crate) async fn store(&self, disk: &dyn Disk, root: &Path) -> Result<(), StorageError> {
         let mut content = Vec::new();
-        for (log, point) in &self.0 {
+        for (log, point) in self.points().iter() {
             entry::put_synced(&mut content, log, *point);
         }
         let path = entry::folder(root).join(POINTS_FILE);
@@ -43,9 +46,35 @@ impl SyncedPoints {
 
     /// Adds another data folder's points, since a log may have been taken from one to another.
     pub(crate) fn merge(&mut self, other: Self) {
-        for (log, point) in other.0 {
-            self.0.entry(log).or_default().raise(point);
+        for (log, point) in other.points().iter() {
+            self.raise(log.clone(), *point);
         }
+    }
+
+    /// Drops the points of deleted logs, here and in all of the node's data folders. One call at a
+    /// time.
+    pub async fn forget(
+        &self,
+        disk: &dyn Disk,
+        roots: &[PathBuf],
+        deleted: &DeletedLogs,
+    ) -> Result<(), StorageError> {
+        let before = self.points().len();
+        self.points().retain(|log, _| !deleted.contains(log));
+        if self.points().len() < before {
+            for root in roots {
+                self.store(disk, root).await?;
+            }
+        }
+        Ok(())
+    }
+
+    fn raise(&mut self, log: String, point: SyncedPoint) {
+        self.points().entry(log).or_default().raise(point);
+    }
+
+    fn points(&self) -> MutexGuard<'_, Points> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -119,7 +148,7 @@ fn gather(
 ) -> Result<(), StorageError> {
     while !frame.is_empty() {
         match entry::take(&mut frame).ok_or_else(|| senseless(path))? {
-            (log, Entry::Synced(point)) => points.0.entry(log).or_default().raise(point),
+            (log, Entry::Synced(point)) => points.raise(log, point),
             (
                 log,
                 Entry::Bytes {

@@ -19,6 +19,19 @@ impl Log {
         parts: &[&[u8]],
         batches: &[Checked],
     ) -> Result<(), StorageError> {
+        self.append_unsynced(parts, batches).await?;
+        let unsynced = self.end_offset() - self.state.borrow().durable.end;
+        if unsynced >= self.config.get().flush_messages {
+            Box::pin(self.sync()).await?;
+        }
+        Ok(())
+    }
+
+    async fn append_unsynced(
+        self: &Rc<Self>,
+        parts: &[&[u8]],
+        batches: &[Checked],
+    ) -> Result<(), StorageError> {
         let Some(first) = batches.first() else {
             return Ok(());
         };
@@ -81,7 +94,8 @@ impl Log {
             .is_some_and(|active| {
                 let age_ms = first.max_timestamp.saturating_sub(active.opened_at);
                 active.bytes + bytes as u64 > config.segment_bytes
-                    || (active.opened_at >= 0 && age_ms > config.segment_ms)
+                    || (active.opened_at >= 0
+                        && age_ms > config.roll_ms(&self.name, active.opened_at))
                     || active.index.abort_count() >= SEGMENT_ABORTS
             });
         if due { self.roll().await } else { self.check() }

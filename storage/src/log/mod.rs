@@ -6,13 +6,17 @@
 //! synced bytes with it.
 
 mod append;
+mod cleaning;
+mod config;
 mod cursor;
 mod read;
 mod recover;
+mod retention;
 mod run;
 mod scan;
 mod search;
 mod settle;
+mod swap;
 mod write;
 
 use std::cell::{Cell, OnceCell, Ref, RefCell, RefMut};
@@ -22,8 +26,10 @@ use std::rc::Rc;
 
 use doppel_runtime::limits::BLOCK_BYTES;
 use doppel_runtime::{Offset, Signal, WeakFrozen};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, RwLock};
 
+use self::cleaning::Cleaning;
+pub use self::config::{Compaction, LogConfig};
 pub use self::recover::Past;
 pub use self::run::Run;
 pub use self::search::TimedOffset;
@@ -44,17 +50,17 @@ pub(crate) fn segment_path(folder: &Path, base_offset: Offset) -> PathBuf {
     folder.join(format!("{:020}.{SEGMENT_EXTENSION}", base_offset.0))
 }
 
+/// The base offset in the name of a segment's file.
+fn base_offset_in(name: &str, extension: &str) -> Option<Offset> {
+    let digits = name.strip_suffix(extension)?.strip_suffix('.')?;
+    let is_kafkas = digits.len() == 20 && digits.bytes().all(|byte| byte.is_ascii_digit());
+    digits.parse().ok().filter(|_| is_kafkas).map(Offset)
+}
+
 /// Whether `name` is one plain path component, which cannot lead out of the data folder.
 pub(crate) fn is_folder_name(name: &str) -> bool {
     let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
     name.bytes().all(plain) && name.ends_with(|last: char| last.is_ascii_digit())
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct LogConfig {
-    pub segment_bytes: u64,
-    /// Measured between record timestamps, as Kafka does.
-    pub segment_ms: i64,
 }
 
 /// The log as it stood after some append.
@@ -124,6 +130,7 @@ struct State {
     bypassed: Offset,
     since_snapshot_bytes: usize,
     rate: Rate,
+    cleaning: Cleaning,
     fault: Option<StorageError>,
 }
 
@@ -163,6 +170,13 @@ pub struct Log {
     sync_turn: Mutex<Offset>,
     /// Held while a lost index is rebuilt. It keeps how far the last rebuild has read.
     rebuild_turn: Mutex<Option<Box<Summary>>>,
+    /// Shared by the reads under way, whose segments must stay as they are.
+    reads: RwLock<()>,
+    /// Held by retention, by compaction, and by whoever keeps those away.
+    cleaning_turn: Mutex<()>,
+    interruptions: Cell<u64>,
+    /// The runs that have begun and not ended.
+    runs: Cell<u32>,
     changed: Signal,
     on_change: OnceCell<Box<dyn Fn()>>,
 }
@@ -184,7 +198,11 @@ impl Log {
         self.config.set(config);
     }
 
-    /// Calls `listener` whenever more becomes readable, or the log goes offline.
+    pub fn config(&self) -> LogConfig {
+        self.config.get()
+    }
+
+    /// Calls `listener` whenever more becomes readable, the start moves, or the log goes offline.
     pub fn on_change(&self, listener: impl Fn() + 'static) {
         let first = self.on_change.set(Box::new(listener)).is_ok();
         assert!(first, "a log has one owner");
@@ -321,7 +339,30 @@ impl Log {
         error
     }
 
+    /// Makes all that waits for the log fail, and all that comes later. [`Store::forget_deleted`] must
+    /// follow.
+    pub fn close_deleted(self: &Rc<Self>) {
+        self.state.borrow_mut().fault = Some(StorageError::Deleted);
+        self.store.deleted.borrow_mut().push(self.clone());
+        self.announce();
+    }
+
+    /// Waits until nothing of a deleted log's can touch a file any more.
+    pub(crate) async fn come_to_rest(&self) {
+        drop(self.hold_still().await);
+        drop(self.head_turn.lock().await);
+        drop(self.sync_turn.lock().await);
+        drop(self.reads.write().await);
+        let is_idle = || self.state.borrow().head.writes_in_flight == 0;
+        self.changed.until(is_idle).await;
+    }
+
+    fn segment_path(&self, base_offset: Offset) -> PathBuf {
+        segment_path(&self.folder, base_offset)
+    }
+
     fn index_path(&self, base_offset: Offset) -> PathBuf {
-        segment_path(&self.folder, base_offset).with_extension(INDEX_EXTENSION)
+        self.segment_path(base_offset)
+            .with_extension(INDEX_EXTENSION)
     }
 }

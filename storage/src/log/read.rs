@@ -18,8 +18,37 @@ use crate::{AbortedTransaction, StorageError};
 impl Log {
     /// Whole batches of one segment, from the one that holds `offsets.start` or follows it, up to
     /// `offsets.end` and `max_bytes`. With `at_least_one`, the first batch may be larger. Also gives
-    /// the offset after them.
+    /// the offset after them. What lies before the log's start counts as a hole.
     pub async fn read(
+        &self,
+        offsets: Range<Offset>,
+        max_bytes: usize,
+        at_least_one: bool,
+    ) -> Result<(Vec<Bytes>, Offset), StorageError> {
+        let _reading = self.reads.read().await;
+        self.read_batches(offsets, max_bytes, at_least_one).await
+    }
+
+    /// Like [`Self::read`], with the aborted transactions among the batches. Asked apart, compaction
+    /// could drop one in between, and its records would pass for committed.
+    pub async fn read_with_aborted(
+        &self,
+        offsets: Range<Offset>,
+        max_bytes: usize,
+        at_least_one: bool,
+    ) -> Result<(Vec<Bytes>, Offset, Vec<AbortedTransaction>), StorageError> {
+        let _reading = self.reads.read().await;
+        let offsets = offsets.start.max(self.start_offset())..offsets.end;
+        let from = offsets.start;
+        let (pieces, next) = self.read_batches(offsets, max_bytes, at_least_one).await?;
+        let aborted = match pieces.is_empty() {
+            true => Vec::new(),
+            false => self.find_aborted(from..next).await?,
+        };
+        Ok((pieces, next, aborted))
+    }
+
+    async fn read_batches(
         &self,
         offsets: Range<Offset>,
         max_bytes: usize,
@@ -27,6 +56,7 @@ impl Log {
     ) -> Result<(Vec<Bytes>, Offset), StorageError> {
         self.check()?;
         self.read_at_tick.set(Some(self.store.ticks.get()));
+        let offsets = offsets.start.max(self.start_offset())..offsets.end;
         let mut next = offsets.start;
         if next >= offsets.end.min(self.readable_offset()) || (max_bytes == 0 && !at_least_one) {
             return Ok((Vec::new(), next));
@@ -61,6 +91,16 @@ impl Log {
 
     /// The aborted transactions that overlap `offsets`.
     pub async fn aborted(
+        &self,
+        offsets: Range<Offset>,
+    ) -> Result<Vec<AbortedTransaction>, StorageError> {
+        let _reading = self.reads.read().await;
+        self.check()?;
+        let from = offsets.start.max(self.start_offset());
+        self.find_aborted(from..offsets.end).await
+    }
+
+    pub(super) async fn find_aborted(
         &self,
         offsets: Range<Offset>,
     ) -> Result<Vec<AbortedTransaction>, StorageError> {

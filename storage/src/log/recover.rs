@@ -9,11 +9,15 @@ use std::rc::Rc;
 
 use doppel_runtime::limits::SNAPSHOT_AFTER_BYTES;
 use doppel_runtime::{Offset, Open, Signal};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, RwLock};
 
 use super::cursor::Cursor;
 use super::scan::{Trust, scan};
-use super::{Log, LogConfig, Rest, SEGMENT_EXTENSION, SNAPSHOT_FILE, is_folder_name, segment_path};
+use super::swap::{DRAFT_EXTENSION, Swap};
+use super::{
+    INDEX_EXTENSION, Log, LogConfig, Rest, SEGMENT_EXTENSION, SNAPSHOT_FILE, base_offset_in,
+    is_folder_name, segment_path,
+};
 use crate::batch::HEADER_BYTES;
 use crate::error::During;
 
@@ -54,6 +58,10 @@ impl Log {
             head_turn: Mutex::default(),
             sync_turn: Mutex::default(),
             rebuild_turn: Mutex::default(),
+            reads: RwLock::default(),
+            cleaning_turn: Mutex::default(),
+            interruptions: Cell::new(0),
+            runs: Cell::new(0),
             changed: Signal::default(),
             on_change: OnceCell::new(),
         });
@@ -70,15 +78,21 @@ impl Log {
 
     async fn recover(self: &Rc<Self>, synced: SyncedPoint) -> Result<(), StorageError> {
         let store = &self.store;
-        let names = store
-            .files
-            .with_descriptor(store.disk.list(&self.folder))
-            .await;
-        let names = names.during("list", &self.folder)?;
+        let mut names = store.list(&self.folder).await?;
         self.has_folder.set(!names.is_empty());
-        let segments = Vec::from_iter(names.iter().filter_map(|name| base_offset_in(name)));
+        let progress = self.resume_swap(&names).await?;
+        if progress.swap.is_some() {
+            names = store.list(&self.folder).await?;
+        }
+        let segments = names
+            .iter()
+            .filter_map(|it| base_offset_in(it, SEGMENT_EXTENSION));
+        let segments = Vec::from_iter(segments);
         let mut summary = match names.iter().any(|name| name == SNAPSHOT_FILE) {
-            true => self.load_snapshot(&segments).await?,
+            true => {
+                self.load_snapshot(&segments, synced.start, progress.swap)
+                    .await?
+            }
             false => Summary::default(),
         };
 
@@ -139,6 +153,13 @@ impl Log {
             store.files.remove(&path).await.during("remove", &path)?;
             (file_bytes, stop) = (0, None);
         }
+        let is_left_over = |name: &&String| match base_offset_in(name, INDEX_EXTENSION) {
+            Some(base_offset) => segments.binary_search(&base_offset).is_err(),
+            None => name.trim_end_matches(".tmp").ends_with(DRAFT_EXTENSION),
+        };
+        for name in names.iter().filter(is_left_over) {
+            store.remove_file(&self.folder.join(name)).await?;
+        }
         // After `kill -9` anything may be in place and still not durable, so all is synced.
         if self.has_folder.get() {
             store.sync_folder(&self.folder).await?;
@@ -148,6 +169,7 @@ impl Log {
             state.head.file_bytes = file_bytes;
             state.head.changed = summary.active.is_some();
             state.head.linked = summary.active.is_some();
+            state.cleaning.clean_to = progress.clean_to.min(summary.end);
             state.summary = summary;
             state.readable = state.point();
             state.durable = synced;
@@ -156,24 +178,41 @@ impl Log {
         let _turn = self.head_turn.lock().await;
         self.settle(stop.map_or(Rest::Whole, |_| Rest::Trimmed))
             .await?;
-        if scanned_bytes >= SNAPSHOT_AFTER_BYTES {
+        // Cleaning relies on a snapshot that lists every sealed segment.
+        let is_outdated = unscanned.len() > 1 || progress.swap.is_some();
+        if is_outdated || scanned_bytes >= SNAPSHOT_AFTER_BYTES {
             self.snapshot().await?;
+        }
+        if progress.swap.is_some() {
+            self.store_progress(None).await?;
         }
         self.sync().await
     }
 
     /// The snapshot, or an empty summary if it cannot be read.
-    async fn load_snapshot(&self, segments: &[Offset]) -> Result<Summary, StorageError> {
+    async fn load_snapshot(
+        &self,
+        segments: &[Offset],
+        start: Offset,
+        swap: Option<Swap>,
+    ) -> Result<Summary, StorageError> {
         let (store, path) = (&self.store, self.folder.join(SNAPSHOT_FILE));
         let file = store
             .files
             .with_descriptor(read_file(&*store.disk, &path))
             .await;
         let file = file.during("read", &path)?.unwrap_or_default();
-        let Some(summary) = Summary::from_snapshot(&file) else {
+        let Some(mut summary) = Summary::from_snapshot(&file) else {
             tracing::warn!("{path:?} is damaged, so the whole log is being read to rebuild it");
             return Ok(Summary::default());
         };
+        if let Some(swap) = swap {
+            swap.apply(&mut summary);
+        }
+        let start = start.max(summary.start);
+        summary.sealed.retain(|segment| {
+            segment.next_offset > start || segments.binary_search(&segment.base_offset).is_ok()
+        });
         let sealed = summary.sealed.iter().map(|segment| segment.base_offset);
         let covered = sealed.chain(summary.active.iter().map(|active| active.base_offset));
         for (number, base_offset) in covered.enumerate() {
@@ -202,10 +241,4 @@ impl Log {
         };
         size.await.during("open", &path)
     }
-}
-
-fn base_offset_in(name: &str) -> Option<Offset> {
-    let digits = name.strip_suffix(SEGMENT_EXTENSION)?.strip_suffix('.')?;
-    let is_kafkas = digits.len() == 20 && digits.bytes().all(|byte| byte.is_ascii_digit());
-    digits.parse().ok().filter(|_| is_kafkas).map(Offset)
 }

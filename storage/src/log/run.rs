@@ -23,6 +23,16 @@ pub struct Run {
     in_last: usize,
     /// The log's end when the run began.
     after: Offset,
+    _counted: Counted,
+}
+
+/// A run's part in its log's `runs`.
+struct Counted(Rc<Log>);
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        self.0.runs.update(|runs| runs - 1);
+    }
 }
 
 impl Log {
@@ -32,7 +42,9 @@ impl Log {
         let _turn = self.head_turn.lock().await;
         self.roll_if_due(first, first.size).await?;
         self.flush_tail().await?;
+        self.runs.update(|runs| runs + 1);
         Ok(Run {
+            _counted: Counted(self.clone()),
             log: self.clone(),
             borrower: self.store.pool.borrower(),
             prefix: self.state.borrow().head.tail.clone(),

@@ -33,11 +33,18 @@ impl Log {
             .take()
             .filter(|summary| summary.end <= wanted.base_offset);
         let mut summary = earlier.unwrap_or_default();
-        let segments = self.state.borrow().summary.sealed[summary.sealed.len()..].to_vec();
-        for segment in segments
-            .iter()
-            .take_while(|s| s.base_offset <= wanted.base_offset)
-        {
+        let segments = {
+            let all = &self.state.borrow().summary;
+            // Those before the start may be on their way out.
+            let from = summary.end.max(all.start.min(wanted.base_offset));
+            let unread = all.sealed.iter().filter(|s| s.next_offset > from);
+            Vec::from_iter(
+                unread
+                    .take_while(|s| s.base_offset <= wanted.base_offset)
+                    .copied(),
+            )
+        };
+        for segment in &segments {
             let (base, start) = (segment.base_offset, self.start_offset());
             let mut cursor = Cursor::new(self, base, 0..segment.bytes);
             let stop = scan(&mut cursor, &mut summary, base, start, Trust::Sealed).await?;
@@ -103,8 +110,9 @@ pub(super) async fn scan(
                 Checked::trusted(header, &cursor.contiguous(needed).await?)
             }
         };
-        if summary.end < log_start && header.next_offset() > log_start {
-            summary.skip_to(log_start);
+        // The log has skipped, or has lost the segments in between, and with them their markers.
+        if opens && summary.end < header.base_offset.min(log_start) {
+            summary.producers.forget_open();
         }
         summary.apply(&batch);
         cursor.skip(header.size);

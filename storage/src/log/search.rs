@@ -18,6 +18,7 @@ pub struct TimedOffset {
 impl Log {
     /// The first readable record from the log's start on whose timestamp is `timestamp` or later.
     pub async fn find_time(&self, timestamp: i64) -> Result<Option<TimedOffset>, StorageError> {
+        let _reading = self.reads.read().await;
         self.check()?;
         let start = self.start_offset();
         let (sealed, active) = {

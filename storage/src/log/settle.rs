@@ -31,12 +31,18 @@ impl Log {
             let tail = std::mem::take(&mut self.state.borrow_mut().head.tail);
             self.store.tail_bytes.update(|total| total - tail.len());
         }
+        if self.check() == Err(StorageError::Deleted) {
+            return Ok(());
+        }
         settled?;
         if self.state.borrow().since_snapshot_bytes >= SNAPSHOT_AFTER_BYTES {
             if rest == Rest::KeepLastBlock {
                 self.store.journal.sync().await?;
             }
-            self.snapshot().await?;
+            match self.snapshot().await {
+                Err(_) if self.check() == Err(StorageError::Deleted) => {}
+                stored => stored?,
+            }
         }
         Ok(())
     }
@@ -55,6 +61,7 @@ impl Log {
             state.head = Head::default();
             state.readable = state.point();
         }
+        self.note_sealed(base_offset);
         self.snapshot().await
     }
 

@@ -52,7 +52,9 @@ impl Log {
     ) -> Result<Option<SyncedPoint>, StorageError> {
         let (point, durable, bypassed) = {
             let state = self.state.borrow();
-            let (start, end) = (state.summary.start, end.max(state.summary.start));
+            let start = state.summary.start;
+            // The start may lie inside an append.
+            let end = if end < start { state.readable.end } else { end };
             let bypassed = state.bypassed.min(end);
             (SyncedPoint { start, end }, state.durable, bypassed)
         };
@@ -273,12 +275,12 @@ impl Log {
         if let Purpose::Tail(bytes) = purpose {
             self.store.tail_bytes.update(|total| total - bytes);
         }
+        self.state.borrow_mut().head.writes_in_flight -= 1;
         if let Err(error) = outcome {
             return drop(self.fail(error));
         }
         {
             let state = &mut *self.state.borrow_mut();
-            state.head.writes_in_flight -= 1;
             state.head.changed = true;
             if let Purpose::Append(end) = purpose {
                 let at = state

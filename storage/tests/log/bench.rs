@@ -51,7 +51,7 @@ pub async fn open_after(
 ) -> Result<Rc<Log>, StorageError> {
     let config = LogConfig {
         segment_bytes,
-        segment_ms: i64::MAX,
+        ..LogConfig::default()
     };
     Log::open(store, "t", partition, config, past).await
 }

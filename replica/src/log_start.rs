@@ -1,0 +1,99 @@
+//! Moving a partition's log start: at a client's word, or after a mirror's source.
+
+use std::collections::VecDeque;
+
+use doppel_runtime::Offset;
+use doppel_runtime::limits::HELD_LOG_STARTS;
+use kafka_protocol::ResponseError;
+
+use crate::{Gate, Partition, Refused};
+
+/// The source's log starts since the partition was opened. After a restart or a move they are heard
+/// again, and so wait longer and never less.
+#[derive(Default)]
+pub(crate) struct SourceStarts {
+    /// Ascending, each with when it was first heard.
+    held: VecDeque<(Offset, i64)>,
+    released: Offset,
+}
+
+impl SourceStarts {
+    fn hear(&mut self, start: Offset, now_ms: i64) {
+        if start > self.held.back().map_or(self.released, |last| last.0) {
+            self.held.truncate(HELD_LOG_STARTS - 1);
+            self.held.push_back((start, now_ms));
+        }
+    }
+
+    fn release(&mut self, heard_by_ms: i64) -> Offset {
+        while let Some((start, _)) = self.held.pop_front_if(|held| held.1 <= heard_by_ms) {
+            self.released = start;
+        }
+        self.released
+    }
+}
+
+impl Partition {
+    /// Makes `before`, or else the high watermark, the log's start. Gives the start, which is durable.
+    pub async fn delete_records(&self, before: Option<Offset>) -> Result<Offset, Refused> {
+        let topic = &self.topic;
+        match &*self.gate.borrow() {
+            Gate::Open => {}
+            Gate::Mirrored(mirror) => return Err(Refused::read_only(topic, mirror)),
+            Gate::Changing => {
+                let message = format!("topic '{topic}' is changing hands; try again");
+                return Err(Refused::new(ResponseError::NotLeaderOrFollower, message));
+            }
+        }
+        let log = self.log()?;
+        let end = log.readable_offset();
+        let offset = before.unwrap_or(end);
+        if !(Offset(0)..=end).contains(&offset) {
+            let message = format!("offset {offset} is not between 0 and the high watermark, {end}");
+            return Err(Refused::new(ResponseError::OffsetOutOfRange, message));
+        }
+        log.raise_start(offset);
+        let start = log.start_offset();
+        log.sync().await?;
+        Ok(start)
+    }
+
+    /// For a source whose log has been found to agree with this one.
+    pub(crate) fn hear_source_start(&self, start: Offset, now_ms: i64) {
+        self.source_starts.borrow_mut().hear(start, now_ms);
+        self.follow_source_start(now_ms);
+    }
+
+    /// Moves the log's start to where the source's was `mirror.delete.delay.ms` ago.
+    pub fn follow_source_start(&self, now_ms: i64) {
+        if let Ok(log) = self.log()
+            && matches!(*self.gate.borrow(), Gate::Mirrored(_))
+        {
+            let heard_by_ms = now_ms.saturating_sub(log.config().delete_delay_ms);
+            let start = self.source_starts.borrow_mut().release(heard_by_ms);
+            log.raise_start(start);
+        }
+    }
+
+    /// Files stay from here on, even before the log's start. A mirror that its source's retention has
+    /// overtaken must move its start at once, but holds back the removal all the same.
+    pub fn removal_limit(&self) -> Offset {
+        let delays = self.log().is_ok_and(|log| log.config().delete_delay_ms > 0);
+        match delays && !self.is_writable() {
+            true => self.source_starts.borrow().released,
+            false => Offset(i64::MAX),
+        }
+    }
+}
+
+#[test]
+fn a_start_is_never_released_early_however_many_are_held() {
+    let mut starts = SourceStarts::default();
+    for time in 1..10_000 {
+        starts.hear(Offset(time), time);
+        let released = starts.release(time - 1000).0;
+        assert!(((time - 2000).max(0)..=(time - 1000).max(0)).contains(&released));
+        assert!(starts.held.len() <= HELD_LOG_STARTS);
+    }
+    assert_eq!(starts.release(10_000), Offset(9999));
+}
