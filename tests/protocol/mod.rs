@@ -11,7 +11,7 @@ mod groups;
 mod librdkafka;
 mod produce;
 pub mod quotas;
-mod retention;
+pub mod retention;
 mod transactions;
 mod versions;
 

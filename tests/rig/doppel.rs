@@ -51,6 +51,8 @@ impl Doppel {
         let builder = Node::builder(DOPPEL, dir.path().join("outer/data"))
             .set("shards", 3)
             .set("shards.pin", false);
+        // Most tests' records have timestamps that are long past any retention.
+        let builder = builder.set("log.initial.task.delay.ms", i32::MAX);
         let node = adjust(builder).start().unwrap();
         Self { node, dir }
     }

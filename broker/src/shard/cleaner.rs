@@ -11,8 +11,6 @@ use futures::{StreamExt, stream};
 
 use super::Shard;
 
-/// As in Kafka, so that a node which is restarted often still gets to it.
-const FIRST_CHECK: Duration = Duration::from_secs(30);
 /// A timer cannot be set as far ahead as a setting can.
 const LONGEST_WAIT: Duration = Duration::from_secs(365 * 24 * 3600);
 
@@ -26,8 +24,9 @@ impl Shard {
     }
 
     async fn check_retention(&self) {
-        let interval = self.node.settings.cleaner.retention_check_interval;
-        ShardNetwork::sleep(interval.min(FIRST_CHECK)).await;
+        let settings = &self.node.settings.cleaner;
+        let interval = settings.retention_check_interval;
+        ShardNetwork::sleep(settings.first_retention_check.min(LONGEST_WAIT)).await;
         loop {
             let all = Vec::from_iter(self.partitions.borrow().values().cloned());
             self.expire(&all).await;

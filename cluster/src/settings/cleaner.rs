@@ -9,6 +9,7 @@ use super::{SettingsError, ValueType};
 
 #[derive(Clone, Debug)]
 pub struct CleanerSettings {
+    pub first_retention_check: Duration,
     pub retention_check_interval: Duration,
     pub compacts: bool,
     pub backoff: Duration,
@@ -21,8 +22,13 @@ pub struct CleanerSettings {
 impl CleanerSettings {
     pub(super) fn read(values: &Values) -> Result<Self, SettingsError> {
         let millis = |name| Duration::from_millis(values.get(name));
+        let interval = millis("log.retention.check.interval.ms");
+        let first = values
+            .optional("log.initial.task.delay.ms")
+            .map(Duration::from_millis);
         Ok(Self {
-            retention_check_interval: millis("log.retention.check.interval.ms"),
+            first_retention_check: first.unwrap_or(interval.min(Duration::from_secs(30))),
+            retention_check_interval: interval,
             compacts: values.get("log.cleaner.enable"),
             backoff: millis("log.cleaner.backoff.ms"),
             dedupe_buffer_bytes: values.get("log.cleaner.dedupe.buffer.size"),
@@ -40,6 +46,8 @@ pub(super) fn declarations() -> Vec<Setting> {
     vec![
         Setting::new("log.retention.check.interval.ms", Long(1, LONG_MAX), 300_000,
             "How often each shard looks for segments that retention removes."),
+        Setting::optional("log.initial.task.delay.ms", Long(0, LONG_MAX),
+            "The wait before the first such check. Left out, it is the interval, up to 30 s."),
         Setting::new("log.cleaner.enable", Boolean, true,
             "Whether logs are compacted. Without it the internal topics grow for ever."),
         Setting::new("log.cleaner.backoff.ms", Long(0, LONG_MAX), 15_000,

@@ -16,6 +16,17 @@ pub fn on_shard<T>(test: impl Future<Output = T>) -> T {
     run_shard(ShardOptions::default(), test).unwrap()
 }
 
+/// How many seeds a test runs, unless `DOPPEL_SEEDS` says otherwise.
+pub fn seeds(short: u64) -> u64 {
+    std::env::var("DOPPEL_SEEDS").map_or(short, |seeds| seeds.parse().unwrap())
+}
+
+/// Removes the segments before the log's start.
+pub async fn expire(log: &Rc<Log>) -> Result<(), StorageError> {
+    log.seal_expired(Offset(i64::MAX)).await?;
+    log.remove_expired(Offset(i64::MAX)).await
+}
+
 /// A store with a small pool and few descriptors, so that both run out.
 pub async fn boot(disk: &SimDisk, shard: usize) -> Result<Rc<Store>, StorageError> {
     let synced_points = Arc::new(replay_journals(disk, Path::new("/")).await?);

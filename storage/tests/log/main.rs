@@ -1,6 +1,8 @@
 //! Logs on the simulated disk, under the real storage code.
 
 mod bench;
+mod deletion;
 mod faults;
 mod power_loss;
 mod reading;
+mod retention;

@@ -1,4 +1,4 @@
-//! Writers race checkpoints and move between two shards until the machine halts, over and over on
+//! Writers race checkpoints, remove old segments and move between two shards until the machine halts, over and over on
 //! one disk. A failure names its seed, and the seed replays it exactly.
 
 use std::cell::RefCell;
@@ -13,7 +13,8 @@ use fastrand::Rng;
 use futures::future::join_all;
 
 use crate::bench::{
-    append, batch_at, boot_log, fill, on_shard, open, open_after, read_from, store_on,
+    append, batch_at, boot_log, expire, fill, on_shard, open, open_after, read_from, seeds,
+    store_on,
 };
 
 const SEEDS: u64 = 500;
@@ -25,6 +26,7 @@ const BOOTS: usize = 5;
 #[derive(Default)]
 struct Model {
     batches: Vec<Bytes>,
+    asked_start: Offset,
     acknowledged_start: Offset,
     acknowledged_end: Offset,
 }
@@ -71,6 +73,9 @@ async fn check_recovered(log: &Log, model: &RefCell<Model>) -> Result<(), Stop> 
         let lost = format!("the log is {start}..{end}, but {promised:?} was acknowledged");
         return Err(Stop::Broken(lost));
     }
+    if start > model.borrow().asked_start {
+        return Err(Stop::Broken(format!("nobody moved the start to {start}")));
+    }
     compare(log, model, start).await?;
     // What recovery shows to readers, it has promised too.
     let model = &mut *model.borrow_mut();
@@ -88,9 +93,19 @@ async fn write(
 ) -> Result<(), Stop> {
     let [mut store, mut other] = stores.each_ref();
     let mut ends = Vec::new();
+    let ask_start = |start| model.borrow_mut().asked_start = start;
     for _ in 0..25 {
-        match rng.u8(..42) {
-            40.. => {
+        match rng.u8(..45) {
+            42.. => {
+                log.raise_start(log.readable_offset() + -rng.i64(0..12));
+                ask_start(log.start_offset());
+                expire(&log).await?;
+                if rng.bool() {
+                    log.sync().await?;
+                    model.borrow_mut().acknowledged_start = log.start_offset();
+                }
+            }
+            40..42 => {
                 let past = Past::Released(store.release(&[log]).await?[0]);
                 (store, other) = (other, store);
                 log = open_after(past, store, partition as i32, SEGMENT_BYTES[partition]).await?;
@@ -104,6 +119,7 @@ async fn write(
                 check_recovered(&log, model).await?;
             }
             0 => {
+                ask_start(log.end_offset() + 1000);
                 log.skip_to(log.end_offset() + 1000).await?;
                 model.borrow_mut().acknowledged_start = log.start_offset();
             }
@@ -202,7 +218,7 @@ async fn run_seed(seed: u64, syncs_work: bool) -> Result<usize, String> {
 
 #[test]
 fn power_losses_lose_nothing_acknowledged() {
-    let seeds = std::env::var("DOPPEL_SEEDS").map_or(SEEDS, |seeds| seeds.parse().unwrap());
+    let seeds = seeds(SEEDS);
     let run = |seed| on_shard(run_seed(seed, true)).unwrap_or_else(|error| panic!("{error}"));
     let power_losses: usize = (0..seeds).map(run).sum();
     println!("{power_losses} power losses over {seeds} seeds");
