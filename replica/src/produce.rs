@@ -1,11 +1,12 @@
 //! Appends by this node's own clients, and by the node itself.
 
+use std::sync::Weak;
 use std::time::Instant;
 
 use bytes::Bytes;
-use doppel_runtime::Offset;
-use doppel_storage::batch::{Checked, HEADER_BYTES, Header};
-use doppel_storage::{Admission, StorageError};
+use doppel_runtime::{Offset, now_ms};
+use doppel_storage::batch::{Checked, HEADER_BYTES, Header, Marker};
+use doppel_storage::{Admission, Guard, Stamp, StorageError};
 use kafka_protocol::ResponseError;
 
 use crate::{Gate, Partition, Refused};
@@ -20,65 +21,135 @@ pub enum Durability {
 #[derive(Clone, Copy, Debug)]
 pub struct Produced {
     pub base_offset: Offset,
-    /// Set where the broker gave the records their time.
+    /// Set where the broker gave the records their time, and as in Kafka for any duplicate.
     pub append_time_ms: Option<i64>,
     pub log_start_offset: Offset,
     /// Where the log ended once it had the batch.
     pub log_end_offset: Offset,
 }
 
+/// Who asks for a marker.
+#[derive(Clone, Debug)]
+pub enum MarkerSource {
+    /// It holds the other end for as long as it is the coordinator. A marker of its that came after
+    /// its successor's could end the producer's next transaction.
+    Coordinator(Weak<()>),
+    Client,
+}
+
+/// The code of a batch whose [`Guard`] is void. It must be verified again.
+pub const UNVERIFIED: ResponseError = ResponseError::NotEnoughReplicas;
+
 impl Partition {
     /// Appends a client's validated batch, unless the log has it already. Either way the
     /// answer must wait for [`Self::stored`], since a duplicate's first copy may not be durable yet.
-    pub async fn produce(&self, header: Header, body: &[u8]) -> Result<Produced, Refused> {
+    pub async fn produce(
+        &self,
+        header: Header,
+        body: &[u8],
+        guard: Guard,
+    ) -> Result<Produced, Refused> {
         let _turn = self.append_turn().await;
         self.check_gate()?;
-        let log = self.log()?;
-        let admission = log.producers().admit(&header);
-        let (base_offset, max_timestamp) = match admission {
+        let (log, stamp) = (self.log()?, Stamp::of(&header));
+        let admission = log.producers().admit(&header, guard);
+        let (base_offset, append_time_ms) = match admission {
             Admission::Append => {
-                let base_offset = log.end_offset();
-                let header = self.place(header, base_offset);
-                let (batch, opening) = (
-                    Checked {
-                        header,
-                        control: None,
-                    },
-                    header.encode(),
-                );
-                log.append(&[&opening, body], &[batch]).await?;
+                let header = self.place(header, log.end_offset());
+                let opening = header.encode();
+                log.append(&[&opening, body], &[Checked::trusted(header, &opening)])
+                    .await?;
                 log.store().note_live(header.size);
                 self.traffic.count(header.size, Instant::now());
-                (base_offset, header.max_timestamp)
+                (
+                    header.base_offset,
+                    header.has_append_time().then_some(header.max_timestamp),
+                )
             }
             Admission::Duplicate {
                 base_offset,
                 max_timestamp,
-            } => (base_offset, max_timestamp),
-            Admission::Fenced { current_epoch } => {
-                let (producer, epoch) = (header.producer_id, header.producer_epoch);
-                let message = format!(
-                    "producer {producer} has epoch {current_epoch}, so epoch {epoch} is fenced"
-                );
-                return Err(Refused::new(ResponseError::InvalidProducerEpoch, message));
-            }
+            } => (base_offset, Some(max_timestamp)),
+            Admission::Fenced { current_epoch } => return Err(fenced(stamp, current_epoch)),
+            Admission::Unverified => return Err(unverified()),
             Admission::OutOfOrder { expected_sequence } => {
-                let (producer, sequence) = (header.producer_id, header.base_sequence);
-                let message = format!(
-                    "producer {producer} sent sequence {sequence}, but {expected_sequence} is next"
+                let Stamp { id, sequence, .. } = stamp;
+                let cause = format!(
+                    "producer {id} sent sequence {sequence}, but {expected_sequence} is next"
                 );
-                return Err(Refused::new(
-                    ResponseError::OutOfOrderSequenceNumber,
-                    message,
-                ));
+                return Err(Refused::new(ResponseError::OutOfOrderSequenceNumber, cause));
+            }
+            Admission::InTransaction => {
+                let cause = format!(
+                    "producer {} must end its transaction before it writes outside one",
+                    stamp.id
+                );
+                return Err(Refused::new(ResponseError::InvalidTxnState, cause));
             }
         };
         Ok(Produced {
             base_offset,
-            append_time_ms: header.has_append_time().then_some(max_timestamp),
+            append_time_ms,
             log_start_offset: log.start_offset(),
             log_end_offset: log.end_offset(),
         })
+    }
+
+    /// Unless the guard is [`Guard::NONE`], the coordinator must be asked before the append.
+    pub fn begin_verification(&self, stamp: Stamp, bumps_epoch: bool) -> Result<Guard, Refused> {
+        self.check_gate()?;
+        let begun = self
+            .log()?
+            .producers_mut()
+            .begin_verification(stamp, bumps_epoch);
+        begun.map_err(|current_epoch| fenced(stamp, current_epoch))
+    }
+
+    /// For a transactional batch that this node builds. No marker may come between this and it.
+    pub fn check_verified(&self, stamp: Stamp, guard: Guard) -> Result<(), Refused> {
+        let producers = self.log()?.producers();
+        match producers.get(stamp.id) {
+            Some(known) if stamp.epoch < known.epoch => Err(fenced(stamp, known.epoch)),
+            _ if producers.is_verified(stamp, guard) => Ok(()),
+            _ => Err(unverified()),
+        }
+    }
+
+    /// Gives where the log ends after the marker, which is not durable yet.
+    pub async fn append_marker(
+        &self,
+        marker: Marker,
+        source: &MarkerSource,
+    ) -> Result<Offset, Refused> {
+        let _turn = self.append_turn().await;
+        self.check_gate()?;
+        let (log, id, epoch) = (self.log()?, marker.producer_id, marker.producer_epoch);
+        let known = log.producers().get(id);
+        let (current_epoch, coordinator_epoch) =
+            known.map_or((-1, -1), |it| (it.epoch, it.coordinator_epoch));
+        if epoch < current_epoch {
+            return Err(fenced(
+                Stamp {
+                    id,
+                    epoch,
+                    sequence: -1,
+                },
+                current_epoch,
+            ));
+        }
+        let is_superseded = match source {
+            MarkerSource::Coordinator(term) => term.strong_count() == 0,
+            MarkerSource::Client => marker.coordinator_epoch < coordinator_epoch,
+        };
+        if is_superseded {
+            let cause = format!("producer {id} has a newer coordinator");
+            return Err(Refused::new(
+                ResponseError::TransactionCoordinatorFenced,
+                cause,
+            ));
+        }
+        self.append_built(&[marker.batch(now_ms())]).await?;
+        Ok(log.end_offset())
     }
 
     /// Waits for the appends up to `end`, and for no later one.
@@ -139,4 +210,16 @@ impl Partition {
             )),
         }
     }
+}
+
+fn fenced(Stamp { id, epoch, .. }: Stamp, current_epoch: i16) -> Refused {
+    let cause = format!("producer {id} has epoch {current_epoch}, so epoch {epoch} is fenced");
+    Refused::new(ResponseError::InvalidProducerEpoch, cause)
+}
+
+fn unverified() -> Refused {
+    Refused::new(
+        UNVERIFIED,
+        "the transaction changed while the batch was being verified; try again",
+    )
 }

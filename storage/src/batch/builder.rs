@@ -116,11 +116,11 @@ fn zigzag(number: i64) -> u64 {
     ((number << 1) ^ (number >> 63)) as u64
 }
 
-fn varint_bytes(number: i64) -> usize {
+pub(super) fn varint_bytes(number: i64) -> usize {
     (zigzag(number) | 1).ilog2() as usize / 7 + 1
 }
 
-fn put_varint(bytes: &mut Vec<u8>, number: i64) {
+pub(super) fn put_varint(bytes: &mut Vec<u8>, number: i64) {
     let mut rest = zigzag(number);
     while rest >= 0x80 {
         bytes.push(rest as u8 | 0x80);

@@ -3,11 +3,12 @@
 
 use doppel_runtime::Offset;
 
+use super::control::NO_COORDINATOR;
 use super::header::CRC_FROM;
 use super::{BatchError, Control, HEADER_BYTES, Header};
 
-/// Enough of a batch to reach a control record's key, whatever its varints take.
-const OPENING_BYTES: usize = HEADER_BYTES + 35;
+/// Enough of a batch to reach a marker's key and value, whatever its varints take.
+const OPENING_BYTES: usize = HEADER_BYTES + 41;
 
 /// A batch whose bounds and CRC hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,14 +16,20 @@ pub struct Checked {
     pub header: Header,
     /// `None` for data, and for a control batch that compaction has emptied.
     pub control: Option<Control>,
+    /// Of a marker.
+    pub coordinator_epoch: i32,
 }
 
 impl Checked {
     /// Describes a batch that is known to be sound, from its header and its first bytes.
     pub fn trusted(header: Header, batch: &[u8]) -> Self {
         let has_control_record = header.is_control() && header.record_count > 0;
-        let control = has_control_record.then(|| Control::parse(&batch[HEADER_BYTES..]));
-        Self { header, control }
+        let parsed = has_control_record.then(|| Control::parse(&batch[HEADER_BYTES..]));
+        Self {
+            header,
+            control: parsed.map(|(control, _)| control),
+            coordinator_epoch: parsed.map_or(NO_COORDINATOR, |(_, epoch)| epoch),
+        }
     }
 }
 

@@ -35,15 +35,22 @@ impl Codec {
     }
 
     pub(super) fn compress(self, plain: Vec<u8>) -> Vec<u8> {
-        self.try_compress(plain)
+        self.compress_at(plain, None)
+    }
+
+    /// Only gzip and zstd have levels. For gzip a negative one is the default.
+    pub fn compress_at(self, plain: Vec<u8>, level: Option<i32>) -> Vec<u8> {
+        self.try_compress(plain, level)
             .expect("compressing into memory cannot fail")
     }
 
-    fn try_compress(self, plain: Vec<u8>) -> io::Result<Vec<u8>> {
+    fn try_compress(self, plain: Vec<u8>, level: Option<i32>) -> io::Result<Vec<u8>> {
         match self {
             Self::None => Ok(plain),
             Self::Gzip => {
-                let mut gzip = flate2::write::GzEncoder::new(Vec::new(), Default::default());
+                let level = level.and_then(|level| u32::try_from(level).ok());
+                let level = level.map(flate2::Compression::new).unwrap_or_default();
+                let mut gzip = flate2::write::GzEncoder::new(Vec::new(), level);
                 gzip.write_all(&plain)?;
                 gzip.finish()
             }
@@ -63,36 +70,43 @@ impl Codec {
                 lz4.write_all(&plain)?;
                 Ok(lz4.finish()?)
             }
-            Self::Zstd => zstd::bulk::compress(&plain, zstd::DEFAULT_COMPRESSION_LEVEL),
+            Self::Zstd => {
+                zstd::bulk::compress(&plain, level.unwrap_or(zstd::DEFAULT_COMPRESSION_LEVEL))
+            }
         }
     }
 
-    pub(super) fn decompress(self, packed: Bytes, offset: Offset) -> Result<Bytes, BatchError> {
-        let plain = match self {
-            Self::None => return Ok(packed),
-            Self::Gzip => within_limit(flate2::bufread::MultiGzDecoder::new(&*packed)),
-            Self::Snappy => unsnap(&packed),
-            Self::Lz4 => within_limit(FrameDecoder::new(&*packed)),
-            Self::Zstd => zstd::Decoder::with_buffer(&*packed).and_then(within_limit),
-        };
+    pub fn decompress(self, packed: Bytes, offset: Offset) -> Result<Bytes, BatchError> {
+        let plain = self.decompress_within(packed, DECOMPRESSED_BYTES);
         let plain = plain.map_err(|error| BatchError::Compression {
             offset,
             cause: error.to_string(),
         })?;
-        plain.map(Bytes::from).ok_or(BatchError::Expands { offset })
+        plain.ok_or(BatchError::Expands { offset })
+    }
+
+    /// `None` if that would make more than `limit` bytes.
+    pub fn decompress_within(self, packed: Bytes, limit: usize) -> io::Result<Option<Bytes>> {
+        let plain = match self {
+            Self::None => return Ok(Some(packed)),
+            Self::Gzip => within(limit, flate2::bufread::MultiGzDecoder::new(&*packed)),
+            Self::Snappy => unsnap(&packed, limit),
+            Self::Lz4 => within(limit, FrameDecoder::new(&*packed)),
+            Self::Zstd => within(limit, zstd::Decoder::with_buffer(&*packed)?),
+        };
+        Ok(plain?.map(Bytes::from))
     }
 }
 
 /// `None` past the limit.
-fn within_limit(decoder: impl Read) -> io::Result<Option<Vec<u8>>> {
+fn within(limit: usize, decoder: impl Read) -> io::Result<Option<Vec<u8>>> {
     let mut plain = Vec::new();
-    let mut limited = decoder.take(DECOMPRESSED_BYTES as u64 + 1);
-    limited.read_to_end(&mut plain)?;
-    Ok((plain.len() <= DECOMPRESSED_BYTES).then_some(plain))
+    decoder.take(limit as u64 + 1).read_to_end(&mut plain)?;
+    Ok((plain.len() <= limit).then_some(plain))
 }
 
 /// `None` past the limit.
-fn unsnap(packed: &[u8]) -> io::Result<Option<Vec<u8>>> {
+fn unsnap(packed: &[u8], limit: usize) -> io::Result<Option<Vec<u8>>> {
     let cut_short = || io::Error::from(io::ErrorKind::UnexpectedEof);
     let framed = packed.starts_with(XERIAL_MAGIC);
     let skipped = if framed { 16 } else { 0 };
@@ -109,7 +123,7 @@ fn unsnap(packed: &[u8]) -> io::Result<Option<Vec<u8>>> {
         if claimed > block.len() * 32 {
             return Err(cut_short());
         }
-        if start + claimed > DECOMPRESSED_BYTES {
+        if start + claimed > limit {
             return Ok(None);
         }
         plain.resize(start + claimed, 0);

@@ -6,7 +6,7 @@ use bytes::{Buf, Bytes};
 use doppel_runtime::ProducerId;
 
 use super::header::{CONTROL, TRANSACTIONAL};
-use super::records::varint;
+use super::raw::{sized, varint, varlong};
 use super::{Builder, Codec};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,22 +19,53 @@ pub enum Control {
     Other(i16),
 }
 
+/// What Kafka writes in a marker that no coordinator asked for.
+pub(crate) const NO_COORDINATOR: i32 = -1;
+
+/// The end of a producer's transaction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Marker {
+    pub producer_id: ProducerId,
+    pub producer_epoch: i16,
+    pub committed: bool,
+    pub coordinator_epoch: i32,
+}
+
+impl Marker {
+    pub fn batch(&self, now_ms: i64) -> Bytes {
+        let control = if self.committed {
+            Control::Commit
+        } else {
+            Control::Abort
+        };
+        control.build(
+            self.producer_id,
+            self.producer_epoch,
+            self.coordinator_epoch,
+            now_ms,
+        )
+    }
+}
+
 impl Control {
-    /// Reads the type from the opening bytes of an uncompressed control record.
-    pub(super) fn parse(record: &[u8]) -> Self {
-        match Self::code_in(record) {
+    /// Reads the type, and a marker's coordinator epoch, from the opening bytes of an uncompressed
+    /// control record.
+    pub(super) fn parse(mut record: &[u8]) -> (Self, i32) {
+        let control = match Self::take_code(&mut record) {
             Some(0) => Self::Abort,
             Some(1) => Self::Commit,
             Some(7) => Self::ProducerReset,
             code => Self::Other(code.unwrap_or(-1)),
-        }
+        };
+        let epoch = sized(&mut record).and_then(|value| value?.get(2..)?.try_get_i32().ok());
+        (control, epoch.unwrap_or(NO_COORDINATOR))
     }
 
-    fn code_in(mut record: &[u8]) -> Option<i16> {
-        let _length = varint(&mut record)?;
+    fn take_code(record: &mut &[u8]) -> Option<i16> {
+        let _length = varint(record)?;
         let _attributes = record.try_get_u8().ok()?;
-        let _deltas = (varint(&mut record)?, varint(&mut record)?);
-        varint(&mut record).filter(|&key_length| key_length >= 4)?;
+        let _deltas = (varlong(record)?, varint(record)?);
+        varint(record).filter(|&key_length| key_length >= 4)?;
         let _version = record.try_get_i16().ok()?;
         record.try_get_i16().ok()
     }
@@ -51,11 +82,21 @@ impl Control {
     /// A batch that holds this record alone. A marker ends the transaction of `producer`; a reset
     /// has [`ProducerId::NONE`].
     pub fn batch(self, producer: ProducerId, producer_epoch: i16, now_ms: i64) -> Bytes {
-        let [high, low] = self.code().to_be_bytes();
-        // Key and value both open with version 0. A marker's value goes on with the coordinator's
-        // epoch, where -1 is what Kafka writes for an abort that no coordinator asked for.
+        self.build(producer, producer_epoch, NO_COORDINATOR, now_ms)
+    }
+
+    fn build(
+        self,
+        producer: ProducerId,
+        producer_epoch: i16,
+        coordinator_epoch: i32,
+        now_ms: i64,
+    ) -> Bytes {
+        let ([high, low], [a, b, c, d]) =
+            (self.code().to_be_bytes(), coordinator_epoch.to_be_bytes());
+        // Key and value both open with version 0.
         let (attributes, value): (i16, &[u8]) = match self {
-            Self::Abort | Self::Commit => (CONTROL | TRANSACTIONAL, &[0, 0, 255, 255, 255, 255]),
+            Self::Abort | Self::Commit => (CONTROL | TRANSACTIONAL, &[0, 0, a, b, c, d]),
             Self::ProducerReset | Self::Other(_) => (CONTROL, &[0, 0]),
         };
         let mut builder = Builder::new(Codec::None).producer(producer, producer_epoch, -1);

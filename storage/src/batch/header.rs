@@ -50,13 +50,31 @@ impl Header {
             0 | 1 if length > 0 => return Err(BatchError::Magic { offset, magic }),
             _ => return malformed("its magic byte is not 2"),
         }
-        if bytes.len() < HEADER_BYTES {
-            return Err(BatchError::Truncated);
+        let header = Self::unchecked(bytes.first_chunk().ok_or(BatchError::Truncated)?);
+        if header.size < HEADER_BYTES {
+            return malformed("its length is less than a header's");
         }
+        if header.size > BATCH_BYTES {
+            let bytes = header.size;
+            return Err(BatchError::TooLarge { offset, bytes });
+        }
+        if offset.0 < 0 || header.last_offset_delta < 0 || header.next_offset().0 == i64::MAX {
+            return malformed("its offsets are out of range");
+        }
+        if header.record_count < 0 || header.leader_epoch < LeaderEpoch::NONE {
+            return malformed("its record count or leader epoch is negative");
+        }
+        Ok(header)
+    }
+
+    /// The fields as they are, which may make no sense.
+    pub fn unchecked(bytes: &[u8; HEADER_BYTES]) -> Self {
+        let mut fields = &bytes[..];
+        let (base_offset, length) = (Offset(fields.get_i64()), fields.get_i32());
         let leader_epoch = LeaderEpoch(fields.get_i32());
         fields.advance(1);
-        let header = Self {
-            base_offset: offset,
+        Self {
+            base_offset,
             size: usize::try_from(length).map_or(0, |length| length + LENGTH_END),
             leader_epoch,
             crc: fields.get_u32(),
@@ -68,21 +86,7 @@ impl Header {
             producer_epoch: fields.get_i16(),
             base_sequence: fields.get_i32(),
             record_count: fields.get_i32(),
-        };
-        if header.size < HEADER_BYTES {
-            return malformed("its length is less than a header's");
         }
-        if header.size > BATCH_BYTES {
-            let bytes = header.size;
-            return Err(BatchError::TooLarge { offset, bytes });
-        }
-        if offset.0 < 0 || header.last_offset_delta < 0 || header.next_offset().0 == i64::MAX {
-            return malformed("its offsets are out of range");
-        }
-        if header.record_count < 0 || leader_epoch < LeaderEpoch::NONE {
-            return malformed("its record count or leader epoch is negative");
-        }
-        Ok(header)
     }
 
     pub fn encode(&self) -> [u8; HEADER_BYTES] {
@@ -114,6 +118,19 @@ impl Header {
     pub fn stamp_append_time(&mut self, now_ms: i64) {
         self.attributes |= LOG_APPEND_TIME;
         self.max_timestamp = now_ms;
+    }
+
+    /// Gives every record its own time, of which `largest` is the largest. The header must be sealed
+    /// afterwards.
+    pub fn stamp_create_time(&mut self, largest: i64) {
+        self.attributes &= !LOG_APPEND_TIME;
+        self.max_timestamp = largest;
+    }
+
+    /// Describes records that have been compressed anew. The header must be sealed afterwards.
+    pub fn repack(&mut self, codec: Codec, body: &[u8]) {
+        self.attributes = self.attributes & !CODEC_MASK | codec as i16;
+        self.size = HEADER_BYTES + body.len();
     }
 
     pub fn last_offset(&self) -> Offset {

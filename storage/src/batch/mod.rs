@@ -5,6 +5,7 @@ mod checker;
 mod codec;
 mod control;
 mod header;
+mod raw;
 mod records;
 
 use bytes::Bytes;
@@ -14,8 +15,10 @@ use doppel_runtime::limits::{BATCH_BYTES, DECOMPRESSED_BYTES};
 pub use self::builder::Builder;
 pub use self::checker::{Checked, Checker, check, size_of_all};
 pub use self::codec::Codec;
-pub use self::control::Control;
+pub(crate) use self::control::NO_COORDINATOR;
+pub use self::control::{Control, Marker};
 pub use self::header::{HEADER_BYTES, Header};
+pub use self::raw::{RawRecord, RawRecords};
 pub use self::records::{Record, Records, records};
 
 /// What is wrong with a batch.

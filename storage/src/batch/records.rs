@@ -3,6 +3,7 @@
 use bytes::{Buf, Bytes};
 use doppel_runtime::Offset;
 
+use super::raw::{RawRecord, sized};
 use super::{BatchError, HEADER_BYTES, Header};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -19,7 +20,16 @@ impl Record {
     /// The record's headers, as keys and values.
     pub fn headers(&self) -> impl Iterator<Item = (Bytes, Option<Bytes>)> + use<> {
         let mut encoded = self.headers.clone();
-        std::iter::from_fn(move || Some((sized(&mut encoded)??, sized(&mut encoded)?)))
+        std::iter::from_fn(move || {
+            let mut rest = &encoded[..];
+            let (key, value) = (sized(&mut rest)??, sized(&mut rest)?);
+            let pair = (
+                encoded.slice_ref(key),
+                value.map(|it| encoded.slice_ref(it)),
+            );
+            encoded = encoded.slice_ref(rest);
+            Some(pair)
+        })
     }
 }
 
@@ -61,30 +71,18 @@ impl Records {
     }
 
     fn decode(&mut self) -> Option<Record> {
-        let mut record = sized(&mut self.rest)??;
-        let _attributes = record.try_get_u8().ok()?;
-        let created = self
-            .header
-            .base_timestamp
-            .wrapping_add(varint(&mut record)?);
-        let offset = self.header.base_offset + varint(&mut record)?;
-        let (key, value) = (sized(&mut record)?, sized(&mut record)?);
-        let header_count = u32::try_from(varint(&mut record)?).ok()?;
-        let headers = record.clone();
-        for _ in 0..header_count {
-            let _pair = (sized(&mut record)??, sized(&mut record)?);
-        }
-        let timestamp = match self.header.has_append_time() {
-            true => self.header.max_timestamp,
-            false => created,
+        let (header, bytes) = (&self.header, &self.rest);
+        let raw = RawRecord::parse(bytes)?;
+        let record = Record {
+            offset: header.base_offset + i64::from(raw.offset_delta),
+            timestamp: raw.timestamp(header),
+            key: raw.key.map(|key| bytes.slice_ref(key)),
+            value: raw.value.map(|value| bytes.slice_ref(value)),
+            headers: bytes.slice_ref(raw.headers),
         };
-        record.is_empty().then_some(Record {
-            offset,
-            timestamp,
-            key,
-            value,
-            headers,
-        })
+        let size = raw.encoded.len();
+        self.rest.advance(size);
+        Some(record)
     }
 }
 
@@ -108,25 +106,4 @@ impl Iterator for Records {
         let offset = self.header.base_offset;
         Some(Err(BatchError::Malformed { offset, what }))
     }
-}
-
-/// A zigzag varint.
-pub(super) fn varint(bytes: &mut impl Buf) -> Option<i64> {
-    let mut zigzag: u64 = 0;
-    for shift in (0..u64::BITS).step_by(7) {
-        let byte = bytes.try_get_u8().ok()?;
-        zigzag |= u64::from(byte & 0x7f) << shift;
-        if byte < 0x80 {
-            return Some((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64));
-        }
-    }
-    None
-}
-
-/// Bytes behind a varint length, where a negative length is null. The outer `None` is an error.
-fn sized(bytes: &mut Bytes) -> Option<Option<Bytes>> {
-    let Ok(length) = usize::try_from(varint(bytes)?) else {
-        return Some(None);
-    };
-    (length <= bytes.len()).then(|| Some(bytes.split_to(length)))
 }

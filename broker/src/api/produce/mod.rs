@@ -1,31 +1,41 @@
 //! Produce, v3 to v13. v5 adds the log start offset, v7 zstd, v8 error messages, and v13 topic IDs.
+//! From v12 on, a transactional batch adds its partition to the transaction.
 //!
 //! v0 to v2 carry the old message formats. As in Kafka 4 they are advertised, because librdkafka
 //! would not compress otherwise, and a client that sends one is disconnected.
 
+mod append;
+mod aside;
+mod framing;
+mod settings;
 mod validate;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use doppel_cluster::{TopicSettings, is_internal_topic};
+use doppel_cluster::{Topic, is_internal_topic};
 use doppel_net::{RequestHead, decode, encode_response};
 use doppel_replica::{Durability, Produced, Refused};
-use doppel_runtime::{Network, PartitionId, ShardNetwork, TopicId, now_ms, yield_if_needed};
-use doppel_storage::batch::Header;
+use doppel_runtime::limits::RECORD_ERRORS;
+use doppel_runtime::{Network, ShardNetwork, TopicId, yield_if_needed};
+use doppel_storage::Stamp;
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
+use kafka_protocol::messages::produce_request::PartitionProduceData;
+use kafka_protocol::messages::produce_response::{
+    BatchIndexAndErrorMessage, PartitionProduceResponse, TopicProduceResponse,
+};
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
+use kafka_protocol::protocol::StrBytes;
 
-use self::validate::validate;
+use self::append::{Offer, append_all};
+use self::validate::{Rejection, validate};
 use super::lookup::{partition_of, topic_named, topic_with_id};
 use super::{Closing, Reply, message, text};
 use crate::shard::Shard;
 
 /// A request's time-out is meant for replication, and may be zero. The disk gets at least this.
 const SHORTEST_TIMEOUT: Duration = Duration::from_secs(10);
-
-type Append = Result<(PartitionId, (Header, Bytes)), Refused>;
 
 /// Returns once the records have their offsets. The reply waits for the disk.
 pub(super) async fn answer(
@@ -36,19 +46,26 @@ pub(super) async fn answer(
 ) -> Result<Reply, Closing> {
     let request: ProduceRequest = decode(body, head.version)?;
     let limit = Duration::from_millis(request.timeout_ms.max(0) as u64).max(SHORTEST_TIMEOUT);
-    let appends = validate_all(shard, &request, head.version).await;
-    let (node, count) = (shard.node.clone(), appends.len());
-    let appended = node.on_partitions(appends, async |partition, (header, body)| {
-        Ok((partition.id, partition.produce(header, &body).await?))
-    });
+    let offers = validate_all(shard, &request, head.version).await;
+    let (node, count) = (shard.node.clone(), offers.len());
+    let transactional_id = request.transactional_id.as_ref().map(|id| id.as_str());
+    let appended = append_all(shard, offers, transactional_id, head.version);
     let appended = within(limit, count, appended).await;
 
     let acks = request.acks;
     if acks == 0 {
-        close_if_refused(&appended)?;
+        for result in &appended {
+            match result {
+                Err(refused) | Ok((_, Err(Rejection { refused, .. }))) => {
+                    return Err(unacknowledged(refused));
+                }
+                Ok(_) => {}
+            }
+        }
     }
+    // A commit must not outlive a power loss that its records do not.
     let durability = match acks {
-        0 | 1 => Durability::Written,
+        0 | 1 if transactional_id.is_none() => Durability::Written,
         _ => Durability::Synced,
     };
     let (mut response, correlation_id, version) =
@@ -56,19 +73,24 @@ pub(super) async fn answer(
     response.throttle_time_ms = throttle_time_ms;
     let frame = async move {
         let stored = node.on_partitions(appended, move |partition, produced| async move {
-            let end = produced.log_end_offset;
-            partition.stored(end, durability).await?;
+            if let Ok(Produced { log_end_offset, .. }) = produced {
+                partition.stored(log_end_offset, durability).await?;
+            }
             Ok(produced)
         });
         let stored = within(limit, count, stored).await;
         // Nothing is sent, but the connection's next read must find the records.
         if acks == 0 {
-            return close_if_refused(&stored).map(|()| Vec::new());
+            let refused = stored.iter().find_map(|result| result.as_ref().err());
+            return refused.map_or(Ok(Vec::new()), |refused| Err(unacknowledged(refused)));
         }
         let topics = response.responses.iter_mut();
         let answers = topics.flat_map(|topic| &mut topic.partition_responses);
         for (answer, result) in answers.zip(stored) {
-            *answer = respond(answer.index, result);
+            *answer = respond(
+                answer.index,
+                result.unwrap_or_else(|refused| Err(refused.into())),
+            );
         }
         Ok(vec![encode_response(correlation_id, version, &response)?])
     };
@@ -79,11 +101,8 @@ pub(super) async fn answer(
 }
 
 /// A client that asks for no answer learns of a refusal by losing its connection.
-fn close_if_refused<T>(results: &[Result<T, Refused>]) -> Result<(), Closing> {
-    match results.iter().find_map(|result| result.as_ref().err()) {
-        Some(refused) => Err(Closing::Unacknowledged(refused.message.clone())),
-        None => Ok(()),
-    }
+fn unacknowledged(refused: &Refused) -> Closing {
+    Closing::Unacknowledged(refused.message.clone())
 }
 
 async fn within<T: Clone>(
@@ -101,7 +120,11 @@ async fn within<T: Clone>(
 
 /// The names are copied, since a slice of the request would keep all its records in memory.
 fn blank(request: &ProduceRequest) -> ProduceResponse {
-    let topics = request.topic_data.iter().map(|topic| {
+    let topics = request
+        .topic_data
+        .iter()
+        .filter(|topic| !topic.partition_data.is_empty());
+    let topics = topics.map(|topic| {
         let partitions = topic.partition_data.iter();
         let partitions =
             partitions.map(|it| PartitionProduceResponse::default().with_index(it.index));
@@ -114,53 +137,106 @@ fn blank(request: &ProduceRequest) -> ProduceResponse {
 }
 
 /// Runs on the connection's shard, which leaves the partition's own only the append.
-async fn validate_all(shard: &Shard, request: &ProduceRequest, version: i16) -> Vec<Append> {
-    let (image, mut appends) = (shard.image(), Vec::new());
+async fn validate_all(
+    shard: &Shard,
+    request: &ProduceRequest,
+    version: i16,
+) -> Vec<Result<Offer, Refused>> {
+    let (image, whole) = (shard.image(), framing::check_request(request));
+    let (mut offers, mut named_records) = (Vec::new(), RECORD_ERRORS);
     for asked in &request.topic_data {
-        let topic = match version {
-            _ if !(-1..=1).contains(&request.acks) => Err(Refused::new(
-                ResponseError::InvalidRequiredAcks,
-                "acks must be 0, 1 or all",
-            )),
+        let topic = whole.clone().and_then(|()| match version {
             13.. => topic_with_id(&image, TopicId(asked.topic_id)),
             _ => topic_named(&image, &asked.name),
-        };
-        let topic = topic.and_then(|topic| match &*topic.name {
-            name if is_internal_topic(name) => Err(Refused::new(
-                ResponseError::InvalidTopicException,
-                "only the node itself writes to this topic",
-            )),
-            _ => Ok((
-                topic,
-                TopicSettings::resolve(&shard.settings(), &topic.configs),
-            )),
         });
         for partition in &asked.partition_data {
-            appends.push(topic.clone().and_then(|(topic, settings)| {
-                let id = partition_of(topic, partition.index)?;
-                // The partition's gate decides. This puts its reason before any about the records.
-                if let Some(mirror) = topic.running_mirror() {
-                    return Err(Refused::read_only(&topic.name, &mirror.name));
+            let offer = match &topic {
+                Ok(topic) => {
+                    offer(
+                        shard,
+                        topic,
+                        partition,
+                        request.acks,
+                        version,
+                        named_records,
+                    )
+                    .await
                 }
-                let records = partition.records.clone().unwrap_or_default();
-                Ok((id, validate(records, &settings, version, now_ms())?))
-            }));
+                Err(refused) => Err(refused.clone()),
+            };
+            if let Ok(Offer {
+                batch: Err(rejection),
+                ..
+            }) = &offer
+            {
+                named_records -= rejection.records.len();
+            }
+            offers.push(offer);
             yield_if_needed().await;
         }
     }
-    appends
+    offers
 }
 
-fn respond(index: i32, result: Result<Produced, Refused>) -> PartitionProduceResponse {
+async fn offer(
+    shard: &Shard,
+    topic: &Arc<Topic>,
+    asked: &PartitionProduceData,
+    acks: i16,
+    version: i16,
+    named_records: usize,
+) -> Result<Offer, Refused> {
+    let partition = partition_of(topic, asked.index)?;
+    // The partition's gate decides. This puts its reason before any about the records.
+    if let Some(mirror) = topic.running_mirror() {
+        return Err(Refused::read_only(&topic.name, &mirror.name));
+    }
+    let (header, bytes) = framing::only_batch(&asked.records.clone().unwrap_or_default(), version)?;
+    let batch = if !(-1..=1).contains(&acks) {
+        Err(Refused::new(
+            ResponseError::InvalidRequiredAcks,
+            "acks must be 0, 1 or all",
+        )
+        .into())
+    } else if is_internal_topic(&topic.name) {
+        Err(Refused::new(
+            ResponseError::InvalidTopicException,
+            "only the node itself writes to this topic",
+        )
+        .into())
+    } else {
+        validate(
+            (header, bytes),
+            &settings::of(topic, &shard.settings()),
+            named_records,
+        )
+        .await
+    };
+    let stamp = (header.is_transactional() && header.has_producer()).then(|| Stamp::of(&header));
+    Ok(Offer {
+        partition,
+        stamp,
+        batch,
+    })
+}
+
+fn respond(index: i32, result: Result<Produced, Rejection>) -> PartitionProduceResponse {
     let response = PartitionProduceResponse::default().with_index(index);
+    let record_error = |(number, fault)| {
+        BatchIndexAndErrorMessage::default()
+            .with_batch_index(number)
+            .with_batch_index_error_message(Some(StrBytes::from_static_str(fault)))
+    };
     match result {
         Ok(produced) => response
             .with_base_offset(produced.base_offset.0)
             .with_log_append_time_ms(produced.append_time_ms.unwrap_or(-1))
             .with_log_start_offset(produced.log_start_offset.0),
-        Err(refused) => response
+        Err(rejection) => response
             .with_base_offset(-1)
-            .with_error_code(refused.code.code())
-            .with_error_message(message(refused)),
+            .with_log_start_offset(rejection.log_start_offset.map_or(-1, |offset| offset.0))
+            .with_record_errors(rejection.records.into_iter().map(record_error).collect())
+            .with_error_code(rejection.refused.code.code())
+            .with_error_message(message(rejection.refused)),
     }
 }

@@ -1,37 +1,36 @@
-//! InitProducerId, v0 to v5, for idempotent producers. As in Kafka, one that asks again gets a new
-//! ID. There is no transaction coordinator.
+//! InitProducerId, v0 to v5. v3 lets a producer raise its own epoch, and v4 adds `PRODUCER_FENCED`.
+//!
+//! As in Kafka, a producer without a transactional ID gets a new producer ID whenever it asks.
 
+use doppel_coordinator::Producer;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse, ProducerId};
 
+use super::{error_code, producer};
 use crate::api::Caller;
 
 pub(super) async fn answer(
-    Caller { shard, .. }: Caller<'_>,
+    Caller { shard, version, .. }: Caller<'_>,
     request: InitProducerIdRequest,
 ) -> InitProducerIdResponse {
-    let response = InitProducerIdResponse::default();
-    let allocate = shard
-        .node
-        .control
-        .call(async |control| control.controller.next_producer_id().await);
-    let error = match request.transactional_id {
-        Some(id) if id.is_empty() => ResponseError::InvalidRequest,
-        Some(_) => ResponseError::CoordinatorNotAvailable,
-        None if (request.producer_id.0 == -1) != (request.producer_epoch == -1) => {
-            ResponseError::InvalidRequest
+    let was = producer(request.producer_id, request.producer_epoch);
+    let timeout_ms = request.transaction_timeout_ms;
+    let granted = match &request.transactional_id {
+        _ if (was.id.0 == -1) != (was.epoch == -1) => Err(ResponseError::InvalidRequest),
+        None => shard
+            .new_producer_id()
+            .await
+            .map(|id| Producer { id, epoch: 0 }),
+        Some(id) => {
+            let was = Some(was).filter(|was| was.epoch != -1);
+            let init = shard.transact_with_ids(id, move |coordinator, id, unused, now_ms| {
+                coordinator.init_producer(id, timeout_ms, was, unused, now_ms)
+            });
+            init.await
         }
-        None => match allocate.await {
-            Ok(Ok(id)) => {
-                return response
-                    .with_producer_id(ProducerId(id.0))
-                    .with_producer_epoch(0);
-            }
-            Ok(Err(_)) | Err(_) => ResponseError::CoordinatorLoadInProgress,
-        },
     };
-    response
-        .with_error_code(error.code())
-        .with_producer_id(ProducerId(-1))
-        .with_producer_epoch(-1)
+    InitProducerIdResponse::default()
+        .with_error_code(error_code(granted, version >= 4))
+        .with_producer_id(ProducerId(granted.map_or(-1, |it| it.id.0)))
+        .with_producer_epoch(granted.map_or(-1, |it| it.epoch))
 }

@@ -1,13 +1,49 @@
 //! The APIs of producers and their transactions.
 
+mod add_offsets_to_txn;
+mod add_partitions_to_txn;
+mod describe_producers;
+mod describe_transactions;
+mod end_txn;
 mod init_producer_id;
+mod list_transactions;
+mod repeats;
+pub(super) mod verify;
+mod write_txn_markers;
+
+use doppel_coordinator::Producer;
+use doppel_runtime::ProducerId;
+use kafka_protocol::{ResponseError, messages};
 
 use super::table::{Api, api};
 
 #[rustfmt::skip]
 pub(super) const APIS: &[Api] = &[
     api!(InitProducerId, 0..=5, init_producer_id::answer, ""),
+    api!(AddPartitionsToTxn, 0..=5, add_partitions_to_txn::answer, ""),
+    api!(AddOffsetsToTxn, 0..=4, add_offsets_to_txn::answer, ""),
+    api!(EndTxn, 0..=5, end_txn::answer, "The answer waits up to a second for the markers."),
+    api!(WriteTxnMarkers, 1..=1, write_txn_markers::answer, "A running mirror's topics refuse it."),
+    api!(DescribeProducers, 0..=0, describe_producers::answer, ""),
+    api!(DescribeTransactions, 0..=0, describe_transactions::answer, ""),
+    api!(ListTransactions, 0..=2, list_transactions::answer, ""),
 ];
 
 /// Finalized features that ApiVersions lists, with their levels.
-pub(super) const FEATURES: &[(&str, i16)] = &[];
+pub(super) const FEATURES: &[(&str, i16)] = &[("transaction.version", 2)];
+
+fn producer(id: messages::ProducerId, epoch: i16) -> Producer {
+    let id = ProducerId(id.0);
+    Producer { id, epoch }
+}
+
+/// The code on the wire, for a client that may be older than `PRODUCER_FENCED`.
+fn error_code<T>(result: Result<T, ResponseError>, knows_fenced: bool) -> i16 {
+    match result {
+        Ok(_) => 0,
+        Err(ResponseError::ProducerFenced) if !knows_fenced => {
+            ResponseError::InvalidProducerEpoch.code()
+        }
+        Err(error) => error.code(),
+    }
+}

@@ -1,16 +1,23 @@
 //! What a log remembers of its producers: their last batches, and their open transactions.
 
+mod v1;
+mod verification;
+
 use std::collections::{BTreeMap, VecDeque};
 
 use doppel_runtime::limits::PRODUCERS;
 use doppel_runtime::{Offset, ProducerId};
 use serde::{Deserialize, Serialize};
 
+pub use self::v1::ProducersV1;
+use self::verification::Verification;
+pub use self::verification::{Guard, Stamp};
 use crate::AbortedTransaction;
-use crate::batch::{Checked, Control, Header};
+use crate::batch::{Checked, Control, Header, NO_COORDINATOR};
 
 /// A producer has at most this many batches in flight, and so can repeat no older one.
 const REMEMBERED_BATCHES: usize = 5;
+const NO_EPOCH: i16 = -1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct Appended {
@@ -20,12 +27,53 @@ struct Appended {
     max_timestamp: i64,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct Producer {
     epoch: i16,
     recent: VecDeque<Appended>,
     last_offset: Offset,
     open_since: Option<Offset>,
+    last_timestamp: i64,
+    /// Of its last marker.
+    coordinator_epoch: i32,
+}
+
+impl Producer {
+    const UNKNOWN: Self = Self {
+        epoch: NO_EPOCH,
+        recent: VecDeque::new(),
+        last_offset: Offset(0),
+        open_since: None,
+        last_timestamp: -1,
+        coordinator_epoch: NO_COORDINATOR,
+    };
+
+    fn describe(&self, id: ProducerId) -> ActiveProducer {
+        let last = self.recent.back();
+        let delta =
+            |last: &Appended| last.last_sequence.wrapping_sub(last.first_sequence) & i32::MAX;
+        ActiveProducer {
+            id,
+            epoch: self.epoch,
+            last_sequence: last.map_or(-1, |last| last.last_sequence),
+            last_data_offset: last.map(|last| last.base_offset + i64::from(delta(last))),
+            last_timestamp: self.last_timestamp,
+            coordinator_epoch: self.coordinator_epoch,
+            open_since: self.open_since,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ActiveProducer {
+    pub id: ProducerId,
+    pub epoch: i16,
+    pub last_sequence: i32,
+    /// `None` if its epoch has only markers.
+    pub last_data_offset: Option<Offset>,
+    pub last_timestamp: i64,
+    pub coordinator_epoch: i32,
+    pub open_since: Option<Offset>,
 }
 
 /// What to do with a batch that a producer sent.
@@ -43,6 +91,10 @@ pub enum Admission {
     OutOfOrder {
         expected_sequence: i32,
     },
+    /// It would open a transaction that the coordinator may not know of.
+    Unverified,
+    /// It is not transactional, and its producer has a transaction open.
+    InTransaction,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,36 +105,75 @@ pub struct OpenTransaction {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "ProducersV1", into = "ProducersV1")]
 pub struct Producers {
     known: BTreeMap<ProducerId, Producer>,
     /// By first offset.
     open: BTreeMap<Offset, ProducerId>,
     last_reset: Option<Offset>,
+    #[serde(skip)]
+    verifications: BTreeMap<ProducerId, Verification>,
 }
 
 impl Producers {
     /// Follows Kafka: an unknown producer may start at any sequence, and a new epoch starts at 0.
-    pub fn admit(&self, batch: &Header) -> Admission {
-        let Some(producer) = self.known.get(&batch.producer_id) else {
+    pub fn admit(&self, batch: &Header, guard: Guard) -> Admission {
+        if !batch.has_producer() {
             return Admission::Append;
-        };
+        }
+        let (stamp, unknown) = (Stamp::of(batch), Producer::UNKNOWN);
+        let producer = self.known.get(&stamp.id).unwrap_or(&unknown);
         let current_epoch = producer.epoch;
-        if batch.producer_epoch < current_epoch {
+        if stamp.epoch < current_epoch {
             return Admission::Fenced { current_epoch };
         }
-        let same_epoch = batch.producer_epoch == current_epoch;
-        let mut recent = producer.recent.iter().filter(|_| same_epoch);
+        let mut recent = producer
+            .recent
+            .iter()
+            .filter(|_| stamp.epoch == current_epoch);
         let after = |last: &Appended| last.last_sequence.wrapping_add(1) & i32::MAX;
-        let expected_sequence = recent.clone().next_back().map_or(0, after);
+        let next_sequence = recent.clone().next_back().map_or(0, after);
         let sequences = (batch.base_sequence, batch.last_sequence());
-        match recent.find(|old| (old.first_sequence, old.last_sequence) == sequences) {
-            Some(old) => Admission::Duplicate {
+        if let Some(old) = recent.find(|old| (old.first_sequence, old.last_sequence) == sequences) {
+            return Admission::Duplicate {
                 base_offset: old.base_offset,
                 max_timestamp: old.max_timestamp,
-            },
-            None if batch.base_sequence == expected_sequence => Admission::Append,
-            None => Admission::OutOfOrder { expected_sequence },
+            };
         }
+        if batch.is_transactional() && !self.is_verified(stamp, guard) {
+            return Admission::Unverified;
+        }
+        let expected_sequence = match self.verifications.get(&stamp.id) {
+            Some(begun) if begun.bumps_epoch && producer.recent.is_empty() => 0,
+            Some(begun) if begun.lowest_sequence < stamp.sequence => begun.lowest_sequence,
+            _ if current_epoch == NO_EPOCH => stamp.sequence,
+            _ => next_sequence,
+        };
+        if stamp.sequence != expected_sequence {
+            Admission::OutOfOrder { expected_sequence }
+        } else if producer.open_since.is_some() && !batch.is_transactional() {
+            Admission::InTransaction
+        } else {
+            Admission::Append
+        }
+    }
+
+    pub fn get(&self, id: ProducerId) -> Option<ActiveProducer> {
+        self.known.get(&id).map(|producer| producer.describe(id))
+    }
+
+    pub fn describe(&self) -> impl Iterator<Item = ActiveProducer> {
+        self.known
+            .iter()
+            .map(|(&id, producer)| producer.describe(id))
+    }
+
+    /// Forgets the producers that have no transaction open, and no timestamp after `until_ms`.
+    pub fn expire(&mut self, until_ms: i64) {
+        self.known
+            .retain(|_, it| it.open_since.is_some() || it.last_timestamp > until_ms);
+        // One that is still under way is begun again.
+        self.verifications.clear();
     }
 
     /// Oldest first.
@@ -125,16 +216,25 @@ impl Producers {
         if self.known.len() >= PRODUCERS && !self.known.contains_key(&header.producer_id) {
             self.forget_silent();
         }
-        let producer = self.known.entry(header.producer_id).or_default();
+        if header.is_transactional() {
+            self.verifications.remove(&header.producer_id);
+        }
+        let producer = self
+            .known
+            .entry(header.producer_id)
+            .or_insert(Producer::UNKNOWN);
         producer.last_offset = header.base_offset;
+        producer.last_timestamp = header.max_timestamp;
         if producer.epoch != header.producer_epoch {
             producer.epoch = header.producer_epoch;
             producer.recent.clear();
         }
         if header.is_control() {
-            let marker = batch.control?;
-            let ends = matches!(marker, Control::Abort | Control::Commit);
-            let first_offset = producer.open_since.take_if(|_| ends)?;
+            let marker = batch
+                .control
+                .filter(|it| matches!(it, Control::Abort | Control::Commit))?;
+            producer.coordinator_epoch = batch.coordinator_epoch;
+            let first_offset = producer.open_since.take()?;
             self.open.remove(&first_offset);
             return (marker == Control::Abort).then(|| AbortedTransaction {
                 producer_id: header.producer_id,
@@ -160,7 +260,7 @@ impl Producers {
     }
 
     /// Forgets the longest silent quarter of the producers that have no transaction open. The
-    /// others are bounded by the source, whose own coordinator holds them all.
+    /// others are bounded by their coordinators, which hold them all.
     fn forget_silent(&mut self) {
         let idle = self.known.values().filter(|p| p.open_since.is_none());
         let mut last_offsets: Vec<Offset> = idle.map(|producer| producer.last_offset).collect();
@@ -174,90 +274,4 @@ impl Producers {
 }
 
 #[cfg(test)]
-mod tests {
-    use doppel_runtime::LeaderEpoch;
-
-    use super::*;
-    use crate::batch::{Builder, Codec, check};
-
-    fn data(producer: i64, epoch: i16, sequence: i32, offset: i64, in_txn: bool) -> Checked {
-        let mut builder = Builder::new(Codec::None)
-            .at(Offset(offset), LeaderEpoch(0))
-            .producer(ProducerId(producer), epoch, sequence);
-        if in_txn {
-            builder = builder.transactional();
-        }
-        (0..2).for_each(|_| builder.push(77, None, None));
-        check(&builder.finish()).unwrap()
-    }
-
-    fn control(control: Control, producer: i64, offset: i64) -> Checked {
-        let mut batch = check(&control.batch(ProducerId(producer), 0, 0)).unwrap();
-        batch.header.base_offset = Offset(offset);
-        batch
-    }
-
-    #[test]
-    fn the_last_five_batches_are_duplicates_and_gaps_are_refused() {
-        let mut producers = Producers::default();
-        for batch in 0..6 {
-            producers.apply(&data(1, 3, batch * 2, 100 + i64::from(batch) * 2, false));
-        }
-        let admit = |epoch, sequence| producers.admit(&data(1, epoch, sequence, 0, false).header);
-        let duplicate = Admission::Duplicate {
-            base_offset: Offset(102),
-            max_timestamp: 77,
-        };
-        let expecting = |expected_sequence| Admission::OutOfOrder { expected_sequence };
-        assert_eq!(admit(3, 12), Admission::Append);
-        assert_eq!(admit(3, 2), duplicate);
-        assert_eq!(admit(3, 0), expecting(12));
-        assert_eq!(admit(3, 14), expecting(12));
-        assert_eq!(admit(2, 12), Admission::Fenced { current_epoch: 3 });
-        assert_eq!(admit(4, 0), Admission::Append);
-        assert_eq!(admit(4, 2), expecting(0));
-    }
-
-    #[test]
-    fn the_oldest_open_transaction_holds_the_last_stable_offset() {
-        let mut producers = Producers::default();
-        producers.apply(&data(1, 0, 0, 0, true));
-        producers.apply(&data(2, 0, 0, 2, true));
-        producers.apply(&data(1, 0, 2, 4, true));
-        assert_eq!(producers.last_stable(Offset(6)), Offset(0));
-        let aborted = producers.apply(&control(Control::Abort, 1, 6)).unwrap();
-        let offsets = [
-            aborted.first_offset,
-            aborted.marker_offset,
-            aborted.last_stable,
-        ];
-        assert_eq!(offsets, [0, 6, 2].map(Offset));
-        assert_eq!(producers.apply(&control(Control::Commit, 2, 7)), None);
-        assert_eq!(producers.apply(&control(Control::Abort, 2, 8)), None);
-        assert_eq!(producers.last_stable(Offset(9)), Offset(9));
-    }
-
-    #[test]
-    fn after_a_reset_an_old_sequence_is_no_duplicate() {
-        let mut producers = Producers::default();
-        let batch = data(1, 0, 0, 0, false);
-        producers.apply(&batch);
-        producers.apply(&control(Control::ProducerReset, -1, 2));
-        assert_eq!(producers.admit(&batch.header), Admission::Append);
-        assert_eq!(producers.last_reset(), Some(Offset(2)));
-    }
-
-    #[test]
-    fn silent_producers_are_forgotten_at_the_limit_but_open_transactions_are_not() {
-        let mut producers = Producers::default();
-        producers.apply(&data(0, 0, 0, 0, true));
-        let mut batch = data(0, 0, 0, 0, false);
-        for id in 1..=PRODUCERS as i64 {
-            (batch.header.producer_id, batch.header.base_offset) = (ProducerId(id), Offset(id * 2));
-            producers.apply(&batch);
-        }
-        assert!(producers.known.len() < PRODUCERS);
-        assert_eq!(producers.open_transactions().count(), 1);
-        assert_ne!(producers.admit(&batch.header), Admission::Append);
-    }
-}
+mod tests;

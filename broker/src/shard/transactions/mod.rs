@@ -1,0 +1,166 @@
+//! The transaction coordinators of a shard, and the way to them.
+
+mod markers;
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use doppel_cluster::TRANSACTIONS_TOPIC;
+use doppel_coordinator::transaction::{Declined, Ending, TransactionCoordinator};
+use doppel_replica::Partition;
+use doppel_runtime::{
+    Network, PartitionId, ProducerId, ShardNetwork, across_threads, now_ms, spawn, yield_if_needed,
+};
+use futures::FutureExt;
+use futures::channel::oneshot;
+use futures::future::Shared;
+use kafka_protocol::ResponseError::{self, CoordinatorLoadInProgress, NotCoordinator};
+
+use super::Shard;
+use super::hosting::{Hosted, Hosts};
+
+/// How long an answer waits for its transaction's markers. Only a partition that cannot be written
+/// makes them take so long.
+const MARKERS_WAIT: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub(crate) struct ShardTransactions {
+    hosts: Hosts<TransactionCoordinator>,
+    terms: RefCell<HashMap<PartitionId, Term>>,
+    /// When the partitions last forgot their expired producers.
+    expired_ms: Cell<Option<i64>>,
+}
+
+/// A coordinator's time, from its loading on.
+#[derive(Default)]
+struct Term {
+    /// Its markers are written only while this lives.
+    token: Arc<()>,
+    /// Each resolves when the transaction is complete, or is left to the next term.
+    endings: HashMap<Arc<str>, Shared<oneshot::Receiver<()>>>,
+}
+
+impl Hosted for TransactionCoordinator {
+    const TOPIC: &'static str = TRANSACTIONS_TOPIC;
+
+    fn hosts(shard: &Shard) -> &Hosts<Self> {
+        &shard.transactions.hosts
+    }
+
+    fn empty(shard: &Shard, partition: &Partition) -> Self {
+        let mut terms = shard.transactions.terms.borrow_mut();
+        terms.insert(partition.id, Term::default());
+        Self::new(shard.node.settings.transactions.clone())
+    }
+
+    fn perform(shard: &Rc<Shard>, partition: PartitionId, ending: Ending) {
+        let (under_way, ended) = oneshot::channel();
+        let (shard, id, ended) = (shard.clone(), ending.id.clone(), ended.shared());
+        let token = match shard.transactions.terms.borrow_mut().get_mut(&partition) {
+            Some(term) => {
+                term.endings.insert(id.clone(), ended.clone());
+                Arc::downgrade(&term.token)
+            }
+            None => return,
+        };
+        spawn(async move {
+            shard.finish_transaction(partition, ending, token).await;
+            if let Some(term) = shard.transactions.terms.borrow_mut().get_mut(&partition)
+                && term.endings.get(&id).is_some_and(|it| it.ptr_eq(&ended))
+            {
+                term.endings.remove(&id);
+            }
+            drop(under_way);
+        });
+    }
+}
+
+impl Shard {
+    /// Takes a step to the coordinator of a transactional ID. If that leaves a transaction ending,
+    /// the answer waits for its markers. Kafka's does not, and its producers must back off and retry.
+    pub(crate) async fn transact<R: Send + 'static>(
+        &self,
+        id: &str,
+        step: impl FnOnce(&mut TransactionCoordinator, &str, i64) -> R + Send + 'static,
+    ) -> Result<R, ResponseError> {
+        if id.is_empty() {
+            return Err(ResponseError::InvalidRequest);
+        }
+        let partition = self.coordinator_of::<TransactionCoordinator>(id);
+        let (partition, id) = (partition.map_err(|refused| refused.code)?, id.to_owned());
+        let call = self.node.on_owner(partition, async move |shard| {
+            let step = async |coordinator: &mut TransactionCoordinator, _: &Partition| {
+                step(coordinator, &id, now_ms())
+            };
+            let result = shard.coordinate_here(partition, step).await;
+            let terms = shard.transactions.terms.borrow();
+            let ended = terms
+                .get(&partition)
+                .and_then(|term| term.endings.get(&*id).cloned());
+            (result, ended)
+        });
+        let (result, ended) = call.await.map_err(|_| NotCoordinator)?;
+        if let Some(ended) = ended {
+            ShardNetwork::timeout(MARKERS_WAIT, across_threads(ended)).await;
+        }
+        result.map_err(|refused| refused.code)
+    }
+
+    /// Like [`Self::transact`], for a step that may ask for an unused producer ID.
+    pub(crate) async fn transact_with_ids<R: Send + 'static>(
+        &self,
+        id: &str,
+        step: impl Fn(&mut TransactionCoordinator, &str, Option<ProducerId>, i64) -> Result<R, Declined>
+        + Copy
+        + Send
+        + 'static,
+    ) -> Result<R, ResponseError> {
+        let mut unused = None;
+        loop {
+            let attempt = self.transact(id, move |it, id, now_ms| step(it, id, unused, now_ms));
+            match attempt.await? {
+                Ok(result) => return Ok(result),
+                Err(Declined::Refused(code)) => return Err(code),
+                Err(Declined::NeedsProducerId) => unused = Some(self.new_producer_id().await?),
+            }
+        }
+    }
+
+    pub(crate) async fn new_producer_id(&self) -> Result<ProducerId, ResponseError> {
+        let control = &self.node.control;
+        let allocated = control.call(async |control| control.controller.next_producer_id().await);
+        let allocated = allocated.await.ok().and_then(Result::ok);
+        allocated.ok_or(CoordinatorLoadInProgress)
+    }
+
+    /// Every 100 ms.
+    pub(super) fn poll_transactions(self: &Rc<Self>) {
+        self.poll_coordinators::<TransactionCoordinator>();
+        let (settings, now_ms) = (&self.node.settings.transactions, now_ms());
+        let expired_ms = &self.transactions.expired_ms;
+        let last_ms = expired_ms.get().unwrap_or(now_ms);
+        let is_due = now_ms - last_ms >= settings.producer_expiration_check_interval_ms;
+        expired_ms.set(Some(if is_due { now_ms } else { last_ms }));
+        if is_due {
+            let partitions = Vec::from_iter(self.partitions.borrow().values().map(Rc::downgrade));
+            let until_ms = now_ms - settings.producer_expiration_ms;
+            spawn(async move {
+                for partition in partitions {
+                    if let Some(Ok(log)) = partition.upgrade().as_deref().map(Partition::log) {
+                        log.producers_mut().expire(until_ms);
+                    }
+                    yield_if_needed().await;
+                }
+            });
+        }
+    }
+
+    /// For any partition that leaves the shard.
+    pub(super) fn forget_transactions(&self, partition: PartitionId) {
+        self.transactions.hosts.forget(partition);
+        self.transactions.terms.borrow_mut().remove(&partition);
+    }
+}
