@@ -53,6 +53,17 @@ pub fn stamped(stamp: Stamp, values: &[impl AsRef<[u8]>]) -> Vec<u8> {
         put_varint(&mut batch, record.len() as i64);
         batch.append(&mut record);
     }
+    edited(batch, |_| {})
+}
+
+/// Like [`stamped`], as part of a transaction.
+pub fn transactional(stamp: Stamp, values: &[impl AsRef<[u8]>]) -> Vec<u8> {
+    edited(stamped(stamp, values), |batch| batch[22] |= 0x10)
+}
+
+/// A changed batch, with a length and a CRC that hold.
+pub fn edited(mut batch: Vec<u8>, edit: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
+    edit(&mut batch);
     let length = batch.len() as i32 - 12;
     batch[8..12].copy_from_slice(&length.to_be_bytes());
     seal(&mut batch);
@@ -104,6 +115,12 @@ impl Stored {
 
     pub fn is_control(&self) -> bool {
         self.0[22] & 0x20 != 0
+    }
+
+    /// A marker's producer epoch, and whether it commits.
+    pub fn marker(&self) -> Option<(i16, bool)> {
+        self.is_control()
+            .then(|| ((&self.0[51..]).get_i16(), self.0[69] == 1))
     }
 
     /// Whether this is what a producer sent.

@@ -54,7 +54,7 @@ impl TransactionCoordinator {
             return Err(ProducerFenced.into());
         }
         let producer = match current.epoch {
-            ..=LAST_EPOCH if is_retry => current,
+            epoch if is_retry && epoch <= LAST_EPOCH => current,
             LAST_EPOCH.. => fresh?,
             epoch => Producer {
                 epoch: epoch + 1,

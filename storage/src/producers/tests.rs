@@ -1,4 +1,3 @@
-
 use doppel_runtime::LeaderEpoch;
 
 use super::*;
