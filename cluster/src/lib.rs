@@ -13,7 +13,7 @@ mod quoted;
 mod settings;
 
 pub use internal_topics::{
-    MIRROR_STATE_TOPIC, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, is_internal_topic,
+    KAFKA_METADATA_TOPIC, MIRROR_STATE_TOPIC, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, is_internal_topic,
 };
 pub use log::{LogError, MetadataLog};
 pub use metadata::*;

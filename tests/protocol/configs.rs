@@ -1,16 +1,20 @@
 //! Changing settings, at every version, and the code of each refusal.
 
 use anyhow::ensure;
-use kafka_protocol::ResponseError::{InvalidConfig, InvalidRequest, UnknownTopicOrPartition};
+use kafka_protocol::ResponseError::{
+    InvalidConfig, InvalidRequest, InvalidTopicException, UnknownTopicOrPartition,
+    UnsupportedVersion,
+};
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::incremental_alter_configs_request::{
     AlterConfigsResource, AlterableConfig,
 };
 use kafka_protocol::messages::{
     AlterConfigsRequest, ApiKey, DescribeConfigsRequest, IncrementalAlterConfigsRequest,
-    MetadataRequest, alter_configs_request,
+    ListConfigResourcesRequest, alter_configs_request,
 };
 
+use super::admin::calls::broker_id;
 use super::versions::advertised;
 use crate::Broker;
 use crate::rig::calls::text;
@@ -21,6 +25,8 @@ type Edit<'a> = (i8, &'a str, Option<&'a str>);
 
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
+const LOGGERS: i8 = 8;
+const GROUP: i8 = 32;
 const CLUSTER: Resource = (BROKER, "");
 const SET: i8 = 0;
 const DELETE: i8 = 1;
@@ -30,6 +36,8 @@ const FROM_TOPIC: i8 = 1;
 const FROM_BROKER: i8 = 2;
 const FROM_CLUSTER: i8 = 3;
 const FROM_DEFAULT: i8 = 5;
+const FROM_GROUP: i8 = 8;
+const SESSION_TIMEOUT: &str = "consumer.session.timeout.ms";
 /// Only trials and refused changes name it.
 const UNTOUCHED: &str = "message.timestamp.before.max.ms";
 
@@ -162,10 +170,7 @@ fn the_older_call_replaces_all_of_a_topics_settings_at_every_version() {
 fn a_brokers_value_wins_over_the_cluster_default_and_reaches_its_topics() {
     let broker = Broker::start();
     let mut wire = broker.wire();
-    let id = wire.call(12, &MetadataRequest::default()).brokers[0]
-        .node_id
-        .0
-        .to_string();
+    let id = broker_id(&mut wire).0.to_string();
     let (node, topic) = ((BROKER, &*id), (TOPIC, "c-inherits"));
     wire.create_topic(topic.1, 1);
     // No other scenario depends on this setting.
@@ -191,8 +196,9 @@ fn a_refused_change_gets_kafkas_code_and_changes_nothing() {
     let mut wire = broker.wire();
     let topic = (TOPIC, "c-refused");
     wire.create_topic(topic.1, 1);
+    let id = broker_id(&mut wire).0.to_string();
     let (good, size) = ((SET, UNTOUCHED, Some("5")), "message.max.bytes");
-    let cases: [(Resource, &[Edit], _); 11] = [
+    let cases: [(Resource, &[Edit], _); 18] = [
         (
             topic,
             &[good, (SET, "segment.bytes", Some("many"))],
@@ -216,6 +222,29 @@ fn a_refused_change_gets_kafkas_code_and_changes_nothing() {
         (CLUSTER, &[(SET, "node.id", Some("9"))], InvalidRequest),
         ((BROKER, "99"), &[(SET, size, Some("1"))], InvalidRequest),
         ((99, "x"), &[good], InvalidRequest),
+        ((TOPIC, ""), &[good], InvalidRequest),
+        ((TOPIC, "a b"), &[good], InvalidTopicException),
+        (
+            (TOPIC, "c-missing"),
+            &[(SET, "no.such.key", Some("1"))],
+            InvalidConfig,
+        ),
+        (
+            (GROUP, ""),
+            &[(SET, SESSION_TIMEOUT, Some("50000"))],
+            InvalidRequest,
+        ),
+        ((GROUP, "c-refused"), &[good], InvalidConfig),
+        (
+            (GROUP, "c-refused"),
+            &[(SET, SESSION_TIMEOUT, Some("60001"))],
+            InvalidConfig,
+        ),
+        (
+            (LOGGERS, &id),
+            &[(SET, "no.such.logger", Some("INFO"))],
+            InvalidConfig,
+        ),
     ];
     for (resource, edits, code) in cases {
         let answer = wire.call(1, &request(resource, edits)).responses.remove(0);
@@ -234,4 +263,92 @@ fn a_refused_change_gets_kafkas_code_and_changes_nothing() {
         &i64::MAX.to_string(),
         &[FROM_DEFAULT],
     );
+}
+
+#[test]
+fn deleting_a_key_that_is_not_set_succeeds_whatever_the_key() {
+    let broker = Broker::start();
+    let mut wire = broker.wire();
+    wire.create_topic("c-cleared", 1);
+    let keys = [
+        "no.such.key",
+        "node.id",
+        "leader.replication.throttled.rate",
+    ];
+    for resource in [(TOPIC, "c-cleared"), (GROUP, "c-cleared"), CLUSTER] {
+        alter(&mut wire, 1, resource, &keys.map(|key| (DELETE, key, None)));
+    }
+}
+
+#[test]
+fn a_group_has_settings_before_it_exists_and_is_listed_with_the_other_resources() {
+    let broker = Broker::start();
+    let mut wire = broker.wire();
+    let (group, id) = ((GROUP, "c-listed"), broker_id(&mut wire).0.to_string());
+    wire.create_topic("c-listed", 1);
+    expect(&mut wire, group, SESSION_TIMEOUT, "45000", &[FROM_DEFAULT]);
+    alter(
+        &mut wire,
+        1,
+        group,
+        &[(SET, SESSION_TIMEOUT, Some("50000"))],
+    );
+    expect(&mut wire, group, SESSION_TIMEOUT, "50000", &[FROM_GROUP]);
+
+    assert_eq!(advertised(&mut wire, ApiKey::ListConfigResources), 0..=1);
+    let mut list = |version, types: &[i8]| {
+        let request = ListConfigResourcesRequest::default().with_resource_types(types.to_vec());
+        let response = wire.call(version, &request);
+        let ours = response.config_resources.into_iter();
+        let ours = ours.filter(|it| ["c-listed", &id].contains(&it.resource_name.as_str()));
+        (
+            response.error_code,
+            Vec::from_iter(ours.map(|it| it.resource_type)),
+        )
+    };
+    eventually("all are listed", || {
+        let all = list(1, &[]);
+        ensure!(all == (0, vec![GROUP, LOGGERS, BROKER, TOPIC]), "{all:?}");
+        Ok(())
+    });
+    assert_eq!(list(1, &[TOPIC, TOPIC, GROUP]), (0, vec![GROUP, TOPIC]));
+    assert_eq!(list(1, &[TOPIC, 3]), (UnsupportedVersion.code(), vec![]));
+    assert_eq!(list(0, &[]), (0, vec![]));
+
+    alter(&mut wire, 1, group, &[(DELETE, SESSION_TIMEOUT, None)]);
+    expect(&mut wire, group, SESSION_TIMEOUT, "45000", &[FROM_DEFAULT]);
+}
+
+#[test]
+fn each_described_resource_has_its_own_code_unless_one_is_of_an_unknown_type() {
+    let broker = Broker::start();
+    let mut wire = broker.wire();
+    let mut codes = |resources: &[Resource]| {
+        let resources = resources.iter().map(|&(kind, name)| {
+            DescribeConfigsResource::default()
+                .with_resource_type(kind)
+                .with_resource_name(text(name))
+        });
+        let request = DescribeConfigsRequest::default().with_resources(resources.collect());
+        Vec::from_iter(
+            wire.call(4, &request)
+                .results
+                .iter()
+                .map(|it| it.error_code),
+        )
+    };
+    let (invalid, misnamed) = (InvalidRequest.code(), InvalidTopicException.code());
+    let resources = [
+        CLUSTER,
+        CLUSTER,
+        (TOPIC, ""),
+        (BROKER, "x"),
+        (GROUP, ""),
+        (LOGGERS, ""),
+    ];
+    assert_eq!(
+        codes(&resources),
+        [0, 0, misnamed, invalid, invalid, invalid]
+    );
+    assert_eq!(codes(&[CLUSTER, (3, "x")]), [invalid; 2]);
 }

@@ -49,6 +49,7 @@ impl Doppel {
     pub fn start_with(adjust: impl FnOnce(NodeBuilder) -> NodeBuilder) -> Self {
         let dir = scratch_dir();
         let builder = Node::builder(DOPPEL, dir.path().join("outer/data"))
+            .set("auto.create.topics.enable", false)
             .set("shards", 3)
             .set("shards.pin", false);
         // Most tests' records have timestamps that are long past any retention.

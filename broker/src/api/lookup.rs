@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use doppel_cluster::{Image, Topic, check_topic_name};
-use doppel_net::{BROKER_RESOURCE, Isolation, TOPIC_RESOURCE};
+use doppel_cluster::{Image, Topic};
+use doppel_net::Isolation;
 use doppel_replica::Refused;
-use doppel_runtime::{NodeId, PartitionId, TopicId};
+use doppel_runtime::{PartitionId, TopicId};
 use kafka_protocol::ResponseError;
 
 pub(super) fn topic_named<'a>(image: &'a Image, name: &str) -> Result<&'a Arc<Topic>, Refused> {
@@ -47,37 +47,6 @@ pub(crate) fn partition_named(
     index: i32,
 ) -> Result<PartitionId, Refused> {
     partition_of(topic_named(image, topic)?, index)
-}
-
-/// What a request about settings names.
-pub(super) enum ConfigResource {
-    Topic(Arc<Topic>),
-    /// This node, or with `None` the cluster default.
-    Node(Option<NodeId>),
-}
-
-pub(super) fn config_resource(
-    image: &Image,
-    node: NodeId,
-    resource_type: i8,
-    name: &str,
-) -> Result<ConfigResource, Refused> {
-    let invalid = |cause: String| Err(Refused::new(ResponseError::InvalidRequest, cause));
-    match resource_type {
-        TOPIC_RESOURCE => {
-            check_topic_name(name)
-                .map_err(|error| Refused::new(ResponseError::InvalidTopicException, error))?;
-            Ok(ConfigResource::Topic(topic_named(image, name)?.clone()))
-        }
-        BROKER_RESOURCE if name.is_empty() => Ok(ConfigResource::Node(None)),
-        BROKER_RESOURCE if name == node.to_string() => Ok(ConfigResource::Node(Some(node))),
-        BROKER_RESOURCE => invalid(format!(
-            "this is broker {node}; name it, or give an empty name for the cluster default"
-        )),
-        other => invalid(format!(
-            "resources of type {other} have no settings here; ask for a topic or a broker"
-        )),
-    }
 }
 
 pub(super) fn isolation(level: i8) -> Isolation {

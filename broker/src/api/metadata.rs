@@ -1,12 +1,16 @@
-//! Metadata, v0 to v13. In v0 an empty list means all topics. v7 adds leader epochs, v8 the
-//! authorized operations, v10 topic IDs, and v12 look-ups by ID. No topic is created on request.
+//! Metadata, v0 to v13. In v0 an empty list means all topics. v4 lets a client ask for a topic
+//! without creating it, v7 adds leader epochs, v8 the authorized operations, v10 topic IDs, and v12
+//! look-ups by ID.
 
 use std::collections::HashSet;
 
-use doppel_cluster::is_internal_topic;
-use doppel_cluster::{Image, Topic, check_topic_name};
+use doppel_cluster::{
+    Image, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, Topic, check_topic_name, is_internal_topic,
+};
 use doppel_runtime::{NodeId, TopicId};
-use kafka_protocol::ResponseError;
+use kafka_protocol::ResponseError::{
+    self, InvalidRequest, InvalidTopicException, UnknownTopicId, UnknownTopicOrPartition,
+};
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::metadata_response::{
     MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
@@ -19,29 +23,34 @@ use crate::api::Caller;
 
 /// One bit for each ACL operation. Without an authorizer, all that apply to a topic are allowed:
 /// Read, Write, Create, Delete, Alter, Describe, DescribeConfigs and AlterConfigs.
-const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
+pub(super) const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
 
 pub(super) async fn answer(
-    Caller { shard, version, .. }: Caller<'_>,
+    caller @ Caller { shard, version, .. }: Caller<'_>,
     request: MetadataRequest,
 ) -> MetadataResponse {
     let (node, image) = (&shard.node, shard.image());
-    let mut topics: Vec<MetadataResponseTopic> = match request
+    let has_id = |topic: &MetadataRequestTopic| !topic.topic_id.is_nil();
+    let asked = request
         .topics
-        .filter(|asked| version > 0 || !asked.is_empty())
-    {
+        .filter(|asked| version > 0 || !asked.is_empty());
+    let mut topics = match asked {
         None => image.topics().map(|topic| describe(topic)).collect(),
+        Some(asked) if version < 12 && asked.iter().any(|it| has_id(it) || it.name.is_none()) => {
+            return refuse(asked);
+        }
+        // As in Kafka, one ID makes a request's names count for nothing.
+        Some(asked) if asked.iter().any(has_id) => by_id(&image, &asked),
         Some(asked) => {
-            let mut seen = HashSet::new();
-            let once = asked.into_iter().filter(|topic| {
-                let name = topic.name.clone().filter(|_| topic.topic_id.is_nil());
-                seen.insert((name, topic.topic_id))
-            });
-            once.map(|topic| look_up(&image, topic, version)).collect()
+            let topics = by_name(&image, asked);
+            if request.allow_auto_topic_creation && node.settings.auto_create_topics_enable {
+                create_unknown(caller, &topics).await;
+            }
+            topics
         }
     };
     if request.include_topic_authorized_operations {
-        for topic in &mut topics {
+        for topic in topics.iter_mut().filter(|topic| topic.name.is_some()) {
             topic.topic_authorized_operations = TOPIC_OPERATIONS;
         }
     }
@@ -61,38 +70,93 @@ pub(super) async fn answer(
     response
 }
 
-fn look_up(image: &Image, asked: MetadataRequestTopic, version: i16) -> MetadataResponseTopic {
-    let id = TopicId(asked.topic_id);
-    let name = asked.name.unwrap_or_default();
-    let (found, error) = if id.is_none() {
-        let error = match check_topic_name(&name) {
-            Ok(()) => ResponseError::UnknownTopicOrPartition,
-            Err(_) => ResponseError::InvalidTopicException,
-        };
-        (image.topic(&name), error)
-    } else if version >= 12 {
-        (image.topic_by_id(id), ResponseError::UnknownTopicId)
-    } else {
-        (None, ResponseError::InvalidRequest)
-    };
-    match found {
+/// v10 and v11 have a field for the ID, but may not use it.
+fn refuse(asked: Vec<MetadataRequestTopic>) -> MetadataResponse {
+    let topics = asked.into_iter().map(|topic| {
+        MetadataResponseTopic::default()
+            .with_error_code(InvalidRequest.code())
+            .with_name(Some(topic.name.unwrap_or_default()))
+            .with_topic_id(topic.topic_id)
+    });
+    MetadataResponse::default().with_topics(topics.collect())
+}
+
+fn by_id(image: &Image, asked: &[MetadataRequestTopic]) -> Vec<MetadataResponseTopic> {
+    let mut seen = HashSet::new();
+    let ids = asked.iter().map(|topic| TopicId(topic.topic_id));
+    let look_up = |id| match image.topic_by_id(id) {
         Some(topic) => describe(topic),
         None => MetadataResponseTopic::default()
-            .with_error_code(error.code())
-            .with_name(Some(name).filter(|_| error != ResponseError::UnknownTopicId))
+            .with_error_code(UnknownTopicId.code())
+            .with_name(None)
             .with_topic_id(id.0),
+    };
+    ids.filter(|&id| !id.is_none() && seen.insert(id))
+        .map(look_up)
+        .collect()
+}
+
+fn by_name(image: &Image, asked: Vec<MetadataRequestTopic>) -> Vec<MetadataResponseTopic> {
+    let mut seen = HashSet::new();
+    let names = asked
+        .into_iter()
+        .map(|topic| topic.name.unwrap_or_default());
+    let look_up = |name: TopicName| match image.topic(&name) {
+        Some(topic) => describe(topic),
+        None => MetadataResponseTopic::default()
+            .with_error_code(error_of_unknown(&name).code())
+            .with_is_internal(is_internal_topic(&name))
+            .with_name(Some(name)),
+    };
+    names
+        .filter(|name| seen.insert(name.clone()))
+        .map(look_up)
+        .collect()
+}
+
+/// They stay unknown in this response, as in Kafka's, and are there when the client asks again.
+async fn create_unknown(
+    Caller { shard, quotas, .. }: Caller<'_>,
+    topics: &[MetadataResponseTopic],
+) {
+    let unknown = topics
+        .iter()
+        .filter(|it| it.error_code == UnknownTopicOrPartition.code());
+    let mut names = Vec::new();
+    for name in unknown.filter_map(|topic| topic.name.as_ref()) {
+        let mut coordinators = [OFFSETS_TOPIC, TRANSACTIONS_TOPIC].into_iter();
+        match coordinators.find(|&internal| internal == name.as_str()) {
+            // FindCoordinator reports a failure.
+            Some(internal) => _ = shard.ensure_internal_topic(internal).await,
+            None => names.push(name.to_string()),
+        }
+    }
+    if !names.is_empty() && quotas.mutate(0, true).is_ok() {
+        let control = &shard.node.control;
+        let created = control.call(async |control| control.auto_create(names).await);
+        _ = quotas.mutate(created.await.unwrap_or(0), false);
     }
 }
 
+pub(super) fn error_of_unknown(name: &str) -> ResponseError {
+    match check_topic_name(name) {
+        Ok(()) => UnknownTopicOrPartition,
+        Err(_) => InvalidTopicException,
+    }
+}
+
+pub(super) fn broker_ids(nodes: &[NodeId]) -> Vec<BrokerId> {
+    nodes.iter().map(|node| BrokerId(node.0)).collect()
+}
+
 fn describe(topic: &Topic) -> MetadataResponseTopic {
-    let broker = |node: &NodeId| BrokerId(node.0);
     let partitions = topic.partitions.iter().zip(0..).map(|(partition, index)| {
         MetadataResponsePartition::default()
             .with_partition_index(index)
-            .with_leader_id(broker(&partition.leader))
+            .with_leader_id(BrokerId(partition.leader.0))
             .with_leader_epoch(partition.leader_epoch.0)
-            .with_replica_nodes(partition.replicas.iter().map(broker).collect())
-            .with_isr_nodes(partition.replicas.iter().map(broker).collect())
+            .with_replica_nodes(broker_ids(&partition.replicas))
+            .with_isr_nodes(broker_ids(&partition.replicas))
     });
     MetadataResponseTopic::default()
         .with_name(Some(TopicName(text(&topic.name))))

@@ -130,7 +130,9 @@ impl Controller {
     ) -> Vec<Result<(), String>> {
         self.raises.borrow_mut().extend(&floors);
         let _turn = self.raising.lock().await;
-        let raises = self.raises.take();
+        // One deleted topic must not fail the raises that were gathered with its own.
+        let (mut raises, image) = (self.raises.take(), self.image());
+        raises.retain(|&(partition, _)| image.partition(partition).is_some());
         let mut failure = "the leader epoch could not be raised; see the node's log".to_owned();
         if !raises.is_empty() {
             let proposed = self.propose(vec![Record::RaiseLeaderEpochs(raises)]).await;

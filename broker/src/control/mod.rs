@@ -1,5 +1,6 @@
 //! The control core: metadata changes, mirror control, placement, token buckets, and the listener.
 
+mod auto_create;
 mod controller;
 pub(crate) mod listener;
 mod local_log;
@@ -20,6 +21,7 @@ use doppel_runtime::{Gone, Inbox};
 use tokio::sync::Mutex;
 use tokio::task::spawn_local;
 
+use self::auto_create::AutoCreation;
 use self::controller::Controller;
 use self::mirror_host::MirrorHost;
 use crate::node::Node;
@@ -30,6 +32,7 @@ pub(crate) struct Control {
     pub(crate) mirrors: Rc<MirrorControl<MirrorHost>>,
     /// Held from reading settings to storing their change, so that two appends to a list both count.
     pub(crate) altering: Mutex<()>,
+    auto_creation: Mutex<AutoCreation>,
     pub(crate) buckets: RefCell<Buckets>,
 }
 
@@ -46,6 +49,7 @@ impl Control {
             controller,
             mirrors,
             altering: Mutex::default(),
+            auto_creation: Mutex::default(),
             buckets: RefCell::new(Buckets::new(Instant::now())),
         });
         let served = control.clone();

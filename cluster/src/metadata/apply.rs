@@ -6,15 +6,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use doppel_runtime::limits::{MIRRORS, PARTITIONS, SELECTION_BYTES, SELECTIONS};
+use doppel_runtime::limits::PARTITIONS;
 use doppel_runtime::{LeaderEpoch, PartitionId, ProducerId, TopicId};
 
 use super::record::PRODUCER_ID_BASES;
-use super::{
-    Applied, Changes, CreateTopic, Desired, Image, Mirror, Partition, Record, Refusal, Selection,
-    Topic,
-};
-use crate::{NameError, check_mirror_name, check_topic_name};
+use super::{Applied, Changes, CreateTopic, Image, Mirror, Partition, Record, Refusal, Topic};
+use crate::{NameError, check_topic_name};
 
 pub(super) type Outcome = Result<Applied, Refusal>;
 
@@ -75,12 +72,7 @@ impl Image {
                 name: holder.name.to_string(),
             });
         }
-        if let Some(existing) = self.colliding_name(name) {
-            return Err(Refusal::NameCollision {
-                name: name.clone(),
-                existing: existing.into(),
-            });
-        }
+        self.check_no_collision(name)?;
         let (held, asked) = (self.partition_count() - freed, create.partitions.len());
         if held + asked > PARTITIONS {
             return Err(Refusal::TooManyPartitions { held, asked });
@@ -98,6 +90,27 @@ impl Image {
             mirror: create.mirror.clone(),
         };
         Ok(self.change_topics([topic], changes))
+    }
+
+    /// Whether a new topic may have this name.
+    pub fn check_name_is_free(&self, name: &str) -> Result<(), Refusal> {
+        check_topic_name(name)?;
+        match self.topic(name) {
+            Some(holder) => Err(Refusal::TopicExists {
+                name: name.to_owned(),
+                id: holder.id,
+            }),
+            None => self.check_no_collision(name),
+        }
+    }
+
+    fn check_no_collision(&self, name: &str) -> Result<(), Refusal> {
+        self.colliding_name(name).map_or(Ok(()), |existing| {
+            Err(Refusal::NameCollision {
+                name: name.to_owned(),
+                existing: existing.into(),
+            })
+        })
     }
 
     /// Checks that the name is free, or held by the topic to be replaced.
@@ -180,82 +193,6 @@ impl Image {
             }
         }
         Ok(self.change_topics(raised.into_values(), changes))
-    }
-
-    fn create_mirror(
-        &mut self,
-        name: &str,
-        config: &BTreeMap<String, String>,
-        source_cluster_id: &str,
-        changes: &mut Changes,
-    ) -> Outcome {
-        check_mirror_name(name)?;
-        if self.mirrors.contains_key(name) {
-            return Err(Refusal::MirrorExists(name.to_owned()));
-        }
-        if self.mirrors.len() >= MIRRORS {
-            return Err(Refusal::TooManyMirrors);
-        }
-        let mirror = Mirror {
-            name: name.to_owned(),
-            config: config.clone(),
-            source_cluster_id: source_cluster_id.to_owned(),
-            selection: Vec::new(),
-            stopped: false,
-        };
-        Ok(self.change_mirror(mirror, changes))
-    }
-
-    fn select(&mut self, name: &str, selection: &Selection, changes: &mut Changes) -> Outcome {
-        let mut mirror = self.known_mirror(name)?.clone();
-        if !mirror.selection.contains(selection) {
-            mirror.selection.push(selection.clone());
-        } else if !mirror.stopped {
-            return Ok(Applied::Unchanged);
-        }
-        let bytes: usize = mirror
-            .selection
-            .iter()
-            .map(|s| s.include.len() + s.exclude.len())
-            .sum();
-        if mirror.selection.len() > SELECTIONS || bytes > SELECTION_BYTES {
-            return Err(Refusal::SelectionFull(mirror.name));
-        }
-        mirror.stopped = false;
-        Ok(self.change_mirror(mirror, changes))
-    }
-
-    fn stop(&mut self, name: &str, ids: &[TopicId], whole: bool, changes: &mut Changes) -> Outcome {
-        let mirror = self.known_mirror(name)?;
-        let mut topics = Vec::new();
-        for &id in ids {
-            let topic = self.known_topic(id)?;
-            if topic.mirror.as_ref().is_none_or(|tie| tie.name != name) {
-                let topic = topic.name.to_string();
-                return Err(Refusal::NotInMirror {
-                    topic,
-                    mirror: name.to_owned(),
-                });
-            }
-            topics.push(topic);
-        }
-        if whole {
-            topics = self.topics_of(name).map(|topic| &**topic).collect();
-        }
-        let running = topics
-            .into_iter()
-            .filter(|topic| topic.running_mirror().is_some());
-        let mut stopped: Vec<Topic> = running.cloned().collect();
-        for tie in stopped.iter_mut().filter_map(|topic| topic.mirror.as_mut()) {
-            tie.desired = Desired::Stopped;
-        }
-        let marked = (whole && !mirror.stopped).then(|| Mirror {
-            stopped: true,
-            ..mirror.clone()
-        });
-
-        let applied = self.change_topics(stopped, changes);
-        Ok(marked.map_or(applied, |mirror| self.change_mirror(mirror, changes)))
     }
 
     fn allocate(&mut self, count: u32, base: ProducerId) -> Outcome {

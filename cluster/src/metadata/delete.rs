@@ -14,6 +14,14 @@ impl Image {
         self.deleted.values()
     }
 
+    /// This image as it will be once those logs are gone, to try creations on. The controller lets
+    /// a real one wait for that.
+    pub fn without_deleted_topics(mut self) -> Self {
+        self.deleted.clear();
+        self.deleted_names.clear();
+        self
+    }
+
     pub(super) fn delete_topic(&mut self, id: TopicId, changes: &mut Changes) -> Outcome {
         let topic = self.known_topic(id)?;
         topic.check_not_mirroring()?;

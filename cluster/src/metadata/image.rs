@@ -50,6 +50,12 @@ impl Image {
         self.by_name.values()
     }
 
+    /// The topics from this name on, sorted by name.
+    pub fn topics_from(&self, name: &str) -> impl Iterator<Item = &Arc<Topic>> {
+        let from = self.by_name.range::<_, Arc<str>>(Arc::from(name)..);
+        from.map(|(_, topic)| topic)
+    }
+
     pub fn topic_count(&self) -> usize {
         self.by_name.len()
     }

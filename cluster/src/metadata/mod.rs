@@ -4,6 +4,7 @@
 mod admin_tests;
 mod alter;
 mod apply;
+mod apply_mirrors;
 mod delete;
 mod image;
 mod mirror;

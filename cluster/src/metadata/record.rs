@@ -112,6 +112,20 @@ pub struct CreateTopic {
     pub replaces: Option<TopicId>,
 }
 
+impl CreateTopic {
+    /// A plain topic with a new ID, all on `node`.
+    pub fn on(node: NodeId, name: &str, partitions: usize) -> Self {
+        Self {
+            name: name.to_owned(),
+            id: TopicId::random(),
+            configs: BTreeMap::new(),
+            partitions: vec![Partition::on(node, LeaderEpoch(0)); partitions],
+            mirror: None,
+            replaces: None,
+        }
+    }
+}
+
 /// What a record did.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Applied {

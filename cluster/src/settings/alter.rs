@@ -1,16 +1,18 @@
-//! Checks a change of a topic's or a node's settings, and turns it into metadata records.
+//! Checks a change of a topic's, a node's or a group's settings, and turns it into metadata records.
 
 use std::collections::{BTreeMap, HashSet};
 
 use doppel_runtime::NodeId;
+use doppel_runtime::limits::{CONFIGURED_NAME_BYTES, STRING_BYTES};
 
 use super::declaration::{Setting, items};
 use super::mirror_declarations::{MIRROR, MIRROR_RATE};
 use super::node_declarations::{NODE, THROTTLED_RATE};
 use super::node_layers::{cluster_default, is_dynamic, mirror_of_rate_key};
-use super::topic_declarations::{Copied, TopicSetting, is_topic_default};
+use super::topic_declarations::{Copied, TopicSetting};
 use super::values::Ignored;
-use super::{MirrorSettings, SettingsError, TopicSettings, ValueType, node_keys, topic};
+use super::{MirrorSettings, NodeSettings, SettingsError, TopicSettings, ValueType};
+use super::{group_overrides, node_keys, topic, unmet_topic_default};
 use crate::quoted::Quoted;
 use crate::{Image, Record, SettingsOf, Topic};
 
@@ -26,7 +28,8 @@ pub enum Edit {
     Subtract(String),
 }
 
-/// What a client asks of one topic, one node or the cluster default. It applies whole or not at all.
+/// What a client asks of one topic, group or node, or of the cluster default. It applies whole or
+/// not at all.
 #[derive(Clone, Debug, Default)]
 pub struct Alteration {
     pub edits: BTreeMap<String, Edit>,
@@ -60,35 +63,48 @@ pub enum AlterError {
     UnknownMirror(String),
     #[error("a mirror has one rate for all nodes; set {} as the cluster default", Quoted(.0))]
     NotForOneNode(String),
+    #[error(
+        "{0} would have over {STRING_BYTES} bytes, which is more than Kafka's protocol can carry"
+    )]
+    TooLong(&'static str),
+    #[error("{0} is for share or streams groups, which doppel does not have; leave it out")]
+    OtherKindOfGroup(String),
+    #[error("only a group whose ID has at most {CONFIGURED_NAME_BYTES} bytes can have settings")]
+    LongGroupId,
 }
 
 impl Alteration {
     pub fn of_topic(&self, image: &Image, topic: &Topic) -> Result<Vec<Record>, AlterError> {
-        let declared = |key: &str| TopicSetting::find(key).ok_or_else(|| topic::unknown(key));
-        let changes = self.changes(&topic.configs, |key| Ok(&declared(key)?.setting))?;
-        let mirror = topic
+        let changes = self.topic_changes(&topic.configs)?;
+        if let Some(mirror) = topic
             .running_mirror()
-            .and_then(|tie| image.mirror(&tie.name));
-        let mut after = topic.configs.clone();
-        for (key, value) in &changes {
-            let TopicSetting {
-                setting, copied, ..
-            } = declared(key)?;
-            if value.is_some() && !setting.has_effect {
-                return Err(AlterError::NoEffect(key.clone()));
-            }
-            if let Some(mirror) = mirror.filter(|_| *copied != Copied::Never) {
+            .and_then(|tie| image.mirror(&tie.name))
+        {
+            let copied = changes.keys().filter_map(|key| TopicSetting::find(key));
+            for key in copied
+                .filter(|it| it.copied != Copied::Never)
+                .map(|it| it.setting.name)
+            {
                 let settings = MirrorSettings::stored(&mirror.config)?;
                 if !settings.topic_properties_exclude.matches(key) {
-                    let (key, mirror) = (setting.name, mirror.name.clone());
+                    let mirror = mirror.name.clone();
                     return Err(AlterError::Mirrored { key, mirror });
                 }
             }
-            after.remove(key);
-            after.extend(value.clone().map(|value| (key.clone(), value)));
         }
-        TopicSettings::validate(&after)?;
         Ok(Vec::from_iter(record(SettingsOf::Topic(topic.id), changes)))
+    }
+
+    /// Whether a topic without settings could take it.
+    pub fn check_for_topic(&self) -> Result<(), AlterError> {
+        self.topic_changes(&Settings::new()).map(drop)
+    }
+
+    fn topic_changes(&self, current: &Settings) -> Result<Changes, AlterError> {
+        let declared = |key: &str| TopicSetting::find(key).ok_or_else(|| topic::unknown(key));
+        let changes = self.changes(current, |key| Ok(&declared(key)?.setting))?;
+        TopicSettings::validate_change(current, &after(current, &changes))?;
+        Ok(changes)
     }
 
     /// Without a `node`, of the cluster default.
@@ -108,6 +124,12 @@ impl Alteration {
                 .find(|setting| setting.name == MIRROR_RATE)
                 .expect("it is declared")),
         })?;
+        for (key, value) in &changes {
+            if let Some(reason) = value.as_ref().and_then(|it| unmet_topic_default(key, it)) {
+                let key = dynamic_node_setting(key)?.name;
+                return Err(SettingsError::unusable(key, reason).into());
+            }
+        }
         let mut records = Vec::new();
         changes.retain(|key, value| {
             let mirror = mirror_of_rate_key(key).map(|name| SettingsOf::Mirror(name.to_owned()));
@@ -118,6 +140,22 @@ impl Alteration {
         });
         records.extend(record(SettingsOf::Node(node), changes));
         Ok(records)
+    }
+
+    pub fn of_group(
+        &self,
+        image: &Image,
+        node: &NodeSettings,
+        group_id: &str,
+    ) -> Result<Vec<Record>, AlterError> {
+        let current = image.group_settings(group_id);
+        let changes = self.changes(current, group_overrides::declared)?;
+        if !changes.is_empty() && group_id.len() > CONFIGURED_NAME_BYTES {
+            return Err(AlterError::LongGroupId);
+        }
+        group_overrides::validate(node, &after(current, &changes))?;
+        let of = SettingsOf::Group(group_id.to_owned());
+        Ok(Vec::from_iter(record(of, changes)))
     }
 
     /// The checked new value of each key that would change.
@@ -135,6 +173,11 @@ impl Alteration {
             changes.extend(own.map(|key| (key.clone(), None)));
         }
         for (key, edit) in &self.edits {
+            // Kafka's tools clear keys without looking, such as the throttles of a reassignment.
+            if *edit == Edit::Delete {
+                changes.insert(key.clone(), None);
+                continue;
+            }
             let value = edit.applied_to(current.get(key), declared(key)?)?;
             changes.insert(key.clone(), value);
         }
@@ -170,6 +213,9 @@ impl Edit {
                 Vec::from_iter(list()?.filter(|item| !gone.contains(item))).join(",")
             }
         };
+        if value.len() > STRING_BYTES {
+            return Err(AlterError::TooLong(setting.name));
+        }
         Ok(Some(setting.check(&value)?))
     }
 }
@@ -177,8 +223,7 @@ impl Edit {
 fn dynamic_node_setting(key: &str) -> Result<&'static Setting, AlterError> {
     match NODE.iter().find(|setting| setting.name == key) {
         Some(setting) if is_dynamic(setting) => Ok(setting),
-        Some(setting) if !is_topic_default(key) => Err(AlterError::NeedsRestart(setting.name)),
-        Some(_) => Err(AlterError::NoEffect(key.to_owned())),
+        Some(setting) => Err(AlterError::NeedsRestart(setting.name)),
         None if key == MIRROR_RATE => Err(AlterError::Invalid(SettingsError::Unknown {
             key: key.to_owned(),
             nearest: Some(THROTTLED_RATE),
@@ -188,6 +233,18 @@ fn dynamic_node_setting(key: &str) -> Result<&'static Setting, AlterError> {
             Err(AlterError::NoEffect(key.to_owned()))
         }
     }
+}
+
+fn after(current: &Settings, changes: &Changes) -> Settings {
+    let kept = current
+        .iter()
+        .filter(|(key, _)| !changes.contains_key(*key));
+    let set = changes
+        .iter()
+        .filter_map(|(key, value)| Some((key, value.as_ref()?)));
+    kept.chain(set)
+        .map(|(key, value)| (key.clone(), value.clone()))
+        .collect()
 }
 
 fn record(of: SettingsOf, changes: Changes) -> Option<Record> {

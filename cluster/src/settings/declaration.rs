@@ -107,8 +107,6 @@ pub(super) struct Setting {
     /// Without one, the help says what happens when the setting is left out.
     pub default: Option<String>,
     pub help: String,
-    /// Whether anything acts on the value. If not, it is only stored and described.
-    pub has_effect: bool,
 }
 
 impl Setting {
@@ -125,7 +123,6 @@ impl Setting {
             kind,
             default: None,
             help: help.to_owned(),
-            has_effect: true,
         }
     }
 
@@ -158,11 +155,6 @@ impl Setting {
 
     /// The help as DescribeConfigs gives it.
     pub(super) fn documentation(&self) -> String {
-        let caveat = if self.has_effect {
-            ""
-        } else {
-            " Stored, but has no effect yet."
-        };
-        format!("{}{caveat}", self.help)
+        self.help.clone()
     }
 }

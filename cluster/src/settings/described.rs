@@ -34,6 +34,7 @@ pub enum ValueSource {
     /// The node's file or an `--override`.
     Node = 4,
     Default = 5,
+    Group = 8,
 }
 
 /// A value's type. `as i8` gives its code on the wire.

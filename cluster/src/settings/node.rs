@@ -12,7 +12,9 @@ use super::node_declarations::{NODE, voter_ids};
 use super::node_layers::Dynamic;
 use super::values::{Ignored, Values};
 use super::{CleanerSettings, Endpoint, GroupSettings, SettingsError, TransactionSettings};
-use super::{ConnectionSettings, cpu_list, listeners, node_keys, read_properties};
+use super::{
+    ConnectionSettings, cpu_list, listeners, node_keys, read_properties, unmet_topic_default,
+};
 
 /// Each field is the setting of that name in `node_declarations.rs`, which has its help.
 #[derive(Clone, Debug)]
@@ -37,6 +39,9 @@ pub struct NodeSettings {
     pub connections: ConnectionSettings,
     pub num_partitions: i32,
     pub default_replication_factor: i16,
+    pub auto_create_topics_enable: bool,
+    pub delete_topic_enable: bool,
+    pub max_request_partition_size_limit: i32,
     pub mirror_num_replica_fetchers: usize,
     pub mirror_metadata_refresh_interval: Duration,
     pub mirror_failed_retry_initial_backoff: Duration,
@@ -103,14 +108,10 @@ impl NodeSettings {
         for key in others {
             node_keys::ignore_or_refuse(key, ignored)?;
         }
-        for setting in NODE
-            .iter()
-            .filter(|s| !s.has_effect && values.given(s.name).is_some())
-        {
-            ignored.add(
-                "topic defaults that are only stored and described",
-                setting.name,
-            );
+        for (key, value) in config {
+            if let Some(reason) = unmet_topic_default(key, value) {
+                ignored.add(reason, key);
+            }
         }
         let node_id = node_id(&values)?;
         check_voters(&values, node_id, ignored)?;
@@ -137,6 +138,9 @@ impl NodeSettings {
             connections: ConnectionSettings::read(&values),
             num_partitions: values.get("num.partitions"),
             default_replication_factor: values.get("default.replication.factor"),
+            auto_create_topics_enable: values.get("auto.create.topics.enable"),
+            delete_topic_enable: values.get("delete.topic.enable"),
+            max_request_partition_size_limit: values.get("max.request.partition.size.limit"),
             mirror_num_replica_fetchers: values.get("mirror.num.replica.fetchers"),
             mirror_metadata_refresh_interval: millis("mirror.metadata.refresh.interval.ms"),
             mirror_failed_retry_initial_backoff: initial_backoff.min(max_backoff),

@@ -115,6 +115,13 @@ fn declarations() -> Vec<Setting> {
             "The partitions of a topic that is created without a count."),
         Setting::new("default.replication.factor", REPLICAS, 1,
             "The replicas of a topic that is created without a count. One node can hold only one."),
+        Setting::new("auto.create.topics.enable", Boolean, true,
+            "Whether a topic is created when a client asks for its metadata and allows that. A name \
+             that a running mirror selects never is."),
+        Setting::new("delete.topic.enable", Boolean, true,
+            "Whether topics can be deleted."),
+        Setting::new("max.request.partition.size.limit", Int(1, INT_MAX), 2000,
+            "The most partitions in one DescribeTopicPartitions response. Clients ask for the rest."),
         Setting::new("mirror.num.replica.fetchers", Int(1, 64), 1,
             "The fetchers, each with a connection, for each shard, mirror and source broker."),
         Setting::new("mirror.metadata.refresh.interval.ms", Long(1, INT_MAX), 60_000,

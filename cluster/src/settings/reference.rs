@@ -3,7 +3,7 @@
 use super::declaration::Setting;
 use super::node_layers::is_dynamic;
 use super::topic_declarations::{Copied, TOPIC, TopicSetting};
-use super::{mirror_declarations, node_declarations, node_keys};
+use super::{group_overrides, mirror_declarations, node_declarations, node_keys};
 
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/settings.md");
 
@@ -16,8 +16,8 @@ fn page() -> String {
         ("{node not yet}", names(node_declarations::NOT_YET)),
         ("{node dynamic}", names(&dynamic)),
         ("{access control}", names(node_keys::ACCESS_CONTROL)),
-        ("{topic honoured}", topic_table(true)),
-        ("{topic stored}", topic_table(false)),
+        ("{topic}", topic_table()),
+        ("{group}", table(&*group_overrides::GROUP)),
         ("{mirror}", table(&mirror_declarations::MIRROR)),
         ("{mirror not yet}", names(mirror_declarations::NOT_YET)),
     ];
@@ -46,7 +46,7 @@ fn table(settings: &[Setting]) -> String {
     format!("| setting | default | allowed | meaning |\n|---|---|---|---|{rows}")
 }
 
-fn topic_table(has_effect: bool) -> String {
+fn topic_table() -> String {
     let topic_row = |topic: &TopicSetting| {
         let keys: Vec<String> = topic
             .node_keys
@@ -60,10 +60,7 @@ fn topic_table(has_effect: bool) -> String {
         };
         format!("{} {} | {copied} |", row(&topic.setting), keys.join(", "))
     };
-    let topics = TOPIC
-        .iter()
-        .filter(|topic| topic.setting.has_effect == has_effect);
-    let rows: String = topics.map(topic_row).collect();
+    let rows: String = TOPIC.iter().map(topic_row).collect();
     format!(
         "| setting | default | allowed | meaning | node setting | copied |\n|---|---|---|---|---|---|{rows}"
     )

@@ -4,11 +4,11 @@
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
-use doppel_cluster::{AlterError, Alteration, Edit, Image, Record};
+use doppel_cluster::{AlterError, Alteration, Edit, Image, NodeSettings, Record};
 use doppel_mirror::STATE_TOPIC;
+use doppel_net::TOPIC_RESOURCE;
 use doppel_net::printable;
 use doppel_replica::Refused;
-use doppel_runtime::NodeId;
 use doppel_runtime::limits::ALTERED_RESOURCES;
 use kafka_protocol::ResponseError::{
     InvalidConfig, InvalidRequest, KafkaStorageError, PolicyViolation,
@@ -19,8 +19,10 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 
+use super::config_resource::{ConfigResource, config_resource};
+use super::proposal::refused;
 use crate::api::Caller;
-use crate::api::lookup::{ConfigResource, config_resource};
+use crate::api::lookup::topic_named;
 use crate::api::message;
 use crate::control::Control;
 use crate::node::shutting_down;
@@ -95,12 +97,13 @@ pub(super) async fn replace(
 }
 
 async fn alter(shard: &Shard, asked: Vec<Asked>, validate_only: bool) -> Vec<Outcome> {
-    let (count, node) = (asked.len(), shard.node.settings.node_id);
+    let (count, node) = (asked.len(), shard.settings());
     if count > ALTERED_RESOURCES {
         let cause = format!("one request alters at most {ALTERED_RESOURCES} resources");
         return vec![Err(Refused::new(PolicyViolation, cause)); count];
     }
-    let call = async move |control: Rc<Control>| store(&control, node, &asked, validate_only).await;
+    let call =
+        async move |control: Rc<Control>| store(&control, &node, &asked, validate_only).await;
     let outcomes = shard.node.control.call(call).await;
     outcomes.unwrap_or_else(|gone| vec![Err(shutting_down(gone)); count])
 }
@@ -108,7 +111,7 @@ async fn alter(shard: &Shard, asked: Vec<Asked>, validate_only: bool) -> Vec<Out
 /// Runs on the control core.
 async fn store(
     control: &Control,
-    node: NodeId,
+    node: &NodeSettings,
     asked: &[Asked],
     validate_only: bool,
 ) -> Vec<Outcome> {
@@ -145,30 +148,61 @@ async fn store(
             .as_mut()
             .map_err(|cause| Refused::new(KafkaStorageError, cause))?;
         match applied.take(records).filter_map(Result::err).last() {
-            Some(refusal) => Err(Refused::new(InvalidRequest, refusal)),
+            Some(refusal) => Err(refused(refusal)),
             None => Ok(()),
         }
     };
     plans.into_iter().map(outcome).collect()
 }
 
-fn plan(image: &Image, node: NodeId, asked: &Asked) -> Result<Vec<Record>, Refused> {
+fn plan(image: &Image, node: &NodeSettings, asked: &Asked) -> Result<Vec<Record>, Refused> {
     let alteration = Alteration {
         edits: edits(asked)?,
         replaces_all: asked.replaces_all,
     };
+    if (asked.resource_type, asked.name.as_str()) == (TOPIC_RESOURCE, "") {
+        return Err(Refused::new(
+            InvalidRequest,
+            "topics' defaults are a broker's settings; name a topic",
+        ));
+    }
     // Kafka answers a broker's bad value with another code than a topic's.
-    let (planned, bad_value) = match config_resource(image, node, asked.resource_type, &asked.name)?
-    {
-        ConfigResource::Topic(topic) if &*topic.name == STATE_TOPIC => {
-            let cause = format!("the settings of {STATE_TOPIC} are the node's own; leave it out");
-            return Err(Refused::new(PolicyViolation, cause));
-        }
-        ConfigResource::Topic(topic) => (alteration.of_topic(image, &topic), InvalidConfig),
-        ConfigResource::Node(node) => (alteration.of_node(image, node), InvalidRequest),
-    };
+    let (planned, bad_value) =
+        match config_resource(node.node_id, asked.resource_type, &asked.name)? {
+            ConfigResource::Topic(STATE_TOPIC) => {
+                let cause =
+                    format!("the settings of {STATE_TOPIC} are the node's own; leave it out");
+                return Err(Refused::new(PolicyViolation, cause));
+            }
+            ConfigResource::Topic(name) => {
+                match (topic_named(image, name), alteration.check_for_topic()) {
+                    (Ok(topic), _) => (alteration.of_topic(image, topic), InvalidConfig),
+                    // Kafka looks at the settings before it looks for the topic.
+                    (Err(_), Err(error)) => (Err(error), InvalidConfig),
+                    (Err(unknown), Ok(())) => return Err(unknown),
+                }
+            }
+            ConfigResource::Node(node) => (alteration.of_node(image, node), InvalidRequest),
+            ConfigResource::Group(group) => {
+                (alteration.of_group(image, node, group), InvalidConfig)
+            }
+            ConfigResource::Loggers if asked.edits.is_empty() && !asked.replaces_all => {
+                return Ok(Vec::new());
+            }
+            ConfigResource::Loggers => {
+                let code = if asked.replaces_all {
+                    InvalidRequest
+                } else {
+                    InvalidConfig
+                };
+                return Err(Refused::new(
+                    code,
+                    "doppel has no loggers to change; set RUST_LOG, and restart the node",
+                ));
+            }
+        };
     planned.map_err(|error| match error {
-        AlterError::NotAList(_) => Refused::new(InvalidConfig, error),
+        AlterError::NotAList(_) | AlterError::TooLong(_) => Refused::new(InvalidConfig, error),
         AlterError::Mirrored { .. } => Refused::new(PolicyViolation, error),
         _ => Refused::new(bad_value, error),
     })

@@ -1,10 +1,11 @@
-//! DescribeConfigs, v1 to v4, for topics, this node and the cluster default. v3 adds types and
-//! documentation.
+//! DescribeConfigs, v1 to v4, for topics, groups, this node and the cluster default. v3 adds types
+//! and documentation.
 
 use std::collections::HashSet;
 
-use doppel_cluster::{Described, NodeSettings, TopicSettings};
+use doppel_cluster::{Described, GroupOverrides, NodeSettings, TopicSettings};
 use doppel_replica::Refused;
+use doppel_runtime::limits::REPEATED_RESOURCES;
 use doppel_runtime::yield_if_needed;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::describe_configs_response::{
@@ -12,36 +13,40 @@ use kafka_protocol::messages::describe_configs_response::{
 };
 use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 
-use crate::api::Caller;
-use crate::api::lookup::{ConfigResource, config_resource};
-use crate::api::{message, text};
+use super::config_resource::{ConfigResource, RESOURCE_TYPES, config_resource, unknown_type};
+use crate::api::lookup::topic_named;
+use crate::api::{Caller, message, text};
 use crate::shard::Shard;
 
 pub(super) async fn answer(
     Caller { shard, .. }: Caller<'_>,
     request: DescribeConfigsRequest,
 ) -> DescribeConfigsResponse {
-    let (mut seen, mut results) = (HashSet::new(), Vec::new());
+    // As in Kafka, one resource of an unknown type fails them all.
+    let mut types = request.resources.iter().map(|it| it.resource_type);
+    let unknown = types.find(|kind| !RESOURCE_TYPES.contains(kind));
+    let (mut seen, mut repeats, mut results) = (HashSet::new(), 0, Vec::new());
     for resource in &request.resources {
         if !seen.insert((resource.resource_type, &resource.resource_name)) {
-            continue;
+            repeats += 1;
+            if repeats > REPEATED_RESOURCES {
+                continue;
+            }
         }
         let result = DescribeConfigsResult::default()
             .with_resource_type(resource.resource_type)
             .with_resource_name(resource.resource_name.clone());
-        results.push(match settings_of(shard, resource) {
+        let settings = match unknown {
+            Some(kind) => Err(unknown_type(kind)),
+            None => settings_of(shard, resource),
+        };
+        results.push(match settings {
             Ok(mut settings) => {
-                if let Some(keys) = resource
-                    .configuration_keys
-                    .as_ref()
-                    .filter(|keys| !keys.is_empty())
-                {
-                    settings.retain(|setting| keys.iter().any(|key| key.as_str() == setting.name));
-                }
+                let keys = resource.configuration_keys.iter().flatten();
+                let keys: HashSet<&str> = keys.map(|key| key.as_str()).collect();
+                settings.retain(|setting| keys.is_empty() || keys.contains(&*setting.name));
                 let entries = settings.into_iter().map(|setting| entry(setting, &request));
-                result
-                    .with_error_message(None)
-                    .with_configs(entries.collect())
+                result.with_configs(entries.collect())
             }
             Err(refused) => result
                 .with_error_code(refused.code.code())
@@ -56,15 +61,23 @@ fn settings_of(
     shard: &Shard,
     resource: &DescribeConfigsResource,
 ) -> Result<Vec<Described>, Refused> {
-    let (settings, image) = (shard.settings(), shard.image());
-    let (kind, name) = (resource.resource_type, &resource.resource_name);
-    Ok(
-        match config_resource(&image, settings.node_id, kind, name)? {
-            ConfigResource::Topic(topic) => TopicSettings::describe(&settings, &topic.configs),
-            ConfigResource::Node(Some(_)) => settings.describe(),
-            ConfigResource::Node(None) => NodeSettings::describe_cluster_default(&image),
-        },
-    )
+    let (node, image) = (shard.settings(), shard.image());
+    let resource = config_resource(
+        node.node_id,
+        resource.resource_type,
+        &resource.resource_name,
+    )?;
+    Ok(match resource {
+        ConfigResource::Topic(name) => {
+            TopicSettings::describe(&node, &topic_named(&image, name)?.configs)
+        }
+        ConfigResource::Node(Some(_)) => node.describe(),
+        ConfigResource::Node(None) => NodeSettings::describe_cluster_default(&image),
+        ConfigResource::Loggers => Vec::new(),
+        ConfigResource::Group(group) => {
+            GroupOverrides::describe(&node, image.group_settings(group))
+        }
+    })
 }
 
 fn entry(setting: Described, request: &DescribeConfigsRequest) -> DescribeConfigsResourceResult {

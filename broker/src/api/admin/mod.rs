@@ -1,16 +1,54 @@
 //! The APIs that administer topics, settings and quotas.
 
+mod acls;
+mod alter_client_quotas;
 mod alter_configs;
+mod config_resource;
+mod create_partitions;
 mod create_topics;
+mod delete_topics;
+mod describe_client_quotas;
 mod describe_configs;
+mod describe_log_dirs;
+mod describe_topic_partitions;
+mod describe_user_scram_credentials;
+mod elect_leaders;
+mod list_config_resources;
+mod proposal;
+mod quota_entity;
+mod reassignments;
+mod topic_change;
 
 use super::table::{Api, api};
 
 #[rustfmt::skip]
 pub(super) const APIS: &[Api] = &[
-    api!(CreateTopics, 2..=7, create_topics::answer, "The replication factor must be 1."),
-    api!(DescribeConfigs, 1..=4, describe_configs::answer, ""),
+    api!(CreateTopics, 2..=7, create_topics::answer,
+        "The replication factor must be 1. Only the node creates internal topics."),
+    api!(DeleteTopics, 1..=6, delete_topics::answer,
+        "An internal topic, or one that a mirror is copying, gets `POLICY_VIOLATION`."),
+    api!(CreatePartitions, 0..=3, create_partitions::answer,
+        "An internal topic, or one that a mirror is copying, gets `POLICY_VIOLATION`."),
+    api!(DescribeTopicPartitions, 0..=0, describe_topic_partitions::answer, ""),
+    api!(DescribeConfigs, 1..=4, describe_configs::answer,
+        "A broker has no loggers, and client metrics are refused."),
     api!(AlterConfigs, 0..=2, alter_configs::replace,
         "It deletes the keys that it leaves out, except mirrors' rates."),
-    api!(IncrementalAlterConfigs, 0..=1, alter_configs::edit, ""),
+    api!(IncrementalAlterConfigs, 0..=1, alter_configs::edit,
+        "A key that would have no effect is refused, a group's `share.*` and `streams.*` too."),
+    api!(ListConfigResources, 0..=1, list_config_resources::answer,
+        "There are never any client metrics."),
+    api!(DescribeClientQuotas, 0..=1, describe_client_quotas::answer, ""),
+    api!(AlterClientQuotas, 0..=1, alter_client_quotas::answer,
+        "An `ip` must be an address, not a host name."),
+    api!(DescribeLogDirs, 1..=4, describe_log_dirs::answer, ""),
+    api!(ElectLeaders, 0..=2, elect_leaders::answer, "With one node, no election is ever needed."),
+    api!(AlterPartitionReassignments, 0..=1, reassignments::alter,
+        "With one node, the only valid assignment is the present one."),
+    api!(ListPartitionReassignments, 0..=0, reassignments::list, "None is ever in progress."),
+    api!(DescribeAcls, 1..=3, acls::describe, "`SECURITY_DISABLED`, as from a Kafka without an authorizer."),
+    api!(CreateAcls, 1..=3, acls::create, "`SECURITY_DISABLED`, as from a Kafka without an authorizer."),
+    api!(DeleteAcls, 1..=3, acls::delete, "`SECURITY_DISABLED`, as from a Kafka without an authorizer."),
+    api!(DescribeUserScramCredentials, 0..=0, describe_user_scram_credentials::answer,
+        "No user has any. `kafka-configs` asks when it describes users' quotas."),
 ];

@@ -115,7 +115,7 @@ fn what_would_not_take_effect_is_refused_with_its_remedy() {
     let unchanged = image.clone();
     for (key, part) in [
         ("shards", "restart the node"),
-        ("log.retention.ms", "no effect"),
+        ("log.index.size.max.bytes", "use 98304 or more"),
         ("num.io.threads", "no effect"),
         ("max.message.bytes", "did you mean message.max.bytes"),
         ("throttled.rate", RATE),
@@ -128,7 +128,7 @@ fn what_would_not_take_effect_is_refused_with_its_remedy() {
         assert!(error.contains(part), "{error}");
     }
     for (name, key, part) in [
-        ("t", "retention.ms", "no effect"),
+        ("t", "segment.index.bytes", "use 98304 or more"),
         ("t", "segment.byte", "did you mean segment.bytes"),
         ("copy", "segment.ms", "topic.properties.exclude"),
     ] {
@@ -136,6 +136,20 @@ fn what_would_not_take_effect_is_refused_with_its_remedy() {
         assert!(error.contains(part) && error.contains(key), "{error}");
     }
     assert_eq!(image, unchanged);
+}
+
+#[test]
+fn a_list_cannot_grow_past_what_a_response_can_carry() {
+    let mut image = image();
+    let half = |broker| String::from_iter((0..3000).map(|index| format!("{index}:{broker},")));
+    alter_topic(
+        &mut image,
+        "t",
+        set(REPLICAS, half(1).trim_end_matches(',')),
+    )
+    .unwrap();
+    let error = alter_topic(&mut image, "t", edit(REPLICAS, Edit::Append(half(2)))).unwrap_err();
+    assert!(error.contains("32767"), "{error}");
 }
 
 #[test]

@@ -38,6 +38,7 @@ fn a_kafka_server_file_starts_a_node_with_one_warning() {
         num.network.threads=3
         log.dirs=/var/kafka
         log.retention.hours=168
+        log.preallocate=true
         log.segment.bytes=1073741824
         zookeeper.connect=localhost:2181
         http.listener=localhost:8080";
@@ -55,7 +56,7 @@ fn a_kafka_server_file_starts_a_node_with_one_warning() {
         "voters",
         "CONTROLLER in listeners",
         "num.network.threads",
-        "log.retention.hours",
+        "log.preallocate",
         "zookeeper.connect",
         "http.listener",
     ] {

@@ -1,0 +1,58 @@
+//! Stores what the entries of a request ask for, and words each one's outcome.
+
+use doppel_cluster::{Record, Refusal};
+use doppel_replica::Refused;
+use kafka_protocol::ResponseError::{self, *};
+use kafka_protocol::protocol::StrBytes;
+
+use crate::api::message;
+use crate::shard::Shard;
+
+/// Proposes a record for each plan that stands. A plan whose record is refused becomes that error.
+pub(super) async fn propose<T>(
+    shard: &Shard,
+    plans: &mut [Result<T, Refused>],
+    record: impl Fn(&T) -> Record,
+) {
+    let records = Vec::from_iter(plans.iter().flatten().map(record));
+    if records.is_empty() {
+        return;
+    }
+    let control = &shard.node.control;
+    let proposed = control.call(async |control| control.controller.propose(records).await);
+    let proposed = proposed.await.map_err(|gone| gone.to_string()).flatten();
+    let mut outcomes = proposed.map(Vec::into_iter);
+    for plan in plans.iter_mut().filter(|plan| plan.is_ok()) {
+        match outcomes
+            .as_mut()
+            .map(|all| all.next().expect("one for each record"))
+        {
+            Ok(Ok(_)) => {}
+            Ok(Err(refusal)) => *plan = Err(refused(refusal)),
+            Err(cause) => *plan = Err(Refused::new(KafkaStorageError, cause)),
+        }
+    }
+}
+
+pub(super) fn refused(refusal: Refusal) -> Refused {
+    let code: ResponseError = match refusal {
+        Refusal::TopicExists { .. } | Refusal::TopicBeingDeleted(_) => TopicAlreadyExists,
+        Refusal::InvalidName(_) | Refusal::NameCollision { .. } => InvalidTopicException,
+        Refusal::UnknownTopic(_) => UnknownTopicOrPartition,
+        Refusal::NoMorePartitions { .. } => InvalidPartitions,
+        Refusal::TooManyPartitions { .. }
+        | Refusal::TooManyQuotas
+        | Refusal::TooManyConfiguredGroups
+        | Refusal::TopicMirrored { .. } => PolicyViolation,
+        _ => InvalidRequest,
+    };
+    Refused::new(code, refusal)
+}
+
+/// The error code and message of an entry.
+pub(super) fn on_the_wire<T>(outcome: &Result<T, Refused>) -> (i16, Option<StrBytes>) {
+    match outcome {
+        Ok(_) => (0, None),
+        Err(refused) => (refused.code.code(), message(refused)),
+    }
+}
