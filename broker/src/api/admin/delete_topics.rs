@@ -82,6 +82,7 @@ async fn delete(
     asked: Vec<Named>,
 ) -> (Vec<Named>, Vec<Plan>) {
     let image = shard.image();
+    let ids: HashSet<TopicId> = asked.iter().map(|topic| topic.id).collect();
     let (topics, mut plans): (Vec<_>, Vec<_>) = resolve(&image, asked).into_iter().unzip();
     for plan in &mut plans {
         if let Ok(id) = *plan {
@@ -98,7 +99,11 @@ async fn delete(
         match (plan, &topic.name) {
             (Ok(id), Some(name)) => tracing::info!("deleted topic '{}', with ID {id}", name.0),
             // Another request got there first.
-            (Err(refused), _) if refused.code == UnknownTopicOrPartition && !topic.id.is_none() => {
+            (Err(refused), _)
+                if refused.code == UnknownTopicOrPartition
+                    && !topic.id.is_none()
+                    && ids.contains(&topic.id) =>
+            {
                 refused.code = UnknownTopicId;
             }
             _ => {}
