@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use clap::Parser;
+use doppel_perf::compare::clients::{self, ClientsArgs};
 use doppel_perf::compare::{self, CompareArgs};
 use serde_json::Value;
 
@@ -96,4 +97,24 @@ fn the_wide_and_wan_scenarios_run() {
     // A busy host can lengthen the round trip, but never shorten it.
     let link = &rows.last().unwrap()["link"];
     assert!(link["roundTripMs"].as_f64().unwrap() >= 100.0, "{link}");
+}
+
+#[test]
+#[ignore = "it starts two more JVMs; .ci/full runs it"]
+fn kafkas_perf_tests_take_their_turns_on_both_brokers() {
+    let disk = scratch_dir();
+    let words = "clients --size 20 --runs 1 --warm-ups 0 --dir".split(' ');
+    let args = ClientsArgs::parse_from(words.map(Path::new).chain([disk.path()]));
+
+    let figures = clients::measure(&args, Path::new(DOPPEL)).unwrap();
+
+    let figures = serde_json::to_value(figures).unwrap();
+    for tool in ["producer", "consumer"] {
+        let mut all = figures.as_array().unwrap().iter();
+        let speed = all.find(|it| it["measure"] == format!("{tool}, MB a second"));
+        for broker in ["baseline", "value"] {
+            assert!(speed.unwrap()[broker]["median"].as_f64().unwrap() > 0.0);
+        }
+    }
+    assert_eq!(disk.path().read_dir().unwrap().count(), 0);
 }

@@ -3,6 +3,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::value_parser;
@@ -22,7 +23,8 @@ use crate::node::{on_cpus, sync_file_system};
 
 const THROUGHPUT_RATIO: f64 = 1.0;
 const CPU_RATIO: f64 = 0.5;
-const PAYLOADS: usize = 1000;
+const PAYLOADS: u64 = 1000;
+const TOOL_LIMIT: Duration = Duration::from_secs(3600);
 
 /// Measure doppel beside Kafka, with kafka-producer-perf-test and kafka-consumer-perf-test
 #[derive(Debug, clap::Parser)]
@@ -116,9 +118,7 @@ pub fn measure(args: &ClientsArgs, binary: &Path) -> Result<Vec<Figure>> {
     });
 
     let mut client = Client {
-        jvm: site
-            .on(&host.source_cpus)
-            .run(Driver::start_for_mirror_maker)?,
+        jvm: site.on(&host.source_cpus).run(Driver::start_for_speed)?,
         payloads: write_payloads(host.disk.path(), args.record_size)?,
         args,
         host: &host,
@@ -155,7 +155,7 @@ fn figures(rounds: &[[[Cost; 2]; 2]]) -> Vec<Figure> {
 /// Without a file, the tool draws every byte anew, and is busier with that than with sending.
 fn write_payloads(folder: &Path, bytes: u64) -> Result<PathBuf> {
     let (path, mut rng) = (folder.join("payloads"), fastrand::Rng::with_seed(1));
-    let lines = (PAYLOADS as u64).min(10_000_000 / bytes);
+    let lines = PAYLOADS.min(10_000_000 / bytes);
     let line = |_| String::from_iter((0..bytes).map(|_| rng.alphanumeric()).chain(['\n']));
     fs::write(&path, String::from_iter((0..lines).map(line)))
         .with_context(|| format!("cannot write {path:?}"))?;
@@ -216,8 +216,8 @@ impl Client<'_> {
     ) -> Result<Cost> {
         let meter = Meter::settled(self.host, Some(self.jvm.pid()), vec![broker.pid])?;
         let before = meter.read()?;
-        let call = json!({"class": format!("org.apache.kafka.tools.{class}"), "args": words});
-        let output: String = self.jvm.call("tool", call)?;
+        let main_class = format!("org.apache.kafka.tools.{class}");
+        let outcome = self.jvm.run_tool(&main_class, words, "", TOOL_LIMIT)?;
         let ended = meter.read()?;
         // What a broker has left in the page cache must still be written.
         sync_file_system(self.host.disk.path())?;
@@ -227,6 +227,8 @@ impl Client<'_> {
             .round(records * size, &before, &meter.read()?)?
             .figures;
 
+        let output = outcome.stdout;
+        ensure!(outcome.status == 0, "{class} failed:\n{}", outcome.stderr);
         let parse = |(count, rate): (&str, &str)| Some((count.parse().ok()?, rate.parse().ok()?));
         let totals = output.lines().last().and_then(totals).and_then(parse);
         let (count, per_sec): (u64, f64) =
