@@ -14,7 +14,9 @@ use doppel_replica::ReadRequest;
 use doppel_runtime::limits::FETCH_RESPONSE_BYTES;
 use doppel_runtime::{Network, Offset, PartitionId, ShardNetwork, yield_if_needed};
 use hashlink::LinkedHashMap;
-use kafka_protocol::ResponseError::{KafkaStorageError, NotLeaderOrFollower};
+use kafka_protocol::ResponseError::{
+    KafkaStorageError, NotLeaderOrFollower, UnknownTopicId, UnknownTopicOrPartition,
+};
 use kafka_protocol::messages::FetchRequest;
 
 pub(super) use self::session::Session;
@@ -227,6 +229,8 @@ async fn read_due(
                 high_watermark: Offset(-1),
                 last_stable_offset: Offset(-1),
                 log_start_offset: Offset(-1),
+                aborted: matches!(refused.code, UnknownTopicOrPartition | UnknownTopicId)
+                    .then(Vec::new),
                 ..PartitionReply::default()
             };
             (reply, false)

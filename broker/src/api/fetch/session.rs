@@ -76,7 +76,7 @@ impl Session {
         if session.entries.len() > FETCH_SESSION_PARTITIONS {
             return Err(ResponseError::InvalidRequest);
         }
-        if session.entries.is_empty() {
+        if session.entries.is_empty() && request.session_epoch != OPEN {
             session.id = 0;
         }
         Ok(session)
@@ -110,8 +110,9 @@ impl Session {
                 let request = ReadRequest {
                     offset: Offset(partition.fetch_offset),
                     max_bytes: partition.partition_max_bytes.max(0) as usize,
-                    leader_epoch: LeaderEpoch(partition.current_leader_epoch),
-                    last_fetched_epoch: LeaderEpoch(partition.last_fetched_epoch),
+                    // Any negative epoch means none.
+                    leader_epoch: LeaderEpoch(partition.current_leader_epoch.max(-1)),
+                    last_fetched_epoch: LeaderEpoch(partition.last_fetched_epoch.max(-1)),
                 };
                 let key = key_of(partition.partition);
                 let new = Entry {
