@@ -75,9 +75,12 @@ pub trait Coordinator {
 /// The partition that a group or transactional ID belongs to. It is Kafka's choice, from Java's
 /// hash of a string, so that tools which read the internal topics find it.
 pub fn partition_for(id: &str, partitions: usize) -> i32 {
+    java_hash(id).checked_abs().unwrap_or(0) % partitions as i32
+}
+
+pub(crate) fn java_hash(text: &str) -> i32 {
     let step = |hash: i32, unit: u16| hash.wrapping_mul(31).wrapping_add(unit.into());
-    let hash = id.encode_utf16().fold(0, step);
-    hash.checked_abs().unwrap_or(0) % partitions as i32
+    text.encode_utf16().fold(0, step)
 }
 
 #[test]

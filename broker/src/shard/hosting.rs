@@ -57,6 +57,13 @@ impl<C> Hosts<C> {
         self.0.borrow_mut().remove(&partition);
     }
 
+    /// Has the next poll give each a step.
+    pub(super) fn wake_all(&self) {
+        for host in self.0.borrow().values() {
+            host.due_ms.set(host.due_ms.get().map(|_| 0));
+        }
+    }
+
     fn of(&self, partition: PartitionId) -> Rc<Host<C>> {
         let new = || Host {
             coordinator: Mutex::new(None),

@@ -1,0 +1,139 @@
+//! ListGroups, DescribeGroups, ConsumerGroupDescribe and DeleteGroups.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use doppel_coordinator::group::{Allowance, Filter, GroupCoordinator};
+use kafka_protocol::ResponseError::{self, GroupIdNotFound, InvalidGroupId, InvalidRequest};
+use kafka_protocol::messages::delete_groups_response::DeletableGroupResult;
+use kafka_protocol::messages::{
+    ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse, DeleteGroupsRequest,
+    DeleteGroupsResponse, DescribeGroupsRequest, DescribeGroupsResponse, GroupId,
+    ListGroupsRequest, ListGroupsResponse, consumer_group_describe_response,
+    describe_groups_response,
+};
+use kafka_protocol::protocol::StrBytes;
+
+use super::ask_each;
+use crate::api::Caller;
+
+/// All that can be done to a group: read, delete, describe, and describe and alter its settings.
+const GROUP_OPERATIONS: i32 = 0b1101_0100_1000;
+
+/// v4 adds states, and v5 types.
+pub(super) async fn list(
+    Caller { shard, .. }: Caller<'_>,
+    request: ListGroupsRequest,
+) -> ListGroupsResponse {
+    let (filter, mut allowance) = (Arc::new(Filter::of(&request)), Allowance::default());
+    let mut response = ListGroupsResponse::default();
+    for partition in shard.coordinators::<GroupCoordinator>() {
+        let filter = filter.clone();
+        let listed = shard.coordinate(partition, move |groups: &mut GroupCoordinator, _| {
+            let listed = groups.list(&filter, &mut allowance);
+            listed.map(|listed| (listed, allowance))
+        });
+        match listed.await.map_err(|it| it.code).flatten() {
+            Ok((listed, left)) => {
+                response.groups.extend(listed);
+                allowance = left;
+            }
+            Err(code) => return ListGroupsResponse::default().with_error_code(code.code()),
+        }
+    }
+    response
+}
+
+/// Before v6 a group that is not found is only called dead.
+pub(super) async fn describe_classic(
+    Caller { shard, version, .. }: Caller<'_>,
+    request: DescribeGroupsRequest,
+) -> DescribeGroupsResponse {
+    let ids: Arc<[GroupId]> = request.groups.into();
+    let answers = ask_each(
+        shard,
+        &ids,
+        |id| id,
+        |groups, id, allowance| groups.describe_classic(id, allowance),
+    );
+    let groups = ids.iter().zip(answers.await).map(|(id, answer)| {
+        let mut group = answer.unwrap_or_else(|code| {
+            let mut group = describe_groups_response::DescribedGroup::default();
+            group.group_id = id.clone();
+            if code == GroupIdNotFound {
+                group.group_state = "Dead".into();
+            }
+            if code != GroupIdNotFound || version >= 6 {
+                group.error_code = code.code();
+            }
+            let missing = "no group of the classic protocol has this ID";
+            group.with_error_message(explain(code, missing).filter(|_| version >= 6))
+        });
+        if request.include_authorized_operations && group.error_code == 0 {
+            group.authorized_operations = GROUP_OPERATIONS;
+        }
+        group
+    });
+    DescribeGroupsResponse::default().with_groups(groups.collect())
+}
+
+pub(super) async fn describe_consumer(
+    Caller { shard, .. }: Caller<'_>,
+    mut request: ConsumerGroupDescribeRequest,
+) -> ConsumerGroupDescribeResponse {
+    // Kafka refuses the empty IDs first.
+    request.group_ids.sort_by_key(|id| !id.is_empty());
+    let ids: Arc<[GroupId]> = request.group_ids.into();
+    let answers = ask_each(
+        shard,
+        &ids,
+        |id| id,
+        |groups, id, allowance| match id.is_empty() {
+            true => Err(InvalidGroupId),
+            false => groups.describe_consumer(id, allowance),
+        },
+    );
+    let groups = ids
+        .iter()
+        .zip(answers.await)
+        .map(|(id, answer)| match answer {
+            Ok(group) if request.include_authorized_operations => {
+                group.with_authorized_operations(GROUP_OPERATIONS)
+            }
+            Ok(group) => group,
+            Err(code) => consumer_group_describe_response::DescribedGroup::default()
+                .with_group_id(id.clone())
+                .with_error_code(code.code())
+                .with_error_message(explain(
+                    code,
+                    "no group of the consumer protocol has this ID",
+                )),
+        });
+    ConsumerGroupDescribeResponse::default().with_groups(groups.collect())
+}
+
+pub(super) async fn delete(
+    Caller { shard, .. }: Caller<'_>,
+    mut request: DeleteGroupsRequest,
+) -> DeleteGroupsResponse {
+    let mut seen = HashSet::new();
+    request.groups_names.retain(|id| seen.insert(id.clone()));
+    let ids: Arc<[GroupId]> = request.groups_names.into();
+    let answers = ask_each(shard, &ids, |id| id, |groups, id, _| groups.delete(id));
+    let results = ids.iter().zip(answers.await).map(|(id, answer)| {
+        DeletableGroupResult::default()
+            .with_group_id(id.clone())
+            .with_error_code(answer.err().map_or(0, |code| code.code()))
+    });
+    DeleteGroupsResponse::default().with_results(results.collect())
+}
+
+fn explain(code: ResponseError, missing: &'static str) -> Option<StrBytes> {
+    match code {
+        GroupIdNotFound => Some(missing.into()),
+        InvalidRequest => {
+            Some("the response is at its limit; describe fewer groups at once".into())
+        }
+        _ => None,
+    }
+}

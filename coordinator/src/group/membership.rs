@@ -1,0 +1,101 @@
+//! What the two kinds of group have in common.
+
+use super::classic::ClassicGroup;
+use super::consumer::ConsumerGroup;
+use super::context::Context;
+use super::key::Key;
+use super::timers::Timer;
+use crate::Unreadable;
+
+/// A group that only keeps offsets is an empty classic one, with no record of its own.
+#[derive(Default)]
+pub(super) enum Membership {
+    #[default]
+    Absent,
+    Classic(Box<ClassicGroup>),
+    Consumer(Box<ConsumerGroup>),
+}
+
+impl From<ClassicGroup> for Membership {
+    fn from(group: ClassicGroup) -> Self {
+        Self::Classic(Box::new(group))
+    }
+}
+
+impl From<ConsumerGroup> for Membership {
+    fn from(group: ConsumerGroup) -> Self {
+        Self::Consumer(Box::new(group))
+    }
+}
+
+impl Membership {
+    pub fn bytes(&self) -> usize {
+        match self {
+            Self::Absent => 0,
+            Self::Classic(group) => group.bytes(),
+            Self::Consumer(group) => group.bytes(),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        match self {
+            Self::Absent => true,
+            Self::Classic(group) => group.is_empty(),
+            Self::Consumer(group) => group.members.is_empty(),
+        }
+    }
+
+    pub fn subscribes_to(&self, topic: &str) -> bool {
+        match self {
+            Self::Absent => false,
+            Self::Classic(group) => group.subscribes_to(topic),
+            Self::Consumer(group) => group.subscribes_to(topic),
+        }
+    }
+
+    /// Ends the group's records, timers and waiting requests. Its offsets stay.
+    pub fn dissolve(&mut self, cx: &mut Context) {
+        match std::mem::take(self) {
+            Self::Absent => {}
+            Self::Classic(group) => group.dissolve(cx),
+            Self::Consumer(group) => group.dissolve(cx),
+        }
+        cx.cancel_all();
+    }
+
+    pub fn on_timer(&mut self, timer: Timer, cx: &mut Context) {
+        match (&mut *self, timer) {
+            (Self::Classic(group), timer) => group.on_timer(timer, cx),
+            (Self::Consumer(group), Timer::Regexes) => group.resolve_regexes(cx),
+            (_, Timer::Session(member) | Timer::Rebalance(member) | Timer::Sync(member)) => {
+                tracing::info!("member {member:?} of group {:?} has timed out", cx.group);
+                self.fence(&[member], cx);
+            }
+            _ => {}
+        }
+    }
+
+    /// A change of kind deletes all the old records in the batch that has the new ones. So whatever
+    /// compaction has left of earlier kinds, the last value says which kind the group is.
+    pub fn replay(
+        &mut self,
+        key: Key,
+        value: Option<&[u8]>,
+        cx: &Context,
+    ) -> Result<(), Unreadable> {
+        match (&mut *self, key, value) {
+            (_, Key::Classic, Some(value)) => *self = ClassicGroup::decode(value)?.into(),
+            (Self::Classic(_), Key::Classic, None) | (Self::Consumer(_), Key::Epoch, None) => {
+                *self = Self::Absent;
+            }
+            (Self::Consumer(group), key, value) => group.replay(key, value)?,
+            (_, key, Some(_)) => {
+                let mut group = ConsumerGroup::new(cx);
+                group.replay(key, value)?;
+                *self = group.into();
+            }
+            (_, _, None) => {}
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,179 @@
+//! A group's committed offsets, and those that wait for the end of a transaction.
+
+mod commit;
+mod fetch;
+mod outcomes;
+mod record;
+mod removal;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use doppel_runtime::{ProducerId, TopicId};
+use kafka_protocol::protocol::StrBytes;
+
+use super::GroupCoordinator;
+use super::context::{Context, Id};
+use super::key::Key;
+use crate::Unreadable;
+
+/// What an offset is taken to weigh, beside its strings.
+const OFFSET_BYTES: usize = 256;
+
+struct Committed {
+    offset: i64,
+    leader_epoch: i32,
+    metadata: StrBytes,
+    commit_ms: i64,
+    /// Old clients may choose when an offset expires.
+    expire_ms: Option<i64>,
+}
+
+/// What is known of one partition. It is never empty.
+#[derive(Default)]
+struct Slot {
+    committed: Option<Committed>,
+    /// In the order of the log. Compaction keeps a key's last record, so an offset that was written
+    /// before the committed one must never replace it: `None` stands for such an offset.
+    pending: Vec<(ProducerId, Option<Committed>)>,
+}
+
+#[derive(Default)]
+pub(super) struct Offsets {
+    by_topic: BTreeMap<Id, BTreeMap<i32, Slot>>,
+    bytes: usize,
+}
+
+/// The ways into the offsets of all groups.
+#[derive(Default)]
+pub(super) struct OffsetIndex {
+    /// The group, topic and partition of each pending offset.
+    transactions: BTreeMap<ProducerId, BTreeSet<(Id, Id, i32)>>,
+    /// Which topic each name stood for at its last commit. A deleted topic's offsets are removed
+    /// before the next commit, so all the offsets under one name are of that topic.
+    topics: BTreeMap<Id, TopicId>,
+}
+
+/// An offset's record has the names in its key.
+fn weight(group: &str, topic: &str, metadata: &str) -> usize {
+    OFFSET_BYTES + group.len() + topic.len() + metadata.len()
+}
+
+impl Slot {
+    fn bytes(&self, group: &str, topic: &str) -> usize {
+        let bytes = |it: Option<&Committed>| weight(group, topic, it.map_or("", |it| &it.metadata));
+        let pending = self.pending.iter().map(|(_, it)| bytes(it.as_ref()));
+        pending.sum::<usize>() + self.committed.as_ref().map_or(0, |it| bytes(Some(it)))
+    }
+
+    /// Commits an offset that comes after the first `earlier` pending ones in the log.
+    fn commit(&mut self, committed: Committed, earlier: usize) {
+        self.committed = Some(committed);
+        for (_, overtaken) in &mut self.pending[..earlier] {
+            *overtaken = None;
+        }
+    }
+}
+
+impl Offsets {
+    pub fn is_empty(&self) -> bool {
+        self.by_topic.is_empty()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn replay(
+        &mut self,
+        topic: &Id,
+        index: i32,
+        value: Option<&[u8]>,
+        transaction: Option<ProducerId>,
+        cx: &mut Context,
+    ) -> Result<(), Unreadable> {
+        let Some(value) = value else {
+            self.forget(topic, index, cx);
+            return Ok(());
+        };
+        let (committed, topic_id) = Committed::decode(value)?;
+        let topic_id = topic_id.or_else(|| cx.image.topic(topic).map(|it| it.id));
+        let topics = &mut cx.offsets.topics;
+        topics.insert(topic.clone(), topic_id.unwrap_or_default());
+        self.put(topic, index, committed, transaction, cx);
+        Ok(())
+    }
+
+    fn slot(&self, topic: &str, index: i32) -> Option<&Slot> {
+        self.by_topic.get(topic)?.get(&index)
+    }
+
+    fn change(&mut self, group: &str, topic: &Id, index: i32, change: impl FnOnce(&mut Slot)) {
+        let slots = self.by_topic.entry(topic.clone()).or_default();
+        let slot = slots.entry(index).or_default();
+        self.bytes -= slot.bytes(group, topic);
+        change(slot);
+        self.bytes += slot.bytes(group, topic);
+        if slot.committed.is_none() && slot.pending.is_empty() {
+            slots.remove(&index);
+            if slots.is_empty() {
+                self.by_topic.remove(topic);
+            }
+        }
+    }
+
+    fn put(
+        &mut self,
+        topic: &Id,
+        index: i32,
+        committed: Committed,
+        transaction: Option<ProducerId>,
+        cx: &mut Context,
+    ) {
+        self.change(&cx.group, topic, index, |slot| match transaction {
+            None => slot.commit(committed, slot.pending.len()),
+            Some(producer) => {
+                slot.pending.retain(|(other, _)| *other != producer);
+                slot.pending.push((producer, Some(committed)));
+                let open = cx.offsets.transactions.entry(producer).or_default();
+                open.insert((cx.group.clone(), topic.clone(), index));
+            }
+        });
+    }
+
+    fn forget(&mut self, topic: &Id, index: i32, cx: &mut Context) {
+        self.change(&cx.group, topic, index, |slot| {
+            for (producer, _) in std::mem::take(slot).pending {
+                if let Some(open) = cx.offsets.transactions.get_mut(&producer) {
+                    open.remove(&(cx.group.clone(), topic.clone(), index));
+                }
+            }
+        });
+    }
+
+    /// Pending offsets go too.
+    fn delete(&mut self, topic: &Id, index: i32, cx: &mut Context) {
+        if self.slot(topic, index).is_some() {
+            self.forget(topic, index, cx);
+            cx.delete(Key::Offset(topic.clone(), index));
+            cx.allow_new_batch();
+        }
+    }
+}
+
+impl GroupCoordinator {
+    pub(super) fn end_transaction(&mut self, producer: ProducerId, is_committed: bool) {
+        let end = |slot: &mut Slot| {
+            let place = slot.pending.iter().position(|(it, _)| *it == producer);
+            let place = place.expect("the index lists what is pending");
+            if let ((_, Some(committed)), true) = (slot.pending.remove(place), is_committed) {
+                slot.commit(committed, place);
+            }
+        };
+        let open = self.cx.offsets.transactions.remove(&producer);
+        for (id, topic, index) in open.unwrap_or_default() {
+            self.visit(&id, |group, _| {
+                group.offsets.change(&id, &topic, index, end)
+            });
+        }
+    }
+}

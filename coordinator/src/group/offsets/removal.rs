@@ -1,0 +1,133 @@
+//! How offsets end: by OffsetDelete, with their group or topic, or by age.
+
+use std::collections::BTreeSet;
+
+use kafka_protocol::ResponseError::{
+    GroupIdNotFound, GroupSubscribedToTopic, InvalidGroupId, NonEmptyGroup,
+};
+use kafka_protocol::messages::offset_delete_response::{
+    OffsetDeleteResponsePartition, OffsetDeleteResponseTopic,
+};
+use kafka_protocol::messages::{OffsetDeleteRequest, OffsetDeleteResponse};
+
+use super::outcomes::Outcomes;
+use super::{Offsets, Slot};
+use crate::group::classic::State;
+use crate::group::context::Context;
+use crate::group::membership::Membership;
+use crate::group::{Group, GroupCoordinator};
+
+impl GroupCoordinator {
+    pub fn delete_offsets(&mut self, request: &OffsetDeleteRequest) -> OffsetDeleteResponse {
+        let topics = request.topics.iter().map(|topic| {
+            let indexes = topic.partitions.iter().map(|it| (it.partition_index, ()));
+            (&topic.name, indexes)
+        });
+        let (mut outcomes, known) = Outcomes::sort_out(&self.cx.image, topics);
+        let deleted = self.visit(&request.group_id, |group, cx| {
+            match &group.membership {
+                _ if cx.group.is_empty() => return Err(InvalidGroupId),
+                Membership::Absent => return Err(GroupIdNotFound),
+                Membership::Classic(it) if !it.is_empty() && !it.is_of_consumers() => {
+                    return Err(NonEmptyGroup);
+                }
+                _ => {}
+            }
+            for topic in known {
+                let name = topic.name.as_str().into();
+                let indexes = topic.partitions.iter().map(|(index, ())| *index);
+                let mut code = GroupSubscribedToTopic.code();
+                if !group.membership.subscribes_to(topic.name) {
+                    (indexes.clone()).for_each(|index| group.offsets.delete(&name, index, cx));
+                    code = 0;
+                }
+                outcomes.add(topic.name, indexes.map(|index| (index, code)));
+            }
+            Ok(())
+        });
+        if let Err(code) = deleted {
+            return OffsetDeleteResponse::default().with_error_code(code.code());
+        }
+        let topics = outcomes.topics.into_iter().map(|(name, codes)| {
+            let partitions = codes.into_iter().map(|(index, code)| {
+                OffsetDeleteResponsePartition::default()
+                    .with_partition_index(index)
+                    .with_error_code(code)
+            });
+            OffsetDeleteResponseTopic::default()
+                .with_name(name)
+                .with_partitions(partitions.collect())
+        });
+        OffsetDeleteResponse::default().with_topics(topics.collect())
+    }
+
+    /// It runs before any offset is read or written, so a topic never meets the offsets of an
+    /// earlier one of its name, even if the node died between the deletion and the tombstones.
+    pub(in crate::group) fn drop_offsets_of_deleted_topics(&mut self) {
+        let image = &self.cx.image;
+        if self.swept_version.replace(image.version()) == Some(image.version()) {
+            return;
+        }
+        let topics = &mut self.cx.offsets.topics;
+        let gone = topics.extract_if(.., |name, id| {
+            image.topic(name).is_none_or(|it| it.id != *id)
+        });
+        let gone = BTreeSet::from_iter(gone.map(|(name, _)| name));
+        if !gone.is_empty() {
+            self.visit_all(|group, cx| {
+                let offsets = &mut group.offsets;
+                offsets.delete_where(|topic| gone.contains(topic), |_| true, cx);
+            });
+        }
+    }
+}
+
+impl Group {
+    pub(in crate::group) fn delete(&mut self, cx: &mut Context) {
+        self.offsets.delete_where(|_| true, |_| true, cx);
+        self.membership.dissolve(cx);
+    }
+
+    /// An offset's age counts from its commit, but in an empty classic group from when it emptied.
+    pub(in crate::group) fn expire(&mut self, cx: &mut Context) {
+        let emptied_ms = match &self.membership {
+            Membership::Classic(group) if group.protocol_type.is_some() => match group.state {
+                State::Empty => Some(group.state_since_ms),
+                State::Stable if group.knows_its_topics() => None,
+                _ => return,
+            },
+            _ => None,
+        };
+        let (now_ms, retention_ms) = (cx.now_ms, cx.settings.offsets_retention_ms);
+        let has_expired = |slot: &Slot| {
+            let settled = slot.committed.as_ref().filter(|_| slot.pending.is_empty());
+            settled.is_some_and(|it| {
+                let aged_ms = emptied_ms.unwrap_or(it.commit_ms) + retention_ms;
+                it.expire_ms.unwrap_or(aged_ms) <= now_ms
+            })
+        };
+        let is_unread = |topic: &str| !self.membership.subscribes_to(topic);
+        self.offsets.delete_where(is_unread, has_expired, cx);
+        if self.offsets.is_empty() && self.membership.is_empty() {
+            self.membership.dissolve(cx);
+        }
+    }
+}
+
+impl Offsets {
+    fn delete_where(
+        &mut self,
+        topic_goes: impl Fn(&str) -> bool,
+        slot_goes: impl Fn(&Slot) -> bool,
+        cx: &mut Context,
+    ) {
+        let topics = self.by_topic.iter().filter(|(topic, _)| topic_goes(topic));
+        let doomed = topics.flat_map(|(topic, slots)| {
+            let slots = slots.iter().filter(|(_, slot)| slot_goes(slot));
+            slots.map(|(&index, _)| (topic.clone(), index))
+        });
+        for (topic, index) in Vec::from_iter(doomed) {
+            self.delete(&topic, index, cx);
+        }
+    }
+}
