@@ -187,10 +187,20 @@ impl Context {
     }
 
     pub fn session_timeout_ms(&self) -> i32 {
-        self.settings.consumer_session_timeout.default_ms
+        let own = self
+            .image
+            .group_overrides(&self.group)
+            .consumer_session_timeout;
+        let default_ms = self.settings.consumer_session_timeout.default_ms;
+        own.map_or(default_ms, |it| it.as_millis() as i32)
     }
 
     pub fn heartbeat_interval_ms(&self) -> i32 {
-        self.settings.consumer_heartbeat_interval.default_ms
+        let own = self
+            .image
+            .group_overrides(&self.group)
+            .consumer_heartbeat_interval;
+        let default_ms = self.settings.consumer_heartbeat_interval.default_ms;
+        own.map_or(default_ms, |it| it.as_millis() as i32)
     }
 }

@@ -59,7 +59,6 @@ pub struct Current {
     pub revoking: Assignment,
 }
 
-#[derive(Default)]
 pub struct Member {
     pub subscription: Subscription,
     pub current: Current,
@@ -87,12 +86,17 @@ impl Current {
 
 impl Member {
     pub fn new() -> Self {
-        let mut member = Self::default();
-        (
-            member.current.previous_epoch,
-            member.subscription.rebalance_timeout_ms,
-        ) = (-1, -1);
-        member
+        Self {
+            subscription: Subscription {
+                rebalance_timeout_ms: -1,
+                ..Subscription::default()
+            },
+            current: Current {
+                previous_epoch: -1,
+                ..Current::default()
+            },
+            target: Assignment::new(),
+        }
     }
 
     pub fn is_classic(&self) -> bool {
