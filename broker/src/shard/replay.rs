@@ -28,6 +28,8 @@ pub(super) async fn for_each_batch(
 ) -> Result<(), ReplayError> {
     let log = partition.log()?;
     log.written().await?;
+    // Or compaction could drop a tombstone or a marker whose records have been read.
+    let _still = log.hold_still().await;
     let mut offset = log.start_offset();
     while offset < log.readable_offset() {
         let read = log.read(offset..log.readable_offset(), BUFFER_BYTES, true);

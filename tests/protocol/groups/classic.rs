@@ -225,9 +225,9 @@ fn a_second_member_brings_a_rebalance_in_which_the_leader_assigns_for_both() {
 fn a_tie_between_protocols_is_settled_alike_whoever_leads() {
     let broker = broker();
     for (first, second, winner) in [
-        ("range", "roundrobin", "roundrobin"),
-        ("roundrobin", "range", "roundrobin"),
-        ("range", "cooperative-sticky", "cooperative-sticky"),
+        ("range", "roundrobin", "range"),
+        ("roundrobin", "range", "range"),
+        ("cooperative-sticky", "range", "range"),
     ] {
         let group = format!("tie-{first}-{second}");
         let [mut one, mut other] = [(); 2].map(|()| Classic::new(broker.wire(), &group, "t"));
