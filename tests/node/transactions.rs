@@ -61,6 +61,28 @@ fn a_transaction_goes_on_after_a_kill_at_each_stage() {
 }
 
 #[test]
+fn offsets_stay_pending_across_a_kill_and_a_move() {
+    let mut doppel = start(&[("offsets.topic.num.partitions", "1")]);
+    let mut client = doppel.wire().transactional("id");
+    assert_eq!(client.committed("g", "t"), Ok(-1));
+    for (shard, commit) in [(0, true), (1, false)] {
+        assert_eq!(client.commit(5, "g", "t", &[0], 7 + shard), [Ok(())]);
+        kill_and_restart(&mut doppel);
+        doppel
+            .cli(&format!(
+                "placement move __consumer_offsets-0 --shard {shard}"
+            ))
+            .succeeds();
+        client.wire = doppel.wire();
+        assert_eq!(client.committed("g", "t"), Err(UnstableOffsetCommit));
+        client.end(5, commit).unwrap();
+        kill_and_restart(&mut doppel);
+        client.wire = doppel.wire();
+        assert_eq!(client.committed("g", "t"), Ok(7));
+    }
+}
+
+#[test]
 fn a_commit_that_is_killed_on_its_way_reaches_every_partition_or_none() {
     let mut doppel = start(&[]);
     for round in 0..count(8, 200) {

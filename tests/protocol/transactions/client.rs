@@ -13,10 +13,14 @@ use kafka_protocol::messages::add_partitions_to_txn_request::{
 use kafka_protocol::messages::describe_producers_request::TopicRequest;
 use kafka_protocol::messages::describe_producers_response::PartitionResponse;
 use kafka_protocol::messages::describe_transactions_response::TransactionState;
+use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
+use kafka_protocol::messages::txn_offset_commit_request::{
+    TxnOffsetCommitRequestPartition, TxnOffsetCommitRequestTopic,
+};
 use kafka_protocol::messages::{
     AddOffsetsToTxnRequest, AddPartitionsToTxnRequest, DescribeProducersRequest,
     DescribeTransactionsRequest, EndTxnRequest, FindCoordinatorRequest, InitProducerIdRequest,
-    TransactionalId,
+    OffsetFetchRequest, TransactionalId, TxnOffsetCommitRequest,
 };
 
 use crate::rig::batch::{self, Stamp, Stored};
@@ -159,6 +163,58 @@ impl Client {
             .with_producer_epoch(self.epoch)
             .with_group_id(text(group).into());
         answer(self.wire.call(version, &request).error_code)
+    }
+
+    /// Commits `offset` for partitions of a topic. The answers ascend by partition.
+    pub fn commit(
+        &mut self,
+        version: i16,
+        group: &str,
+        topic: &str,
+        partitions: &[i32],
+        offset: i64,
+    ) -> Vec<Answer> {
+        let partitions = partitions.iter().map(|&index| {
+            TxnOffsetCommitRequestPartition::default()
+                .with_partition_index(index)
+                .with_committed_offset(offset)
+        });
+        let topic = TxnOffsetCommitRequestTopic::default()
+            .with_name(name(topic))
+            .with_partitions(partitions.collect());
+        let request = TxnOffsetCommitRequest::default()
+            .with_transactional_id(self.id.clone())
+            .with_group_id(text(group).into())
+            .with_producer_id(self.producer_id.into())
+            .with_producer_epoch(self.epoch)
+            .with_topics(vec![topic]);
+        let mut results = self
+            .wire
+            .call(version, &request)
+            .topics
+            .remove(0)
+            .partitions;
+        results.sort_by_key(|it| it.partition_index);
+        results.iter().map(|it| answer(it.error_code)).collect()
+    }
+
+    /// The group's offset for partition 0, unless a transaction may still change it.
+    pub fn committed(&mut self, group: &str, topic: &str) -> Result<i64, ResponseError> {
+        let find = FindCoordinatorRequest::default().with_key(text(group));
+        let topic = OffsetFetchRequestTopic::default()
+            .with_name(name(topic))
+            .with_partition_indexes(vec![0]);
+        let request = OffsetFetchRequest::default()
+            .with_group_id(text(group).into())
+            .with_topics(Some(vec![topic]))
+            .with_require_stable(true);
+        let found = eventually("the group has a coordinator", || {
+            answer(self.wire.call(3, &find).error_code)?;
+            let mut response = self.wire.call(7, &request);
+            answer(response.error_code)?;
+            Ok(response.topics.remove(0).partitions.remove(0))
+        });
+        answer(found.error_code).map(|()| found.committed_offset)
     }
 
     pub fn stamp(&self, sequence: i32) -> Stamp {

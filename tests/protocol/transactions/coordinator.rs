@@ -54,7 +54,7 @@ fn add_partitions_takes_all_or_none_at_every_version() {
         let own = i32::from(version);
         let refused = [Err(OperationNotAttempted), Err(UnknownTopicOrPartition)];
         assert_eq!(client.add(version, topic, &[6, 7]), refused);
-        assert_eq!(client.add(version, topic, &[own, own]), [Ok(())]);
+        assert_eq!(client.add(version, topic, &[own, own]), [Ok(()); 2]);
         if version >= 4 {
             let verified = client.add_or_verify(version, topic, &[own, 6], true);
             assert_eq!(verified, [Ok(()), Err(TransactionAbortable)]);

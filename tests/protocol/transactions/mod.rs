@@ -3,6 +3,7 @@
 mod client;
 mod coordinator;
 mod inspection;
+mod offsets;
 mod validation;
 mod writes;
 
@@ -14,6 +15,7 @@ pub const COVERED: &[ApiKey] = &[
     ApiKey::AddOffsetsToTxn,
     ApiKey::EndTxn,
     ApiKey::WriteTxnMarkers,
+    ApiKey::TxnOffsetCommit,
     ApiKey::DescribeProducers,
     ApiKey::DescribeTransactions,
     ApiKey::ListTransactions,

@@ -70,6 +70,12 @@ fn each_fault_of_a_batch_has_its_error() {
         (
             "half a header",
             edited(two(), |b| b.truncate(40)),
+            UnknownServerError,
+            -1,
+        ),
+        (
+            "most of a header",
+            edited(two(), |b| b.truncate(55)),
             CorruptMessage,
             -1,
         ),
@@ -251,11 +257,13 @@ fn a_higher_level_stores_fewer_bytes() {
 }
 
 #[test]
-fn wrong_offsets_inside_a_compressed_batch_are_mended() {
+fn wrong_offsets_inside_a_compressed_batch_are_mended_only_by_recompression() {
     let (broker, topic) = (Broker::start(), "renumbered");
     let mut wire = broker.wire();
-    wire.create_topic(topic, 1);
+    wire.create_configured(topic, 1, &[("compression.type", "lz4"), KEPT]);
     let misnumbered = edited(two(), |b| b[HEADER_BYTES + 3] = 14);
-    wire.append(topic, 0, &compressed(misnumbered, Codec::Lz4));
+    let refused = wire.offer(topic, 0, &compressed(misnumbered.clone(), Codec::Lz4));
+    assert_eq!(answer(refused.error_code), Err(UnknownServerError));
+    wire.append(topic, 0, &compressed(misnumbered, Codec::Gzip));
     assert_eq!(records_of(&wire.log(topic, 0)[0].0), two()[HEADER_BYTES..]);
 }

@@ -4,7 +4,8 @@ use bytes::{Buf, Bytes};
 use doppel_replica::Refused;
 use doppel_storage::batch::{Codec, HEADER_BYTES, Header};
 use kafka_protocol::ResponseError::{
-    CorruptMessage, InvalidRecord, TransactionalIdAuthorizationFailed, UnsupportedCompressionType,
+    CorruptMessage, InvalidRecord, TransactionalIdAuthorizationFailed, UnknownServerError,
+    UnsupportedCompressionType,
 };
 use kafka_protocol::messages::ProduceRequest;
 
@@ -15,6 +16,8 @@ const LENGTH_END: usize = 12;
 const SHORTEST_LENGTH: i32 = 14;
 const MAGIC_AT: usize = 16;
 const MAGIC: u8 = 2;
+/// Kafka reads this far before it checks the length.
+const PRODUCER_ID_END: usize = 51;
 
 /// Kafka looks at each partition's first batch until one is transactional. What it finds wrong on
 /// the way fails the whole request.
@@ -62,8 +65,14 @@ pub(super) fn only_batch(records: &Bytes, version: i16) -> Result<(Header, Bytes
     if first_batch(&records[batch.len()..])?.is_some() {
         return Err(not_one());
     }
-    let header =
-        header.ok_or_else(|| Refused::new(CorruptMessage, "the batch is shorter than a header"))?;
+    let Some(header) = header else {
+        let code = if batch.len() < PRODUCER_ID_END {
+            UnknownServerError
+        } else {
+            CorruptMessage
+        };
+        return Err(Refused::new(code, "the batch is shorter than a header"));
+    };
     Ok((header, records.slice(..batch.len())))
 }
 

@@ -124,6 +124,12 @@ impl Validation {
             TimestampType::LogAppendTime => header.stamp_append_time(self.now_ms),
         }
         let target = target.unwrap_or(codec);
+        if !is_numbered && target == codec && codec != Codec::None {
+            return reject(
+                UnknownServerError,
+                "each record's offset must be its place in the batch",
+            );
+        }
         let is_repacked = target != codec || !is_numbered;
         if is_repacked {
             if !has_time {
@@ -279,7 +285,7 @@ impl Validation {
     }
 }
 
-/// Kafka accepts wrong offsets inside a batch, for the sake of old clients.
+/// Kafka accepts wrong offsets in a batch that it recompresses, or that has no codec.
 fn renumbered(plain: &[u8]) -> Vec<u8> {
     let mut renumbered = Vec::with_capacity(plain.len());
     for (mut record, number) in (RawRecords { rest: plain }).zip(0..) {

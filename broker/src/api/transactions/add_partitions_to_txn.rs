@@ -62,10 +62,15 @@ async fn add(
         None => Some(UnknownTopicOrPartition),
         Some(_) => None,
     };
-    let mut topics = partitions.iter();
+    let distinct = || {
+        partitions
+            .iter()
+            .map(|(topic, indexes)| (topic.as_str(), indexes))
+    };
+    let mut topics = distinct();
     if topics.any(|(topic, indexes)| indexes.iter().any(|&index| fault(topic, index).is_some())) {
         let refuse = |topic: &str, index| Err(fault(topic, index).unwrap_or(OperationNotAttempted));
-        return results(&partitions, version, refuse);
+        return results(distinct(), version, refuse);
     }
 
     let (producer, wanted) = (
@@ -84,21 +89,28 @@ async fn add(
         Ok(missing_from(coordinator.verify(id, producer)?, wanted))
     });
     let missing = missing.await.flatten();
-    results(&partitions, version, |topic, index| {
-        match missing.as_ref().map_err(|&code| code)?.get(topic) {
-            Some(indexes) if indexes.contains(&index) => Err(TransactionAbortable),
-            _ => Ok(()),
-        }
-    })
+    let result = |topic: &str, index| match missing.as_ref().map_err(|&code| code)?.get(topic) {
+        Some(indexes) if indexes.contains(&index) => Err(TransactionAbortable),
+        _ => Ok(()),
+    };
+    // Only here does Kafka answer twice for a partition that is named twice.
+    let as_asked = asked
+        .topics
+        .iter()
+        .map(|it| (it.name.as_str(), &it.partitions));
+    match verify_only {
+        true => results(distinct(), version, result),
+        false => results(as_asked, version, result),
+    }
 }
 
-fn results(
-    partitions: &Partitions,
+fn results<'a>(
+    topics: impl Iterator<Item = (&'a str, impl IntoIterator<Item = &'a i32>)>,
     version: i16,
     result: impl Fn(&str, i32) -> Result<(), ResponseError>,
 ) -> Vec<AddPartitionsToTxnTopicResult> {
-    let topics = partitions.iter().map(|(topic, indexes)| {
-        let results = indexes.iter().map(|&index| {
+    let topics = topics.map(|(topic, indexes)| {
+        let results = indexes.into_iter().map(|&index| {
             AddPartitionsToTxnPartitionResult::default()
                 .with_partition_index(index)
                 .with_partition_error_code(error_code(result(topic, index), version >= 2))

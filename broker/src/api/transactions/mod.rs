@@ -8,6 +8,7 @@ mod end_txn;
 mod init_producer_id;
 mod list_transactions;
 mod repeats;
+mod txn_offset_commit;
 pub(super) mod verify;
 mod write_txn_markers;
 
@@ -24,6 +25,7 @@ pub(super) const APIS: &[Api] = &[
     api!(AddOffsetsToTxn, 0..=4, add_offsets_to_txn::answer, ""),
     api!(EndTxn, 0..=5, end_txn::answer, "The answer waits up to a second for the markers."),
     api!(WriteTxnMarkers, 1..=1, write_txn_markers::answer, "A running mirror's topics refuse it."),
+    api!(TxnOffsetCommit, 0..=5, txn_offset_commit::answer, ""),
     api!(DescribeProducers, 0..=0, describe_producers::answer, ""),
     api!(DescribeTransactions, 0..=0, describe_transactions::answer, ""),
     api!(ListTransactions, 0..=2, list_transactions::answer, ""),

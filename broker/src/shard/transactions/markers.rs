@@ -4,14 +4,17 @@ use std::rc::Rc;
 use std::sync::Weak;
 use std::time::Duration;
 
-use doppel_cluster::{Image, MIRROR_STATE_TOPIC};
+use doppel_cluster::{Image, MIRROR_STATE_TOPIC, OFFSETS_TOPIC};
+use doppel_coordinator::group::GroupCoordinator;
 use doppel_coordinator::transaction::{Ending, TransactionCoordinator};
-use doppel_replica::{Durability, MarkerSource, Refused};
+use doppel_coordinator::{Coordinator, Stored};
+use doppel_replica::{Durability, MarkerSource, Partition, Refused};
 use doppel_runtime::{Network, PartitionId, ShardNetwork};
 use doppel_storage::batch::Marker;
 use futures::future::join_all;
 use kafka_protocol::ResponseError::{
-    InvalidProducerEpoch, InvalidTopicException, PolicyViolation, UnknownTopicOrPartition,
+    InvalidProducerEpoch, InvalidTopicException, NotLeaderOrFollower, PolicyViolation,
+    UnknownTopicOrPartition,
 };
 
 use crate::api::lookup::partition_named;
@@ -47,6 +50,20 @@ impl Shard {
                 InvalidTopicException,
                 "this topic has no transactions",
             ));
+        }
+        if &*partition.topic == OFFSETS_TOPIC {
+            let step = async |groups: &mut GroupCoordinator, partition: &Partition| {
+                partition.append_marker(marker, source).await?;
+                let (producer, committed) = (marker.producer_id, marker.committed);
+                let replayed = groups.replay(Stored::Marker {
+                    producer,
+                    committed,
+                });
+                replayed.expect("only entries can be unreadable");
+                Ok(())
+            };
+            let written = self.coordinate_here(id, step).await;
+            return written.map_err(|refused| Refused::new(NotLeaderOrFollower, refused))?;
         }
         let end = partition.append_marker(marker, source).await?;
         Ok(partition.stored(end, Durability::Synced).await?)
