@@ -8,6 +8,7 @@ use doppel_storage::batch::Codec;
 use kafka_protocol::ResponseError::*;
 
 use crate::rig::batch::{self, edited};
+use crate::rig::segment::edit_batch;
 use crate::rig::{Doppel, count, eventually};
 
 const PARTITIONS: i32 = 6;
@@ -58,6 +59,32 @@ fn a_transaction_goes_on_after_a_kill_at_each_stage() {
             0
         );
     }
+}
+
+#[test]
+fn a_decided_transaction_waits_for_an_offline_partition_and_is_finished_after_a_kill() {
+    let mut doppel = start(&[]);
+    let mut client = doppel.wire().transactional("id");
+    (0..2).for_each(|it| client.write(12, "t", it, 0).unwrap());
+    let damage_or_mend =
+        |doppel: &Doppel| edit_batch(doppel.data_dir(), "t", 0, |batch| batch[16] ^= 4);
+    doppel.terminate().unwrap();
+    damage_or_mend(&doppel);
+    doppel.restart().unwrap();
+    client.wire = doppel.wire();
+    let commit = client.end_request(true);
+    assert_eq!(client.wire.call(5, &commit).error_code, 0);
+    client.wait_for("PrepareCommit");
+    client.epoch += 1;
+    assert_eq!(client.write(12, "t", 2, 0), Err(ConcurrentTransactions));
+
+    doppel.kill().unwrap();
+    damage_or_mend(&doppel);
+    doppel.restart().unwrap();
+    client.wire = doppel.wire();
+    client.wait_for("CompleteCommit");
+    assert_eq!(client.wire.stable("t", 0), (2, vec![]));
+    assert_eq!(client.wire.markers("t", 1).last(), Some(&(1, true)));
 }
 
 #[test]

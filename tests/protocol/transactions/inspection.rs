@@ -165,3 +165,33 @@ fn an_operator_aborts_a_transaction_with_a_marker() {
         assert_eq!(wire.stable(topic, 0), stable);
     }
 }
+
+#[test]
+fn the_coordinators_log_has_kafkas_records() {
+    let (broker, id) = (Broker::start(), "txn-record");
+    broker.wire().create_topic(id, 3);
+    let mut client = broker.wire().transactional(id);
+    client.write(12, id, 2, 0).unwrap();
+    let time = client.describe().transaction_start_time_ms.to_be_bytes();
+    let key = [b"\0\0\0\x0a", id.as_bytes()].concat();
+    let (version, epoch, ongoing) = ([0, 1], [0, 0], [1]);
+    let value = [
+        &version[..],
+        &client.producer_id.to_be_bytes(),
+        &epoch,
+        &client.timeout_ms.to_be_bytes(),
+        &ongoing,
+        b"\x02\x0btxn-record\x02\0\0\0\x02\0",
+        &time,
+        &time,
+        // One tag: the client's transaction version.
+        &[1, 2, 2, 0, 2],
+    ]
+    .concat();
+    let record = [&key[..], &[2 * value.len() as u8], &value].concat();
+
+    let (topic, wire) = ("__transaction_state", &mut client.wire);
+    let mut batches =
+        (0..wire.topic(topic).partitions.len() as i32).flat_map(|it| wire.log(topic, it));
+    assert!(batches.any(|batch| batch.0.windows(record.len()).any(|bytes| bytes == record)));
+}

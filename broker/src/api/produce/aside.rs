@@ -1,7 +1,7 @@
-//! A thread beside each shard, for batches that would hold up the shard's other clients.
+//! A thread beside each shard, for batches and patterns that would hold up the shard's other clients.
 //!
 //! Codecs cannot be paused, so the kernel does it. The thread starts when it is first needed, and has
-//! its shard's CPUs. It takes one batch at a time, which bounds the memory for decompression.
+//! its shard's CPUs. It takes one job at a time, which bounds the memory for decompression.
 
 use std::cell::RefCell;
 use std::io;
@@ -17,7 +17,7 @@ thread_local! {
 }
 
 /// A connection waits for its job, so there are no more jobs than connections.
-pub(super) async fn run<R: Send + 'static>(
+pub(in crate::api) async fn run<R: Send + 'static>(
     job: impl FnOnce() -> R + Send + 'static,
 ) -> io::Result<R> {
     let jobs = JOBS.take().map_or_else(start, Ok)?;

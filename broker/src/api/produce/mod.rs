@@ -5,7 +5,7 @@
 //! would not compress otherwise, and a client that sends one is disconnected.
 
 mod append;
-mod aside;
+pub(super) mod aside;
 mod framing;
 mod settings;
 mod validate;

@@ -9,6 +9,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::list_transactions_response::TransactionState;
 use kafka_protocol::messages::{ListTransactionsRequest, ListTransactionsResponse};
 
+use crate::api::produce::aside;
 use crate::api::{Caller, text};
 use crate::shard::Shard;
 
@@ -33,7 +34,18 @@ async fn list(
     shard: &Shard,
     request: &ListTransactionsRequest,
 ) -> Result<Vec<TransactionState>, ResponseError> {
-    let (filter, mut states) = (Arc::new(Filter::new(request)?), Vec::new());
+    // A short pattern can take seconds to compile.
+    let filter = match request
+        .transactional_id_pattern
+        .is_some()
+        .then(|| request.clone())
+    {
+        Some(request) => aside::run(move || Filter::new(&request))
+            .await
+            .map_err(|_| ResponseError::CoordinatorNotAvailable)?,
+        None => Filter::new(request),
+    };
+    let (filter, mut states) = (Arc::new(filter?), Vec::new());
     for partition in shard.coordinators::<TransactionCoordinator>() {
         let shared = filter.clone();
         let list = move |coordinator: &mut TransactionCoordinator, now_ms| {

@@ -14,7 +14,6 @@ use doppel_storage::batch::Marker;
 use futures::future::join_all;
 use kafka_protocol::ResponseError::{
     InvalidProducerEpoch, InvalidTopicException, NotLeaderOrFollower, PolicyViolation,
-    UnknownTopicOrPartition,
 };
 
 use crate::api::lookup::partition_named;
@@ -98,6 +97,7 @@ impl Shard {
             else {
                 return;
             };
+            left.retain(|&(topic, index)| partition_named(&image, topic, index).is_ok());
             let address = |&(topic, index): &(&str, i32)| {
                 Ok((partition_named(&image, topic, index)?, marker))
             };
@@ -148,11 +148,10 @@ impl Shard {
     }
 }
 
-/// A partition that is gone, is a mirror's, or has fenced the producer holds no open transaction of
-/// that producer.
+/// A partition that refuses for these reasons holds no open transaction of the producer.
 fn needs_retry(refused: &Refused) -> bool {
     !matches!(
         refused.code,
-        UnknownTopicOrPartition | InvalidTopicException | PolicyViolation | InvalidProducerEpoch
+        InvalidTopicException | PolicyViolation | InvalidProducerEpoch
     )
 }
