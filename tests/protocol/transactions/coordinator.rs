@@ -1,11 +1,11 @@
 //! Epochs, fencing and the ends of transactions.
 
 use kafka_protocol::ResponseError::{self, *};
-use kafka_protocol::messages::ApiKey;
+use kafka_protocol::messages::{ApiKey, DeleteTopicsRequest};
 
 use super::super::versions::advertised;
 use crate::Broker;
-use crate::rig::calls::text;
+use crate::rig::calls::{name, text};
 
 fn fenced(knows_the_code: bool) -> Result<(), ResponseError> {
     Err(if knows_the_code {
@@ -176,4 +176,20 @@ fn a_transaction_that_times_out_is_aborted_and_its_producer_may_begin_again() {
     assert_eq!(client.end(3, true), Err(ProducerFenced));
     assert_eq!(client.end(5, true), Err(InvalidTxnState));
     assert_eq!((client.init(4), client.epoch), (Ok(()), 2));
+}
+
+#[test]
+fn a_deleted_topic_does_not_hold_up_its_transaction() {
+    let (broker, kept, deleted) = (Broker::start(), "txn-kept", "txn-deleted");
+    let mut client = broker.wire().transactional(kept);
+    for topic in [kept, deleted] {
+        client.wire.create_topic(topic, 1);
+        client.write(12, topic, 0, 0).unwrap();
+    }
+    let delete = DeleteTopicsRequest::default()
+        .with_topic_names(vec![name(deleted)])
+        .with_timeout_ms(120_000);
+    assert_eq!(client.wire.call(5, &delete).responses[0].error_code, 0);
+    client.end(5, true).unwrap();
+    assert_eq!(client.wire.stable(kept, 0), (2, vec![]));
 }
