@@ -266,6 +266,15 @@ fn a_refused_change_gets_kafkas_code_and_changes_nothing() {
 }
 
 #[test]
+fn a_default_in_another_unit_is_no_synonym() {
+    let broker = Broker::start();
+    let mut wire = broker.wire();
+    let topic = (TOPIC, "c-hours");
+    wire.create_configured(topic.1, 1, &[("segment.ms", "9000000")]);
+    expect(&mut wire, topic, "segment.ms", "9000000", &[FROM_TOPIC]);
+}
+
+#[test]
 fn deleting_a_key_that_is_not_set_succeeds_whatever_the_key() {
     let broker = Broker::start();
     let mut wire = broker.wire();

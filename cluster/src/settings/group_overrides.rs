@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::declaration::Kind::Int;
 use super::declaration::{INT_MAX, Setting};
-use super::{AlterError, Described, NodeSettings, SettingsError, Synonym, ValueSource};
+use super::{AlterError, Bounded, Described, NodeSettings, SettingsError, Synonym, ValueSource};
 use crate::Image;
 
 const SESSION_TIMEOUT: &str = "consumer.session.timeout.ms";
@@ -114,23 +114,10 @@ pub(super) fn validate(node: &NodeSettings, overrides: &Overrides) -> Result<(),
     Ok(())
 }
 
-struct Bounded {
-    default_ms: i32,
-    allowed_ms: std::ops::RangeInclusive<i32>,
-}
-
-fn bounds(node: &NodeSettings, key: &str) -> Bounded {
-    let (min, max) = match key {
-        SESSION_TIMEOUT => (45_000, 60_000),
-        _ => (5000, 15_000),
-    };
-    let given = |part: &str| {
-        let name = key.replace("consumer.", &format!("group.consumer.{part}"));
-        node.values.given(&name)?.parse().ok()
-    };
-    Bounded {
-        default_ms: given("").unwrap_or(min),
-        allowed_ms: given("min.").unwrap_or(min)..=given("max.").unwrap_or(max),
+fn bounds<'a>(node: &'a NodeSettings, key: &str) -> &'a Bounded {
+    match key {
+        SESSION_TIMEOUT => &node.groups.consumer_session_timeout,
+        _ => &node.groups.consumer_heartbeat_interval,
     }
 }
 

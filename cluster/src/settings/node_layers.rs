@@ -90,7 +90,7 @@ impl NodeSettings {
                 read_only: !is_dynamic(setting),
                 value_type: setting.kind.value_type(),
                 help: setting.documentation(),
-                synonyms: self.synonyms(&family.unwrap_or_else(|| vec![name])),
+                synonyms: self.synonyms_of(name, &family.unwrap_or_else(|| vec![name])),
             }
         });
         described.collect()
@@ -142,8 +142,19 @@ impl NodeSettings {
             .flat_map(layer)
     }
 
-    /// The values that these keys were given, then their defaults.
+    /// The synonyms of the first of these keys.
     pub(super) fn synonyms(&self, names: &[&'static str]) -> Vec<Synonym> {
+        names
+            .first()
+            .map_or_else(Vec::new, |name| self.synonyms_of(name, names))
+    }
+
+    /// The values that these keys were given, then their defaults. As in Kafka, a key without a
+    /// default has none while nothing is given.
+    fn synonyms_of(&self, name: &str, names: &[&'static str]) -> Vec<Synonym> {
+        if self.given(names).next().is_none() && self.values.default_of(name).is_none() {
+            return Vec::new();
+        }
         let default = |&name: &_| Some((name, self.values.default_of(name)?, ValueSource::Default));
         let all = self.given(names).chain(names.iter().filter_map(default));
         all.map(|(name, value, source)| Synonym {

@@ -153,6 +153,34 @@ fn a_list_cannot_grow_past_what_a_response_can_carry() {
 }
 
 #[test]
+fn a_groups_settings_are_checked_against_the_nodes_bounds_and_each_other() {
+    let (node, mut image) = (node("group.consumer.min.session.timeout.ms=1000"), image());
+    let mut alter = |group: &str, key, value| {
+        let planned = set(key, value).of_group(&image, &node, group);
+        apply(&mut image, planned)
+    };
+    let timeout = "consumer.session.timeout.ms";
+    for (group, key, value, part) in [
+        ("g", timeout, "999", "group.consumer.min.session.timeout.ms"),
+        (
+            "g",
+            timeout,
+            "5000",
+            "must exceed consumer.heartbeat.interval.ms",
+        ),
+        ("g", "session.timeout.ms", "6000", timeout),
+        ("g", "share.session.timeout.ms", "50000", "share or streams"),
+        (&"g".repeat(1025), timeout, "6000", "1024 bytes"),
+    ] {
+        let error = alter(group, key, value).unwrap_err();
+        assert!(error.contains(part), "{error}");
+    }
+    alter("g", timeout, "5001").unwrap();
+    let stored = image.group_overrides("g").consumer_session_timeout;
+    assert_eq!(stored.unwrap().as_millis(), 5001);
+}
+
+#[test]
 fn a_mirrored_topic_takes_the_settings_that_do_not_follow_the_source() {
     let mut image = image();
     alter_topic(&mut image, "copy", set(REPLICAS, "0:1")).unwrap();
