@@ -12,6 +12,7 @@ use kafka_protocol::ResponseError;
 use tokio::sync::{Mutex, MutexGuard};
 
 use crate::Meter;
+use crate::fetcher::Absence;
 use crate::log_start::SourceStarts;
 use crate::watcher::Watchers;
 
@@ -80,6 +81,7 @@ pub struct Partition {
     append_turn: Mutex<()>,
     pub(crate) watchers: Rc<Watchers>,
     pub(crate) source_starts: RefCell<SourceStarts>,
+    pub(crate) absence: Cell<Absence>,
 }
 
 impl Partition {
@@ -105,6 +107,7 @@ impl Partition {
             append_turn: Mutex::default(),
             watchers,
             source_starts: RefCell::default(),
+            absence: Cell::default(),
         })
     }
 

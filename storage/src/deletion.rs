@@ -39,6 +39,7 @@ impl Store {
         );
         for log in &logs {
             log.come_to_rest().await;
+            self.unsynced.borrow_mut().remove(log.name());
         }
         self.forget(&logs);
         let has_entries =

@@ -57,7 +57,7 @@ pub struct Store {
     pub(crate) tail_bytes: Cell<usize>,
     pub(crate) ticks: Cell<u64>,
     /// The logs with appends that no sync in the background has taken on yet.
-    unsynced: RefCell<Logs>,
+    pub(crate) unsynced: RefCell<Logs>,
     /// Whether one is under way for the logs that need the journal alone, and for the others.
     syncing: [Cell<bool>; 2],
     /// The logs whose active segment has space set aside.
@@ -306,7 +306,6 @@ impl Store {
     pub(crate) fn forget(&self, logs: &[Rc<Log>]) {
         for log in logs {
             self.preallocated.borrow_mut().remove(log.name());
-            self.unsynced.borrow_mut().remove(log.name());
         }
         let folders: HashSet<&Path> = logs.iter().map(|log| log.folder()).collect();
         let is_theirs = |path: &Path| path.parent().is_some_and(|it| folders.contains(it));

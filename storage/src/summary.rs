@@ -6,13 +6,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::batch::{Checked, Header};
 use crate::sealed::{self, Kind};
-use crate::{EpochHistory, Index, Producers};
+use crate::{EpochHistory, Index, Producers, ProducersV1};
 
 /// Version 2 holds more of each producer.
 const KIND: Kind = *b"DPS\x02";
 const KIND_1: Kind = *b"DPS\x01";
-
-type ProducersV1 = Producers;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Segment {
@@ -163,4 +161,13 @@ mod header_bytes {
         let header = bytes.map(|bytes| Header::parse(&bytes)).transpose();
         header.map_err(D::Error::custom)
     }
+}
+
+#[test]
+fn version_1_stays_readable() {
+    let content = [0, 4, 1, 0, 4, 70, 14, 0, 0, 1, 2, 0, 0, 0, 1, 2, 0];
+    let summary = Summary::from_snapshot(&sealed::seal(KIND_1, &content)).unwrap();
+    assert_eq!((summary.end, summary.sealed[0].bytes), (Offset(2), 70));
+    assert_eq!(summary.producers.last_reset(), Some(Offset(1)));
+    assert_eq!(Summary::from_snapshot(&summary.snapshot()), Some(summary));
 }

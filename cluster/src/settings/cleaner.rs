@@ -51,7 +51,7 @@ pub(super) fn declarations() -> Vec<Setting> {
         Setting::new("log.cleaner.enable", Boolean, true,
             "Whether logs are compacted. Without it the internal topics grow for ever."),
         Setting::new("log.cleaner.backoff.ms", Long(0, LONG_MAX), 15_000,
-            "How long a shard waits after it has found no log to compact. At least 10 ms are waited."),
+            "How long a shard waits between its rounds of compaction. At least 10 ms are waited."),
         Setting::new("log.cleaner.dedupe.buffer.size", Long(0, LONG_MAX), 128 << 20,
             "The most memory for the keys of the logs that are being compacted, split between the \
              shards. A key takes 27 bytes, and a log with more keys takes several passes."),

@@ -5,6 +5,7 @@
 //! leads back to the same next action.
 
 mod failover;
+mod missed;
 mod setback;
 #[cfg(test)]
 mod tests;
@@ -13,9 +14,9 @@ use std::time::Duration;
 
 use doppel_cluster::Desired;
 use doppel_net::admin::{FailoverAbort, OffsetRange, PartitionState};
-use doppel_runtime::limits::MISSED_RANGES;
 use doppel_runtime::{LeaderEpoch, Offset};
 
+pub(crate) use self::missed::COPY_AFRESH;
 use self::setback::Setback;
 use crate::source_view::{Lead, Whereabouts};
 use crate::state::{Failure, SourceEnd, StateRecord};
@@ -54,6 +55,7 @@ pub(crate) struct LogFacts {
     pub(crate) end: Offset,
     pub(crate) last_epoch: LeaderEpoch,
     pub(crate) is_durable: bool,
+    pub(crate) in_transaction: bool,
     pub(crate) last_reset: Option<Offset>,
     /// Needed only for a failover.
     pub(crate) open_transactions: Vec<FailoverAbort>,
@@ -92,6 +94,8 @@ pub(crate) struct Machine {
     batch_epoch: LeaderEpoch,
     /// The source's log start, if the last batch here is before it.
     source_start: Option<Offset>,
+    /// What the source has compacted during a long absence, until the next fetch.
+    compacted: Option<OffsetRange>,
     recovering: bool,
 }
 
@@ -105,6 +109,7 @@ impl Machine {
             setback: None,
             batch_epoch: LeaderEpoch::NONE,
             source_start: None,
+            compacted: None,
             recovering: false,
         }
     }
@@ -120,7 +125,7 @@ impl Machine {
 
     pub(crate) fn stored(&mut self, record: StateRecord) {
         if record.state == PartitionState::Failed {
-            self.setback = None;
+            (self.setback, self.compacted) = (None, None);
         } else {
             self.recovering = false;
         }
@@ -129,6 +134,7 @@ impl Machine {
 
     pub(crate) fn fetch_began(&mut self) {
         (self.aligned, self.halted, self.source_start) = (false, false, None);
+        self.compacted = None;
     }
 
     pub(crate) fn aligned(&mut self) {
@@ -177,6 +183,9 @@ impl Machine {
             return Action::Wait { until_ms: None };
         };
 
+        if let Some(action) = self.report_compacted(facts, log) {
+            return action;
+        }
         if let Some(failure) = self.failure(facts) {
             return self.store(facts, Failed, |record| record.failure = Some(failure));
         }
@@ -218,30 +227,6 @@ impl Machine {
         Some(Failure {
             message,
             attempts: 0,
-        })
-    }
-
-    /// The source no longer has `end..start`. That is on record before the log moves past it.
-    fn follow_start(&self, facts: &Facts, end: Offset, start: Offset) -> Action {
-        let record = self.record().expect("the first action stored one");
-        let has_begun = end > Offset(0) || record.source_end.is_some();
-        let reported = record
-            .missed_ranges
-            .last()
-            .is_some_and(|last| last.to >= start);
-        if reported || !has_begun {
-            return Action::SkipTo(start);
-        }
-        self.store(facts, record.state, |record| {
-            let missed = &mut record.missed_ranges;
-            let from = missed
-                .pop_if(|last| last.to >= end)
-                .map_or(end, |last| last.from.min(end));
-            missed.push(OffsetRange { from, to: start });
-            if missed.len() > MISSED_RANGES {
-                let oldest = missed.remove(0);
-                missed[0].from = oldest.from;
-            }
         })
     }
 

@@ -1,5 +1,6 @@
 //! What a halted fetch means: wait for it to pass, try a limited number of times, or fail.
 
+use doppel_net::admin::OffsetRange;
 use doppel_net::error_name;
 use doppel_replica::fetcher::{Halt, backoff, reconnect_backoff};
 use doppel_runtime::Offset;
@@ -71,6 +72,10 @@ impl Machine {
                 source_start,
             } if offset < source_start => {
                 self.source_start = Some(source_start);
+                return false;
+            }
+            Halt::Compacted { to } => {
+                self.compacted = Some(OffsetRange { from: end, to });
                 return false;
             }
             // A new leader may only be behind, so this alone never condemns anything.

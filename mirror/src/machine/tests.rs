@@ -33,6 +33,7 @@ impl World {
             end: Offset(0),
             last_epoch: LeaderEpoch(2),
             is_durable: true,
+            in_transaction: false,
             last_reset: None,
             open_transactions: Vec::new(),
         };
@@ -287,4 +288,19 @@ fn the_sources_end_is_stored_seldom_but_at_once_when_the_source_is_lost() {
     world.facts.source_end_is_final = true;
     world.settle();
     assert_eq!(world.record().source_end, world.facts.source_end);
+}
+
+#[test]
+fn compaction_during_an_absence_is_reported_and_fails_a_partition_with_an_open_transaction() {
+    for (in_transaction, state) in [(false, Mirroring), (true, Failed)] {
+        let mut world = World::mirroring();
+        world.log().in_transaction = in_transaction;
+        world.halt(Halt::Compacted { to: Offset(150) });
+        let (from, to) = (Offset(100), Offset(150));
+        assert_eq!(world.record().missed_ranges, [OffsetRange { from, to }]);
+        assert_eq!(world.record().state, state);
+        world.machine.recover();
+        world.settle();
+        assert!(world.facts.fetching.is_some());
+    }
 }

@@ -16,7 +16,7 @@ use doppel_storage::batch::Control;
 
 use super::source::{Class, Source};
 use crate::StateRecord;
-use crate::machine::{Action, Machine};
+use crate::machine::{Action, COPY_AFRESH, Machine};
 use crate::source_view::Lead;
 use crate::state::SourceEnd;
 
@@ -234,9 +234,17 @@ impl Mirrored {
             .filter(|&missed| Some(missed) != missed_before)
         {
             let (from, last) = (missed.from, missed.to + -1);
-            tracing::warn!(
-                "mirror {mirror} missed offsets {from} to {last} of {topic}-{index}: the source had deleted them"
-            );
+            if machine.has_found_compacted() {
+                tracing::warn!(
+                    "mirror {mirror} may have missed tombstones and markers in offsets {from} to {last} of \
+                     {topic}-{index}: it was absent for longer than delete.retention.ms, and the source has \
+                     compacted them. {COPY_AFRESH}"
+                );
+            } else {
+                tracing::warn!(
+                    "mirror {mirror} missed offsets {from} to {last} of {topic}-{index}: the source had deleted them"
+                );
+            }
         }
         match &record.failure {
             _ if record.state == machine.state() => {}
@@ -267,6 +275,7 @@ impl Mirrored {
                 mirrored.take_report(report, lead, reported_log.end_offset());
             }
         };
+        let stored_end = self.machine.borrow().record().and_then(|it| it.source_end);
         self.machine.borrow_mut().fetch_began();
         let slot = fetcher.add(Assignment {
             partition: self.partition.clone(),
@@ -275,6 +284,7 @@ impl Mirrored {
             source_epoch: self.source.view.borrow().fencing_epoch(lead),
             compare,
             behind_since_ms: self.behind_since_ms.get(),
+            heard_at_ms: self.heard_before.get().or(stored_end).map(|end| end.at_ms),
             report: Box::new(report),
         });
         self.fetch.replace(Some(Fetch {

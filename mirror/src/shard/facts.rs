@@ -162,6 +162,7 @@ impl Mirrored {
             end: log.end_offset(),
             last_epoch: log.epochs().latest(),
             is_durable: log.is_durable(),
+            in_transaction: producers.open_transactions().next().is_some(),
             last_reset: producers.last_reset(),
             open_transactions: open.collect(),
         }

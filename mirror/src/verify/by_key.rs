@@ -1,4 +1,4 @@
-//! The comparison of a compacted topic, whose source may have dropped records that are still here.
+//! The comparison of a compacted topic, where either side may have dropped records that the other has.
 //!
 //! Compaction keeps a batch's first and last offsets, its leader epoch and its producer fields, so
 //! batches still pair up. Within a pair, records are matched by offset.
@@ -18,8 +18,11 @@ pub(super) async fn compare(
     key_limit: usize,
     result: &mut Verification,
 ) -> Result<(), Stop> {
-    let mut orphans = Orphans::new(key_limit);
+    let (mut orphans, mut missing) = (Orphans::new(key_limit), Orphans::new(key_limit));
     let range = source.range;
+    // Set while the next batch here is one that the source has at other offsets. Unless the source
+    // has it in its place too, its offset is damaged.
+    let mut misplaced = None;
     loop {
         let theirs = source.peek().await.map_err(Stop::at_source)?;
         let ours = local
@@ -29,13 +32,31 @@ pub(super) async fn compare(
         let (theirs, ours) = match (theirs, ours) {
             (None, None) => break,
             (Some(theirs), Some(ours)) if theirs.bytes == ours.bytes => {
-                follow(&theirs, &mut orphans)?;
+                follow(&theirs, &mut orphans, bad_at_source)?;
+                follow(&theirs, &mut missing, bad_at_source)?;
                 (Some(theirs), Some(ours))
             }
             (theirs, ours) => {
-                check_sound(theirs.as_ref(), ours.as_ref(), &local)?;
+                let sound = check_sound(theirs.as_ref(), ours.as_ref(), &local);
+                sound.map_err(|stop| misplaced.take().unwrap_or(stop))?;
                 let (theirs, ours) = earliest(theirs, ours);
-                compare_records(theirs.as_ref(), ours.as_ref(), range, &mut orphans)?;
+                match (&theirs, &ours) {
+                    (Some(theirs), None)
+                        if differs_in_base_offset_alone(theirs, local.unread()) =>
+                    {
+                        misplaced.get_or_insert_with(|| differing_byte(theirs, local.unread()));
+                    }
+                    (None, Some(_)) => misplaced.take().map_or(Ok(()), Err)?,
+                    _ => {}
+                }
+                compare_records(
+                    theirs.as_ref(),
+                    ours.as_ref(),
+                    range,
+                    &mut orphans,
+                    &mut missing,
+                )
+                .map_err(|stop| misplaced.take().unwrap_or(stop))?;
                 (theirs, ours)
             }
         };
@@ -43,10 +64,30 @@ pub(super) async fn compare(
             source.pass(&theirs);
         }
         if let Some(ours) = ours {
+            misplaced = None;
             local.pass(&ours);
             result.batches += 1;
             result.bytes += ours.bytes.len() as u64;
         }
+    }
+
+    misplaced.map_or(Ok(()), Err)?;
+
+    // After a failover, a local write may have replaced a mirrored record.
+    if !missing.all_explained() {
+        let extended = local.extend_to_end().await;
+        extended.map_err(|error| Stop::here(error, local.next_offset()))?;
+    }
+    while !missing.all_explained()
+        && let Some(ours) =
+            (local.peek().await).map_err(|error| Stop::here(error, local.next_offset()))?
+    {
+        follow(&ours, &mut missing, |error| bad_here(&ours, error))?;
+        local.pass(&ours);
+    }
+    if let Some(offset) = missing.first_unexplained() {
+        let detail = "the source has a record that is missing here, with no later one of its key";
+        return Err(Stop::differs(offset, detail));
     }
 
     // What made the source drop a record may lie past the range, and may have come just now.
@@ -56,7 +97,7 @@ pub(super) async fn compare(
     while !orphans.all_explained()
         && let Some(theirs) = source.peek().await.map_err(Stop::at_source)?
     {
-        follow(&theirs, &mut orphans)?;
+        follow(&theirs, &mut orphans, bad_at_source)?;
         source.pass(&theirs);
     }
     let detail = "the source lacks this record, and has no later one with its key";
@@ -107,6 +148,7 @@ fn compare_records(
     ours: Option<&Batch>,
     range: OffsetRange,
     orphans: &mut Orphans,
+    missing: &mut Orphans,
 ) -> Result<(), Stop> {
     if let (Some(theirs), Some(ours)) = (theirs, ours)
         && identity(&theirs.header) != identity(&ours.header)
@@ -122,37 +164,48 @@ fn compare_records(
     if let Some(ours) = ours {
         for record in records_in(Some(ours), range) {
             let record = record.map_err(|error| bad_here(ours, error))?;
-            match &wanted {
-                Some(theirs) if theirs.offset < record.offset => break,
-                Some(theirs) if theirs.offset == record.offset => {
-                    if *theirs != record {
-                        return Err(Stop::differs(record.offset, unequal(theirs, &record)));
-                    }
+            while let Some(earlier) = wanted.take_if(|theirs| theirs.offset < record.offset) {
+                missing.saw_on_one_side(&ours.header, &earlier)?;
+                wanted = their_records.next().transpose()?;
+            }
+            match wanted.take_if(|theirs| theirs.offset == record.offset) {
+                Some(theirs) if theirs != record => {
+                    return Err(Stop::differs(record.offset, unequal(&theirs, &record)));
+                }
+                Some(_) => {
                     orphans.saw(&ours.header, &record)?;
                     wanted = their_records.next().transpose()?;
                 }
-                _ => orphans.saw_only_here(&ours.header, &record)?,
+                None => orphans.saw_on_one_side(&ours.header, &record)?,
             }
+            missing.saw(&ours.header, &record)?;
         }
-        orphans.saw_end_of(ours);
     }
-    wanted.map_or(Ok(()), |record| {
-        Err(Stop::differs(
-            record.offset,
-            "the source has a record that is missing here",
-        ))
-    })
+    if let Some(theirs) = theirs {
+        for record in wanted.map(Ok).into_iter().chain(their_records) {
+            missing.saw_on_one_side(&theirs.header, &record?)?;
+        }
+    }
+    for batch in theirs.into_iter().chain(ours) {
+        orphans.saw_end_of(batch);
+        missing.saw_end_of(batch);
+    }
+    Ok(())
 }
 
-/// Lets a batch that the source has explain earlier records that it lacks.
-fn follow(theirs: &Batch, orphans: &mut Orphans) -> Result<(), Stop> {
+/// Lets a batch of one side explain earlier records which that side lacks.
+fn follow(
+    batch: &Batch,
+    orphans: &mut Orphans,
+    bad: impl Fn(BatchError) -> Stop,
+) -> Result<(), Stop> {
     if orphans.all_explained() {
         return Ok(());
     }
-    for record in batch::records(&theirs.bytes).map_err(bad_at_source)? {
-        orphans.saw(&theirs.header, &record.map_err(bad_at_source)?)?;
+    for record in batch::records(&batch.bytes).map_err(&bad)? {
+        orphans.saw(&batch.header, &record.map_err(&bad)?)?;
     }
-    orphans.saw_end_of(theirs);
+    orphans.saw_end_of(batch);
     Ok(())
 }
 

@@ -48,7 +48,7 @@ pub enum ReadError {
 pub struct VerifyTarget {
     pub topic: String,
     pub partition: i32,
-    /// Whether the source may have dropped or rewritten batches that are still whole here.
+    /// Whether either side may have dropped or rewritten batches that are whole on the other.
     pub compacted: bool,
     /// From here on the two logs are each their own.
     pub failover_offset: Option<Offset>,

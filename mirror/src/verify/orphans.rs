@@ -1,4 +1,4 @@
-//! The records that only this side has, until something explains why the source dropped them.
+//! The records that only one side has, until something explains why the other dropped them.
 //!
 //! Compaction drops a record once a later committed one has its key. It also drops aborted
 //! records, records without a key, and in time tombstones and markers. Records come in offset
@@ -56,12 +56,12 @@ impl Orphans {
         self.keys.is_empty()
     }
 
-    /// Notes a record that the source has.
+    /// Notes a record that the other side has.
     pub fn saw(&mut self, batch: &Header, record: &Record) -> Result<(), Stop> {
         self.note(batch, record, false)
     }
 
-    pub fn saw_only_here(&mut self, batch: &Header, record: &Record) -> Result<(), Stop> {
+    pub fn saw_on_one_side(&mut self, batch: &Header, record: &Record) -> Result<(), Stop> {
         self.note(batch, record, record.value.is_some())
     }
 
@@ -133,7 +133,7 @@ impl Orphans {
         }
         if self.keys.len().max(self.open_records) > self.limit {
             return Err(Stop::Failed(format!(
-                "more than the limit of {} keys have records that the source has compacted away, so the comparison stopped at offset {}",
+                "more than the limit of {} keys have records that one side has compacted away, so the comparison stopped at offset {}",
                 self.limit, record.offset
             )));
         }

@@ -223,6 +223,7 @@ impl Fetcher {
         }
         let log = &slot.assignment.log;
         let end_before = log.end_offset();
+        slot.note_absence(head.high_watermark);
         let mut receiver = Receiver {
             slot: &slot,
             response,

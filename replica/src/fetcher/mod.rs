@@ -4,6 +4,7 @@
 //! It reconnects by itself. Anything that goes wrong with one partition makes it let go of that
 //! partition and report a [`Halt`]; what happens next is for its owner to decide.
 
+mod absence;
 mod compare;
 mod exchange;
 mod mix;
@@ -27,6 +28,7 @@ use doppel_net::ClientOptions;
 use doppel_net::throttle::Allowance;
 use doppel_runtime::{Network, PartitionId, ShardNetwork, Signal, TopicId, spawn};
 
+pub(crate) use self::absence::Absence;
 use self::mix::Mix;
 pub use self::mix::Pace;
 use self::plan::Plan;
@@ -245,6 +247,12 @@ impl Fetcher {
 
     fn halt(&self, slot: &Slot, halt: Halt) {
         if slot.active.get() {
+            if let Halt::Compacted { to } = halt {
+                slot.assignment
+                    .partition
+                    .absence
+                    .update(|it| it.reported(to));
+            }
             self.remove(slot);
             slot.report(Report::Halted(halt));
         }

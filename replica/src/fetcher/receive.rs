@@ -230,10 +230,12 @@ async fn under_turn<T>(
     Ok(change.await?)
 }
 
-/// Checks the two fields that the CRC leaves out, and drops the batches from the first that fails.
+/// Checks the two fields that the CRC leaves out, and looks for missed compaction. Drops the batches
+/// from the first that fails.
 fn vet(slot: &Slot, batches: &mut Vec<Checked>, high_watermark: Offset) -> Result<(), Stop> {
-    let leader_epoch = slot.assignment.partition.leader_epoch();
-    let mut expected = slot.assignment.log.end_offset();
+    let (partition, log) = (&slot.assignment.partition, &slot.assignment.log);
+    let (leader_epoch, absence) = (partition.leader_epoch(), partition.absence.get());
+    let mut expected = log.end_offset();
     for (number, &Checked { header, .. }) in batches.iter().enumerate() {
         // Kafka takes the high watermark before it reads, so batches may run on past it. They
         // cannot jump past it.
@@ -244,6 +246,8 @@ fn vet(slot: &Slot, batches: &mut Vec<Checked>, high_watermark: Offset) -> Resul
             })
         } else if header.leader_epoch > leader_epoch {
             Halt::EpochAhead(header.leader_epoch)
+        } else if let Some(to) = absence.compacted_to(&header, expected) {
+            Halt::Compacted { to }
         } else {
             expected = header.next_offset();
             continue;

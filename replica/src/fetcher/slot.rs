@@ -27,6 +27,11 @@ pub enum Halt {
     Diverged(Offset),
     /// The next batch has an epoch above the local leader epoch.
     EpochAhead(LeaderEpoch),
+    /// The source has compacted what it was given up to `to`, during an absence that was long enough
+    /// for tombstones and markers to go. The next fetch goes on regardless.
+    Compacted {
+        to: Offset,
+    },
     BadBatch(BatchError),
     Storage(StorageError),
 }
@@ -54,6 +59,8 @@ pub struct Assignment {
     pub compare: bool,
     /// [`Heard::behind_since_ms`] of the slot that the partition had before.
     pub behind_since_ms: Option<i64>,
+    /// When the source was last heard for this partition.
+    pub heard_at_ms: Option<i64>,
     pub report: Box<dyn Fn(Report)>,
 }
 
@@ -127,6 +134,25 @@ impl Slot {
 
     pub(super) fn report(&self, report: Report) {
         (self.assignment.report)(report);
+    }
+
+    /// Notes an answer without an error, before its records are appended.
+    pub(super) fn note_absence(&self, high_watermark: Offset) {
+        let Assignment {
+            partition,
+            log,
+            heard_at_ms,
+            ..
+        } = &self.assignment;
+        let since_ms = match self.heard.get() {
+            Some(heard) => (!heard.is_current).then_some(heard.at_ms),
+            None => *heard_at_ms,
+        };
+        if let Some(away_ms) = since_ms.map(|since_ms| now_ms() - since_ms) {
+            partition
+                .absence
+                .update(|it| it.ended(log, away_ms, high_watermark));
+        }
     }
 
     /// Notes an answer without an error, once its records have been appended.

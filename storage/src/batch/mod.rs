@@ -4,6 +4,7 @@ mod builder;
 mod checker;
 mod codec;
 mod control;
+pub(crate) mod filter;
 mod header;
 mod raw;
 mod records;

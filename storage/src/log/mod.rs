@@ -7,6 +7,7 @@
 
 mod append;
 mod cleaning;
+mod compact;
 mod config;
 mod cursor;
 mod read;

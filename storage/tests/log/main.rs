@@ -1,6 +1,7 @@
 //! Logs on the simulated disk, under the real storage code.
 
 mod bench;
+mod compaction;
 mod deletion;
 mod faults;
 mod power_loss;

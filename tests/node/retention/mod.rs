@@ -1,5 +1,7 @@
 //! What removes data, across `kill -9`, moves between shards, and mirrors.
 
+mod compaction;
+mod deleted_topics;
 mod mirrors;
 
 use anyhow::ensure;

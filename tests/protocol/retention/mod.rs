@@ -1,6 +1,7 @@
 //! Retention, DeleteRecords and compaction. Segments are rolled by their records' timestamps, since
 //! Kafka takes no `segment.bytes` below 1 MiB.
 
+mod compaction;
 mod delete_records;
 pub mod keyed;
 

@@ -43,14 +43,45 @@ fn a_tombstone_may_be_gone_with_what_it_deleted() {
 }
 
 #[test]
-fn what_the_source_has_must_be_here_and_equal() {
+fn the_sources_last_records_must_be_here_and_equal() {
     let source = [keyed(0, "a_c")];
     assert_eq!(first_difference(&source, &[keyed(0, "ac_")]), Some(2));
-    assert_eq!(first_difference(&source, &[keyed(0, "_ac")]), Some(0));
+    assert_eq!(first_difference(&source, &[keyed(0, "_ac")]), Some(1));
     assert_eq!(first_difference(&source, &[keyed(0, "acx")]), Some(2));
-    assert_eq!(first_difference(&source, &[keyed(3, "ac")]), Some(0));
+    assert_eq!(first_difference(&source, &[keyed(3, "ac")]), Some(3));
     assert_eq!(
         first_difference(&source, &[in_transaction(0, "a_c")]),
+        Some(0)
+    );
+}
+
+#[test]
+fn this_side_may_have_compacted_further_than_the_source() {
+    let source = [keyed(0, "ab"), keyed(2, "abC"), keyed(5, "b")];
+    let local = [keyed(2, "a__"), keyed(5, "b")];
+    assert_eq!(first_difference(&source, &local), None);
+    assert_eq!(first_difference(&source, &local[1..]), Some(2));
+    for (end, difference) in [(Control::Abort, None), (Control::Commit, Some(0))] {
+        let source = [in_transaction(0, "a"), marker(1, end), keyed(2, "c")];
+        assert_eq!(first_difference(&source, &source[2..]), difference);
+    }
+}
+
+#[test]
+fn a_write_after_the_failover_may_have_replaced_a_mirrored_record() {
+    let source = Log::of(&[keyed(0, "ab")]);
+    for (written, difference) in [("a", None), ("c", Some(0))] {
+        let local = Log::of(&[keyed(0, "_b"), keyed(2, written)]);
+        let result = verify(source.clone(), local, true, Some(2));
+        assert_eq!(differing(&result), difference);
+    }
+}
+
+#[test]
+fn a_value_whose_tombstone_only_the_source_has_is_a_difference() {
+    let source = [keyed(1, "Ab")];
+    assert_eq!(
+        first_difference(&source, &[keyed(0, "a"), keyed(1, "_b")]),
         Some(0)
     );
 }

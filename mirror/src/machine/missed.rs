@@ -1,0 +1,66 @@
+//! What the source removed before it was mirrored. It is on record before the log moves past it.
+
+use doppel_net::admin::{OffsetRange, PartitionState};
+use doppel_runtime::Offset;
+use doppel_runtime::limits::MISSED_RANGES;
+
+use super::{Action, Facts, LogFacts, Machine};
+use crate::state::{Failure, StateRecord};
+
+pub(crate) const COPY_AFRESH: &str = "To copy the topic afresh, run `doppel mirror stop`, delete it here, and `doppel mirror start` it";
+
+impl Machine {
+    /// The source no longer has `end..start`.
+    pub(super) fn follow_start(&self, facts: &Facts, end: Offset, start: Offset) -> Action {
+        let record = self.record().expect("the first action stored one");
+        let has_begun = end > Offset(0) || record.source_end.is_some();
+        if is_reported(record, start) || !has_begun {
+            return Action::SkipTo(start);
+        }
+        let range = OffsetRange {
+            from: end,
+            to: start,
+        };
+        self.store(facts, record.state, |record| add_missed(record, range))
+    }
+
+    /// Whether the range that is being reported was compacted, and not deleted whole.
+    pub(crate) fn has_found_compacted(&self) -> bool {
+        self.compacted.is_some()
+    }
+
+    /// Without its marker, an open transaction would hold up `read_committed` consumers for ever.
+    pub(super) fn report_compacted(&self, facts: &Facts, log: &LogFacts) -> Option<Action> {
+        let (range, record) = (self.compacted?, self.record()?);
+        if !is_reported(record, range.to) {
+            return Some(self.store(facts, record.state, |record| add_missed(record, range)));
+        }
+        log.in_transaction.then(|| {
+            let message = format!(
+                "a transaction is open here, and the source may have compacted its marker away while \
+                 the mirror was absent for longer than delete.retention.ms. {COPY_AFRESH}; or go on \
+                 with `doppel mirror recover`"
+            );
+            let failure = Some(Failure { message, attempts: 0 });
+            self.store(facts, PartitionState::Failed, |record| record.failure = failure)
+        })
+    }
+}
+
+fn is_reported(record: &StateRecord, to: Offset) -> bool {
+    record
+        .missed_ranges
+        .last()
+        .is_some_and(|last| last.to >= to)
+}
+
+fn add_missed(record: &mut StateRecord, OffsetRange { from, to }: OffsetRange) {
+    let missed = &mut record.missed_ranges;
+    let touching = missed.pop_if(|last| last.to >= from);
+    let from = touching.map_or(from, |last| last.from.min(from));
+    missed.push(OffsetRange { from, to });
+    if missed.len() > MISSED_RANGES {
+        let oldest = missed.remove(0);
+        missed[0].from = oldest.from;
+    }
+}

@@ -1,0 +1,46 @@
+//! What a mirror of a compacted topic may have missed while it did not hear from its source.
+//!
+//! The source keeps a tombstone or an idle marker for `delete.retention.ms`. A mirror that was away
+//! for longer, and finds compacted what was written meanwhile, may never see some of them.
+
+use doppel_runtime::Offset;
+use doppel_storage::Log;
+use doppel_storage::batch::Header;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Absence {
+    /// The source's end at the return from a long absence.
+    unseen_to: Offset,
+    reported_to: Offset,
+}
+
+impl Absence {
+    pub(super) fn ended(self, log: &Log, away_ms: i64, high_watermark: Offset) -> Self {
+        let compaction = log.config().compaction;
+        let was_long = compaction.is_some_and(|it| away_ms > it.delete_retention_ms);
+        // An empty log holds nothing that a tombstone could have deleted.
+        match was_long && log.end_offset() > log.start_offset() {
+            true => Self {
+                unseen_to: high_watermark,
+                ..self
+            },
+            false => self,
+        }
+    }
+
+    /// The end of the unseen range, if `batch` shows that it has been compacted and that is news. The
+    /// batch before ends at `expected`.
+    pub(super) fn compacted_to(self, batch: &Header, expected: Offset) -> Option<Offset> {
+        let is_thinned =
+            batch.base_offset > expected || batch.record_count <= batch.last_offset_delta;
+        let is_unseen = (self.reported_to..self.unseen_to).contains(&expected);
+        (is_thinned && is_unseen).then_some(self.unseen_to)
+    }
+
+    pub(super) fn reported(self, reported_to: Offset) -> Self {
+        Self {
+            reported_to,
+            ..self
+        }
+    }
+}
