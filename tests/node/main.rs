@@ -16,6 +16,7 @@ mod catching_up;
 mod commands;
 mod connections;
 mod failover;
+mod group_commands;
 mod groups;
 mod log_dirs;
 mod many_partitions;
@@ -26,6 +27,7 @@ mod restarts;
 mod retention;
 mod settings;
 mod throttles;
+mod topic_commands;
 mod transactions;
 mod verify;
 

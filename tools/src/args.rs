@@ -8,7 +8,7 @@ use clap::error::ErrorKind;
 use clap::parser::ValueSource;
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::{bench, config, demo, log, mirror, placement, serve, topic};
+use crate::{bench, config, demo, group, log, mirror, placement, serve, topic};
 
 /// A Kafka-protocol broker that mirrors clusters byte for byte
 #[derive(Debug, Parser)]
@@ -59,10 +59,13 @@ pub enum Command {
     /// Mirror another cluster's topics, check them, and fail over
     #[command(subcommand, after_help = mirror::EXAMPLES)]
     Mirror(mirror::MirrorCommand),
-    /// Create, inspect, write and read topics, on doppel or on Kafka
+    /// Create, inspect, change, delete, write and read topics, on doppel or on Kafka
     #[command(subcommand, after_help = topic::EXAMPLES)]
     Topic(topic::TopicCommand),
-    /// Show and change the settings of a broker, a topic or the cluster default
+    /// Show consumer groups with their lag, and move or delete their offsets
+    #[command(subcommand, after_help = group::EXAMPLES)]
+    Group(group::GroupCommand),
+    /// Show and change the settings of brokers, topics and groups, and clients' quotas
     #[command(subcommand, after_help = config::EXAMPLES)]
     Config(config::ConfigCommand),
     /// Read log files without a running node

@@ -6,6 +6,7 @@ mod bench;
 mod client;
 mod config;
 mod demo;
+mod group;
 mod interrupt;
 mod log;
 mod mirror;
@@ -50,6 +51,9 @@ fn run(cli: Cli) -> Result<()> {
         }
         Command::Topic(command) => {
             block_on(async { topic::run(command, &mut Client::new(&cluster)?, json).await })
+        }
+        Command::Group(command) => {
+            block_on(async { group::run(command, &mut Client::new(&cluster)?, json).await })
         }
         Command::Config(command) => {
             block_on(async { config::run(command, &mut Client::new(&cluster)?, json).await })

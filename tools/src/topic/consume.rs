@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use std::time::Duration;
 
 use anyhow::Result;
-use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueParser};
 use clap::{Args, value_parser};
 use doppel_net::Isolation;
 use doppel_runtime::Offset;
@@ -14,6 +14,7 @@ use doppel_storage::batch::Record;
 use super::consumer::{Consumer, Start};
 use super::route::Route;
 use crate::client::Client;
+use crate::group::offsets::{self, Offsets, Place};
 use crate::output::{self, reader_present};
 use crate::record_json::RecordJson;
 
@@ -26,7 +27,8 @@ const IDLE_PAUSE: Duration = Duration::from_millis(100);
 Examples:
   doppel topic consume orders
   doppel topic consume orders --partition 2 --from 1500 --max-records 10 --json
-  doppel topic consume orders --from latest --follow")]
+  doppel topic consume orders --from latest --follow
+  doppel topic consume orders --group audit")]
 pub struct ConsumeArgs {
     /// The topic
     name: String,
@@ -46,6 +48,9 @@ pub struct ConsumeArgs {
     /// Keep waiting for new records
     #[arg(long)]
     follow: bool,
+    /// Start at this group's offsets, and commit what is printed; it must have no members
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    group: Option<String>,
 }
 
 fn start(text: &str) -> Result<Start, &'static str> {
@@ -74,12 +79,19 @@ enum Format {
 }
 
 pub async fn run(client: &mut Client, args: ConsumeArgs, json: bool) -> Result<()> {
-    if args.from == Start::Latest && !args.follow {
+    if args.from == Start::Latest && !args.follow && args.group.is_none() {
         output::warn("--from latest prints nothing without --follow");
     }
     let route = Route::find(client, &args.name).await?;
     let mut consumer =
         Consumer::open(client, route, args.partition, args.from, args.isolation).await?;
+    if let Some(group) = &args.group {
+        offsets::ensure_no_members(client, group).await?;
+        let committed = offsets::fetch(client, group).await?.into_iter();
+        for (place, offset) in committed.filter(|(place, _)| place.topic == args.name) {
+            consumer.seek(place.partition, offset);
+        }
+    }
     let format = match (json, io::stdout().is_terminal()) {
         (true, _) => Format::Json,
         (false, true) => Format::Escaped,
@@ -90,9 +102,11 @@ pub async fn run(client: &mut Client, args: ConsumeArgs, json: bool) -> Result<(
     loop {
         let behind = consumer.behind();
         for &partition in &behind {
-            let print = |record| {
+            let (mut present, mut next) = (true, Offset::default());
+            let print = |record: Record| {
                 left -= 1;
-                let present = reader_present(write_line(&mut out, format, partition, &record))?;
+                next = record.offset + 1;
+                present = reader_present(write_line(&mut out, format, partition, &record))?;
                 Ok(if present && left > 0 {
                     ControlFlow::Continue(())
                 } else {
@@ -100,7 +114,17 @@ pub async fn run(client: &mut Client, args: ConsumeArgs, json: bool) -> Result<(
                 })
             };
             let flow = consumer.drain(client, partition, print).await?;
-            if !reader_present(out.flush())? || flow.is_break() {
+            if !present || !reader_present(out.flush())? {
+                return Ok(());
+            }
+            if let Some(group) = &args.group {
+                if flow.is_continue() {
+                    next = consumer.position(partition);
+                }
+                let printed = Offsets::from([(Place::new(&args.name, partition), next)]);
+                offsets::commit(client, group, &printed).await?;
+            }
+            if flow.is_break() {
                 return Ok(());
             }
         }

@@ -87,6 +87,18 @@ impl Consumer {
         Ok(())
     }
 
+    /// Goes on from `offset`, if the partition is one of those that are read.
+    pub fn seek(&mut self, partition: i32, offset: Offset) {
+        if let Some(unread) = self.unread.get_mut(&partition) {
+            unread.start = offset;
+        }
+    }
+
+    /// The offset after all that `drain` has gone through to its end.
+    pub fn position(&self, partition: i32) -> Offset {
+        self.unread[&partition].start
+    }
+
     /// The partitions that have records to read, in order.
     pub fn behind(&self) -> Vec<i32> {
         let behind = self.unread.iter().filter(|(_, unread)| !unread.is_empty());
@@ -192,20 +204,8 @@ impl Consumer {
         isolation: Isolation,
     ) -> Result<BTreeMap<i32, Offset>> {
         let partitions: Vec<_> = self.unread.keys().copied().collect();
-        let mut retries = Retries::default();
-        loop {
-            let answers = self
-                .route
-                .offsets(client, &partitions, which, isolation)
-                .await?;
-            match answers
-                .into_iter()
-                .map(|(index, offset)| Ok((index, offset?)))
-                .collect()
-            {
-                Ok(offsets) => return Ok(offsets),
-                Err(error) => self.route.recover(client, &mut retries, error).await?,
-            }
-        }
+        self.route
+            .all_offsets(client, &partitions, which, isolation)
+            .await
     }
 }

@@ -4,18 +4,15 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use clap::{Args, value_parser};
-use doppel_cluster::TopicSettings;
-use doppel_net::admin::ListMirrors;
 use doppel_net::{Connection, TopicMetadata};
 use doppel_runtime::TokioNetwork;
-use kafka_protocol::ResponseError;
 use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use kafka_protocol::messages::{CreateTopicsRequest, TopicName};
 use kafka_protocol::protocol::StrBytes;
 use serde_json::json;
 
-use super::retry::{Refused, Retries};
-use super::route::look_up;
+use super::controller;
+use super::retry::Refused;
 use crate::args::key_value;
 use crate::client::Client;
 use crate::output;
@@ -43,12 +40,6 @@ pub struct CreateArgs {
 
 pub async fn run(client: &mut Client, args: CreateArgs, json: bool) -> Result<()> {
     let topic = create(client, &args).await?;
-    // Only doppel answers an admin call, and Kafka acts on every setting.
-    if let Some(warning) = TopicSettings::warning(&args.config.into_iter().collect())
-        && client.admin(&ListMirrors {}).await.is_ok()
-    {
-        output::warn(warning);
-    }
     let partitions = topic.partitions.len();
     if json {
         let id = (!topic.id.is_none()).then_some(topic.id);
@@ -65,33 +56,11 @@ pub async fn run(client: &mut Client, args: CreateArgs, json: bool) -> Result<()
 /// Creates the topic, and waits until Metadata shows it, so that the next command finds it.
 pub async fn create(client: &mut Client, args: &CreateArgs) -> Result<TopicMetadata> {
     let timeout_ms = client.broker_timeout_ms();
-    let cluster = client.cluster().await?;
-    let mut answer = ask(cluster.any().await?, args, timeout_ms).await?;
-    // With ZooKeeper, one broker alone takes the request.
-    let misdirected = |answer: &Result<(), Refused>| {
-        answer
-            .as_ref()
-            .is_err_and(|it| it.code == ResponseError::NotController.code())
-    };
-    if misdirected(&answer) {
-        for id in cluster.metadata(Some(&[])).await?.brokers.into_keys() {
-            answer = ask(cluster.broker(id).await?, args, timeout_ms).await?;
-            if !misdirected(&answer) {
-                break;
-            }
-        }
-    }
+    let call =
+        async |connection: &mut Connection<TokioNetwork>| ask(connection, args, timeout_ms).await;
+    let answer = controller::ask(client, call).await?;
     answer.with_context(|| format!("cannot create topic {}", args.name))?;
-    let mut retries = Retries::default();
-    loop {
-        match look_up(client, &args.name).await {
-            Ok(topic) => return Ok(topic),
-            Err(error) => {
-                let error = error.context("the topic was created, but cannot be looked up");
-                retries.pause_after(error).await?;
-            }
-        }
-    }
+    controller::wait_until(client, &args.name, |topic| topic.map(Some)).await
 }
 
 async fn ask(

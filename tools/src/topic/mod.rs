@@ -1,11 +1,15 @@
 //! `doppel topic`: its arguments. All of it is plain Kafka protocol.
 
+mod alter;
 mod consume;
 pub mod consumer;
+mod controller;
 pub mod create;
+mod delete_records;
 mod describe;
 mod fetched;
 mod lines;
+pub mod position;
 mod produce;
 pub mod producer;
 pub mod retry;
@@ -42,6 +46,22 @@ Examples:
         /// The topic
         name: String,
     },
+    /// Add partitions to a topic; records with a key may then go to another partition than before
+    #[command(after_help = "Examples:\n  doppel topic alter orders --partitions 12")]
+    Alter {
+        /// The topic
+        name: String,
+        /// How many partitions it is to have in all
+        #[arg(long, value_name = "N", value_parser = clap::value_parser!(i32).range(1..))]
+        partitions: i32,
+    },
+    /// Delete a topic with its records and all groups' offsets in it
+    #[command(after_help = "Examples:\n  doppel topic delete orders")]
+    Delete {
+        /// The topic
+        name: String,
+    },
+    DeleteRecords(delete_records::DeleteRecordsArgs),
     Produce(produce::ProduceArgs),
     Consume(consume::ConsumeArgs),
 }
@@ -51,6 +71,11 @@ pub async fn run(command: TopicCommand, client: &mut Client, json: bool) -> Resu
         TopicCommand::Create(args) => create::run(client, args, json).await,
         TopicCommand::List { internal } => describe::list(client, internal, json).await,
         TopicCommand::Describe { name } => describe::run(client, &name, json).await,
+        TopicCommand::Alter { name, partitions } => {
+            alter::grow(client, &name, partitions, json).await
+        }
+        TopicCommand::Delete { name } => alter::delete(client, &name, json).await,
+        TopicCommand::DeleteRecords(args) => delete_records::run(client, args, json).await,
         TopicCommand::Produce(args) => produce::run(client, args, json).await,
         TopicCommand::Consume(args) => consume::run(client, args, json).await,
     }

@@ -1,6 +1,6 @@
 //! One topic's partitions and their leaders.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, bail, ensure};
 use doppel_net::{ClientError, Isolation, TopicMetadata};
@@ -71,6 +71,17 @@ impl Route {
         Ok(vec![index])
     }
 
+    /// The partitions that a list names, or all if it is empty.
+    pub fn select_many(&self, partitions: &[i32]) -> Result<Vec<i32>> {
+        if partitions.is_empty() {
+            return self.select(None);
+        }
+        let named = BTreeSet::from_iter(partitions).into_iter();
+        named
+            .map(|&index| self.select(Some(index)).map(|_| index))
+            .collect()
+    }
+
     /// A partition as messages name it.
     pub fn label(&self, partition: i32) -> String {
         format!("{}-{partition}", self.topic.name)
@@ -83,7 +94,29 @@ impl Route {
             .with_context(|| self.label(partition))
     }
 
-    /// Asks each leader once for its partitions' `EARLIEST` or `LATEST` offsets.
+    /// As [`Self::offsets`], retrying until every partition has answered.
+    pub async fn all_offsets(
+        &mut self,
+        client: &mut Client,
+        partitions: &[i32],
+        which: i64,
+        isolation: Isolation,
+    ) -> Result<BTreeMap<i32, Offset>> {
+        let mut retries = Retries::default();
+        loop {
+            let answers = self.offsets(client, partitions, which, isolation).await?;
+            let answers = answers.into_iter();
+            match answers
+                .map(|(index, offset)| Ok((index, offset?)))
+                .collect()
+            {
+                Ok(offsets) => return Ok(offsets),
+                Err(error) => self.recover(client, &mut retries, error).await?,
+            }
+        }
+    }
+
+    /// Asks each leader once for its partitions' offsets: `EARLIEST`, `LATEST` or at a time.
     pub async fn offsets(
         &self,
         client: &mut Client,
@@ -135,7 +168,7 @@ pub async fn look_up(client: &mut Client, name: &str) -> Result<TopicMetadata> {
     Ok(topic)
 }
 
-fn is_unknown_topic(error: &anyhow::Error) -> bool {
+pub fn is_unknown_topic(error: &anyhow::Error) -> bool {
     let unknown = ResponseError::UnknownTopicOrPartition.code();
     error
         .downcast_ref::<Refused>()

@@ -1,5 +1,7 @@
 //! `doppel config`: settings at run time. All of it is plain Kafka protocol.
 
+mod quotas;
+
 use anyhow::{Context, Result, bail};
 use clap::{Args, Subcommand};
 use doppel_net::{BROKER_RESOURCE, ConfigSource, Connection, TOPIC_RESOURCE, printable};
@@ -23,8 +25,14 @@ Examples:
   doppel config set --topic orders mirror.replication.throttled.replicas=0:1,1:1
   doppel config unset mirror.replication.throttled.rate
   doppel config describe --broker 1
+  doppel config set --group billing consumer.session.timeout.ms=50000
+  doppel config set --client reports consumer_byte_rate=10000000
+  doppel config quotas
 
-Without --broker or --topic, a command is about the default for all brokers.";
+Without a flag that says whose, the settings are the default for all brokers.";
+
+const GROUP_RESOURCE: i8 = 32;
+const SET_ON_GROUP: i8 = 8;
 
 #[derive(Debug, Subcommand)]
 pub enum ConfigCommand {
@@ -55,17 +63,26 @@ pub enum ConfigCommand {
         #[arg(value_name = "KEY")]
         keys: Vec<String>,
     },
+    /// Show all clients' and users' quotas
+    #[command(after_help = EXAMPLES)]
+    Quotas,
 }
 
 #[derive(Debug, Args)]
-#[group(multiple = false)]
+
 pub struct Resource {
     /// One broker's settings
+    #[arg(conflicts_with_all = ["topic", "group"])]
     #[arg(long, value_name = "ID", value_parser = clap::value_parser!(i32).range(0..))]
     broker: Option<i32>,
     /// A topic's settings
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", conflicts_with = "group")]
     topic: Option<String>,
+    /// A consumer group's settings
+    #[arg(long, value_name = "NAME")]
+    group: Option<String>,
+    #[command(flatten)]
+    clients: quotas::Clients,
 }
 
 #[derive(Serialize)]
@@ -80,6 +97,7 @@ struct Setting {
 pub async fn run(command: ConfigCommand, client: &mut Client, json: bool) -> Result<()> {
     let (of, changes): (_, Vec<_>) = match command {
         ConfigCommand::Describe { of, keys } => return of.describe(client, &keys, json).await,
+        ConfigCommand::Quotas => return quotas::list(client, json).await,
         ConfigCommand::Set { of, settings } => {
             let changes = settings.into_iter().map(|(key, value)| (key, Some(value)));
             (of, changes.collect())
@@ -100,17 +118,20 @@ pub async fn run(command: ConfigCommand, client: &mut Client, json: bool) -> Res
 impl Resource {
     fn on_the_wire(&self) -> (i8, StrBytes) {
         let broker = self.broker.map(|id| id.to_string()).unwrap_or_default();
-        match &self.topic {
-            Some(topic) => (TOPIC_RESOURCE, topic.clone().into()),
-            None => (BROKER_RESOURCE, broker.into()),
+        match (&self.topic, &self.group) {
+            (Some(topic), _) => (TOPIC_RESOURCE, topic.clone().into()),
+            (_, Some(group)) => (GROUP_RESOURCE, group.clone().into()),
+            (None, None) => (BROKER_RESOURCE, broker.into()),
         }
     }
 
     fn in_words(&self) -> String {
-        match (&self.topic, self.broker) {
-            (Some(topic), _) => format!("the settings of topic {}", printable(topic)),
-            (None, Some(id)) => format!("the settings of broker {id}"),
-            (None, None) => "the cluster default".to_owned(),
+        match (&self.topic, &self.group, self.broker) {
+            (Some(topic), ..) => format!("the settings of topic {}", printable(topic)),
+            (_, Some(group), _) => format!("the settings of group {}", printable(group)),
+            (.., Some(id)) => format!("the settings of broker {id}"),
+            _ if self.clients.are_named() => self.clients.in_words(),
+            _ => "the cluster default".to_owned(),
         }
     }
 
@@ -137,6 +158,9 @@ impl Resource {
     async fn alter(&self, client: &mut Client, changes: &[(String, Option<String>)]) -> Result<()> {
         const SET: i8 = 0;
         const DELETE: i8 = 1;
+        if self.clients.are_named() {
+            return self.clients.alter(client, changes).await;
+        }
         let configs = changes.iter().cloned().map(|(key, value)| {
             AlterableConfig::default()
                 .with_name(key.into())
@@ -163,10 +187,10 @@ impl Resource {
     async fn describe(&self, client: &mut Client, keys: &[String], json: bool) -> Result<()> {
         let read = self.read(client).await;
         let mut settings = read.with_context(|| format!("cannot read {}", self.in_words()))?;
-        // The cluster default lists only what is set, so there a missing key is no mistake.
+        // The cluster default and quotas list only what is set, so there a missing key is no mistake.
         let is_listed = |key: &&String| settings.iter().any(|setting| setting.name == **key);
         if let Some(key) = keys.iter().find(|key| !is_listed(key))
-            && (self.topic.is_some() || self.broker.is_some())
+            && (self.topic.is_some() || self.group.is_some() || self.broker.is_some())
         {
             bail!(
                 "{} do not include '{key}'; leave it out to see them all",
@@ -191,6 +215,9 @@ impl Resource {
     }
 
     async fn read(&self, client: &mut Client) -> Result<Vec<Setting>> {
+        if self.clients.are_named() {
+            return self.clients.read(client).await;
+        }
         let (resource_type, name) = self.on_the_wire();
         let resource = DescribeConfigsResource::default()
             .with_resource_type(resource_type)
@@ -212,6 +239,7 @@ impl Resource {
                 ConfigSource::DynamicClusterDefault => "cluster",
                 ConfigSource::StaticBroker => "file",
                 ConfigSource::Default => "default",
+                ConfigSource::Unknown if config.config_source == SET_ON_GROUP => "group",
                 ConfigSource::Unknown => "unknown",
             },
             read_only: config.read_only,

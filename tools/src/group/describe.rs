@@ -1,0 +1,222 @@
+//! `group list` and `group describe`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use anyhow::{Context, Result};
+use doppel_net::{Isolation, LATEST, printable};
+use doppel_runtime::{NodeId, Offset};
+use kafka_protocol::messages::ListGroupsRequest;
+use serde::Serialize;
+use serde_json::json;
+
+use super::members::{self, Membership};
+use super::no_such_group;
+use super::offsets::{self, Offsets, Place};
+use crate::client::Client;
+use crate::output::{self, or_dash, table};
+use crate::topic::retry::{Refused, Retries};
+use crate::topic::route::Route;
+
+#[derive(Serialize)]
+struct Group {
+    name: String,
+    #[serde(flatten)]
+    membership: Membership,
+    /// Over the partitions with an offset. Unknown if there are none, or the end of one is.
+    lag: Option<i64>,
+    /// Those that have an offset or an owner.
+    partitions: Vec<Partition>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Partition {
+    #[serde(flatten)]
+    place: Place,
+    offset: Option<Offset>,
+    log_end_offset: Option<Offset>,
+    lag: Option<i64>,
+    member_id: Option<String>,
+}
+
+pub async fn list(client: &mut Client, json: bool) -> Result<()> {
+    let mut groups = Vec::new();
+    for name in names(client).await? {
+        // It may have been deleted since, or be of a type that commits no offsets.
+        groups.extend(Group::read(client, &name).await?);
+    }
+    measure_lag(client, &mut groups).await?;
+    if json {
+        let summaries = groups.iter().map(|it| {
+            let Membership { kind, state, members, .. } = &it.membership;
+            let members = members.len();
+            json!({ "name": it.name, "type": kind, "state": state, "members": members, "lag": it.lag })
+        });
+        return output::print_json(&Vec::from_iter(summaries));
+    }
+    let rows = groups.into_iter().map(|it| {
+        vec![
+            it.name,
+            it.membership.kind.to_owned(),
+            it.membership.state,
+            it.membership.members.len().to_string(),
+            or_dash(it.lag),
+        ]
+    });
+    output::print(table(&["GROUP", "TYPE", "STATE", "MEMBERS", "LAG"], rows))
+}
+
+pub async fn run(client: &mut Client, name: &str, json: bool) -> Result<()> {
+    let group = Group::read(client, name).await?;
+    let mut group = group.ok_or_else(|| no_such_group(name))?;
+    measure_lag(client, std::slice::from_mut(&mut group)).await?;
+    if json {
+        output::print_json(&group)
+    } else {
+        output::print(group)
+    }
+}
+
+/// Each broker knows only the groups that it coordinates.
+async fn names(client: &mut Client) -> Result<BTreeSet<String>> {
+    let brokers = client.cluster().await?.metadata(Some(&[])).await?.brokers;
+    let mut names = BTreeSet::new();
+    for id in brokers.into_keys() {
+        let mut retries = Retries::default();
+        while let Err(error) = add_names(client, id, &mut names).await {
+            let error = error.context(format!("cannot list the groups of broker {id}"));
+            retries.pause_after(error).await?;
+        }
+    }
+    Ok(names)
+}
+
+async fn add_names(client: &mut Client, id: NodeId, names: &mut BTreeSet<String>) -> Result<()> {
+    let connection = client.cluster().await?.broker(id).await?;
+    let response = connection.call(&ListGroupsRequest::default()).await?;
+    Refused::check(response.error_code, None)?;
+    names.extend(response.groups.iter().map(|it| it.group_id.to_string()));
+    Ok(())
+}
+
+impl Group {
+    async fn read(client: &mut Client, name: &str) -> Result<Option<Self>> {
+        let Some(membership) = members::describe(client, name).await? else {
+            return Ok(None);
+        };
+        let committed = offsets::fetch(client, name).await?;
+        let mut owners = BTreeMap::from_iter(committed.keys().map(|place| (place, None)));
+        for member in &membership.members {
+            let places = member.assignment.iter().flatten();
+            owners.extend(places.map(|place| (place, Some(member.member_id.clone()))));
+        }
+        let partitions = owners.into_iter().map(|(place, member_id)| Partition {
+            place: place.clone(),
+            offset: committed.get(place).copied(),
+            log_end_offset: None,
+            lag: None,
+            member_id,
+        });
+        Ok(Some(Self {
+            name: name.to_owned(),
+            partitions: partitions.collect(),
+            lag: None,
+            membership,
+        }))
+    }
+}
+
+/// The log ends are read after the offsets, so a group that keeps up is never ahead of them.
+async fn measure_lag(client: &mut Client, groups: &mut [Group]) -> Result<()> {
+    let partitions = groups.iter().flat_map(|group| &group.partitions);
+    let ends = log_ends(client, partitions.map(|it| &it.place)).await;
+    let ends = ends.context("cannot read the log ends")?;
+    for group in groups {
+        for it in &mut group.partitions {
+            it.log_end_offset = ends.get(&it.place).copied();
+            let both = it.log_end_offset.zip(it.offset);
+            it.lag = both.map(|(end, offset)| end.0.saturating_sub(offset.0));
+        }
+        let committed = group.partitions.iter().filter(|it| it.offset.is_some());
+        let lags = committed.map(|it| it.lag.map(|lag| lag.max(0)));
+        group.lag = lags.reduce(|a, b| Some(a?.saturating_add(b?))).flatten();
+    }
+    Ok(())
+}
+
+/// What cannot be had is a warning: a group is described when something is wrong.
+async fn log_ends(client: &mut Client, places: impl Iterator<Item = &Place>) -> Result<Offsets> {
+    let mut by_topic = BTreeMap::<String, BTreeSet<i32>>::new();
+    for place in places {
+        let partitions = by_topic.entry(place.topic.clone()).or_default();
+        partitions.insert(place.partition);
+    }
+    let names = Vec::from_iter(by_topic.keys().cloned());
+    let (mut ends, mut failure) = (Offsets::new(), None);
+    for topic in client.cluster().await?.metadata(Some(&names)).await?.topics {
+        let partitions = Vec::from_iter(by_topic.remove(&topic.name).unwrap_or_default());
+        let route = Route { topic };
+        let answers = route.offsets(client, &partitions, LATEST, Isolation::ReadUncommitted);
+        for (partition, end) in answers.await? {
+            match end {
+                Ok(end) => drop(ends.insert(Place::new(&route.topic.name, partition), end)),
+                Err(error) => failure = Some(output::one_line(&error)),
+            }
+        }
+    }
+    if let Some(failure) = failure {
+        output::warn(format_args!("some log ends are unknown: {failure}"));
+    }
+    Ok(ends)
+}
+
+impl fmt::Display for Group {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Membership {
+            kind,
+            state,
+            assignor,
+            members,
+        } = &self.membership;
+        writeln!(f, "Group:    {}", printable(&self.name))?;
+        writeln!(f, "Type:     {kind}")?;
+        writeln!(f, "State:    {}", printable(state))?;
+        writeln!(
+            f,
+            "Assignor: {}",
+            or_dash(assignor.as_deref().map(printable))
+        )?;
+        writeln!(f, "Lag:      {}\n", or_dash(self.lag))?;
+        if members.is_empty() {
+            f.write_str("It has no members.")?;
+        } else {
+            let rows = members.iter().map(|it| {
+                vec![
+                    it.member_id.clone(),
+                    or_dash(it.instance_id.as_ref()),
+                    it.client_id.clone(),
+                    it.host.clone(),
+                    or_dash(it.assignment.as_ref().map(Vec::len)),
+                ]
+            });
+            let header = ["MEMBER", "INSTANCE", "CLIENT", "HOST", "PARTITIONS"];
+            f.write_str(&table(&header, rows))?;
+        }
+        if self.partitions.is_empty() {
+            return f.write_str("\n\nIt has no offsets.");
+        }
+        let rows = self.partitions.iter().map(|it| {
+            vec![
+                it.place.topic.clone(),
+                it.place.partition.to_string(),
+                or_dash(it.offset),
+                or_dash(it.log_end_offset),
+                or_dash(it.lag),
+                or_dash(it.member_id.as_ref()),
+            ]
+        });
+        let header = ["TOPIC", "PARTITION", "OFFSET", "LOG-END", "LAG", "MEMBER"];
+        write!(f, "\n\n{}", table(&header, rows))
+    }
+}
