@@ -120,6 +120,7 @@ impl Partition {
         &self,
         marker: Marker,
         source: &MarkerSource,
+        has_append_time: bool,
     ) -> Result<Offset, Refused> {
         let _turn = self.append_turn().await;
         self.check_gate()?;
@@ -148,7 +149,17 @@ impl Partition {
                 cause,
             ));
         }
-        self.append_built(&[marker.batch(now_ms())]).await?;
+        let mut batch = marker.batch(now_ms());
+        if has_append_time {
+            let (mut header, body) = (
+                Header::parse(&batch).expect("it was built here"),
+                &batch[HEADER_BYTES..],
+            );
+            header.stamp_append_time(header.max_timestamp);
+            header.seal(body);
+            batch = [&header.encode()[..], body].concat().into();
+        }
+        self.append_built(&[batch]).await?;
         Ok(log.end_offset())
     }
 

@@ -33,6 +33,23 @@ pub fn answer(code: i16) -> Answer {
     ResponseError::try_from_code(code).map_or(Ok(()), Err)
 }
 
+/// Fails unless a write outside its transaction gets `expected`. Kafka verifies several clients' writes
+/// together, and gives them all the code that suits the first. So the other code is asked again.
+#[track_caller]
+pub fn assert_unverified(expected: Answer, mut write: impl FnMut() -> Answer) {
+    let codes = [
+        ResponseError::InvalidTxnState,
+        ResponseError::TransactionAbortable,
+    ]
+    .map(Err);
+    let found = eventually("the code suits the version", || {
+        let found = write();
+        ensure!(found == expected || !codes.contains(&found), "{found:?}");
+        Ok(found)
+    });
+    assert_eq!(found, expected);
+}
+
 pub struct Client {
     pub wire: Wire,
     pub id: TransactionalId,

@@ -4,6 +4,7 @@ use kafka_protocol::ResponseError::*;
 use kafka_protocol::messages::ApiKey;
 
 use super::super::versions::advertised;
+use super::client::assert_unverified;
 use crate::Broker;
 
 #[test]
@@ -21,10 +22,9 @@ fn offsets_count_once_their_transaction_commits_at_every_version() {
                 } else {
                     TransactionAbortable
                 };
-                assert_eq!(
-                    client.commit(version, name, name, &[0], offset),
-                    [Err(refusal)]
-                );
+                assert_unverified(Err(refusal), || {
+                    client.commit(version, name, name, &[0], offset)[0]
+                });
                 client.add_offsets(3, name).unwrap();
             }
             let answers = client.commit(version, name, name, &[0, 1], offset);

@@ -189,6 +189,13 @@ fn the_largest_timestamp_is_set_by_the_records_or_by_the_broker() {
     assert_eq!(stored, edited(stored.to_vec(), |_| {}));
     let presumptuous = wire.offer(topic, 0, &edited(two(), |b| b[22] |= 0x08));
     assert_eq!(answer(presumptuous.error_code), Err(InvalidTimestamp));
+
+    let mut client = wire.transactional(topic);
+    assert_eq!(client.add(3, topic, &[0]), [Ok(())]);
+    client.end(3, true).unwrap();
+    let marker = client.wire.log(topic, 0).remove(1).0;
+    assert_eq!(marker[22], 0x38);
+    assert_eq!(marker, edited(marker.to_vec(), |_| {}));
 }
 
 #[test]

@@ -4,7 +4,7 @@ use kafka_protocol::ResponseError::*;
 use kafka_protocol::messages::ApiKey;
 
 use super::super::versions::advertised;
-use super::client::answer;
+use super::client::{answer, assert_unverified};
 use crate::Broker;
 use crate::rig::batch::{self, Stamp};
 use crate::rig::calls::produce_request;
@@ -22,7 +22,7 @@ fn a_write_needs_its_partition_in_the_transaction_or_adds_it_from_version_12() {
             InvalidTxnState
         });
         if version < 12 {
-            assert_eq!(client.write(version, topic, 0, 0), refusal, "v{version}");
+            assert_unverified(refusal, || client.write(version, topic, 0, 0));
             assert_eq!(client.add(3, topic, &[0]), [Ok(())]);
         }
         for sequence in [0, 1, 0] {
@@ -41,7 +41,7 @@ fn a_write_needs_its_partition_in_the_transaction_or_adds_it_from_version_12() {
         } else {
             Err(InvalidProducerEpoch)
         };
-        assert_eq!(client.write(version, topic, 0, 2), late, "v{version}");
+        assert_unverified(late, || client.write(version, topic, 0, 2));
         client.epoch = next_epoch;
         assert_eq!(
             client.wire.stable(topic, 0),
@@ -71,7 +71,7 @@ fn a_transactions_first_batch_is_the_first_that_its_producer_sent() {
     let (broker, topic) = (Broker::start(), "txn-first");
     broker.wire().create_topic(topic, 2);
     let mut client = broker.wire().transactional(topic);
-    assert_eq!(client.write(9, topic, 0, 4), Err(InvalidTxnState));
+    assert_unverified(Err(InvalidTxnState), || client.write(9, topic, 0, 4));
     assert_eq!(client.add(3, topic, &[0]), [Ok(())]);
     assert_eq!(client.write(9, topic, 0, 5), Err(OutOfOrderSequenceNumber));
     assert_eq!(client.write(9, topic, 0, 4), Ok(()));

@@ -7,7 +7,6 @@
 mod append;
 pub(super) mod aside;
 mod framing;
-mod settings;
 mod validate;
 
 use std::sync::Arc;
@@ -205,12 +204,7 @@ async fn offer(
         )
         .into())
     } else {
-        validate(
-            (header, bytes),
-            &settings::of(topic, &shard.settings()),
-            named_records,
-        )
-        .await
+        validate((header, bytes), &shard.topic_settings(topic), named_records).await
     };
     let stamp = (header.is_transactional() && header.has_producer()).then(|| Stamp::of(&header));
     Ok(Offer {

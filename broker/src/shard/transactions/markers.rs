@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::sync::Weak;
 use std::time::Duration;
 
-use doppel_cluster::{Image, MIRROR_STATE_TOPIC, OFFSETS_TOPIC};
+use doppel_cluster::{Image, MIRROR_STATE_TOPIC, OFFSETS_TOPIC, TimestampType};
 use doppel_coordinator::group::GroupCoordinator;
 use doppel_coordinator::transaction::{Ending, TransactionCoordinator};
 use doppel_coordinator::{Coordinator, Stored};
@@ -50,9 +50,18 @@ impl Shard {
                 "this topic has no transactions",
             ));
         }
+        let settings = self
+            .image
+            .borrow()
+            .topic_by_id(id.topic)
+            .map(|topic| self.topic_settings(topic));
+        let has_append_time =
+            settings.is_some_and(|it| it.timestamp_type == TimestampType::LogAppendTime);
         if &*partition.topic == OFFSETS_TOPIC {
             let step = async |groups: &mut GroupCoordinator, partition: &Partition| {
-                partition.append_marker(marker, source).await?;
+                partition
+                    .append_marker(marker, source, has_append_time)
+                    .await?;
                 let (producer, committed) = (marker.producer_id, marker.committed);
                 let replayed = groups.replay(Stored::Marker {
                     producer,
@@ -64,7 +73,9 @@ impl Shard {
             let written = self.coordinate_here(id, step).await;
             return written.map_err(|refused| Refused::new(NotLeaderOrFollower, refused))?;
         }
-        let end = partition.append_marker(marker, source).await?;
+        let end = partition
+            .append_marker(marker, source, has_append_time)
+            .await?;
         Ok(partition.stored(end, Durability::Synced).await?)
     }
 

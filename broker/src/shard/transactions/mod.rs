@@ -1,6 +1,7 @@
 //! The transaction coordinators of a shard, and the way to them.
 
 mod markers;
+mod topic_settings;
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -32,6 +33,7 @@ pub(crate) struct ShardTransactions {
     terms: RefCell<HashMap<PartitionId, Term>>,
     /// When the partitions last forgot their expired producers.
     expired_ms: Cell<Option<i64>>,
+    resolved: RefCell<topic_settings::Resolved>,
 }
 
 /// A coordinator's time, from its loading on.
