@@ -105,7 +105,6 @@ pub struct OpenTransaction {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(from = "ProducersV1", into = "ProducersV1")]
 pub struct Producers {
     known: BTreeMap<ProducerId, Producer>,
     /// By first offset.

@@ -41,20 +41,3 @@ impl From<ProducersV1> for Producers {
         }
     }
 }
-
-impl From<Producers> for ProducersV1 {
-    fn from(new: Producers) -> Self {
-        let downgrade = |new: Producer| ProducerV1 {
-            epoch: new.epoch,
-            recent: new.recent,
-            last_offset: new.last_offset,
-            open_since: new.open_since,
-        };
-        let known = new.known.into_iter().map(|(id, it)| (id, downgrade(it)));
-        Self {
-            known: known.collect(),
-            open: new.open,
-            last_reset: new.last_reset,
-        }
-    }
-}
