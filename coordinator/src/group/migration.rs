@@ -11,7 +11,9 @@ use kafka_protocol::ResponseError::GroupIdNotFound;
 use kafka_protocol::messages::JoinGroupResponse;
 
 use super::classic::{self, ClassicGroup, Joining};
-use super::consumer::{ClassicTerms, ConsumerGroup, Current, Member, Owned, Refusal, Subscription};
+use super::consumer::{
+    ClassicTerms, ConsumerGroup, Current, Member, Owned, Progress, Refusal, Subscription,
+};
 use super::context::{Context, Id};
 use super::embedded::{self, EmbeddedSubscription};
 use super::membership::Membership;
@@ -48,6 +50,8 @@ pub(super) fn upgraded(classic: &ClassicGroup, cx: &Context) -> Result<ConsumerG
         let metadata = old.metadata(classic.protocol.as_ref());
         let metadata = metadata.unwrap_or(&old.protocols[0].metadata);
         let embedded = EmbeddedSubscription::read(metadata, &cx.image).map_err(malformed)?;
+        // In mid-rebalance a cooperative member still reads what it owned when it last joined.
+        let revoking = &embedded.owned - &assigned;
         let member = Member {
             subscription: Subscription {
                 instance_id: old.instance_id.clone(),
@@ -66,8 +70,12 @@ pub(super) fn upgraded(classic: &ClassicGroup, cx: &Context) -> Result<ConsumerG
             current: Current {
                 epoch: classic.generation,
                 previous_epoch: classic.generation,
+                progress: match revoking.is_empty() {
+                    true => Progress::Stable,
+                    false => Progress::Revoking,
+                },
                 assigned,
-                ..Current::default()
+                revoking,
             },
         };
         group.members.insert(id.clone(), member);
@@ -161,7 +169,7 @@ fn may_downgrade(members: usize, cx: &Context) -> bool {
     cx.settings.downgrades && members <= cx.settings.classic_members
 }
 
-/// The classic group of those that stay, each with its target.
+/// The classic group of those that stay, each with what it may be reading.
 fn downgraded(group: &ConsumerGroup, leaving: &BTreeSet<&Id>, cx: &Context) -> ClassicGroup {
     let staying = group.members.iter().filter(|(id, _)| !leaving.contains(id));
     let members = staying.filter_map(|(id, member)| {
@@ -182,11 +190,9 @@ fn downgraded(group: &ConsumerGroup, leaving: &BTreeSet<&Id>, cx: &Context) -> C
     for id in classic.members.ids() {
         classic.members.update(&id, |member| {
             let metadata = member.metadata(classic.protocol.as_ref());
-            let (target, metadata) = (
-                &group.members[&id].target,
-                metadata.map_or(&[][..], |it| it),
-            );
-            member.assignment = embedded::write_assignment(target, metadata, &cx.image);
+            let metadata = metadata.map_or(&[][..], |it| it);
+            let assigned = &group.members[&id].current.assigned;
+            member.assignment = embedded::write_assignment(assigned, metadata, &cx.image);
         });
     }
     classic

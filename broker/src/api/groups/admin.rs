@@ -66,7 +66,7 @@ pub(super) async fn describe_classic(
             if code != GroupIdNotFound || version >= 6 {
                 group.error_code = code.code();
             }
-            let missing = "no group of the classic protocol has this ID";
+            let missing = "no group has this ID, or it is not of the classic protocol";
             group.with_error_message(explain(code, missing).filter(|_| version >= 6))
         });
         if request.include_authorized_operations && group.error_code == 0 {
@@ -106,7 +106,7 @@ pub(super) async fn describe_consumer(
                 .with_error_code(code.code())
                 .with_error_message(explain(
                     code,
-                    "no group of the consumer protocol has this ID",
+                    "no group has this ID, or it is not of the consumer protocol",
                 )),
         });
     ConsumerGroupDescribeResponse::default().with_groups(groups.collect())

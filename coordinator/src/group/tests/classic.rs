@@ -61,7 +61,7 @@ fn a_static_member_that_misses_a_rebalance_stays_but_does_not_lead() {
         .with_session_timeout_ms(10 * REBALANCE_MS);
     let joining = world.join(&instance);
     world.pass(2);
-    world.sync(&sync_request(&answered(joining).member_id, 1));
+    answered(world.sync(&sync_request(&answered(joining).member_id, 1)));
     let waiting = world.join_as("");
     world.pass(REBALANCE_MS);
     let joined = answered(waiting);
@@ -92,7 +92,7 @@ fn a_request_that_waits_is_answered_when_it_is_repeated_or_its_leader_dies() {
     let [leader, follower] = world.settle();
     let (first, second) = (world.join_as(&leader), world.join_as(&leader));
     assert_eq!(code(answered(first).error_code), Some(RebalanceInProgress));
-    world.join_as(&follower);
+    answered(world.join_as(&follower));
     assert_eq!(answered(second).generation_id, 2);
     let syncing = world.sync(&sync_request(&follower, 2));
     world.pass(SESSION_MS);

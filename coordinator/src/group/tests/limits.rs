@@ -19,7 +19,7 @@ fn a_classic_group_refuses_what_would_make_it_too_large() {
         );
     }
 
-    world.join_as(&leader);
+    answered(world.join_as(&leader));
     let assignment = SyncGroupRequestAssignment::default()
         .with_member_id(text(&leader))
         .with_assignment(vec![0; GROUP_BYTES].into());
@@ -50,7 +50,7 @@ fn the_longest_client_id_still_makes_a_member_id_that_can_be_stored() {
         world.step(|groups, now_ms| groups.join(&join_request("", "".into()), &client, now_ms));
     world.pass(2);
     let id = answered(joining).member_id;
-    world.sync(&sync_request(&id, 1));
+    answered(world.sync(&sync_request(&id, 1)));
     world.reload();
     assert_eq!(world.heartbeat(&id, 1), None);
 }
