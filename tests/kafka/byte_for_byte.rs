@@ -98,6 +98,10 @@ pub fn assert_dumps(log_dir: &Path, topic: &str, batches: &[Batch]) {
     let args = ["--deep-iteration", "--files", &files.join(",")];
     let dump = run_tool("kafka.tools.DumpLogSegments", &args).unwrap();
 
+    // The tool lists compaction's holes, as it does in Kafka's own files.
+    let has_holes = batches
+        .iter()
+        .any(|b| b.records <= b.last_offset - b.base_offset);
     let mut dumped = Vec::new();
     let mut record_count = 0;
     for line in dump.lines() {
@@ -108,7 +112,12 @@ pub fn assert_dumps(log_dir: &Path, topic: &str, batches: &[Batch]) {
             record_count += 1;
         } else {
             let heading = line.starts_with("Dumping ") || line.starts_with("Log starting offset");
-            assert!(heading, "DumpLogSegments complains: {line}");
+            let hole =
+                line.starts_with("Non-consecutive offsets") || line.contains(" is followed by ");
+            assert!(
+                heading || (hole && has_holes),
+                "DumpLogSegments complains: {line}"
+            );
         }
     }
     let end: i64 = active

@@ -9,6 +9,7 @@ use kafka_protocol::messages::incremental_alter_configs_request::{
 };
 use serde_json::json;
 
+use crate::byte_for_byte::assert_dumps;
 use crate::peer::shared::LoneBroker;
 use crate::peer::{Batch, CODECS, Isolation, Java, Record, assert_mirrored};
 use crate::protocol::retention::keyed::{HOUR_MS, now_ms};
@@ -135,4 +136,5 @@ fn a_pass_leaves_the_same_batches_and_records_as_kafkas_cleaner() {
     }
     doppel.cli("mirror verify dr").succeeds();
     doppel.terminate().unwrap();
+    assert_dumps(doppel.data_dir(), topic, &batches);
 }
