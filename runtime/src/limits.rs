@@ -143,13 +143,69 @@ pub const VERIFY_PARTITIONS: usize = 256;
 /// The keys that verify tracks in one compacted partition.
 pub const VERIFY_KEYS: usize = 4_000_000;
 
-include!("limits/groups.rs");
+// Consumer groups. Their bytes are an estimate of memory, and never less than what is stored.
 
-include!("limits/transactions.rs");
+/// The groups and offsets of one partition of `__consumer_offsets`.
+pub const COORDINATOR_BYTES: usize = 128 * MIB;
+/// One group's members, with their subscriptions and assignments. Also one commit of offsets.
+pub const GROUP_BYTES: usize = 32 * MIB;
+/// What one member subscribes with.
+pub const MEMBER_BYTES: usize = 4 * MIB;
+/// The assignors or protocols that a member of a classic group offers.
+pub const MEMBER_PROTOCOLS: usize = 100;
+/// The different regular expressions that one group subscribes with.
+pub const GROUP_REGEXES: usize = 100;
+/// One of them.
+pub const GROUP_REGEX_BYTES: usize = 16 * KIB;
+/// A response that lists or describes groups, or gives their offsets.
+pub const GROUP_RESPONSE_BYTES: usize = COORDINATOR_BYTES;
 
-include!("limits/retention.rs");
+// Producers and transactions.
 
-include!("limits/admin.rs");
+/// The memory for the transactional IDs of one partition of `__transaction_state`, and for their
+/// partitions. Past it, new ones are refused.
+pub const TRANSACTION_STATE_BYTES: usize = 32 * MIB;
+/// The transactional IDs that a coordinator aborts or expires in one step.
+pub const TRANSACTIONS_AT_ONCE: usize = 256;
+/// The producers whose first batch a partition is verifying. Past it, all are verified again.
+pub const VERIFICATIONS: usize = 4096;
+/// The refused records that one Produce response names.
+pub const RECORD_ERRORS: usize = 10_000;
+/// A batch that is larger than this, as sent or once decompressed, is validated off the shard.
+pub const SHARD_VALIDATION_BYTES: usize = 2 * MIB;
+/// The producers and partitions that a response lists for what its request names more than once.
+pub const REPEATED_ENTRIES: usize = 10_000;
+
+// Retention and compaction.
+
+/// The entries of one segment's index, in bytes.
+pub const INDEX_BYTES: usize = 24 * INDEX_ENTRIES;
+/// The least and the most that a shard's compaction may spend on keys, whatever
+/// `log.cleaner.dedupe.buffer.size` says.
+pub const KEY_MAP_MIN_BYTES: usize = KIB;
+pub const KEY_MAP_MAX_BYTES: usize = 1024 * MIB;
+/// The segments that compaction merges into one.
+pub const MERGED_SEGMENTS: usize = 1024;
+/// The moves of a source's log start that a mirror holds back for one partition. Past it, the
+/// newest two merge, and wait for the later time.
+pub const HELD_LOG_STARTS: usize = 64;
+
+// Administration.
+
+/// The topics of one DeleteTopics or CreatePartitions request.
+pub const ALTERED_TOPICS: usize = 10_000;
+/// The topics that one Metadata request creates. Its others are created when it is repeated.
+pub const AUTO_CREATED_TOPICS: usize = 1000;
+/// The users, clients and addresses that have quotas.
+pub const QUOTA_ENTITIES: usize = 10_000;
+/// The groups that have settings of their own.
+pub const CONFIGURED_GROUPS: usize = 10_000;
+/// The name of a user, client or group that has quotas or settings.
+pub const CONFIGURED_NAME_BYTES: usize = KIB;
+/// The repeats of a resource that one DescribeConfigs response has. Further ones are left out.
+pub const REPEATED_RESOURCES: usize = 100;
+/// The partitions of one ElectLeaders or AlterPartitionReassignments request.
+pub const ASKED_PARTITIONS: usize = PARTITIONS;
 
 const _: () = {
     assert!(BUFFER_BYTES.is_power_of_two() && BUFFER_BYTES.is_multiple_of(BLOCK_BYTES));
@@ -158,5 +214,7 @@ const _: () = {
     assert!(RUN_BYTES.is_power_of_two() && 2 * RUN_BYTES <= POOL_MIN_BYTES / 2);
     assert!(BATCH_BYTES + FETCH_RESPONSE_BYTES < RESPONSE_BYTES);
     assert!(2 * FETCH_RESPONSE_BYTES <= UNSENT_BYTES);
+    // Converting a group writes it twice in one batch, the second time with its topics' names.
+    assert!(2 * GROUP_BYTES + PARTITIONS * (NAME_BYTES + 16) < BATCH_BYTES);
     assert!(FETCH_SESSION_PARTITIONS < MESSAGE_ELEMENTS);
 };

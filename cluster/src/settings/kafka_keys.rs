@@ -37,49 +37,41 @@ const BROKER_FAMILIES: &[&str] = &[
 const BROKER: &str = "
     add.partitions.to.txn.retry.backoff.max.ms add.partitions.to.txn.retry.backoff.ms
     advertised.host.name advertised.port alter.log.dirs.replication.quota.window.num
-    alter.log.dirs.replication.quota.window.size.seconds auto.create.topics.enable
-    auto.include.jmx.reporter auto.leader.rebalance.enable background.threads
-    broker.heartbeat.interval.ms broker.id.generation.enable broker.session.timeout.ms
-    client.quota.callback.class config.providers connection.failed.authentication.delay.ms
-    connections.max.reauth.ms control.plane.listener.name controlled.shutdown.enable
-    controlled.shutdown.max.retries controlled.shutdown.retry.backoff.ms
-    controller.performance.always.log.threshold.ms controller.performance.sample.period.ms
-    controller.quorum.append.linger.ms controller.quorum.auto.join.enable
-    controller.quorum.bootstrap.servers controller.quorum.election.backoff.max.ms
-    controller.quorum.election.timeout.ms controller.quorum.fetch.timeout.ms
-    controller.quorum.request.timeout.ms controller.quorum.retry.backoff.ms
-    controller.quota.window.num controller.quota.window.size.seconds controller.socket.timeout.ms
+    alter.log.dirs.replication.quota.window.size.seconds auto.include.jmx.reporter
+    auto.leader.rebalance.enable background.threads broker.heartbeat.interval.ms
+    broker.id.generation.enable broker.session.timeout.ms client.quota.callback.class
+    config.providers connection.failed.authentication.delay.ms connections.max.reauth.ms
+    control.plane.listener.name controlled.shutdown.enable controlled.shutdown.max.retries
+    controlled.shutdown.retry.backoff.ms controller.performance.always.log.threshold.ms
+    controller.performance.sample.period.ms controller.quorum.append.linger.ms
+    controller.quorum.auto.join.enable controller.quorum.bootstrap.servers
+    controller.quorum.election.backoff.max.ms controller.quorum.election.timeout.ms
+    controller.quorum.fetch.timeout.ms controller.quorum.request.timeout.ms
+    controller.quorum.retry.backoff.ms controller.socket.timeout.ms
     delegation.token.expiry.check.interval.ms delegation.token.expiry.time.ms
     delegation.token.max.lifetime.ms delete.records.purgatory.purge.interval.requests
-    delete.topic.enable early.start.listeners eligible.leader.replicas.enable fetch.max.bytes
+    early.start.listeners eligible.leader.replicas.enable fetch.max.bytes
     fetch.purgatory.purge.interval.requests follower.replication.throttled.rate
     group.coordinator.append.linger.ms group.coordinator.new.enable
-    group.coordinator.rebalance.protocols group.coordinator.threads group.initial.rebalance.delay.ms
-    group.max.session.timeout.ms group.max.size group.min.session.timeout.ms host.name
+    group.coordinator.rebalance.protocols group.coordinator.threads host.name
     initial.broker.registration.timeout.ms inter.broker.listener.name inter.broker.protocol.version
     kafka.csv.metrics.dir kafka.csv.metrics.reporter.enabled kafka.metrics.polling.interval.secs
     kafka.metrics.reporters leader.imbalance.check.interval.seconds
-    leader.imbalance.per.broker.percentage leader.replication.throttled.rate log.cleaner.backoff.ms
-    log.cleaner.dedupe.buffer.size log.cleaner.enable log.cleaner.io.buffer.load.factor
-    log.cleaner.io.buffer.size log.cleaner.io.max.bytes.per.second log.cleaner.threads
+    leader.imbalance.per.broker.percentage leader.replication.throttled.rate
+    log.cleaner.io.buffer.load.factor log.cleaner.io.buffer.size log.cleaner.threads
     log.dir.failure.timeout.ms log.flush.offset.checkpoint.interval.ms
-    log.flush.start.offset.checkpoint.interval.ms log.initial.task.delay.ms
-    log.message.downconversion.enable log.message.format.version
-    log.message.timestamp.difference.max.ms log.retention.check.interval.ms
-    max.connection.creation.rate max.connections.per.ip max.connections.per.ip.overrides
-    max.incremental.fetch.session.cache.slots max.request.partition.size.limit metadata.log.dir
+    log.flush.start.offset.checkpoint.interval.ms log.message.downconversion.enable
+    log.message.format.version log.message.timestamp.difference.max.ms max.connection.creation.rate
+    max.incremental.fetch.session.cache.slots metadata.log.dir
     metadata.log.max.record.bytes.between.snapshots metadata.log.max.snapshot.interval.ms
     metadata.log.segment.bytes metadata.log.segment.min.bytes metadata.log.segment.ms
     metadata.max.idle.interval.ms metadata.max.retention.bytes metadata.max.retention.ms
     metric.reporters metrics.num.samples metrics.recording.level metrics.sample.window.ms
     num.io.threads num.network.threads num.recovery.threads.per.data.dir
-    num.replica.alter.log.dirs.threads num.replica.fetchers offset.metadata.max.bytes
-    offsets.commit.required.acks offsets.commit.timeout.ms offsets.load.buffer.size
-    offsets.retention.check.interval.ms offsets.retention.minutes offsets.topic.compression.codec
-    offsets.topic.num.partitions offsets.topic.replication.factor offsets.topic.segment.bytes port
-    process.roles producer.id.expiration.check.interval.ms producer.id.expiration.ms
-    producer.purgatory.purge.interval.requests queued.max.request.bytes queued.max.requests
-    quota.consumer.default quota.producer.default quota.window.num quota.window.size.seconds
+    num.replica.alter.log.dirs.threads num.replica.fetchers offsets.commit.required.acks
+    offsets.commit.timeout.ms offsets.load.buffer.size offsets.topic.compression.codec
+    offsets.topic.replication.factor port process.roles producer.purgatory.purge.interval.requests
+    queued.max.request.bytes queued.max.requests quota.consumer.default quota.producer.default
     remote.fetch.max.wait.ms remote.list.offsets.request.timeout.ms
     replica.alter.log.dirs.io.max.bytes.per.second replica.fetch.backoff.ms replica.fetch.max.bytes
     replica.fetch.min.bytes replica.fetch.response.max.bytes replica.fetch.wait.max.ms
@@ -90,13 +82,11 @@ const BROKER: &str = "
     share.fetch.purgatory.purge.interval.requests socket.connection.setup.timeout.max.ms
     socket.connection.setup.timeout.ms socket.listen.backlog.size socket.receive.buffer.bytes
     socket.send.buffer.bytes telemetry.max.bytes
-    transaction.abort.timed.out.transaction.cleanup.interval.ms transaction.max.timeout.ms
-    transaction.partition.verification.enable
+    transaction.abort.timed.out.transaction.cleanup.interval.ms
     transaction.remove.expired.transaction.cleanup.interval.ms
     transaction.state.log.load.buffer.size transaction.state.log.min.isr
-    transaction.state.log.num.partitions transaction.state.log.replication.factor
-    transaction.state.log.segment.bytes transaction.two.phase.commit.enable
-    transactional.id.expiration.ms unclean.leader.election.interval.ms unstable.api.versions.enable
+    transaction.state.log.replication.factor transaction.two.phase.commit.enable
+    unclean.leader.election.interval.ms unstable.api.versions.enable
     unstable.feature.versions.enable
 ";
 
