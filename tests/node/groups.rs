@@ -42,7 +42,7 @@ fn move_coordinator(doppel: &Doppel, shard: usize) {
 fn members_and_offsets_outlive_crashes_and_moves() {
     let mut doppel = broker();
     doppel.create_topic("t", 2);
-    let mut classic = Classic::new(doppel.wire(), "classic", "t").as_instance("one");
+    let mut classic = Classic::new(doppel.wire(), "classic", "t").with_instance("one");
     classic.settle("mine");
     let [mut first, mut second] =
         ["a", "b"].map(|id| Consumer::new(doppel.wire(), "consumer", id, &["t"]));
@@ -103,7 +103,7 @@ fn a_move_sends_waiting_members_to_look_for_their_coordinator() {
 #[test]
 fn a_member_that_does_not_come_back_after_a_crash_times_out() {
     let mut doppel = broker_with(&[("group.consumer.session.timeout.ms", 1000)]);
-    let mut classic = Classic::new(doppel.wire(), "classic", "t").as_instance("one");
+    let mut classic = Classic::new(doppel.wire(), "classic", "t").with_instance("one");
     classic.settle("");
     // The instance's successor is stored at once, with its shorter session.
     classic.request.member_id = Default::default();

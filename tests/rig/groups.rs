@@ -108,7 +108,7 @@ impl Classic {
         }
     }
 
-    pub fn as_instance(mut self, instance_id: &str) -> Self {
+    pub fn with_instance(mut self, instance_id: &str) -> Self {
         self.request.group_instance_id = Some(text(instance_id));
         self
     }

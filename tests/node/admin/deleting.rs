@@ -5,7 +5,8 @@ use std::thread;
 use kafka_protocol::ResponseError::{PolicyViolation, TopicAlreadyExists, UnknownTopicOrPartition};
 use kafka_protocol::messages::FetchRequest;
 
-use crate::protocol::admin::calls::{delete, grow};
+use super::delete;
+use crate::protocol::admin::calls::grow;
 use crate::rig::calls::{FETCH_VERSION, create_request, fetch_request};
 use crate::rig::{Doppel, batch, count};
 

@@ -7,8 +7,9 @@ use kafka_protocol::messages::{
     AlterClientQuotasRequest, DescribeConfigsRequest, ElectLeadersRequest, FindCoordinatorRequest,
 };
 
+use super::delete;
 use crate::protocol::admin::calls::{
-    delete, delete_request, grow, grow_request, quota_entry, wait_for_partitions,
+    delete_request, grow, grow_request, quota_entry, wait_for_partitions,
 };
 use crate::rig::Doppel;
 use crate::rig::calls::{create_request, text};

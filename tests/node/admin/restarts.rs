@@ -7,7 +7,8 @@ use kafka_protocol::messages::{
 };
 use serde_json::Value;
 
-use crate::protocol::admin::calls::{delete, delete_request, grow, look_up, quota_entry};
+use super::delete;
+use crate::protocol::admin::calls::{delete_request, grow, look_up, quota_entry};
 use crate::rig::{Doppel, batch, count, scratch_dir};
 
 fn crash(doppel: &mut Doppel) {

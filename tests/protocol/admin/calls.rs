@@ -47,10 +47,6 @@ pub fn delete_request(version: i16, topics: &[&str]) -> DeleteTopicsRequest {
     request.with_topics(topics.collect())
 }
 
-pub fn delete(wire: &mut Wire, topic: &str) -> i16 {
-    wire.call(6, &delete_request(6, &[topic])).responses[0].error_code
-}
-
 pub fn grow_request(topic: &str, count: i32) -> CreatePartitionsRequest {
     let topic = CreatePartitionsTopic::default()
         .with_name(name(topic))

@@ -60,7 +60,7 @@ fn groups_are_listed_at_every_version_and_filtered_by_state_and_type() {
 #[test]
 fn a_classic_group_is_described_at_every_version() {
     let broker = broker();
-    let mut member = Classic::new(broker.wire(), "shown-classic", "t").as_instance("one");
+    let mut member = Classic::new(broker.wire(), "shown-classic", "t").with_instance("one");
     member.settle("mine");
     Consumer::new(broker.wire(), "shown-other", "m", &["t"]).beat();
     let mut wire = broker.wire();

@@ -73,7 +73,7 @@ fn a_static_member_changes_its_protocol_in_both_directions_without_a_rebalance()
     let broker = broker();
     let (mut wire, group) = (broker.wire(), "rolled");
     wire.create_topic(group, 2);
-    let instance = || Classic::new(broker.wire(), group, group).as_instance("one");
+    let instance = || Classic::new(broker.wire(), group, group).with_instance("one");
     instance().settle(assignment(group, &[0, 1]));
 
     let mut consumer = Consumer::new(broker.wire(), group, "m", &[group]);

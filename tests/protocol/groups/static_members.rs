@@ -11,7 +11,7 @@ use crate::rig::calls::text;
 #[test]
 fn a_restarted_classic_instance_keeps_its_assignment_and_fences_its_predecessor() {
     let broker = broker();
-    let instance = || Classic::new(broker.wire(), "static-classic", "t").as_instance("one");
+    let instance = || Classic::new(broker.wire(), "static-classic", "t").with_instance("one");
     let mut old = instance();
     old.settle("kept");
     assert!(old.id().starts_with("one-"));
@@ -45,7 +45,7 @@ fn a_restarted_classic_instance_keeps_its_assignment_and_fences_its_predecessor(
 #[test]
 fn an_administrator_removes_a_member_of_either_protocol_by_its_instance() {
     let broker = broker();
-    let mut classic = Classic::new(broker.wire(), "removed-classic", "t").as_instance("one");
+    let mut classic = Classic::new(broker.wire(), "removed-classic", "t").with_instance("one");
     classic.settle("");
     let mut consumer = Consumer::new(broker.wire(), "removed-consumer", "m", &["t"]);
     consumer.request.instance_id = Some(text("one"));
