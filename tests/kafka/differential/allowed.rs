@@ -21,6 +21,11 @@ const ALLOWED: &[Allowed] = &[
         reason: "Texts for people are doppel's own.",
     },
     Allowed {
+        apis: &["ApiVersions"], fields: &[".FinalizedFeaturesEpoch"],
+        when: |it, _| both(it, |epoch| epoch.as_i64() >= Some(0)),
+        reason: "The features' epoch is a position in each side's own metadata log.",
+    },
+    Allowed {
         apis: &["DescribeLogDirs"], fields: &[".TotalBytes", ".UsableBytes"],
         when: |it, _| both(it, |bytes| bytes.as_i64() > Some(0)),
         reason: "Each side measures its own disk.",

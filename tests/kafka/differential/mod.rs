@@ -37,6 +37,7 @@ const SETTINGS: &[(&str, &str)] = &[
     ("group.consumer.max.session.timeout.ms", "900000"),
     ("group.consumer.session.timeout.ms", "900000"),
     ("group.initial.rebalance.delay.ms", "0"),
+    ("log.cleaner.backoff.ms", "86400000"),
     ("log.retention.check.interval.ms", "86400000"),
     ("offsets.topic.num.partitions", "3"),
     ("transaction.state.log.num.partitions", "3"),

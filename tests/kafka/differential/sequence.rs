@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::RangeInclusive;
 
+use anyhow::ensure;
 use serde_json::{Value, json};
 
 use super::allowed;
@@ -12,6 +13,7 @@ use super::compare::{Difference, differences, is_refusal};
 use super::moves::{Effect, effect};
 use super::schema::Schema;
 use super::side::{Link, SILENT, Side};
+use crate::rig::eventually;
 
 pub type Advertised = BTreeMap<&'static str, RangeInclusive<i16>>;
 
@@ -120,6 +122,17 @@ impl<'a> Sequence<'a> {
         Ok(waits[0])
     }
 
+    /// Repeats a call outside the comparison, on each side until its answer passes `test`.
+    pub fn wait_until(&mut self, api: &str, request: Value, test: impl Fn(&Value) -> bool) {
+        for side in &mut self.sides {
+            eventually(&format!("{api} {request} shows a change"), || {
+                let answer = side.ask(api, 0, request.clone());
+                ensure!(test(&answer), "{answer}");
+                Ok(())
+            });
+        }
+    }
+
     pub fn collect(&mut self, sent: Sent) -> Result<Value, Stop> {
         let answers = [0, 1].map(|side| self.receive(side, sent));
         self.judge(sent, answers)
@@ -140,7 +153,7 @@ impl<'a> Sequence<'a> {
             _ => {}
         }
         side.symbols.end_step();
-        side.symbols.name("", &mut answer);
+        side.symbols.name("", &mut answer, "");
         answer
     }
 

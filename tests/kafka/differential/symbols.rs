@@ -5,12 +5,12 @@
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde_json::{Value, json};
 
 use super::compare::{ORDERED, identity};
-use super::schema::NO_ID;
+use super::schema::{NO_ID, unquoted};
 
 /// Records are stamped `past+N`, which is N ms after this: recent enough that nothing expires.
 static PAST: LazyLock<i64> = LazyLock::new(|| now() - 3_600_000);
@@ -65,7 +65,7 @@ impl Symbols {
 
     pub fn begin_step(&mut self) {
         while now() <= self.busy_until {
-            std::thread::yield_now();
+            std::thread::sleep(Duration::from_micros(200));
         }
         self.busy_until = now();
         self.starts.push(self.busy_until);
@@ -104,23 +104,27 @@ impl Symbols {
     }
 
     /// Puts names into an answer, and sorts what has no order.
-    pub fn name(&mut self, field: &str, value: &mut Value) {
+    pub fn name(&mut self, field: &str, value: &mut Value, owner: &str) {
         match (value, kind(field)) {
-            (Value::Object(object), _) => object.iter_mut().for_each(|(k, v)| self.name(k, v)),
+            (Value::Object(object), _) => {
+                // One answer may hold the new IDs of several topics.
+                let owner = object
+                    .get("Name")
+                    .map(|it| format!(":{}", unquoted(it)))
+                    .unwrap_or_default();
+                object.iter_mut().for_each(|(k, v)| self.name(k, v, &owner));
+            }
             (Value::Array(entries), _) => {
-                let unordered = !ORDERED.contains(&field);
-                if unordered {
-                    // New IDs are numbered as they come, so they must come in the same order.
-                    entries.sort_by_cached_key(|entry| entry["Name"].to_string());
-                }
-                entries.iter_mut().for_each(|it| self.name(field, it));
-                if unordered {
+                entries
+                    .iter_mut()
+                    .for_each(|it| self.name(field, it, owner));
+                if !ORDERED.contains(&field) {
                     entries.sort_by_cached_key(|entry| (identity(entry), entry.to_string()));
                 }
             }
             (_, None) => {}
             (value, Some("time")) => *value = self.name_time(value.as_i64().unwrap()),
-            (value, Some(kind)) => *value = self.name_id(kind, value.clone()),
+            (value, Some(kind)) => *value = self.name_id(kind, value.clone(), owner),
         }
     }
 
@@ -133,13 +137,13 @@ impl Symbols {
         }
     }
 
-    fn name_id(&mut self, kind: &'static str, value: Value) -> Value {
+    fn name_id(&mut self, kind: &'static str, value: Value, owner: &str) -> Value {
         let none = if kind == "session" { 0 } else { -1 };
         if value.is_null() || value == none || value == "" || value == NO_ID {
             return value;
         }
         let name = self.names.entry((kind, value.clone())).or_insert_with(|| {
-            let mut name = format!("{kind}@{}", self.starts.len());
+            let mut name = format!("{kind}@{}{owner}", self.starts.len());
             while self.values.contains_key(&json!(name)) {
                 name.push('+');
             }

@@ -18,7 +18,7 @@ pub const MOVES: &[Move] = &[
 ];
 
 const MEMBERS: usize = 3;
-const TIMEOUT_MS: i32 = 900_000;
+pub const TIMEOUT_MS: i32 = 900_000;
 const MEMBER_ID_REQUIRED: i32 = 79;
 
 #[derive(Clone)]
@@ -27,6 +27,19 @@ pub struct Member {
     pub instance: Value,
     /// The last JoinGroup of its that was accepted.
     join: Value,
+}
+
+/// Version 0 of the consumer protocol: a subscription to one topic, or with partitions an assignment.
+pub fn embedded(topic: &str, partitions: Option<&[i32]>) -> String {
+    let mut bytes = vec![0, 0, 0, 0, 0, 1];
+    bytes.put_u16(topic.len() as u16);
+    bytes.extend(topic.as_bytes());
+    if let Some(partitions) = partitions {
+        bytes.put_u32(partitions.len() as u32);
+        partitions.iter().for_each(|&it| bytes.put_i32(it));
+    }
+    bytes.put_i32(-1); // user data
+    hex(&bytes)
 }
 
 impl Player<'_> {
@@ -40,18 +53,14 @@ impl Player<'_> {
 
     /// All members rank protocols alike, since Kafka breaks a tied vote by hash order.
     fn protocols(&self) -> Value {
-        let topic = self.topic().name;
-        let mut subscription = vec![0, 0, 0, 0, 0, 1];
-        subscription.put_u16(topic.len() as u16);
-        subscription.extend(topic.as_bytes());
-        subscription.put_i32(-1);
+        let subscription = embedded(&self.topic().name, None);
         let names: &[&[&str]] = &[
             &["range", "sticky"],
             &["range", "sticky"],
             &["range"],
             &["sticky"],
         ];
-        let protocol = |name| json!({ "Name": name, "Metadata": hex(&subscription) });
+        let protocol = |name| json!({ "Name": name, "Metadata": subscription });
         let protocols = Value::from_iter(self.dice.pick(names).iter().map(protocol));
         self.dice.mostly(protocols, json!([[]]))
     }

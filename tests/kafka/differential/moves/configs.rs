@@ -1,6 +1,8 @@
 //! Settings of topics, groups and brokers, and client quotas. Changes that would outlast the
 //! sequence, as those of a broker would, are only validated.
 
+use std::collections::HashSet;
+
 use serde_json::{Value, json};
 
 use super::{Done, Move, Player};
@@ -116,7 +118,11 @@ impl Player<'_> {
     }
 
     fn alter_configs(&mut self) -> Done {
-        self.tell("AlterConfigs", self.changes(|_| {}))
+        let mut request = self.changes(|_| {});
+        // Kafka never answers if a resource is named twice.
+        let (resources, mut seen) = (request["Resources"].as_array_mut().unwrap(), HashSet::new());
+        resources.retain(|it| seen.insert(it["ResourceName"].clone()));
+        self.tell("AlterConfigs", request)
     }
 
     pub(super) fn alter_configs_incrementally(&mut self) -> Done {

@@ -7,6 +7,7 @@
 use serde_json::{Value, json};
 
 use super::super::side::entries;
+use super::classic::TIMEOUT_MS;
 use super::{Done, Move, Player, number};
 
 pub const MOVES: &[Move] = &[
@@ -19,7 +20,6 @@ pub const MOVES: &[Move] = &[
 ];
 
 const SHARED: usize = 1;
-const TIMEOUT_MS: i32 = 900_000;
 
 #[derive(Clone)]
 pub struct Member {

@@ -9,6 +9,7 @@ mod dice;
 mod offsets;
 mod produce;
 mod reads;
+mod stories;
 mod topics;
 mod transactions;
 
@@ -105,7 +106,7 @@ type Move = (usize, fn(&mut Player) -> Done);
 const THEMES: &[&[&[Move]]] = &[
     &[produce::MOVES, reads::MOVES],
     &[classic::MOVES, offsets::MOVES],
-    &[consumer::MOVES, offsets::MOVES],
+    &[consumer::MOVES, offsets::MOVES, stories::MOVES],
     &[transactions::MOVES],
     &[topics::MOVES, configs::MOVES, cluster::MOVES],
 ];

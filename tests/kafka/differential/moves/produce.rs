@@ -103,8 +103,8 @@ impl Player<'_> {
             return;
         };
         let index = number(&answer["Index"]);
-        if let Some(end) = topic.ends.get_mut(index as usize) {
-            *end = (number(&answer["BaseOffset"]) + count(batch)).max(*end);
+        if let Some(log) = topic.logs.get_mut(index as usize) {
+            log.end = (number(&answer["BaseOffset"]) + count(batch)).max(log.end);
         }
         if let Some(producer) = by.map(|index| &mut self.producers[index]) {
             let sent = producer

@@ -1,7 +1,10 @@
 //! Reading logs, and cutting off their starts.
 
+use std::ops::Range;
+
 use serde_json::{Value, json};
 
+use super::super::side::entries;
 use super::super::symbols::past;
 use super::topics::Topic;
 use super::{Done, Move, Player, number};
@@ -23,9 +26,16 @@ pub struct Session {
 
 impl Player<'_> {
     pub(super) fn offset(&self, topic: &Topic, partition: i64) -> Value {
-        let end = topic.ends.get(partition as usize).copied().unwrap_or(0);
-        let right = self.dice.pick(&[0, end, self.dice.up_to(end)]);
-        self.dice.mostly(right, json!([-1, -2, end + 1, i64::MAX]))
+        let Range { start, end } = topic
+            .logs
+            .get(partition as usize)
+            .cloned()
+            .unwrap_or_default();
+        let right = self
+            .dice
+            .pick(&[start, end, start + self.dice.up_to(end - start)]);
+        self.dice
+            .mostly(right, json!([-1, -2, 0, end + 1, i64::MAX]))
     }
 
     fn current_leader_epoch(&self) -> Value {
@@ -161,9 +171,19 @@ impl Player<'_> {
             });
             json!({ "Name": topic.name, "Partitions": partitions })
         });
-        self.tell(
-            "DeleteRecords",
-            json!({ "Topics": topics, "TimeoutMs": 60_000 }),
-        )
+        let request = json!({ "Topics": topics, "TimeoutMs": 60_000 });
+        let answer = self.call("DeleteRecords", request)?;
+        for topic in &mut self.topics {
+            let answers = entries(&answer["Topics"]).filter(|it| it["Name"] == topic.name);
+            for answer in answers.flat_map(|it| entries(&it["Partitions"])) {
+                if let Some(log) = topic
+                    .logs
+                    .get_mut(number(&answer["PartitionIndex"]) as usize)
+                {
+                    log.start = number(&answer["LowWatermark"]).max(log.start);
+                }
+            }
+        }
+        Ok(())
     }
 }

@@ -1,5 +1,7 @@
 //! Topics: making, growing, deleting and looking them up, and naming them in other requests.
 
+use std::ops::Range;
+
 use serde_json::{Value, json};
 
 use super::super::schema::NO_ID;
@@ -20,8 +22,8 @@ const UNKNOWN_ID: &str = "0123456789abcdef0123456789abcdef";
 pub struct Topic {
     pub name: String,
     pub id: Value,
-    /// About where each partition ends.
-    pub ends: Vec<i64>,
+    /// About which offsets each partition holds.
+    pub logs: Vec<Range<i64>>,
 }
 
 impl Player<'_> {
@@ -39,12 +41,12 @@ impl Player<'_> {
         Topic {
             name: self.dice.pick(&names),
             id: self.dice.pick(&ids),
-            ends: vec![0],
+            logs: vec![Range::default()],
         }
     }
 
     pub(super) fn partition(&self, topic: &Topic) -> i64 {
-        let count = topic.ends.len() as i64;
+        let count = topic.logs.len() as i64;
         let right = self.dice.up_to(count - 1);
         number(&self.dice.mostly(right, json!([-1, count, i32::MAX])))
     }
@@ -75,10 +77,10 @@ impl Player<'_> {
             let (name, id) = (topic["Name"].as_str().unwrap(), topic["TopicId"].clone());
             if name.starts_with(&self.prefix) {
                 let known = before.extract_if(.., |it| it.id == id).next();
-                let mut ends = known.map(|it| it.ends).unwrap_or_default();
-                ends.resize(entries(&topic["Partitions"]).count(), 0);
+                let mut logs = known.map(|it| it.logs).unwrap_or_default();
+                logs.resize(entries(&topic["Partitions"]).count(), 0..0);
                 let name = name.to_owned();
-                self.topics.push(Topic { name, id, ends });
+                self.topics.push(Topic { name, id, logs });
             }
         }
         let deleted = before.into_iter().map(|topic| topic.id);
@@ -128,7 +130,7 @@ impl Player<'_> {
         let dice = &self.dice;
         let topics = dice.some(|| {
             let topic = self.topic();
-            let (count, more) = (topic.ends.len(), 1 + dice.below(2));
+            let (count, more) = (topic.logs.len(), 1 + dice.below(2));
             let assigned = more + usize::from(dice.errs());
             let assignments = (0..assigned).map(|_| json!({ "BrokerIds": self.replicas() }));
             json!({
