@@ -3,46 +3,97 @@
 
 use serde_json::Value;
 
+use super::FIRST_PRIVATE_KEY;
 use super::compare::Difference;
+use super::side::entries;
 
 struct Allowed {
     /// Empty for all.
     apis: &'static [&'static str],
-    /// The ends of the fields' paths.
-    fields: &'static [&'static str],
-    when: fn(&Difference, request: &Value) -> bool,
+    when: fn(&Difference) -> bool,
     reason: &'static str,
 }
 
 #[rustfmt::skip]
 const ALLOWED: &[Allowed] = &[
     Allowed {
-        apis: &[], fields: &["ErrorMessage", ".Documentation"], when: |_, _| true,
+        apis: &[],
+        when: |it| it.is_in("ErrorMessage") || it.is_in(".Documentation"),
         reason: "Texts for people are doppel's own.",
     },
     Allowed {
-        apis: &["ApiVersions"], fields: &[".FinalizedFeaturesEpoch"],
-        when: |it, _| both(it, |epoch| epoch.as_i64() >= Some(0)),
-        reason: "The features' epoch is a position in each side's own metadata log.",
+        apis: &[],
+        when: |it| it.around.iter().any(|it| it["ErrorCode"] == UNKNOWN_SERVER_ERROR),
+        reason: "Where Kafka's own code fails, with UNKNOWN_SERVER_ERROR, doppel gives an answer.",
     },
     Allowed {
-        apis: &["DescribeLogDirs"], fields: &[".TotalBytes", ".UsableBytes"],
-        when: |it, _| both(it, |bytes| bytes.as_i64() > Some(0)),
-        reason: "Each side measures its own disk.",
+        apis: &[],
+        when: |it| it.kafka.is_none() && (it.is_about("__mirror_state") || it.is_about("mirror.")),
+        reason: "Mirroring adds a topic, a feature and settings.",
+    },
+    Allowed {
+        apis: &["ApiVersions"],
+        when: |it| it.is_in(".ApiKeys") && match (&it.kafka, &it.doppel) {
+            (None, Some(api)) => api["ApiKey"].as_i64() >= Some(FIRST_PRIVATE_KEY),
+            (_, api) => api.is_none(),
+        },
+        reason: "doppel lacks some APIs and has its admin calls. Those it shares have the same versions.",
+    },
+    Allowed {
+        apis: &["ApiVersions"],
+        when: |it| it.is_in("SupportedFeatures.MinVersion") || it.is_in(".FinalizedFeaturesEpoch")
+            || it.doppel.is_none() && it.is_in("Features") && !it.is_about("group.") && !it.is_about("transaction."),
+        reason: "Of Kafka's features doppel has `group.version` and `transaction.version`, and they cannot be lowered.",
+    },
+    Allowed {
+        apis: &["Fetch"],
+        when: |it| it.is_in(".CutOffBytes") && it.doppel.as_ref().is_some_and(|bytes| bytes == 0)
+            || it.is_in(".AbortedTransactions") && it.doppel.is_none() && begins_after_the_records(it),
+        reason: "doppel sends no part of a batch that does not fit, and no aborted transaction that begins after the last it sends.",
+    },
+    Allowed {
+        apis: &["CreateTopics", "DescribeConfigs"],
+        when: |it| it.is_about("min.insync.replicas") && (it.field.contains(".Synonyms")
+            || it.is_in(".ConfigSource") && it.around[0]["ConfigSource"] == CLUSTER_DEFAULT),
+        reason: "A new Kafka cluster sets `min.insync.replicas=1` as its cluster default. In doppel 1 is the plain default.",
+    },
+    Allowed {
+        apis: &["DescribeLogDirs"],
+        when: |it| (it.is_in(".TotalBytes") || it.is_in(".UsableBytes")) && it.are_both_above(0)
+            || it.is_in(".PartitionSize") && it.is_about("__") && it.are_both_above(-1),
+        reason: "Each side measures its own disk, and the internal topics hold each side's own formats.",
     },
 ];
 
-fn both(difference: &Difference, test: fn(&Value) -> bool) -> bool {
-    let values = [&difference.kafka, &difference.doppel];
-    values.iter().all(|it| it.as_ref().is_some_and(test))
+const UNKNOWN_SERVER_ERROR: i16 = -1;
+const CLUSTER_DEFAULT: i8 = 3;
+
+impl Difference {
+    fn is_in(&self, field: &str) -> bool {
+        self.field.ends_with(field)
+    }
+
+    /// Whether the path leads through an entry whose name begins so.
+    fn is_about(&self, name: &str) -> bool {
+        self.path.contains(&format!("[{name}"))
+    }
+
+    fn are_both_above(&self, floor: i64) -> bool {
+        let is_above = |it: &Option<Value>| it.as_ref().and_then(Value::as_i64) > Some(floor);
+        is_above(&self.kafka) && is_above(&self.doppel)
+    }
+}
+
+fn begins_after_the_records(aborted: &Difference) -> bool {
+    let first = aborted.kafka.as_ref().map(|it| it["FirstOffset"].as_i64());
+    let mut batches = entries(&aborted.around[0]["Records"]["Batches"]);
+    batches.all(|batch| Some(batch["BaseOffset"].as_i64()) < first)
 }
 
 /// Why a difference is allowed, if it is.
-pub fn reason(api: &str, request: &Value, difference: &Difference) -> Option<&'static str> {
-    let rule = ALLOWED.iter().find(|rule| {
-        (rule.apis.is_empty() || rule.apis.contains(&api))
-            && rule.fields.iter().any(|it| difference.field.ends_with(it))
-            && (rule.when)(difference, request)
-    });
-    rule.map(|rule| rule.reason)
+pub fn reason(api: &str, difference: &Difference) -> Option<&'static str> {
+    let mut rules = ALLOWED
+        .iter()
+        .filter(|it| it.apis.is_empty() || it.apis.contains(&api));
+    rules.find(|it| (it.when)(difference)).map(|it| it.reason)
 }

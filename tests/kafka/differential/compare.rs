@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::schema::unquoted;
 
@@ -14,7 +14,7 @@ pub const ORDERED: &[&str] = &["Batches", "Synonyms", "ReplicaNodes", "FilterRes
 #[rustfmt::skip]
 const IDENTIFYING: &[&[&str]] = &[
     &["Name", "Topic", "TopicName", "TopicId", "GroupId", "TransactionalId", "MemberId", "Key",
-      "ResourceName", "ProducerId", "ApiKey", "Entity", "EntityType", "BatchIndex",
+      "ResourceName", "ProducerId", "ApiKey", "NodeId", "Entity", "EntityType", "BatchIndex",
       "Partition", "PartitionIndex", "PartitionId", "Index"],
     &["ResourceType"],
 ];
@@ -30,7 +30,7 @@ pub fn identity(entry: &Value) -> String {
     Vec::from_iter(IDENTIFYING.iter().filter_map(first)).join(" ")
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Default)]
 pub struct Difference {
     /// Such as `.Topics[orders].Partitions[0].ErrorCode`.
     pub path: String,
@@ -39,53 +39,73 @@ pub struct Difference {
     /// `None` where an answer lacks the field or entry.
     pub kafka: Option<Value>,
     pub doppel: Option<Value>,
+    /// The structs of Kafka's answer that hold the field, the innermost first.
+    pub around: Vec<Value>,
 }
 
 pub fn differences(kafka: &Value, doppel: &Value) -> Vec<Difference> {
-    let mut found = Vec::new();
-    walk("", "", Some(kafka), Some(doppel), &mut found);
-    found
+    between("", Some(kafka), Some(doppel))
 }
 
-fn walk(
-    path: &str,
-    field: &str,
-    kafka: Option<&Value>,
-    doppel: Option<&Value>,
-    found: &mut Vec<Difference>,
-) {
+fn between(name: &str, kafka: Option<&Value>, doppel: Option<&Value>) -> Vec<Difference> {
+    let mut found = Vec::new();
     match (kafka, doppel) {
         _ if kafka == doppel => {}
-        (Some(Value::Object(a)), Some(Value::Object(b))) => {
+        (Some(whole @ Value::Object(a)), Some(Value::Object(b))) => {
             for name in BTreeSet::from_iter(a.keys().chain(b.keys())) {
-                let (path, field) = (format!("{path}.{name}"), format!("{field}.{name}"));
-                walk(&path, &field, a.get(name), b.get(name), found);
+                for mut it in between(name, a.get(name), b.get(name)) {
+                    it.path = format!(".{name}{}", it.path);
+                    it.field = format!(".{name}{}", it.field);
+                    it.around.push(whole.clone());
+                    found.push(it);
+                }
             }
         }
         (Some(Value::Array(a)), Some(Value::Array(b))) => {
-            let [a, b] = [a, b].map(|entries| by_key(field, entries));
+            let [a, b] = [a, b].map(|entries| by_key(name, entries));
             for key in BTreeSet::from_iter(a.keys().chain(b.keys())) {
-                let path = format!("{path}[{key}]");
-                walk(
-                    &path,
-                    field,
-                    a.get(key).copied(),
-                    b.get(key).copied(),
-                    found,
-                );
+                for mut it in between(name, a.get(key).copied(), b.get(key).copied()) {
+                    it.path = format!("[{key}]{}", it.path);
+                    found.push(it);
+                }
             }
         }
         _ => found.push(Difference {
-            path: path.to_owned(),
-            field: field.to_owned(),
             kafka: kafka.cloned(),
             doppel: doppel.cloned(),
+            ..Difference::default()
         }),
+    }
+    found
+}
+
+/// Gathers each topic's partitions in one entry. How they are spread over entries is a matter of
+/// their order, as is an entry without any.
+pub fn regroup(answer: &mut Value) {
+    for field in ["Responses", "Topics"] {
+        let Some(Value::Array(topics)) = answer.get_mut(field) else {
+            continue;
+        };
+        let mut kept = Vec::<Value>::new();
+        for mut topic in topics.drain(..) {
+            // An entry with a code of its own is more than a list.
+            if !topic["Partitions"].is_array() || topic.get("ErrorCode").is_some() {
+                kept.push(topic);
+            } else if let Some(first) = kept.iter_mut().find(|it| identity(it) == identity(&topic))
+            {
+                let [all, more] =
+                    [first, &mut topic].map(|it| it["Partitions"].as_array_mut().unwrap());
+                all.append(more);
+            } else if topic["Partitions"] != json!([]) {
+                kept.push(topic);
+            }
+        }
+        *topics = kept;
     }
 }
 
 fn by_key<'a>(field: &str, entries: &'a [Value]) -> BTreeMap<String, &'a Value> {
-    let ordered = ORDERED.iter().any(|name| field.ends_with(name));
+    let ordered = ORDERED.contains(&field);
     let mut keyed = BTreeMap::new();
     for (place, entry) in entries.iter().enumerate() {
         let mut key = match ordered {

@@ -39,6 +39,7 @@ const SETTINGS: &[(&str, &str)] = &[
     ("group.initial.rebalance.delay.ms", "0"),
     ("log.cleaner.backoff.ms", "86400000"),
     ("log.retention.check.interval.ms", "86400000"),
+    ("node.id", "1"),
     ("offsets.topic.num.partitions", "3"),
     ("transaction.state.log.num.partitions", "3"),
 ];

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::allowed;
 use super::codec::trim;
-use super::compare::{Difference, differences, is_refusal};
+use super::compare::{Difference, differences, is_refusal, regroup};
 use super::moves::{Effect, effect};
 use super::schema::Schema;
 use super::side::{Link, SILENT, Side};
@@ -153,6 +153,7 @@ impl<'a> Sequence<'a> {
             _ => {}
         }
         side.symbols.end_step();
+        regroup(&mut answer);
         side.symbols.name("", &mut answer, "");
         answer
     }
@@ -165,7 +166,7 @@ impl<'a> Sequence<'a> {
         let mut parted = false;
         for difference in differences(&answers[0], &answers[1]) {
             parted |= changes && difference.is_of_outcomes();
-            match allowed::reason(step.api, &step.request, &difference) {
+            match allowed::reason(step.api, &difference) {
                 Some(reason) => step.excuses.push(reason),
                 None => step.faults.push(difference),
             }

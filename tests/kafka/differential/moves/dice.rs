@@ -61,8 +61,11 @@ impl Dice {
         };
         let (repeats, mut seen) = (self.errs(), HashSet::new());
         let entries = (0..count).map(|_| entry());
+        // Kafka loses partitions, each API in its own way, if their topic has two entries.
+        let lists = ["Partitions", "PartitionData", "PartitionIndexes"];
+        let may_repeat = |it: &Value| repeats && lists.iter().all(|list| it.get(list).is_none());
         entries
-            .filter(|it| repeats || seen.insert(identity(it)))
+            .filter(|it| seen.insert(identity(it)) || may_repeat(it))
             .collect()
     }
 

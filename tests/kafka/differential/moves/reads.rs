@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use serde_json::{Value, json};
 
+use super::super::schema::NO_ID;
 use super::super::side::entries;
 use super::super::symbols::past;
 use super::topics::Topic;
@@ -42,10 +43,15 @@ impl Player<'_> {
         self.dice.mostly(self.dice.pick(&[-1, 0]), json!([1, -2]))
     }
 
-    fn fetch_request(&self) -> Value {
-        let dice = &self.dice;
+    /// Kafka fails on a negative limit and on the zero ID, and its session is then in no state to
+    /// compare with.
+    fn fetch_request(&self, in_session: bool) -> Value {
+        let (dice, least) = (&self.dice, if in_session { 0 } else { -1 });
         let topics = dice.some(|| {
-            let topic = self.topic();
+            let mut topic = self.topic();
+            while in_session && topic.id == NO_ID {
+                topic = self.topic();
+            }
             let partitions = dice.some(|| {
                 let partition = self.partition(&topic);
                 json!({
@@ -53,7 +59,7 @@ impl Player<'_> {
                     "CurrentLeaderEpoch": self.current_leader_epoch(),
                     "FetchOffset": self.offset(&topic, partition),
                     "LastFetchedEpoch": dice.mostly(-1, json!([0, 1])),
-                    "PartitionMaxBytes": dice.mostly(1 << 20, json!([0, 1, 200, -1])),
+                    "PartitionMaxBytes": dice.mostly(1 << 20, json!([0, 1, 200, least])),
                 })
             });
             json!({ "Topic": topic.name, "TopicId": topic.id, "Partitions": partitions })
@@ -61,7 +67,7 @@ impl Player<'_> {
         json!({
             "MaxWaitMs": dice.mostly(0, json!([-1, 2])),
             "MinBytes": dice.mostly(1, json!([0, -1, i32::MAX])),
-            "MaxBytes": dice.mostly(i32::MAX, json!([0, 1, 300, -1])),
+            "MaxBytes": dice.mostly(i32::MAX, json!([0, 1, 300, least])),
             "IsolationLevel": dice.up_to(1),
             "Topics": topics,
             "RackId": dice.pick(&["", "rack"]),
@@ -69,7 +75,7 @@ impl Player<'_> {
     }
 
     pub(super) fn fetch(&mut self) -> Done {
-        self.tell("Fetch", self.fetch_request())
+        self.tell("Fetch", self.fetch_request(false))
     }
 
     fn fetch_in_session(&mut self) -> Done {
@@ -78,7 +84,7 @@ impl Player<'_> {
             next_epoch: 0,
             version: self.version("Fetch")?,
         };
-        let (dice, mut request) = (&self.dice, self.fetch_request());
+        let (dice, mut request) = (&self.dice, self.fetch_request(true));
         let mut session = self.session.clone().unwrap_or(fresh.clone());
         if dice.one_in(8) {
             (session.next_epoch, session.version) = (dice.pick(&[0, -1]), fresh.version);
