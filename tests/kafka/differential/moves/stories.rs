@@ -21,13 +21,17 @@ impl Player<'_> {
 
     fn subscribe_by_regex(&mut self) -> Done {
         let group = self.new_group();
+        // It matches this one at least, or nothing would show that it has been matched.
+        let Some(last) = self.topics.last().map(|topic| topic.name.clone()) else {
+            return Ok(());
+        };
         let pattern = self
             .dice
             .pick(&["a", "[a-c]", ".*", "(?i)B|z", r"\w", "none"]);
         let mut request = json!({
             "GroupId": group, "MemberId": "m", "MemberEpoch": 0, "TopicPartitions": [],
             "RebalanceTimeoutMs": TIMEOUT_MS,
-            "SubscribedTopicRegex": self.named(&format!("(?:{pattern})")),
+            "SubscribedTopicRegex": self.named(&format!("(?:{pattern})|{last}")),
             "SubscribedTopicNames": self.dice.or_null(2, json!([self.topic().name])),
         });
         let answer = self
