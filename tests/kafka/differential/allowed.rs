@@ -1,10 +1,11 @@
 //! Every way in which doppel's answer may differ from Kafka's. docs/compatibility.md has the same
 //! table.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::FIRST_PRIVATE_KEY;
-use super::compare::Difference;
+use super::compare::{Difference, identity};
+use super::moves::configs::{BROKER, UNKNOWN_SETTINGS};
 use super::side::entries;
 
 struct Allowed {
@@ -52,6 +53,28 @@ const ALLOWED: &[Allowed] = &[
         reason: "doppel sends no part of a batch that does not fit, and no aborted transaction that begins after the last it sends.",
     },
     Allowed {
+        apis: &["Fetch"],
+        when: |it| it.is_of_codes() && it.doppel == Some(json!(100)) && matches!(it.around[0]["ErrorCode"].as_i64(), Some(3 | 103))
+            && it.request["SessionEpoch"].as_i64() > Some(0),
+        reason: "A topic that is deleted under a fetch session gets UNKNOWN_TOPIC_ID, as it does outside one. Kafka's session goes by the name that it remembers.",
+    },
+    Allowed {
+        apis: &["AddPartitionsToTxn"],
+        when: |it| it.doppel.is_none()
+            && (it.path.ends_with(" again]") || it.kafka.as_ref().is_some_and(|it| it["ResultsByPartition"] == json!([]))),
+        reason: "A partition that is named twice is answered once, and a topic without partitions not at all.",
+    },
+    Allowed {
+        apis: &["AlterConfigs", "IncrementalAlterConfigs"],
+        when: |it| it.is_of_codes() && it.kafka == Some(json!(0)) && names_an_unknown_broker_setting(it),
+        reason: "A broker setting that doppel does not know is refused. Kafka stores it, for plug-ins.",
+    },
+    Allowed {
+        apis: &["DescribeConfigs"],
+        when: |it| it.doppel.is_none() && (it.is_about("share.") || it.is_about("streams.")),
+        reason: "There are no share groups or streams groups, so groups lack their settings.",
+    },
+    Allowed {
         apis: &["CreateTopics", "DescribeConfigs"],
         when: |it| it.is_about("min.insync.replicas") && (it.field.contains(".Synonyms")
             || it.is_in(".ConfigSource") && it.around[0]["ConfigSource"] == CLUSTER_DEFAULT),
@@ -88,6 +111,14 @@ fn begins_after_the_records(aborted: &Difference) -> bool {
     let first = aborted.kafka.as_ref().map(|it| it["FirstOffset"].as_i64());
     let mut batches = entries(&aborted.around[0]["Records"]["Batches"]);
     batches.all(|batch| Some(batch["BaseOffset"].as_i64()) < first)
+}
+
+fn names_an_unknown_broker_setting(code: &Difference) -> bool {
+    let is_it =
+        |it: &&Value| it["ResourceType"] == BROKER && identity(it) == identity(&code.around[0]);
+    let resources = entries(&code.request["Resources"]).filter(is_it);
+    let mut settings = resources.flat_map(|it| entries(&it["Configs"]));
+    settings.any(|it| UNKNOWN_SETTINGS.iter().any(|name| it["Name"] == *name))
 }
 
 /// Why a difference is allowed, if it is.

@@ -41,6 +41,7 @@ pub struct Difference {
     pub doppel: Option<Value>,
     /// The structs of Kafka's answer that hold the field, the innermost first.
     pub around: Vec<Value>,
+    pub request: Value,
 }
 
 pub fn differences(kafka: &Value, doppel: &Value) -> Vec<Difference> {

@@ -164,7 +164,8 @@ impl<'a> Sequence<'a> {
             && step.request["ValidateOnly"] != true
             && step.request["validateOnly"] != true;
         let mut parted = false;
-        for difference in differences(&answers[0], &answers[1]) {
+        for mut difference in differences(&answers[0], &answers[1]) {
+            difference.request = step.request.clone();
             parted |= changes && difference.is_of_outcomes();
             match allowed::reason(step.api, &difference) {
                 Some(reason) => step.excuses.push(reason),

@@ -153,3 +153,20 @@ impl Symbols {
         name.clone()
     }
 }
+
+#[test]
+fn ids_may_differ_between_the_sides_but_not_in_which_of_them_are_equal() {
+    let named = |ids: [i64; 3]| {
+        let mut symbols = Symbols::new(9092);
+        ids.map(|id| {
+            let mut answer = json!({ "ProducerId": id });
+            symbols.begin_step();
+            symbols.name("", &mut answer, "");
+            answer
+        })
+    };
+    assert_eq!(named([0, 1, 0]), named([7, 9, 7]));
+    for other in [[7, 9, 9], [7, 7, 7], [7, 9, 8], [7, -1, 7]] {
+        assert_ne!(named([0, 1, 0]), named(other));
+    }
+}

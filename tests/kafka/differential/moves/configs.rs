@@ -1,13 +1,12 @@
 //! Settings of topics, groups and brokers, and client quotas. Changes that would outlast the
 //! sequence, as those of a broker would, are only validated.
 
-use std::collections::HashSet;
-
 use serde_json::{Value, json};
 
+use super::dice::keep_distinct;
 use super::{Done, Move, Player};
 
-pub const MOVES: &[Move] = &[
+pub(super) const MOVES: &[Move] = &[
     (5, |it| it.describe_configs()),
     (2, |it| it.alter_configs()),
     (5, |it| it.alter_configs_incrementally()),
@@ -17,12 +16,13 @@ pub const MOVES: &[Move] = &[
 ];
 
 const TOPIC: i8 = 2;
-const BROKER: i8 = 4;
+pub const BROKER: i8 = 4;
 const GROUP: i8 = 32;
 
 /// Each with values that are right, and that let no record expire during a sequence.
 type Settings = &'static [(&'static str, &'static [&'static str])];
 
+pub const UNKNOWN_SETTINGS: &[&str] = &["no.such.setting", ""];
 const TOPIC_SETTINGS: Settings = &[
     ("cleanup.policy", &["compact", "delete", "compact,delete"]),
     ("compression.type", &["producer", "uncompressed"]),
@@ -56,7 +56,7 @@ impl Player<'_> {
     fn setting(&self, settings: Settings) -> Value {
         let (name, values) = self.dice.pick(settings);
         json!({
-            "Name": self.dice.mostly(name, json!(["no.such.setting", ""])),
+            "Name": self.dice.mostly(name, json!(UNKNOWN_SETTINGS)),
             "Value": self.dice.mostly(self.dice.pick(values), json!([null, "odd", "1.5"])),
         })
     }
@@ -120,8 +120,7 @@ impl Player<'_> {
     fn alter_configs(&mut self) -> Done {
         let mut request = self.changes(|_| {});
         // Kafka never answers if a resource is named twice.
-        let (resources, mut seen) = (request["Resources"].as_array_mut().unwrap(), HashSet::new());
-        resources.retain(|it| seen.insert(it["ResourceName"].clone()));
+        keep_distinct(&mut request["Resources"]);
         self.tell("AlterConfigs", request)
     }
 

@@ -69,6 +69,12 @@ impl Dice {
             .collect()
     }
 
+    pub fn distinct(&self, entry: impl FnMut() -> Value) -> Value {
+        let mut entries = self.some(entry);
+        keep_distinct(&mut entries);
+        entries
+    }
+
     /// Null one time in `count`.
     pub fn or_null(&self, count: usize, value: impl Into<Value>) -> Value {
         if self.one_in(count) {
@@ -77,4 +83,9 @@ impl Dice {
             value.into()
         }
     }
+}
+
+pub fn keep_distinct(entries: &mut Value) {
+    let (entries, mut seen) = (entries.as_array_mut().unwrap(), HashSet::new());
+    entries.retain(|it| seen.insert(identity(it)));
 }

@@ -3,7 +3,7 @@
 
 mod classic;
 mod cluster;
-mod configs;
+pub mod configs;
 mod consumer;
 mod dice;
 mod offsets;

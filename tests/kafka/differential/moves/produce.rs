@@ -56,7 +56,8 @@ impl Player<'_> {
                 .iter()
                 .find(|it| Some(&it.name) == aim.as_ref().map(|it| &it.0));
             let topic = aimed.cloned().unwrap_or_else(|| self.topic());
-            let partitions = dice.some(|| {
+            // Of two entries for one partition, Kafka drops the first and acknowledges it.
+            let partitions = dice.distinct(|| {
                 let index = aim
                     .as_ref()
                     .map_or_else(|| self.partition(&topic), |it| it.1);

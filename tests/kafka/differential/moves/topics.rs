@@ -90,8 +90,10 @@ impl Player<'_> {
 
     pub(super) fn create_topics(&mut self) -> Done {
         let dice = &self.dice;
+        // These collide, but Kafka does not notice within one request.
+        let colliding = dice.pick(&["e.f", "e_f"]);
         let topics = dice.some(|| {
-            let name = self.named(dice.pick(&["a", "b", "c", "d", "e.f", "e_f"]));
+            let name = self.named(dice.pick(&["a", "b", "c", "d", colliding, colliding]));
             let long = self.named(&"x".repeat(250));
             let mut topic = json!({
                 "Name": dice.mostly(name, json!(["", ".", "..", self.named("no name!"), long])),
