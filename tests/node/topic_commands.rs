@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::rig::{Doppel, batch};
+use crate::rig::{Doppel, assert_names, batch};
 
 #[test]
 fn a_topic_gains_partitions_and_is_deleted() {
@@ -131,4 +131,6 @@ fn a_groups_setting_is_set_and_unset() {
         .cli(&format!("config unset --group g {KEY}"))
         .succeeds();
     assert_eq!(read(), json!(["45000", "default"]));
+    let misspelt = doppel.cli("config unset --group g session.ms").succeeds();
+    assert_names(&misspelt.stderr, &["warning", "session.ms"]);
 }

@@ -103,6 +103,17 @@ pub async fn run(command: ConfigCommand, client: &mut Client, json: bool) -> Res
             (of, changes.collect())
         }
         ConfigCommand::Unset { of, keys } => {
+            // Brokers delete any key without complaint, a misspelt one too.
+            if of.lists_every_setting()
+                && let Ok(settings) = of.read(client).await
+            {
+                for key in keys
+                    .iter()
+                    .filter(|key| settings.iter().all(|it| it.name != **key))
+                {
+                    output::warn(format_args!("{} do not include '{key}'", of.in_words()));
+                }
+            }
             (of, keys.into_iter().map(|key| (key, None)).collect())
         }
     };
@@ -133,6 +144,11 @@ impl Resource {
             _ if self.clients.are_named() => self.clients.in_words(),
             _ => "the cluster default".to_owned(),
         }
+    }
+
+    /// The cluster default and quotas list only what is set, so there a missing key is no mistake.
+    fn lists_every_setting(&self) -> bool {
+        self.topic.is_some() || self.group.is_some() || self.broker.is_some()
     }
 
     /// Only a broker itself knows its settings.
@@ -187,10 +203,10 @@ impl Resource {
     async fn describe(&self, client: &mut Client, keys: &[String], json: bool) -> Result<()> {
         let read = self.read(client).await;
         let mut settings = read.with_context(|| format!("cannot read {}", self.in_words()))?;
-        // The cluster default and quotas list only what is set, so there a missing key is no mistake.
+
         let is_listed = |key: &&String| settings.iter().any(|setting| setting.name == **key);
         if let Some(key) = keys.iter().find(|key| !is_listed(key))
-            && (self.topic.is_some() || self.group.is_some() || self.broker.is_some())
+            && self.lists_every_setting()
         {
             bail!(
                 "{} do not include '{key}'; leave it out to see them all",
