@@ -24,7 +24,8 @@ const ALLOWED: &[Allowed] = &[
     },
     Allowed {
         apis: &[],
-        when: |it| it.around.iter().any(|it| it["ErrorCode"] == UNKNOWN_SERVER_ERROR),
+        when: |it| it.around.iter().any(|it| it["ErrorCode"] == UNKNOWN_SERVER_ERROR)
+            || it.is_in(".NextCursor") && it.around[0]["Topics"][0]["ErrorCode"] == UNKNOWN_SERVER_ERROR,
         reason: "Where Kafka's own code fails, with UNKNOWN_SERVER_ERROR, doppel gives an answer.",
     },
     Allowed {
@@ -43,6 +44,7 @@ const ALLOWED: &[Allowed] = &[
     Allowed {
         apis: &["ApiVersions"],
         when: |it| it.is_in("SupportedFeatures.MinVersion") || it.is_in(".FinalizedFeaturesEpoch")
+            || it.kafka.is_none() && it.is_in(".SupportedFeatures")
             || it.doppel.is_none() && it.is_in("Features") && !it.is_about("group.") && !it.is_about("transaction."),
         reason: "Of Kafka's features doppel has `group.version` and `transaction.version`, and they cannot be lowered.",
     },
@@ -59,10 +61,31 @@ const ALLOWED: &[Allowed] = &[
         reason: "A topic that is deleted under a fetch session gets UNKNOWN_TOPIC_ID, as it does outside one. Kafka's session goes by the name that it remembers.",
     },
     Allowed {
-        apis: &["AddPartitionsToTxn"],
-        when: |it| it.doppel.is_none()
-            && (it.path.ends_with(" again]") || it.kafka.as_ref().is_some_and(|it| it["ResultsByPartition"] == json!([]))),
-        reason: "A partition that is named twice is answered once, and a topic without partitions not at all.",
+        apis: &["Fetch"],
+        when: |it| matches!(it.request["MaxBytes"].as_i64(), Some(..1000)) && asks_for_several_partitions(&it.request)
+            && (it.field.contains(".Records") || it.is_in(".AbortedTransactions")),
+        reason: "If not all fits a fetch's `max_bytes`, the shards share the room. Kafka fills it in the order of the request.",
+    },
+    Allowed {
+        apis: &["AddPartitionsToTxn", "ListOffsets"],
+        when: |it| it.path.ends_with(" again]") || it.kafka.as_ref().is_some_and(|it| it["ResultsByPartition"] == json!([])),
+        reason: "One side answers twice for a partition that is named twice, or once for a topic without partitions, and the other does not.",
+    },
+    Allowed {
+        apis: &["IncrementalAlterConfigs"],
+        when: |it| it.is_of_codes() && it.kafka == Some(json!(40)) && it.path.contains("no name!"),
+        reason: "A change that has both a wrong value and an invalid topic name may be refused for either.",
+    },
+    Allowed {
+        apis: &["DescribeConfigs"],
+        when: |it| it.is_in(".Synonyms") && it.kafka.is_none()
+            && it.doppel.as_ref().is_some_and(|it| it["Source"] == DEFAULT ),
+        reason: "For a few settings, such as `node.id` and `flush.ms`, doppel lists a default as a synonym where Kafka lists none.",
+    },
+    Allowed {
+        apis: &["OffsetForLeaderEpoch"],
+        when: |it| it.around.first().is_some_and(|it| it["LeaderEpoch"] == -2) && it.doppel == Some(json!(-1)),
+        reason: "Every negative leader epoch is undefined. Kafka takes -2 for an epoch before the first.",
     },
     Allowed {
         apis: &["AlterConfigs", "IncrementalAlterConfigs"],
@@ -90,6 +113,7 @@ const ALLOWED: &[Allowed] = &[
 
 const UNKNOWN_SERVER_ERROR: i16 = -1;
 const CLUSTER_DEFAULT: i8 = 3;
+const DEFAULT: i8 = 5;
 
 impl Difference {
     fn is_in(&self, field: &str) -> bool {
@@ -111,6 +135,11 @@ fn begins_after_the_records(aborted: &Difference) -> bool {
     let first = aborted.kafka.as_ref().map(|it| it["FirstOffset"].as_i64());
     let mut batches = entries(&aborted.around[0]["Records"]["Batches"]);
     batches.all(|batch| Some(batch["BaseOffset"].as_i64()) < first)
+}
+
+fn asks_for_several_partitions(fetch: &Value) -> bool {
+    let topics = entries(&fetch["Topics"]);
+    topics.flat_map(|it| entries(&it["Partitions"])).count() > 1
 }
 
 fn names_an_unknown_broker_setting(code: &Difference) -> bool {

@@ -29,7 +29,8 @@ use crate::rig::{Doppel, count};
 
 /// doppel's own calls start here.
 const FIRST_PRIVATE_KEY: i64 = 32_000;
-const SHORT_SEEDS: usize = 20;
+const SHORT_SEEDS: usize = 15;
+const SPARE_SEEDS: u64 = 25;
 
 /// No timer may fire during a sequence.
 const SETTINGS: &[(&str, &str)] = &[
@@ -102,9 +103,14 @@ impl<'a> Pair<'a> {
         moves::play(seed, prefix, sequence)
     }
 
+    /// A run of the usual length goes on for some more seeds if it has left something untried.
     fn assert_agrees(&self) {
         let (seeds, mut report) = (seeds(), Report::default());
-        for seed in seeds.clone() {
+        let must_cover = seeds.clone().count() >= SHORT_SEEDS;
+        for seed in seeds.start..seeds.end + SPARE_SEEDS {
+            if seed >= seeds.end && (!must_cover || report.gaps(&self.advertised).is_empty()) {
+                break;
+            }
             let (started, steps) = (Instant::now(), self.play(seed));
             println!(
                 "seed {seed}: {} steps in {:.1?}",
@@ -114,8 +120,8 @@ impl<'a> Pair<'a> {
             report.add(seed, &steps);
         }
         report.assert_no_faults();
-        if seeds.count() >= SHORT_SEEDS {
-            report.assert_covers(&self.advertised);
+        if must_cover {
+            assert_eq!(report.gaps(&self.advertised), [""; 0]);
         }
     }
 }
@@ -143,7 +149,7 @@ fn doppel_answers_as_kafka_does_and_a_changed_setting_is_noticed() {
     // The comparison can fail. This node refuses the larger batches, and Kafka takes them.
     let strict = start_doppel(&[("message.max.bytes", "100")]);
     let pair = Pair::new(&schema, &kafka, strict.address());
-    let first = seeds().end;
+    let first = (seeds().end + SPARE_SEEDS).next_multiple_of(5);
     let mut steps = (first..first + 10).flat_map(|seed| pair.play(seed));
     let too_large = |it: &compare::Difference| it.is_of_codes() && it.doppel == Some(json!(10));
     assert!(steps.any(|step| step.api == "Produce" && step.faults.iter().any(too_large)));

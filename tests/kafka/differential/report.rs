@@ -82,8 +82,7 @@ impl Report {
         }
     }
 
-    #[track_caller]
-    pub fn assert_covers(&self, advertised: &Advertised) {
+    pub fn gaps(&self, advertised: &Advertised) -> Vec<String> {
         let mut gaps = Vec::new();
         for &(api, _, meets) in APIS {
             let Some(versions) = advertised.get(api) else {
@@ -98,6 +97,6 @@ impl Report {
                 gaps.push(format!("{api} was never refused"));
             }
         }
-        assert!(gaps.is_empty(), "{gaps:#?}");
+        gaps
     }
 }

@@ -28,10 +28,7 @@ const TOPIC_SETTINGS: Settings = &[
     ("compression.type", &["producer", "uncompressed"]),
     ("delete.retention.ms", &["0", "1000"]),
     ("max.message.bytes", &["150", "2000000"]),
-    (
-        "message.timestamp.after.max.ms",
-        &["0", "9223372036854775807"],
-    ),
+    ("message.timestamp.after.max.ms", &["0", "86400000"]),
     ("message.timestamp.before.max.ms", &["60000", "86400000"]),
     ("message.timestamp.type", &["CreateTime", "LogAppendTime"]),
     ("min.cleanable.dirty.ratio", &["0.25", "1"]),

@@ -72,8 +72,10 @@ impl Player<'_> {
         self.membership(self.dice.below(self.groups.len()))
     }
 
-    pub(super) fn offsets_to_commit(&self) -> Value {
-        let dice = &self.dice;
+    /// Only a member's metadata may be too long. An outsider's would leave Kafka with a group that
+    /// it has not stored, and that it lists only after some later write.
+    pub(super) fn offsets_to_commit(&self, epoch: &Value) -> Value {
+        let (dice, longest) = (&self.dice, 4096 + usize::from(number(epoch) > 0));
         dice.some(|| {
             let topic = self.topic();
             let partitions = dice.some(|| {
@@ -82,7 +84,7 @@ impl Player<'_> {
                     "PartitionIndex": self.partition(&topic),
                     "CommittedOffset": dice.mostly(dice.up_to(50), json!([-1, -7, i64::MAX])),
                     "CommittedLeaderEpoch": dice.mostly(dice.pick(&[-1, 0]), json!([9, -7])),
-                    "CommittedMetadata": dice.mostly(metadata, json!(["m".repeat(4097)])),
+                    "CommittedMetadata": dice.mostly(metadata, json!(["m".repeat(longest)])),
                 })
             });
             json!({ "Name": topic.name, "Partitions": partitions })
@@ -98,7 +100,7 @@ impl Player<'_> {
         let epoch = request.as_object_mut().unwrap().remove("GenerationId");
         request["GenerationIdOrMemberEpoch"] = epoch.into();
         request["RetentionTimeMs"] = json!(self.dice.pick(&[-1, 86_400_000]));
-        request["Topics"] = self.offsets_to_commit();
+        request["Topics"] = self.offsets_to_commit(&request["GenerationIdOrMemberEpoch"]);
         self.tell("OffsetCommit", request)
     }
 

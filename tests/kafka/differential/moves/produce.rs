@@ -120,17 +120,19 @@ impl Player<'_> {
 
     fn batch(&self, producer: Option<&Producer>, place: &Place) -> Value {
         let dice = &self.dice;
-        let records = (0..=dice.below(3)).map(|_| {
+        // Times stay close together, or Kafka would roll a segment, and it reads one at a time.
+        let base = dice.mostly(past(dice.up_to(100)), json!([-1, i64::MAX / 2]));
+        let records = (0..=dice.below(3)).map(|index| {
             json!({
                 "Key": dice.or_null(6, dice.pick(&["k", "key", ""])),
                 "Value": dice.or_null(10, "v".repeat(dice.pick(&[0, 3, 10, 70]))),
-                "Later": dice.up_to(20),
+                "Later": if index == 0 || base == -1 { 0 } else { dice.up_to(20) },
             })
         });
         let mut batch = json!({
             "Records": Value::from_iter(records),
             "Codec": dice.pick(&[0, 0, 0, 0, 1, 2, 3, 4]),
-            "BaseTimestamp": dice.mostly(past(dice.up_to(100)), json!([-1, i64::MAX / 2])),
+            "BaseTimestamp": base,
         });
         if dice.one_in(10) {
             batch["Damage"] = json!(dice.pick(DAMAGE));

@@ -43,10 +43,14 @@ impl Player<'_> {
         self.dice.mostly(self.dice.pick(&[-1, 0]), json!([1, -2]))
     }
 
-    /// Kafka fails on a negative limit and on the zero ID, and its session is then in no state to
-    /// compare with.
+    /// A session gets no tight limits, since whose turn it is then is each broker's own choice, and no
+    /// zero ID, on which Kafka fails half-way.
     fn fetch_request(&self, in_session: bool) -> Value {
-        let (dice, least) = (&self.dice, if in_session { 0 } else { -1 });
+        let dice = &self.dice;
+        let limit = |ample: i32, tight| match in_session {
+            true => json!(ample),
+            false => dice.mostly(ample, tight),
+        };
         let topics = dice.some(|| {
             let mut topic = self.topic();
             while in_session && topic.id == NO_ID {
@@ -59,7 +63,7 @@ impl Player<'_> {
                     "CurrentLeaderEpoch": self.current_leader_epoch(),
                     "FetchOffset": self.offset(&topic, partition),
                     "LastFetchedEpoch": dice.mostly(-1, json!([0, 1])),
-                    "PartitionMaxBytes": dice.mostly(1 << 20, json!([0, 1, 200, least])),
+                    "PartitionMaxBytes": limit(1 << 20, json!([0, 1, 200, -1])),
                 })
             });
             json!({ "Topic": topic.name, "TopicId": topic.id, "Partitions": partitions })
@@ -67,7 +71,7 @@ impl Player<'_> {
         json!({
             "MaxWaitMs": dice.mostly(0, json!([-1, 2])),
             "MinBytes": dice.mostly(1, json!([0, -1, i32::MAX])),
-            "MaxBytes": dice.mostly(i32::MAX, json!([0, 1, 300, least])),
+            "MaxBytes": limit(i32::MAX, json!([0, 1, 300, -1])),
             "IsolationLevel": dice.up_to(1),
             "Topics": topics,
             "RackId": dice.pick(&["", "rack"]),

@@ -145,7 +145,7 @@ impl Player<'_> {
         let mut credentials = self.credentials(by);
         let fields = request.as_object_mut().unwrap();
         fields.append(credentials.as_object_mut().unwrap());
-        request["Topics"] = self.offsets_to_commit();
+        request["Topics"] = self.offsets_to_commit(&request["GenerationId"]);
         self.tell("TxnOffsetCommit", request)
     }
 
