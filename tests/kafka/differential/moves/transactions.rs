@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::super::side::entries;
+use super::dice::keep_distinct;
 use super::produce::Producer;
 use super::{Done, Move, Player, number};
 
@@ -175,11 +176,16 @@ impl Player<'_> {
     /// No epoch is above the coordinator's, or the partition would refuse its markers for ever.
     fn write_markers(&mut self, by: usize) -> Done {
         let (dice, producer) = (&self.dice, &self.producers[by]);
+        let mut topics = self.partitions("Name", "PartitionIndexes");
+        // Kafka never answers if a partition is named twice.
+        for topic in topics.as_array_mut().unwrap() {
+            keep_distinct(&mut topic["PartitionIndexes"]);
+        }
         let marker = json!({
             "ProducerId": dice.mostly(producer.id.clone(), json!([UNKNOWN_PRODUCER])),
             "ProducerEpoch": producer.epoch - i64::from(dice.one_in(4)),
             "TransactionResult": dice.flip(),
-            "Topics": self.partitions("Name", "PartitionIndexes"),
+            "Topics": topics,
             "CoordinatorEpoch": dice.pick(&[0, 0, -1]),
         });
         let markers = dice.mostly(json!([marker]), json!([[]]));
