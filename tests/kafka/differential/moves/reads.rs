@@ -105,8 +105,8 @@ impl Player<'_> {
             if dice.flip() {
                 request["Topics"] = json!([]);
             }
-            if dice.one_in(4) {
-                let topic = self.topic();
+            let topic = self.topic();
+            if dice.one_in(4) && topic.id != NO_ID {
                 let partitions = [self.partition(&topic)];
                 request["ForgottenTopicsData"] =
                     json!([{ "Topic": topic.name, "TopicId": topic.id, "Partitions": partitions }]);
