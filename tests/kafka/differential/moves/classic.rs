@@ -94,6 +94,10 @@ impl Player<'_> {
             ]);
             request[field] = dice.any(wrong);
         }
+        // As it refuses a stranger, Kafka forgets an empty consumer group of that name.
+        if request["MemberId"] == "stranger" && group.classic.is_empty() {
+            request["GroupId"] = json!(format!("{}-unknown", group.name));
+        }
         if version < 5 {
             request["GroupInstanceId"] = Value::Null;
         }
