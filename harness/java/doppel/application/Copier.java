@@ -3,18 +3,21 @@ package doppel.application;
 import com.fasterxml.jackson.databind.JsonNode;
 import java.time.Duration;
 import java.util.ArrayList;
+import java.util.Collection;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.ExecutionException;
 import java.util.concurrent.Future;
 import org.apache.kafka.clients.consumer.Consumer;
+import org.apache.kafka.clients.consumer.ConsumerRebalanceListener;
 import org.apache.kafka.clients.consumer.ConsumerRecords;
 import org.apache.kafka.clients.producer.Producer;
 import org.apache.kafka.clients.producer.ProducerRecord;
 import org.apache.kafka.common.KafkaException;
+import org.apache.kafka.common.TopicPartition;
 
 /** The exactly-once copy loop: each transaction holds some records and their offsets. */
-final class Copier extends Worker {
+final class Copier extends Worker implements ConsumerRebalanceListener {
   Copier(JsonNode command) {
     super(command);
   }
@@ -25,7 +28,9 @@ final class Copier extends Worker {
       var producer = producer(Map.of("transactional.id", text("transactionalId")));
       try (var consumer = consumer(10)) {
         producer.initTransactions();
-        consumer.subscribe(List.of(text("topic")));
+        // Without a listener, the KIP-848 consumer gives partitions up in the background and takes
+        // its next epoch, under which a transaction could then commit what another member reads.
+        consumer.subscribe(List.of(text("topic")), this);
         while (!closing()) {
           var records = consumer.poll(Duration.ofMillis(50));
           if (!records.isEmpty() && !copy(records, consumer, producer)) {
@@ -42,6 +47,12 @@ final class Copier extends Worker {
       }
     }
   }
+
+  @Override
+  public void onPartitionsAssigned(Collection<TopicPartition> partitions) {}
+
+  @Override
+  public void onPartitionsRevoked(Collection<TopicPartition> partitions) {}
 
   /** Says whether the transaction has been committed. */
   private boolean copy(

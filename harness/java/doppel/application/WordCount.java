@@ -56,6 +56,8 @@ final class WordCount extends Worker implements StateRestoreListener {
     config.put("commit.interval.ms", number("commitMs"));
     config.put("repartition.purge.interval.ms", 100);
     config.put("topology.optimization", "all");
+    // Streams never leaves its group, so the next instance would outwait this one's session.
+    config.put("main.consumer.group.instance.id", "only");
     config.put("consumer.heartbeat.interval.ms", 100);
     config.put("consumer.fetch.max.wait.ms", 100);
     // So that the changelogs are compacted while the test runs.
@@ -72,7 +74,7 @@ final class WordCount extends Worker implements StateRestoreListener {
     while (!closing()) {
       Thread.sleep(20);
     }
-    streams.close(new KafkaStreams.CloseOptions().leaveGroup(true));
+    streams.close();
   }
 
   @Override

@@ -1,0 +1,36 @@
+//! Unmodified applications and tools. Every scenario also runs on Kafka, which shows that it
+//! expects the right thing.
+
+mod app;
+mod copying;
+mod failover;
+mod librdkafka;
+mod messages;
+mod rebalances;
+mod server;
+mod streams;
+mod tools;
+
+/// Declares, for each client, a test of a scenario on doppel and one on Kafka.
+macro_rules! for_clients {
+    ($scenario:ident: $($module:ident = $client:ident),+) => {
+        mod $scenario {$(
+            mod $module {
+                use crate::applications::app::Client;
+                use crate::applications::server::Kind;
+
+                #[test]
+                fn on_doppel() {
+                    super::super::$scenario(Client::$client, Kind::Doppel);
+                }
+
+                #[test]
+                #[ignore = "it starts a Kafka broker of its own"]
+                fn on_kafka() {
+                    super::super::$scenario(Client::$client, Kind::Kafka);
+                }
+            }
+        )+}
+    };
+}
+use for_clients;

@@ -1,0 +1,175 @@
+//! A Kafka Streams application with `exactly_once_v2`, a repartition and two state stores.
+
+use std::collections::BTreeMap;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use anyhow::ensure;
+use serde_json::json;
+use tempfile::TempDir;
+
+use super::app::{App, Client};
+use super::messages::{Command, Counting};
+use super::server::{Kind, PARTITIONS, Server, judge};
+use crate::peer::{EARLIEST, Isolation, Record};
+use crate::rig::scratch_dir;
+
+const LINES: &str = "streams-lines";
+const COUNTS: &str = "streams-counts";
+const APPLICATION: &str = "streams";
+const REPARTITION: &str = "streams-words-repartition";
+const TOTALS: &str = "streams-totals-changelog";
+const MINUTES: &str = "streams-minutes-changelog";
+const MINUTE_MS: i64 = 60_000;
+const WAVE_LINES: usize = 120;
+
+/// For each key of the output, its (partition, count) pairs in order.
+type Counts = BTreeMap<String, Vec<(i32, u64)>>;
+
+#[test]
+fn word_counts_equal_kafkas_across_kill_9_and_a_restore_from_the_changelogs() {
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap();
+    let start_ms = (now.as_millis() as i64 / MINUTE_MS - 60) * MINUTE_MS;
+    let mut app = App::start(Client::Java);
+
+    let kafka = Server::shared_kafka();
+    let mut on_kafka = WordCount::new(kafka, start_ms);
+    on_kafka.start(&mut app, "kafka", 100);
+    for _ in 0..4 {
+        on_kafka.feed();
+    }
+    let expected = on_kafka.wait_for_counts(&mut app, kafka);
+    app.close("kafka");
+
+    let mut doppel = Server::start(Kind::Doppel);
+    let mut on_doppel = WordCount::new(&doppel, start_ms);
+    on_doppel.feed();
+    on_doppel.feed();
+    on_doppel.start(&mut app, "first", 1000);
+    app.until("a transaction is open", |_| {
+        ensure!(doppel.has_open_transaction(COUNTS));
+        Ok(())
+    });
+    doppel.kill();
+    doppel.restart();
+    on_doppel.feed();
+    on_doppel.wait_for_counts(&mut app, &doppel);
+    app.until("the repartition topic is purged", |_| {
+        let starts = doppel.offsets(REPARTITION, EARLIEST, Isolation::Uncommitted);
+        ensure!(starts.iter().any(|&start| start > 0));
+        Ok(())
+    });
+    app.close("first");
+
+    let updates = 3 * WAVE_LINES * 3;
+    app.until("the changelog is compacted", |_| {
+        let left = judge().consume(&doppel.address(), TOTALS, Isolation::Committed);
+        ensure!(left.len() < updates, "{} records are left", left.len());
+        Ok(())
+    });
+    doppel.kill();
+    doppel.restart();
+    on_doppel.start(&mut app, "second", 100);
+    on_doppel.feed();
+    assert_eq!(on_doppel.wait_for_counts(&mut app, &doppel), expected);
+    app.close("second");
+    for store in ["totals", "minutes"] {
+        assert!(app.workers["second"].restored[store] > 0, "{store}");
+    }
+
+    for topic in [REPARTITION, TOTALS, MINUTES] {
+        assert_eq!(own_settings(&doppel, topic), own_settings(kafka, topic));
+    }
+}
+
+/// The application's input on one broker, and the counts that it must lead to.
+struct WordCount {
+    cluster: String,
+    clock_ms: i64,
+    rng: fastrand::Rng,
+    totals: BTreeMap<String, u64>,
+    folder: TempDir,
+}
+
+impl WordCount {
+    fn new(server: &Server, start_ms: i64) -> Self {
+        server.wire().create_topic(LINES, PARTITIONS);
+        server.wire().create_topic(COUNTS, PARTITIONS);
+        Self {
+            cluster: server.address(),
+            clock_ms: start_ms,
+            rng: fastrand::Rng::with_seed(4),
+            totals: BTreeMap::new(),
+            folder: scratch_dir(),
+        }
+    }
+
+    /// Starts an instance with empty stores.
+    fn start(&self, app: &mut App, name: &str, commit_ms: u32) {
+        let counting = Counting {
+            cluster: self.cluster.clone(),
+            topic: LINES.to_owned(),
+            target: COUNTS.to_owned(),
+            group: APPLICATION.to_owned(),
+            folder: self.folder.path().join(name).display().to_string(),
+            commit_ms,
+        };
+        app.spawn(name, Command::Count(counting));
+    }
+
+    /// Commits lines of three words, after a transaction that must not count.
+    fn feed(&mut self) {
+        let lines = Vec::from_iter((0..WAVE_LINES).map(|line| {
+            self.clock_ms += 2000;
+            let minute = self.clock_ms - self.clock_ms % MINUTE_MS;
+            let words = [(); 3].map(|()| format!("word-{}", self.rng.u8(..30)));
+            for word in &words {
+                for key in [word.clone(), format!("{word}@{minute}")] {
+                    *self.totals.entry(key).or_default() += 1;
+                }
+            }
+            Record {
+                timestamp: Some(self.clock_ms),
+                ..Record::new(line % PARTITIONS as usize, words.join(" "))
+            }
+        }));
+        let java = judge();
+        let producer = java.producer(&self.cluster, json!({"transactional.id": LINES}));
+        producer.transact(LINES, &lines[..10], "abort").unwrap();
+        producer.transact(LINES, &lines, "commit").unwrap();
+    }
+
+    /// Waits for the output, in which each count must go up by one from 1 to its total.
+    #[track_caller]
+    fn wait_for_counts(&self, app: &mut App, server: &Server) -> Counts {
+        let updates: u64 = self.totals.values().sum();
+        let records = app.until("every word is counted", |_| {
+            let written: i64 = server.ends(COUNTS).iter().sum();
+            ensure!(written as u64 >= updates, "{written} of {updates} written");
+            ensure!(!server.has_open_transaction(COUNTS));
+            let records = judge().consume(&self.cluster, COUNTS, Isolation::Committed);
+            ensure!(
+                records.len() as u64 >= updates,
+                "{} of {updates}",
+                records.len()
+            );
+            Ok(records)
+        });
+        let mut counts = Counts::new();
+        for record in records {
+            let update = (record.partition, record.value.unwrap().parse().unwrap());
+            counts.entry(record.key.unwrap()).or_default().push(update);
+        }
+        assert!(counts.keys().eq(self.totals.keys()), "{counts:?}");
+        for (key, updates) in &counts {
+            let steps = updates.iter().map(|&(_, count)| count);
+            assert!(steps.eq(1..=self.totals[key]), "{key}: {updates:?}");
+        }
+        counts
+    }
+}
+
+fn own_settings(server: &Server, topic: &str) -> BTreeMap<String, Option<String>> {
+    let all = judge().topic_config(&server.address(), topic).into_iter();
+    let own = all.filter(|(_, setting)| setting.source == "DYNAMIC_TOPIC_CONFIG");
+    own.map(|(key, setting)| (key, setting.value)).collect()
+}
