@@ -1,5 +1,5 @@
-//! Unmodified applications and tools. Every scenario also runs on Kafka, which shows that it
-//! expects the right thing.
+//! Unmodified applications and tools. All scenarios but the failover also run on Kafka, which
+//! shows that they expect the right thing.
 
 mod app;
 mod copying;

@@ -28,24 +28,17 @@ type Counts = BTreeMap<String, Vec<(i32, u64)>>;
 #[test]
 fn word_counts_equal_kafkas_across_kill_9_and_a_restore_from_the_changelogs() {
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap();
-    let start_ms = (now.as_millis() as i64 / MINUTE_MS - 60) * MINUTE_MS;
+    let start_ms = (now.as_millis() as i64 / MINUTE_MS - 600) * MINUTE_MS;
     let mut app = App::start(Client::Java);
-
-    let kafka = Server::shared_kafka();
-    let mut on_kafka = WordCount::new(kafka, start_ms);
-    on_kafka.start(&mut app, "kafka", 100);
-    for _ in 0..4 {
-        on_kafka.feed();
-    }
-    let expected = on_kafka.wait_for_counts(&mut app, kafka);
-    app.close("kafka");
 
     let mut doppel = Server::start(Kind::Doppel);
     let mut on_doppel = WordCount::new(&doppel, start_ms);
     on_doppel.feed();
-    on_doppel.feed();
     on_doppel.start(&mut app, "first", 1000);
     app.until("a transaction is open", |_| {
+        if doppel.ends(COUNTS).iter().sum::<i64>() as u64 >= on_doppel.updates() {
+            on_doppel.feed();
+        }
         ensure!(doppel.has_open_transaction(COUNTS));
         Ok(())
     });
@@ -60,22 +53,30 @@ fn word_counts_equal_kafkas_across_kill_9_and_a_restore_from_the_changelogs() {
     });
     app.close("first");
 
-    let updates = 3 * WAVE_LINES * 3;
+    let words = on_doppel.waves * WAVE_LINES * 3;
     app.until("the changelog is compacted", |_| {
         let left = judge().consume(&doppel.address(), TOTALS, Isolation::Committed);
-        ensure!(left.len() < updates, "{} records are left", left.len());
+        ensure!(left.len() < words, "{} records are left", left.len());
         Ok(())
     });
     doppel.kill();
     doppel.restart();
     on_doppel.start(&mut app, "second", 100);
     on_doppel.feed();
-    assert_eq!(on_doppel.wait_for_counts(&mut app, &doppel), expected);
+    let counts = on_doppel.wait_for_counts(&mut app, &doppel);
     app.close("second");
     for store in ["totals", "minutes"] {
         assert!(app.workers["second"].restored[store] > 0, "{store}");
     }
 
+    let kafka = Server::shared_kafka();
+    let mut on_kafka = WordCount::new(kafka, start_ms);
+    on_kafka.start(&mut app, "kafka", 100);
+    for _ in 0..on_doppel.waves {
+        on_kafka.feed();
+    }
+    assert_eq!(counts, on_kafka.wait_for_counts(&mut app, kafka));
+    app.close("kafka");
     for topic in [REPARTITION, TOTALS, MINUTES] {
         assert_eq!(own_settings(&doppel, topic), own_settings(kafka, topic));
     }
@@ -84,6 +85,7 @@ fn word_counts_equal_kafkas_across_kill_9_and_a_restore_from_the_changelogs() {
 /// The application's input on one broker, and the counts that it must lead to.
 struct WordCount {
     cluster: String,
+    waves: usize,
     clock_ms: i64,
     rng: fastrand::Rng,
     totals: BTreeMap<String, u64>,
@@ -96,6 +98,7 @@ impl WordCount {
         server.wire().create_topic(COUNTS, PARTITIONS);
         Self {
             cluster: server.address(),
+            waves: 0,
             clock_ms: start_ms,
             rng: fastrand::Rng::with_seed(4),
             totals: BTreeMap::new(),
@@ -118,6 +121,7 @@ impl WordCount {
 
     /// Commits lines of three words, after a transaction that must not count.
     fn feed(&mut self) {
+        self.waves += 1;
         let lines = Vec::from_iter((0..WAVE_LINES).map(|line| {
             self.clock_ms += 2000;
             let minute = self.clock_ms - self.clock_ms % MINUTE_MS;
@@ -138,10 +142,15 @@ impl WordCount {
         producer.transact(LINES, &lines, "commit").unwrap();
     }
 
+    /// How many records the output must have.
+    fn updates(&self) -> u64 {
+        self.totals.values().sum()
+    }
+
     /// Waits for the output, in which each count must go up by one from 1 to its total.
     #[track_caller]
     fn wait_for_counts(&self, app: &mut App, server: &Server) -> Counts {
-        let updates: u64 = self.totals.values().sum();
+        let updates = self.updates();
         let records = app.until("every word is counted", |_| {
             let written: i64 = server.ends(COUNTS).iter().sum();
             ensure!(written as u64 >= updates, "{written} of {updates} written");
