@@ -34,8 +34,8 @@ pub enum Kind {
 }
 
 pub enum Server {
-    Doppel(Doppel),
-    Kafka(Kafka),
+    Doppel(Box<Doppel>),
+    Kafka(Box<Kafka>),
 }
 
 impl Server {
@@ -45,15 +45,15 @@ impl Server {
 
     pub fn start_with(kind: Kind, settings: &[(&str, u32)]) -> Self {
         match kind {
-            Kind::Doppel => Self::Doppel(Doppel::start_with(|builder| {
+            Kind::Doppel => Self::Doppel(Box::new(Doppel::start_with(|builder| {
                 let settings = DOPPEL_SETTINGS.iter().chain(settings);
                 settings.fold(builder, |builder, (key, value)| builder.set(key, value))
-            })),
+            }))),
             Kind::Kafka => {
                 let settings = shared::SHORT_TIMERS.iter().chain(settings);
                 let builder = Kafka::builder(Release::MAIN);
                 let builder = settings.fold(builder, |builder, (k, v)| builder.set(k, v));
-                Self::Kafka(builder.start().unwrap())
+                Self::Kafka(Box::new(builder.start().unwrap()))
             }
         }
     }

@@ -37,7 +37,8 @@ const SCRIPTS: &[(&str, &str)] = &[
 
 fn on_both(script: fn(&Shell)) {
     let java = Java::start_for_tools();
-    let doppel = Server::start(Kind::Doppel);
+    // As on Kafka, a console consumer's own records must follow those that it is to print.
+    let doppel = Server::start_with(Kind::Doppel, &[("offsets.topic.num.partitions", 1)]);
     let [expected, found] = [Server::shared_kafka(), &doppel].map(|server| {
         let shell = Shell {
             java: &java,
