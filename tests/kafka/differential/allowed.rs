@@ -104,6 +104,11 @@ const ALLOWED: &[Allowed] = &[
         reason: "A new Kafka cluster sets `min.insync.replicas=1` as its cluster default. In doppel 1 is the plain default.",
     },
     Allowed {
+        apis: &["AlterConfigs"],
+        when: |it| it.path.ends_with("Responses[ 4].ErrorCode") && it.kafka == Some(json!(40)) && it.doppel == Some(json!(0)),
+        reason: "Kafka refuses to replace the cluster default with one that lacks `min.insync.replicas`.",
+    },
+    Allowed {
         apis: &["DescribeLogDirs"],
         when: |it| (it.is_in(".TotalBytes") || it.is_in(".UsableBytes")) && it.are_both_above(0)
             || it.is_in(".PartitionSize") && it.is_about("__") && it.are_both_above(-1),

@@ -45,9 +45,11 @@ fn one(batch: &Value) -> Vec<u8> {
     if has("no records") {
         records = &[];
     }
+    // In an uncompressed batch doppel mends wrong offsets, and Kafka stores them.
+    let shift = i64::from(has("offset deltas") && number("Codec") != 0);
     let mut payload = Vec::new();
     for (index, fields) in (0..).zip(records) {
-        payload.extend(record(index + i64::from(has("offset deltas")), fields));
+        payload.extend(record(index + shift, fields));
     }
     if has("bytes after the records") {
         payload.extend([0, 0, 0]);
