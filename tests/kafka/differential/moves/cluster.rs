@@ -20,6 +20,13 @@ pub const MOVES: &[Move] = &[
         )
     }),
     (1, |it| it.create_acls()),
+    (1, |it| {
+        let users = json!([null, [], [{ "Name": "u" }], [{ "Name": "u" }, { "Name": "u" }]]);
+        it.tell(
+            "DescribeUserScramCredentials",
+            json!({ "Users": it.dice.any(users) }),
+        )
+    }),
     (2, |it| it.produce(None)),
 ];
 

@@ -68,6 +68,7 @@ pub const APIS: &[(&str, Effect, Meets)] = {
         ("DescribeProducers", Nothing, Both),
         ("DescribeTopicPartitions", Nothing, Both),
         ("DescribeTransactions", Nothing, Both),
+        ("DescribeUserScramCredentials", Nothing, Refusal),
         ("ElectLeaders", Nothing, Both),
         ("EndTxn", Markers, Both),
         ("Fetch", Nothing, Both),
