@@ -11,6 +11,7 @@ mod consumer;
 mod consumer_calls;
 mod context;
 mod embedded;
+mod identity;
 mod key;
 mod membership;
 mod migration;

@@ -14,8 +14,9 @@ use serde_json::json;
 use super::args::Setting;
 use super::host::Host;
 use super::meter::Meter;
-use super::patience::{catch_signals, check_interrupt, until};
+use super::patience::{catch_signals, check_interrupt};
 use super::site::Site;
+use super::systems::wait_until_deleted;
 use super::tuning;
 use crate::figure::{self, Figure};
 use crate::key_value;
@@ -197,12 +198,7 @@ impl Client<'_> {
         })?;
 
         self.jvm.call::<()>("deleteTopic", call)?;
-        until(&format!("the files of {topic} are gone"), || {
-            let mut names = fs::read_dir(&broker.log_dir)?
-                .flatten()
-                .map(|it| it.file_name());
-            Ok(!names.any(|name| name.to_string_lossy().starts_with(&format!("{topic}-"))))
-        })?;
+        wait_until_deleted(&broker.log_dir, topic)?;
         Ok([produced, consumed])
     }
 

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use futures::channel::oneshot::Sender;
-use kafka_protocol::ResponseError::{self, FencedInstanceId, UnknownMemberId};
+use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{JoinGroupResponse, SyncGroupResponse};
 
 use crate::group::OVERHEAD_BYTES;
 use crate::group::context::Id;
+use crate::group::identity::identify;
 use crate::group::tally::Tally;
 
 /// An assignor that a member offers, with what it subscribes to.
@@ -99,13 +100,7 @@ impl Members {
 
     /// The member that a request names.
     pub fn identify(&self, id: &str, instance_id: Option<&str>) -> Result<Id, ResponseError> {
-        if let Some(instance_id) = instance_id
-            && **self.with_instance(instance_id).ok_or(UnknownMemberId)? != *id
-        {
-            return Err(FencedInstanceId);
-        }
-        let (id, _) = self.by_id.get_key_value(id).ok_or(UnknownMemberId)?;
-        Ok(id.clone())
+        identify(&self.by_id, &self.by_instance, id, instance_id)
     }
 
     pub fn all_offer(&self, protocol: &str) -> bool {

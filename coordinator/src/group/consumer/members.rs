@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use doppel_runtime::PartitionId;
-use kafka_protocol::ResponseError::{self, FencedInstanceId, UnknownMemberId};
+use kafka_protocol::ResponseError;
 
 use crate::group::OVERHEAD_BYTES;
 use crate::group::assignor::Assignment;
 use crate::group::classic::Protocol;
 use crate::group::context::Id;
+use crate::group::identity::identify;
 use crate::group::tally::Tally;
 
 /// What a partition is taken to weigh, each time that a member's assignments have it.
@@ -163,13 +164,7 @@ impl Members {
 
     /// The member that a request names.
     pub fn identify(&self, id: &str, instance_id: Option<&str>) -> Result<Id, ResponseError> {
-        if let Some(instance_id) = instance_id
-            && **self.with_instance(instance_id).ok_or(UnknownMemberId)? != *id
-        {
-            return Err(FencedInstanceId);
-        }
-        let (id, _) = self.by_id.get_key_value(id).ok_or(UnknownMemberId)?;
-        Ok(id.clone())
+        identify(&self.by_id, &self.by_instance, id, instance_id)
     }
 
     pub fn insert(&mut self, id: Id, member: Member) {

@@ -43,7 +43,7 @@ impl Destination for Follower {
 
     fn clear(&mut self, source: &mut Source, topic: &Topic) -> Result<()> {
         source.assign_follower(topic, None)?;
-        wait_until_deleted(&self.kafka.log_dir(BROKER), topic)
+        wait_until_deleted(&self.kafka.log_dir(BROKER), &topic.name)
     }
 
     fn complaint(&mut self) -> Option<String> {

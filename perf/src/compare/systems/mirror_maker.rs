@@ -83,7 +83,7 @@ impl Destination for MirrorMaker {
         self.jvm.call::<()>("stopMirrorMaker", json!({}))?;
         let call = json!({"cluster": self.address(), "topic": topic.name});
         self.jvm.call::<()>("deleteTopic", call)?;
-        wait_until_deleted(&self.kafka.log_dir(BROKER), topic)
+        wait_until_deleted(&self.kafka.log_dir(BROKER), &topic.name)
     }
 
     fn complaint(&mut self) -> Option<String> {

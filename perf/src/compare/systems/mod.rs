@@ -61,9 +61,9 @@ pub trait Destination: Send {
 }
 
 /// Kafka renames a partition's folder at once, and deletes it later.
-fn wait_until_deleted(log_dir: &Path, topic: &Topic) -> Result<()> {
-    let prefix = format!("{}-", topic.name);
-    until(&format!("Kafka has deleted {}", topic.name), || {
+pub fn wait_until_deleted(log_dir: &Path, topic: &str) -> Result<()> {
+    let prefix = format!("{topic}-");
+    until(&format!("the files of {topic} are gone"), || {
         let mut names = fs::read_dir(log_dir)?.flatten().map(|it| it.file_name());
         Ok(!names.any(|name| name.to_string_lossy().starts_with(&prefix)))
     })
