@@ -163,6 +163,23 @@ fn a_session_reports_only_the_partitions_that_changed() {
 }
 
 #[test]
+fn a_request_that_forgets_all_it_asks_for_ends_its_session_and_is_answered() {
+    let broker = Broker::start();
+    let mut wire = broker.wire();
+    wire.create_topic("forgotten", 1);
+    wire.append("forgotten", 0, &batch::plain(&["value"]));
+    let forget = ForgottenTopic::default()
+        .with_topic(name("forgotten"))
+        .with_partitions(vec![0]);
+    let request = fetch_request("forgotten", [(0, 0)]).with_forgotten_topics_data(vec![forget]);
+    let opened = wire.call(FETCH_VERSION, &request.clone().with_session_epoch(0));
+    assert_eq!(contents(&opened), [(0, 1)], "an opening forgets nothing");
+    let request = request.with_session_id(opened.session_id);
+    let ended = wire.call(FETCH_VERSION, &request.with_session_epoch(1));
+    assert_eq!((ended.session_id, contents(&ended)), (0, vec![(0, 1)]));
+}
+
+#[test]
 fn a_session_refuses_a_wrong_epoch_and_is_gone_once_closed() {
     let broker = Broker::start();
     let mut wire = broker.wire();

@@ -242,6 +242,10 @@ async fn read_due(
             reply.aborted.iter_mut().for_each(Vec::clear);
             more = true;
         }
+        // Kafka has no list, not even an empty one, if there was room but not for the first batch.
+        if more && fits > 0 && reply.records.is_empty() {
+            reply.aborted = None;
+        }
         gathered.bytes += size(&reply);
         gathered.is_due |= more || is_complaint(&reply);
         gathered.reads.replace(key, (reply, more));

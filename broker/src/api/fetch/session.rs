@@ -24,6 +24,17 @@ pub(super) struct Key {
     pub(super) index: i32,
 }
 
+/// Makes the keys of one topic's partitions.
+fn keys(name: &TopicName, id: TopicId) -> impl Fn(i32) -> Key {
+    // A copy, or each key would keep its whole request alive.
+    let name: Arc<str> = name.as_str().into();
+    move |index| Key {
+        name: name.clone(),
+        id,
+        index,
+    }
+}
+
 struct Entry {
     request: ReadRequest,
     /// The high watermark, last stable offset and log start that the client last got.
@@ -36,6 +47,7 @@ pub(crate) struct Session {
     pub(super) id: i32,
     next_epoch: i32,
     pub(super) by_id: bool,
+    isolation_level: i8,
     pub(super) watcher: Arc<Watcher>,
     entries: HashMap<Key, Entry>,
     watched: HashMap<PartitionId, Key>,
@@ -72,12 +84,17 @@ impl Session {
             (_, Some(_)) => kept.take().expect("it was found above"),
         };
         session.next_epoch = session.next_epoch.checked_add(1).unwrap_or(1);
-        session.update(request);
+        session.want(request);
+        if !matches!(request.session_epoch, OPEN | CLOSE) {
+            session.forget(request);
+            if session.is_empty() {
+                // As in Kafka, the session ends, and the request counts as one without a session.
+                session = Self::new(false, by_id);
+                session.want(request);
+            }
+        }
         if session.entries.len() > FETCH_SESSION_PARTITIONS {
             return Err(ResponseError::InvalidRequest);
-        }
-        if session.entries.is_empty() && request.session_epoch != OPEN {
-            session.id = 0;
         }
         Ok(session)
     }
@@ -87,6 +104,7 @@ impl Session {
             id: if is_kept { fastrand::i32(1..) } else { 0 },
             next_epoch: 0,
             by_id,
+            isolation_level: 0,
             watcher: Arc::default(),
             entries: HashMap::new(),
             watched: HashMap::new(),
@@ -94,18 +112,16 @@ impl Session {
         }
     }
 
-    fn update(&mut self, request: &FetchRequest) {
-        let keys = |name: &TopicName, id| {
-            // A copy, or each key would keep its whole request alive.
-            let name: Arc<str> = name.as_str().into();
-            move |index| Key {
-                name: name.clone(),
-                id: TopicId(id),
-                index,
+    fn want(&mut self, request: &FetchRequest) {
+        // Another level shows other records, though no partition has changed.
+        if self.isolation_level != request.isolation_level {
+            self.isolation_level = request.isolation_level;
+            for key in self.entries.keys() {
+                self.pending.replace(key.clone());
             }
-        };
+        }
         for topic in &request.topics {
-            let key_of = keys(&topic.topic, topic.topic_id);
+            let key_of = keys(&topic.topic, TopicId(topic.topic_id));
             for partition in &topic.partitions {
                 let request = ReadRequest {
                     offset: Offset(partition.fetch_offset),
@@ -124,12 +140,15 @@ impl Session {
                 self.pending.replace(key);
             }
         }
+    }
+
+    fn forget(&mut self, request: &FetchRequest) {
         for topic in &request.forgotten_topics_data {
             for key in topic
                 .partitions
                 .iter()
                 .copied()
-                .map(keys(&topic.topic, topic.topic_id))
+                .map(keys(&topic.topic, TopicId(topic.topic_id)))
             {
                 self.pending.remove(&key);
                 if let Some(id) = self.entries.remove(&key).and_then(|entry| entry.watched_as) {
