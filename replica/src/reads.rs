@@ -144,7 +144,7 @@ impl Partition {
         believed_epoch: LeaderEpoch,
     ) -> Result<Option<(LeaderEpoch, Offset)>, Refused> {
         let log = self.log_at(believed_epoch)?;
-        if epoch <= LeaderEpoch::NONE || epoch > self.leader_epoch() {
+        if epoch == LeaderEpoch::NONE || epoch > self.leader_epoch() {
             return Ok(None);
         }
         // The leader's own epoch is part of the history only where it can write batches.

@@ -18,9 +18,19 @@ pub struct TimedOffset {
 impl Log {
     /// The first readable record from the log's start on whose timestamp is `timestamp` or later.
     pub async fn find_time(&self, timestamp: i64) -> Result<Option<TimedOffset>, StorageError> {
+        self.search(timestamp, false).await
+    }
+
+    /// With `trimmed_too` it also finds records before the log's start, in the segment that holds it.
+    async fn search(
+        &self,
+        timestamp: i64,
+        trimmed_too: bool,
+    ) -> Result<Option<TimedOffset>, StorageError> {
         let _reading = self.reads.read().await;
         self.check()?;
         let start = self.start_offset();
+        let first = if trimmed_too { Offset(0) } else { start };
         let (sealed, active) = {
             let state = self.state.borrow();
             let sealed = state.summary.sealed.iter().copied();
@@ -38,20 +48,21 @@ impl Log {
             let index = self.sealed_index(&segment).await?;
             let from = index.view().position_before_time(timestamp);
             let cursor = Cursor::new(self, segment.base_offset, from..segment.bytes);
-            if let Some(found) = first_at(cursor, timestamp, start).await? {
+            if let Some(found) = first_at(cursor, timestamp, first).await? {
                 return Ok(Some(found));
             }
         }
         match active {
             Some(cursor) => {
-                let found = first_at(cursor, timestamp, start).await;
+                let found = first_at(cursor, timestamp, first).await;
                 self.check().and(found)
             }
             None => Ok(None),
         }
     }
 
-    /// The first record with the log's largest timestamp.
+    /// The first record with the largest timestamp in the log's segments. As in Kafka, it may lie
+    /// before the log's start.
     pub async fn find_latest_time(&self) -> Result<Option<TimedOffset>, StorageError> {
         let largest = {
             let summary = &self.state.borrow().summary;
@@ -71,7 +82,7 @@ impl Log {
         // The largest may belong to an append that is not readable yet.
         self.written().await?;
         match largest {
-            Some(timestamp) => self.find_time(timestamp).await,
+            Some(timestamp) => self.search(timestamp, true).await,
             None => Ok(None),
         }
     }

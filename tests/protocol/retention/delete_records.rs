@@ -48,6 +48,19 @@ fn a_start_inside_a_batch_hides_the_records_before_it_and_never_goes_back() {
 }
 
 #[test]
+fn the_largest_timestamp_is_found_even_before_the_start() {
+    let broker = Broker::start();
+    let (mut wire, topic, now) = (broker.wire(), "trimmed-largest", now_ms());
+    wire.create_topic(topic, 1);
+    wire.append(topic, 0, &keyed(now, "a=1"));
+    wire.append(topic, 0, &keyed(now - 1000, "b=1"));
+    assert_eq!(delete_before(&mut wire, topic, 1), (0, 1));
+    let response = wire.call(7, &list_offsets_request(topic, &[0], -3));
+    let found = &response.topics[0].partitions[0];
+    assert_eq!((found.offset, found.timestamp), (0, now));
+}
+
+#[test]
 fn bad_offsets_and_topics_are_refused() {
     use ResponseError::{OffsetOutOfRange, PolicyViolation, UnknownTopicOrPartition};
     let broker = Broker::start();
