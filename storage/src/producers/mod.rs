@@ -216,7 +216,7 @@ impl Producers {
             self.forget_silent();
         }
         if header.is_transactional() {
-            self.verifications.remove(&header.producer_id);
+            self.end_verification(header);
         }
         let producer = self
             .known

@@ -92,6 +92,21 @@ impl Producers {
             || self.verifications.get(&stamp.id).is_some_and(holds)
     }
 
+    /// For each transactional batch or marker that the log takes.
+    pub(super) fn end_verification(&mut self, header: &Header) {
+        // Where each transaction has its own epoch, a marker bears that of the next one.
+        let is_later = |begun: &Verification| {
+            header.is_control() && begun.bumps_epoch && begun.epoch == header.producer_epoch
+        };
+        if !self
+            .verifications
+            .get(&header.producer_id)
+            .is_some_and(is_later)
+        {
+            self.verifications.remove(&header.producer_id);
+        }
+    }
+
     fn is_open(&self, stamp: Stamp) -> bool {
         let producer = self.known.get(&stamp.id);
         producer.is_some_and(|it| it.open_since.is_some() && it.epoch == stamp.epoch)
