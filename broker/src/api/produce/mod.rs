@@ -52,16 +52,12 @@ pub(super) async fn answer(
     let appended = within(limit, count, appended).await;
 
     let acks = request.acks;
-    if acks == 0 {
-        for result in &appended {
-            match result {
-                Err(refused) | Ok((_, Err(Rejection { refused, .. }))) => {
-                    return Err(unacknowledged(refused));
-                }
-                Ok(_) => {}
-            }
+    let closing = appended.iter().find_map(|result| match result {
+        Err(refused) | Ok((_, Err(Rejection { refused, .. }))) if acks == 0 => {
+            Some(unacknowledged(refused))
         }
-    }
+        _ => None,
+    });
     // A commit must not outlive a power loss that its records do not.
     let durability = match acks {
         0 | 1 if transactional_id.is_none() => Durability::Written,
@@ -93,6 +89,11 @@ pub(super) async fn answer(
         }
         Ok(vec![encode_response(correlation_id, version, &response)?])
     };
+    if let Some(closing) = closing {
+        // The client's next connection must find the batches that were taken.
+        let _: Result<_, Closing> = frame.await;
+        return Err(closing);
+    }
     Ok(Reply::Later {
         frame: Box::pin(frame),
         entries: count + request.topic_data.len(),
