@@ -100,9 +100,30 @@ impl Alteration {
         self.topic_changes(&Settings::new()).map(drop)
     }
 
+    /// Whether it appends to and subtracts from lists only, among a topic's settings.
+    pub fn check_topic_lists(&self) -> Result<(), AlterError> {
+        self.check_lists(topic_setting)
+    }
+
+    /// The same among a group's.
+    pub fn check_group_lists(&self) -> Result<(), AlterError> {
+        self.check_lists(group_overrides::declared)
+    }
+
+    fn check_lists(
+        &self,
+        declared: impl Fn(&str) -> Result<&'static Setting, AlterError>,
+    ) -> Result<(), AlterError> {
+        for (key, edit) in &self.edits {
+            if matches!(edit, Edit::Append(_) | Edit::Subtract(_)) {
+                check_is_list(declared(key)?)?;
+            }
+        }
+        Ok(())
+    }
+
     fn topic_changes(&self, current: &Settings) -> Result<Changes, AlterError> {
-        let declared = |key: &str| TopicSetting::find(key).ok_or_else(|| topic::unknown(key));
-        let changes = self.changes(current, |key| Ok(&declared(key)?.setting))?;
+        let changes = self.changes(current, topic_setting)?;
         TopicSettings::validate_change(current, &after(current, &changes))?;
         Ok(changes)
     }
@@ -192,12 +213,8 @@ impl Edit {
         current: Option<&String>,
         setting: &Setting,
     ) -> Result<Option<String>, AlterError> {
-        let list = || match setting.kind.value_type() {
-            ValueType::List => Ok(items(
-                current.or(setting.default.as_ref()).map_or("", |list| list),
-            )),
-            _ => Err(AlterError::NotAList(setting.name)),
-        };
+        let start = current.or(setting.default.as_ref()).map_or("", |list| list);
+        let list = || check_is_list(setting).map(|()| items(start));
         let value = match self {
             Self::Delete => return Ok(None),
             // As it stands, which need not be its canonical form.
@@ -218,6 +235,18 @@ impl Edit {
         }
         Ok(Some(setting.check(&value)?))
     }
+}
+
+fn check_is_list(setting: &Setting) -> Result<(), AlterError> {
+    match setting.kind.value_type() {
+        ValueType::List => Ok(()),
+        _ => Err(AlterError::NotAList(setting.name)),
+    }
+}
+
+fn topic_setting(key: &str) -> Result<&'static Setting, AlterError> {
+    let declared = TopicSetting::find(key).ok_or_else(|| topic::unknown(key))?;
+    Ok(&declared.setting)
 }
 
 fn dynamic_node_setting(key: &str) -> Result<&'static Setting, AlterError> {

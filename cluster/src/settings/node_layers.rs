@@ -156,7 +156,9 @@ impl NodeSettings {
             return Vec::new();
         }
         let default = |&name: &_| Some((name, self.values.default_of(name)?, ValueSource::Default));
-        let all = self.given(names).chain(names.iter().filter_map(default));
+        // Kafka requires `node.id`, so it knows no default.
+        let defaults = names.iter().filter(|&&name| name != "node.id");
+        let all = self.given(names).chain(defaults.filter_map(default));
         all.map(|(name, value, source)| Synonym {
             name: name.into(),
             value: value.to_owned(),

@@ -19,7 +19,7 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 
-use super::config_resource::{ConfigResource, config_resource};
+use super::config_resource::{ConfigResource, GROUP_RESOURCE, config_resource};
 use super::proposal::refused;
 use crate::api::Caller;
 use crate::api::lookup::topic_named;
@@ -160,6 +160,13 @@ fn plan(image: &Image, node: &NodeSettings, asked: &Asked) -> Result<Vec<Record>
         edits: edits(asked)?,
         replaces_all: asked.replaces_all,
     };
+    // Kafka looks at these before it looks at the name.
+    let lists = match asked.resource_type {
+        TOPIC_RESOURCE => alteration.check_topic_lists(),
+        GROUP_RESOURCE => alteration.check_group_lists(),
+        _ => Ok(()),
+    };
+    lists.map_err(|error| Refused::new(InvalidConfig, error))?;
     if (asked.resource_type, asked.name.as_str()) == (TOPIC_RESOURCE, "") {
         return Err(Refused::new(
             InvalidRequest,

@@ -177,9 +177,11 @@ fn describe(
     let configs = TopicSettings::describe(settings, &topic.configs)
         .into_iter()
         .map(|setting| {
+            // Here Kafka repeats a value as it was given, and not in its canonical form.
+            let value = topic.configs.get(&*setting.name).cloned().or(setting.value);
             CreatableTopicConfigs::default()
                 .with_name(text(setting.name))
-                .with_value(setting.value.map(text))
+                .with_value(value.map(text))
                 .with_read_only(setting.read_only)
                 .with_config_source(setting.source as i8)
         });
