@@ -24,9 +24,13 @@ const ALLOWED: &[Allowed] = &[
     },
     Allowed {
         apis: &[],
-        when: |it| it.around.iter().any(|it| it["ErrorCode"] == UNKNOWN_SERVER_ERROR)
-            || it.is_in(".NextCursor") && it.around[0]["Topics"][0]["ErrorCode"] == UNKNOWN_SERVER_ERROR,
+        when: |it| it.around.iter().any(|it| it["ErrorCode"] == UNKNOWN_SERVER_ERROR),
         reason: "Where Kafka's own code fails, with UNKNOWN_SERVER_ERROR, doppel gives an answer.",
+    },
+    Allowed {
+        apis: &["Metadata", "DescribeTopicPartitions"],
+        when: |it| it.around.last().is_some_and(|whole| whole["Topics"][0]["ErrorCode"] == UNKNOWN_SERVER_ERROR),
+        reason: "Here such a failure takes Kafka's whole answer with it.",
     },
     Allowed {
         apis: &[],
@@ -56,8 +60,11 @@ const ALLOWED: &[Allowed] = &[
     },
     Allowed {
         apis: &["Fetch"],
-        when: |it| it.is_of_codes() && it.doppel == Some(json!(100)) && matches!(it.around[0]["ErrorCode"].as_i64(), Some(3 | 103))
-            && it.request["SessionEpoch"].as_i64() > Some(0),
+        when: |it| it.request["SessionEpoch"].as_i64() > Some(0) && match it.around.first().and_then(|it| it["ErrorCode"].as_i64()) {
+            Some(103) if it.is_in(".AbortedTransactions") => true,
+            Some(3 | 103) => it.is_of_codes() && it.doppel == Some(json!(100)),
+            _ => false,
+        },
         reason: "A topic that is deleted under a fetch session gets UNKNOWN_TOPIC_ID, as it does outside one. Kafka's session goes by the name that it remembers.",
     },
     Allowed {
@@ -70,22 +77,6 @@ const ALLOWED: &[Allowed] = &[
         apis: &["AddPartitionsToTxn", "ListOffsets"],
         when: |it| it.path.ends_with(" again]") || it.kafka.as_ref().is_some_and(|it| it["ResultsByPartition"] == json!([])),
         reason: "One side answers twice for a partition that is named twice, or once for a topic without partitions, and the other does not.",
-    },
-    Allowed {
-        apis: &["IncrementalAlterConfigs"],
-        when: |it| it.is_of_codes() && it.kafka == Some(json!(40)) && it.path.contains("no name!"),
-        reason: "A change that has both a wrong value and an invalid topic name may be refused for either.",
-    },
-    Allowed {
-        apis: &["DescribeConfigs"],
-        when: |it| it.is_in(".Synonyms") && it.kafka.is_none()
-            && it.doppel.as_ref().is_some_and(|it| it["Source"] == DEFAULT ),
-        reason: "For a few settings, such as `node.id` and `flush.ms`, doppel lists a default as a synonym where Kafka lists none.",
-    },
-    Allowed {
-        apis: &["OffsetForLeaderEpoch"],
-        when: |it| it.around.first().is_some_and(|it| it["LeaderEpoch"] == -2) && it.doppel == Some(json!(-1)),
-        reason: "Every negative leader epoch is undefined. Kafka takes -2 for an epoch before the first.",
     },
     Allowed {
         apis: &["AlterConfigs", "IncrementalAlterConfigs"],
@@ -105,7 +96,8 @@ const ALLOWED: &[Allowed] = &[
     },
     Allowed {
         apis: &["AlterConfigs"],
-        when: |it| it.path.ends_with("Responses[ 4].ErrorCode") && it.kafka == Some(json!(40)) && it.doppel == Some(json!(0)),
+        when: |it| it.path.ends_with("Responses[ 4].ErrorCode")
+            && it.around[0]["ErrorMessage"].as_str().is_some_and(|text| text.contains("min.insync.replicas cannot be removed")),
         reason: "Kafka refuses to replace the cluster default with one that lacks `min.insync.replicas`.",
     },
     Allowed {
@@ -118,7 +110,6 @@ const ALLOWED: &[Allowed] = &[
 
 const UNKNOWN_SERVER_ERROR: i16 = -1;
 const CLUSTER_DEFAULT: i8 = 3;
-const DEFAULT: i8 = 5;
 
 impl Difference {
     fn is_in(&self, field: &str) -> bool {

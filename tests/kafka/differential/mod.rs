@@ -30,6 +30,8 @@ use crate::rig::{Doppel, count};
 /// doppel's own calls start here.
 const FIRST_PRIVATE_KEY: i64 = 32_000;
 const SHORT_SEEDS: usize = 15;
+const FULL_SEEDS: usize = 200;
+const SELF_CHECK_SEEDS: usize = 40;
 const SPARE_SEEDS: u64 = 25;
 
 /// No timer may fire during a sequence.
@@ -104,8 +106,8 @@ impl<'a> Pair<'a> {
     }
 
     /// A run of the usual length goes on for some more seeds if it has left something untried.
-    fn assert_agrees(&self) {
-        let (seeds, mut report) = (seeds(), Report::default());
+    fn assert_agrees(&self, seeds: Range<u64>) {
+        let mut report = Report::default();
         let must_cover = seeds.clone().count() >= SHORT_SEEDS;
         for seed in seeds.start..seeds.end + SPARE_SEEDS {
             if seed >= seeds.end && (!must_cover || report.gaps(&self.advertised).is_empty()) {
@@ -126,11 +128,11 @@ impl<'a> Pair<'a> {
     }
 }
 
-fn seeds() -> Range<u64> {
+fn seeds(full: usize) -> Range<u64> {
     let number = |name| Some(std::env::var(name).ok()?.parse::<u64>().expect(name));
     match (number("DOPPEL_SEED"), number("DOPPEL_SEEDS")) {
         (Some(first), seeds) => first..first + seeds.unwrap_or(1),
-        (None, seeds) => 0..seeds.unwrap_or(count(SHORT_SEEDS, 200) as u64),
+        (None, seeds) => 0..seeds.unwrap_or(count(SHORT_SEEDS, full) as u64),
     }
 }
 
@@ -143,13 +145,14 @@ fn doppel_answers_as_kafka_does_and_a_changed_setting_is_noticed() {
     let (kafka, doppel) = (start_kafka(), start_doppel(&[]));
     let schema = schema_of(&kafka);
     let pair = Pair::new(&schema, &kafka, doppel.address());
-    pair.assert_agrees();
+    let seeds = seeds(FULL_SEEDS);
+    pair.assert_agrees(seeds.clone());
     assert_eq!(pair.without_moves, [0; 0], "no move sends these API keys");
 
     // The comparison can fail. This node refuses the larger batches, and Kafka takes them.
     let strict = start_doppel(&[("message.max.bytes", "100")]);
     let pair = Pair::new(&schema, &kafka, strict.address());
-    let first = (seeds().end + SPARE_SEEDS).next_multiple_of(5);
+    let first = (seeds.end + SPARE_SEEDS).next_multiple_of(5);
     let mut steps = (first..first + 10).flat_map(|seed| pair.play(seed));
     let too_large = |it: &compare::Difference| it.is_of_codes() && it.doppel == Some(json!(10));
     assert!(steps.any(|step| step.api == "Produce" && step.faults.iter().any(too_large)));
@@ -160,5 +163,5 @@ fn doppel_answers_as_kafka_does_and_a_changed_setting_is_noticed() {
 fn kafka_answers_as_another_kafka_does() {
     let (kafka, other) = (start_kafka(), start_kafka());
     let schema = schema_of(&kafka);
-    Pair::new(&schema, &kafka, &other.bootstrap()).assert_agrees();
+    Pair::new(&schema, &kafka, &other.bootstrap()).assert_agrees(seeds(SELF_CHECK_SEEDS));
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::RangeInclusive;
+use std::thread;
 
 use anyhow::ensure;
 use serde_json::{Value, json};
@@ -115,7 +116,7 @@ impl<'a> Sequence<'a> {
         if waits[0] != waits[1] {
             let answers = [0, 1].map(|side| match waits[side] {
                 true => json!("it begins a rebalance"),
-                false => self.receive(side, sent),
+                false => self.steps[sent.place].answer_of(&mut self.sides[side], sent.link),
             });
             self.judge(sent, answers)?;
         }
@@ -134,28 +135,17 @@ impl<'a> Sequence<'a> {
     }
 
     pub fn collect(&mut self, sent: Sent) -> Result<Value, Stop> {
-        let answers = [0, 1].map(|side| self.receive(side, sent));
-        self.judge(sent, answers)
-    }
-
-    fn receive(&mut self, side: usize, sent: Sent) -> Value {
-        let (side, step) = (&mut self.sides[side], &self.steps[sent.place]);
-        let mut answer = match step.request["Acks"] == 0 {
-            true => side.outlive(),
-            false => side.receive(sent.link, step.api, step.version),
+        let (step, [kafka, doppel]) = (&self.steps[sent.place], &mut self.sides);
+        let answer_of = |side| step.answer_of(side, sent.link);
+        let answers = match effect(step.api) {
+            // Most of a run is spent waiting for these to settle.
+            Effect::Metadata => thread::scope(|scope| {
+                let second = scope.spawn(|| answer_of(doppel));
+                [answer_of(kafka), second.join().unwrap()]
+            }),
+            _ => [kafka, doppel].map(answer_of),
         };
-        match effect(step.api) {
-            Effect::Metadata if step.api == "Metadata" && !is_refusal(&answer) => {}
-            Effect::Metadata => side.settle_metadata(),
-            Effect::Markers if self.advertised.contains_key("ListTransactions") => {
-                side.settle_transactions();
-            }
-            _ => {}
-        }
-        side.symbols.end_step();
-        regroup(&mut answer);
-        side.symbols.name("", &mut answer, "");
-        answer
+        self.judge(sent, answers)
     }
 
     fn judge(&mut self, sent: Sent, answers: [Value; 2]) -> Result<Value, Stop> {
@@ -172,8 +162,15 @@ impl<'a> Sequence<'a> {
                 None => step.faults.push(difference),
             }
         }
+        if answers[0] == SILENT {
+            parted = true;
+            step.faults.push(Difference {
+                kafka: Some(json!(SILENT)),
+                doppel: Some(answers[1].clone()),
+                ..Difference::default()
+            });
+        }
         step.answers = answers;
-        assert_ne!(step.answers[0], SILENT, "{step}");
         match parted {
             true => Err(Stop::Parted),
             false => Ok(step.answers[0].clone()),
@@ -183,6 +180,26 @@ impl<'a> Sequence<'a> {
     pub fn finish(mut self) -> Vec<Step> {
         self.sides.iter_mut().for_each(Side::clean_up);
         self.steps
+    }
+}
+
+impl Step {
+    /// Reads one side's answer, and waits until that side has applied it.
+    fn answer_of(&self, side: &mut Side, link: Link) -> Value {
+        let mut answer = match self.request["Acks"] == 0 {
+            true => side.outlive(),
+            false => side.receive(link, self.api, self.version),
+        };
+        match effect(self.api) {
+            Effect::Metadata if self.api == "Metadata" && !is_refusal(&answer) => {}
+            Effect::Metadata => side.settle_metadata(),
+            Effect::Markers => side.settle_transactions(),
+            Effect::Nothing | Effect::State => {}
+        }
+        side.symbols.end_step();
+        regroup(&mut answer);
+        side.symbols.name("", &mut answer, "");
+        answer
     }
 }
 

@@ -65,7 +65,8 @@ impl Player<'_> {
     fn resource(&self, brokers_too: bool) -> (Value, Settings) {
         let dice = &self.dice;
         let (kind, name, settings) = match dice.below(12) {
-            0 => (dice.pick(&[0, 3]), json!("odd"), TOPIC_SETTINGS),
+            // To Kafka all unknown types are one, so only the name keeps two resources apart.
+            0 => dice.pick(&[0, 3].map(|it| (it, json!(format!("odd{it}")), TOPIC_SETTINGS))),
             1 | 2 => (GROUP, self.group_id(dice.below(3)), GROUP_SETTINGS),
             3..=5 if brokers_too => (
                 BROKER,

@@ -1,6 +1,6 @@
 //! Produce, by plain, idempotent and transactional producers.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use serde_json::{Value, json};
 
@@ -50,7 +50,7 @@ impl Player<'_> {
         let (dice, producer) = (&self.dice, by.map(|index| &self.producers[index]));
         let added = producer.map_or(&[][..], |it| &it.added);
         let aim = (!added.is_empty() && !dice.one_in(4)).then(|| dice.pick(added));
-        let topics = dice.some(|| {
+        let mut topics = dice.some(|| {
             let aimed = self
                 .topics
                 .iter()
@@ -71,6 +71,10 @@ impl Player<'_> {
             });
             json!({ "Name": topic.name, "TopicId": topic.id, "PartitionData": partitions })
         });
+        // Two names that are unknown may come with one ID, which is two entries for one topic.
+        let mut ids = HashSet::new();
+        let is_new = |it: &Value| ids.insert(it["TopicId"].clone());
+        topics.as_array_mut().unwrap().retain(is_new);
         let transactional_id = producer.map_or(Value::Null, |it| it.transactional_id.clone());
         let acks = if producer.is_some() {
             -1
