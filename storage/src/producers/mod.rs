@@ -143,7 +143,11 @@ impl Producers {
             return Admission::Unverified;
         }
         let expected_sequence = match self.verifications.get(&stamp.id) {
-            Some(begun) if begun.bumps_epoch && producer.recent.is_empty() => 0,
+            Some(begun)
+                if begun.bumps_epoch && producer.recent.is_empty() && stamp.sequence != 0 =>
+            {
+                0
+            }
             Some(begun) if begun.lowest_sequence < stamp.sequence => begun.lowest_sequence,
             _ if current_epoch == NO_EPOCH => stamp.sequence,
             _ => next_sequence,
