@@ -43,6 +43,9 @@ pub(crate) struct Summary<P = Producers> {
     pub(crate) producers: P,
     #[serde(with = "header_bytes")]
     pub(crate) last_batch: Option<Header>,
+    /// Where the segments that retention has removed end. A file's name holds it.
+    #[serde(skip)]
+    pub(crate) removed_to: Offset,
 }
 
 impl Summary {
@@ -77,7 +80,7 @@ impl Summary {
     pub(crate) fn batches_end(&self) -> Offset {
         let in_active = self.active.as_ref().map(|active| active.next_offset);
         let in_sealed = self.sealed.last().map(|segment| segment.next_offset);
-        in_active.or(in_sealed).unwrap_or_default()
+        in_active.or(in_sealed).unwrap_or(self.removed_to)
     }
 
     pub(crate) fn active_bytes(&self) -> u64 {
@@ -136,6 +139,7 @@ impl Summary {
             epochs: old.epochs,
             producers: old.producers.into(),
             last_batch: old.last_batch,
+            removed_to: old.removed_to,
         })
     }
 }

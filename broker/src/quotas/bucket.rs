@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 /// It holds only the moment by which all that was spent will have been earned. Times count from
-/// the node's start.
-pub(super) struct Bucket {
+/// any one moment.
+pub(crate) struct Bucket {
     per_sec: f64,
     /// How far ahead of its rate a client may be.
     burst: Duration,
@@ -14,7 +14,7 @@ pub(super) struct Bucket {
 }
 
 impl Bucket {
-    pub(super) fn new(per_sec: f64, burst: Duration) -> Self {
+    pub(crate) fn new(per_sec: f64, burst: Duration) -> Self {
         Self {
             per_sec,
             burst,
@@ -27,14 +27,14 @@ impl Bucket {
         self.per_sec * self.burst.as_secs_f64()
     }
 
-    pub(super) fn spend(&self, amount: f64, now: Duration) {
+    pub(crate) fn spend(&self, amount: f64, now: Duration) {
         let (cost_ns, now_ns) = ((amount / self.per_sec * 1e9) as u64, now.as_nanos() as u64);
         let add = |earned_at_ns: u64| earned_at_ns.max(now_ns).saturating_add(cost_ns);
         self.earned_at_ns.update(Relaxed, Relaxed, add);
     }
 
     /// The wait until the client is within its quota again.
-    pub(super) fn debt(&self, now: Duration) -> Duration {
+    pub(crate) fn debt(&self, now: Duration) -> Duration {
         self.earned_at().saturating_sub(now + self.burst)
     }
 

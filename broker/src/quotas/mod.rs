@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use doppel_cluster::ConnectionSettings;
 use doppel_runtime::limits::QUOTA_BUCKETS;
 
-use self::bucket::Bucket;
+pub(crate) use self::bucket::Bucket;
 pub(crate) use self::client::ClientQuotas;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -105,6 +105,7 @@ impl Shard {
             .partition(partition.id.index)
             .expect("it is the topic's");
         partition.set_leader_epoch(metadata.leader_epoch);
+        self.cleaner.follow(partition);
         self.partitions
             .borrow_mut()
             .insert(partition.id, partition.clone());

@@ -1,91 +1,92 @@
 //! Retention and compaction of a shard's logs.
 
-use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
+use std::cell::RefCell;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use doppel_replica::Partition;
 use doppel_runtime::limits::LOGS_AT_ONCE;
-use doppel_runtime::{Network, PartitionId, ShardNetwork, now_ms, yield_if_needed};
+use doppel_runtime::{Network, Offset, PartitionId, ShardNetwork, now_ms, yield_if_needed};
 use doppel_storage::{Log, StorageError};
 use futures::future::join;
 use futures::{StreamExt, stream};
 
 use super::Shard;
+use crate::quotas::Bucket;
 
-/// A timer cannot be set as far ahead as a setting can.
-const LONGEST_WAIT: Duration = Duration::from_secs(365 * 24 * 3600);
 const SHORTEST_BACKOFF: Duration = Duration::from_millis(10);
 /// A compaction that fails may have read a whole log to get there.
 const RETRY_AFTER_BACKOFFS: u32 = 40;
 /// The most of its rate that compaction saves up.
 const BURST: Duration = Duration::from_millis(100);
+/// How often retention looks for something to remove while writes wait for room.
+const FULL_DISK_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(crate) struct Cleaner {
-    /// When the bytes that compaction has moved so far are paid for.
-    paid_at: Cell<Option<Instant>>,
+    /// It may still have some that have left the shard.
+    compacted: RefCell<HashSet<PartitionId>>,
     failed_at: RefCell<HashMap<PartitionId, Instant>>,
 }
 
 impl Cleaner {
-    async fn pace(&self, bytes: usize, bytes_per_sec: f64) {
-        let now = Instant::now();
-        let earliest = now.checked_sub(BURST).unwrap_or(now);
-        let from = self.paid_at.get().map_or(now, |at| at.max(earliest));
-        let cost = (bytes as f64 / bytes_per_sec).min(LONGEST_WAIT.as_secs_f64());
-        let paid_at = from + Duration::from_secs_f64(cost);
-        self.paid_at.set(Some(paid_at));
-        if paid_at > now {
-            ShardNetwork::sleep((paid_at - now).min(LONGEST_WAIT)).await;
-        }
+    /// For a partition that has come to the shard, or whose settings may have changed.
+    pub(super) fn follow(&self, partition: &Partition) {
+        let compacted = &mut *self.compacted.borrow_mut();
+        match partition.log() {
+            Ok(log) if log.config().compaction.is_some() => compacted.insert(partition.id),
+            _ => compacted.remove(&partition.id),
+        };
     }
 }
 
 impl Shard {
     /// Runs for as long as the shard does.
     pub(super) async fn clean(self: Rc<Self>) {
-        join(self.check_retention(), self.compact_logs()).await;
+        let settings = &self.node.settings.cleaner;
+        let retain = async {
+            ShardNetwork::sleep(settings.first_retention_check).await;
+            join(self.check_retention(), self.free_full_disks()).await;
+        };
+        join(retain, self.compact_logs()).await;
     }
 
     async fn compact_logs(&self) {
         let settings = &self.node.settings.cleaner;
-        let backoff = settings.backoff.clamp(SHORTEST_BACKOFF, LONGEST_WAIT);
-        if !settings.compacts {
-            return;
-        }
+        let backoff = settings.backoff.max(SHORTEST_BACKOFF);
+        let rate = settings.io_max_bytes_per_sec / self.node.shards.len() as f64;
+        let (bucket, started) = (Bucket::new(rate, BURST), Instant::now());
+        let pace = async |bytes: usize| {
+            bucket.spend(bytes as f64, started.elapsed());
+            ShardNetwork::sleep(bucket.debt(started.elapsed())).await;
+        };
+        let retry_after = backoff.saturating_mul(RETRY_AFTER_BACKOFFS);
         loop {
             ShardNetwork::sleep(backoff).await;
-            let waits = |at: &mut Instant| at.elapsed() < backoff * RETRY_AFTER_BACKOFFS;
-            self.cleaner
-                .failed_at
-                .borrow_mut()
-                .retain(|_, at| waits(at));
-            self.compact_round().await;
+            (self.cleaner.failed_at.borrow_mut()).retain(|_, at| at.elapsed() < retry_after);
+            let compacted = self.compacted_partitions();
+            if settings.compacts {
+                self.compact_round(&compacted, &pace).await;
+            }
         }
     }
 
+    /// Those whose compaction has not failed lately.
+    fn compacted_partitions(&self) -> Vec<Rc<Partition>> {
+        let (partitions, failed_at) = (self.partitions.borrow(), self.cleaner.failed_at.borrow());
+        let ids = &mut *self.cleaner.compacted.borrow_mut();
+        ids.retain(|id| partitions.contains_key(id));
+        let sound = ids.iter().filter(|id| !failed_at.contains_key(id));
+        sound.map(|id| partitions[id].clone()).collect()
+    }
+
     /// Gives each log that is due one pass, the dirtiest first.
-    async fn compact_round(&self) {
-        let is_compacted = |partition: &&Rc<Partition>| {
-            let has_failed = self.cleaner.failed_at.borrow().contains_key(&partition.id);
-            !has_failed
-                && partition
-                    .log()
-                    .is_ok_and(|log| log.config().compaction.is_some())
-        };
-        let compacted = Vec::from_iter(
-            self.partitions
-                .borrow()
-                .values()
-                .filter(is_compacted)
-                .cloned(),
-        );
+    async fn compact_round(&self, compacted: &[Rc<Partition>], pace: &impl AsyncFn(usize)) {
         // A log that is always being compacted would never be free for its retention.
-        self.expire(&compacted).await;
+        self.expire(compacted).await;
         let mut due = Vec::new();
-        for partition in &compacted {
+        for partition in compacted {
             if let Some(log) = self.log_to_clean(partition) {
                 let ratio = self.unless_failed(partition, log.compaction_due(now_ms()).await);
                 due.extend(ratio.flatten().map(|ratio| (ratio, partition)));
@@ -95,10 +96,8 @@ impl Shard {
         due.sort_by(|a, b| b.0.total_cmp(&a.0));
 
         let (settings, shards) = (&self.node.settings.cleaner, self.node.shards.len());
-        let rate = settings.io_max_bytes_per_sec / shards as f64;
         for (_, partition) in due {
             if let Some(log) = self.log_to_clean(partition) {
-                let pace = async |bytes| self.cleaner.pace(bytes, rate).await;
                 let pass = log.compact(now_ms(), settings.dedupe_buffer_bytes / shards, pace);
                 self.unless_failed(partition, Box::pin(pass).await);
             }
@@ -121,18 +120,36 @@ impl Shard {
     }
 
     async fn check_retention(&self) {
-        let settings = &self.node.settings.cleaner;
-        let interval = settings.retention_check_interval;
-        ShardNetwork::sleep(settings.first_retention_check.min(LONGEST_WAIT)).await;
         loop {
-            let all = Vec::from_iter(self.partitions.borrow().values().cloned());
-            self.expire(&all).await;
-            drop(all);
-            ShardNetwork::sleep(interval.min(LONGEST_WAIT)).await;
+            self.expire(&self.all_partitions()).await;
+            ShardNetwork::sleep(self.node.settings.cleaner.retention_check_interval).await;
         }
     }
 
+    /// A regular check may be minutes away, or be waiting for room itself.
+    async fn free_full_disks(&self) {
+        loop {
+            ShardNetwork::sleep(FULL_DISK_INTERVAL).await;
+            if self.check_disk().is_err() {
+                self.remove_sealed(&self.all_partitions()).await;
+            }
+        }
+    }
+
+    fn all_partitions(&self) -> Vec<Rc<Partition>> {
+        self.partitions.borrow().values().cloned().collect()
+    }
+
     async fn expire(&self, partitions: &[Rc<Partition>]) {
+        let expired = self.remove_sealed(partitions).await;
+        let seal = async |log: &Rc<Log>, limit| log.seal_expired(limit).await;
+        self.on_expired(&expired, seal).await;
+        self.on_expired(&expired, remove).await;
+    }
+
+    /// The part of retention that needs no room on the disk. Gives the partitions that had something
+    /// to remove.
+    async fn remove_sealed<'a>(&self, partitions: &'a [Rc<Partition>]) -> Vec<&'a Rc<Partition>> {
         let (now_ms, mut expired) = (now_ms(), Vec::new());
         for partition in partitions {
             if let Some(log) = self.log_to_clean(partition) {
@@ -146,19 +163,23 @@ impl Shard {
             }
             yield_if_needed().await;
         }
-        for seals in [true, false] {
-            let step = async |partition: &&Rc<Partition>| {
-                let limit = partition.removal_limit();
-                let outcome = match self.log_to_clean(partition) {
-                    Some(log) if seals => log.seal_expired(limit).await,
-                    Some(log) => log.remove_expired(limit).await,
-                    None => Ok(()),
-                };
+        self.on_expired(&expired, remove).await;
+        expired
+    }
+
+    async fn on_expired(
+        &self,
+        partitions: &[&Rc<Partition>],
+        step: impl AsyncFn(&Rc<Log>, Offset) -> Result<(), StorageError>,
+    ) {
+        let step = async |partition: &&Rc<Partition>| {
+            if let Some(log) = self.log_to_clean(partition) {
+                let outcome = step(log, partition.removal_limit()).await;
                 report(partition, "remove the expired segments of", outcome);
-            };
-            let all = stream::iter(&expired);
-            all.for_each_concurrent(LOGS_AT_ONCE, step).await;
-        }
+            }
+        };
+        let all = stream::iter(partitions);
+        all.for_each_concurrent(LOGS_AT_ONCE, step).await;
     }
 
     /// The log, if it is online, is this shard's and is not leaving. A cleaning must begin without a
@@ -170,6 +191,10 @@ impl Shard {
         let is_here = is_open && !self.door.is_leaving(id) && self.node.place(id).shard == self.id;
         partition.log().ok().filter(|_| is_here)
     }
+}
+
+async fn remove(log: &Rc<Log>, limit: Offset) -> Result<(), StorageError> {
+    log.remove_expired(limit).await
 }
 
 fn report(partition: &Partition, action: &str, outcome: Result<(), StorageError>) {

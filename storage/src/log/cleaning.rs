@@ -63,7 +63,7 @@ impl Turn<'_> {
     }
 
     /// Makes sure that no replay will write to a sealed segment that starts before `offset`. It
-    /// would bring a removed one back, and garble one that was replaced.
+    /// would bring back one that compaction has merged, and garble one that it has replaced.
     pub(super) async fn leave_journal(&self, offset: Offset) -> Result<(), StorageError> {
         let log = self.log;
         let journaled = log.state.borrow().cleaning.journaled;

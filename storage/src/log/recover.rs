@@ -84,15 +84,14 @@ impl Log {
         if progress.swap.is_some() {
             names = store.list(&self.folder).await?;
         }
+        let removed_to = self.resume_removal(&mut names).await?;
+        let start = synced.start.max(removed_to);
         let segments = names
             .iter()
             .filter_map(|it| base_offset_in(it, SEGMENT_EXTENSION));
         let segments = Vec::from_iter(segments);
         let mut summary = match names.iter().any(|name| name == SNAPSHOT_FILE) {
-            true => {
-                self.load_snapshot(&segments, synced.start, progress.swap)
-                    .await?
-            }
+            true => self.load_snapshot(&segments, start, progress.swap).await?,
             false => Summary::default(),
         };
 
@@ -113,7 +112,7 @@ impl Log {
             if file_bytes < from {
                 return Err(cursor.damaged(base_offset, "the file has been cut short"));
             }
-            let cause = scan(&mut cursor, &mut summary, base_offset, synced.start, trust).await?;
+            let cause = scan(&mut cursor, &mut summary, base_offset, start, trust).await?;
             scanned_bytes += (cursor.position() - from) as usize;
             stop = cause.map(|cause| cursor.damaged(summary.end, cause));
             let rest = cursor.contiguous(cursor.left().min(HEADER_BYTES)).await?;
@@ -126,7 +125,7 @@ impl Log {
                 summary.seal();
             }
         }
-        if summary.end.max(synced.start) < synced.end {
+        if summary.end.max(start) < synced.end {
             let missing = format!(
                 "the log ends there, but had been synced up to offset {}",
                 synced.end
@@ -143,10 +142,11 @@ impl Log {
                 "{name} ends in a write that was never synced, at offset {end}; erasing it"
             );
         }
-        if summary.end < synced.start {
-            summary.skip_to(synced.start);
+        if summary.end < start {
+            summary.skip_to(start);
         }
-        summary.start = summary.start.max(synced.start);
+        summary.start = summary.start.max(start);
+        summary.removed_to = removed_to;
 
         if let (None, Some(&empty)) = (&summary.active, unscanned.last()) {
             let path = segment_path(&self.folder, empty);

@@ -108,6 +108,48 @@ fn a_missing_segment_after_the_start_is_still_damage() {
 }
 
 #[test]
+fn a_full_disk_is_freed_and_the_journal_brings_nothing_back() {
+    for seed in 0..10 {
+        on_shard(async {
+            let disk = SimDisk::new(seed);
+            let (_store, log) = boot_log(&disk, SEGMENT_BYTES).await;
+            let batches = fill(&log, &[1000; 9]).await;
+            log.sync().await.unwrap();
+            disk.set_full(true);
+            assert_eq!(retain(&log, Some(0), None, 2).await, 2);
+            assert_eq!(retain(&log, Some(0), None, 6).await, 6);
+            let names = disk.list("/t-0".as_ref()).await.unwrap();
+            let oldest = ["log", "seek", "start"].map(|it| format!("00000000000000000006.{it}"));
+            assert_eq!(names[..3], oldest);
+            let start = disk.map(format!("/t-0/{}", oldest[2]).as_ref()).await;
+            assert_eq!((*start.unwrap()).as_ref(), b"");
+
+            disk.set_full(false);
+            let disk = disk.lose_power();
+            let (_store, log) = boot_log(&disk, SEGMENT_BYTES).await;
+            assert_eq!(log.start_offset(), Offset(6));
+            assert_eq!(segments(&disk).await, [6, 8]);
+            assert_eq!(read_from(&log, Offset(6)).await.unwrap(), batches[6..]);
+        });
+    }
+}
+
+#[test]
+fn retention_goes_on_past_a_segment_that_was_removed_by_hand() {
+    on_shard(async {
+        let disk = SimDisk::new(7);
+        let (_store, log) = boot_log(&disk, SEGMENT_BYTES).await;
+        fill(&log, &[1000; 5]).await;
+        let oldest = "/t-0/00000000000000000000.log";
+        disk.remove(oldest.as_ref()).await.unwrap();
+        assert_eq!(retain(&log, Some(0), None, 100).await, 5);
+        assert_eq!((segments(&disk).await, log.size_bytes()), (vec![], 0));
+        // A segment that began earlier would be taken for a removed one.
+        assert_eq!(log.lowest_base_offset(), Offset(5));
+    });
+}
+
+#[test]
 fn flush_messages_makes_an_append_durable() {
     on_shard(async {
         let (_store, log) = boot_log(&SimDisk::new(6), 1 << 30).await;
