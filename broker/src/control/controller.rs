@@ -1,13 +1,12 @@
 //! Makes metadata changes, and hands each new image to the shards.
 
 use std::cell::RefCell;
-use std::collections::BTreeSet;
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use doppel_cluster::{Applied, Delta, Image, LogError, MetadataLog, Record, Refusal};
-use doppel_runtime::{Gone, LeaderEpoch, PartitionId, ProducerId, Signal, TopicId};
+use doppel_cluster::{Applied, DeletedTopic, Delta, Image, LogError, MetadataLog, Record, Refusal};
+use doppel_runtime::{Gone, LeaderEpoch, PartitionId, ProducerId, Signal};
 use tokio::sync::{Mutex, MutexGuard};
 
 use super::placer::Placer;
@@ -22,6 +21,10 @@ pub(crate) struct Controller {
     log: MetadataLog,
     /// Held until every shard has applied a delta, which keeps deltas in order. False once closed.
     publishing: Mutex<bool>,
+    /// The deleted topics that the shards have closed, and whose removal has not begun.
+    unremoved: RefCell<Vec<DeletedTopic>>,
+    /// Held during a removal, and taken before `publishing`.
+    pub(super) removing: Mutex<()>,
     /// Raises gather here while the proposal before them is under way.
     raises: RefCell<Vec<(PartitionId, LeaderEpoch)>>,
     raising: Mutex<()>,
@@ -41,6 +44,8 @@ impl Controller {
             placer,
             log,
             publishing: Mutex::new(true),
+            unremoved: RefCell::default(),
+            removing: Mutex::default(),
             raises: RefCell::default(),
             raising: Mutex::default(),
             producer_ids: Mutex::default(),
@@ -48,6 +53,7 @@ impl Controller {
             on_failure: Signal::default(),
         });
         controller.publish(whole).await?;
+        controller.remove_deleted().await?;
         Ok(controller)
     }
 
@@ -55,7 +61,8 @@ impl Controller {
         self.log.image()
     }
 
-    /// On return the records are durable, and every shard has applied them.
+    /// On return the records are durable, and every shard has applied them. Only a deletion, and the
+    /// creation of a topic that is being deleted, wait for the removal of files.
     pub(crate) async fn propose(
         &self,
         records: Vec<Record>,
@@ -63,12 +70,22 @@ impl Controller {
         if records.is_empty() {
             return Ok(Vec::new());
         }
+        let gone = |gone: Gone| gone.to_string();
+        let image = self.image();
+        let is_in_the_way = |record: &Record| match record {
+            Record::CreateTopic(topic) => image.check_not_being_deleted(topic).is_err(),
+            _ => false,
+        };
         // A deletion that a client may have seen already must not stand in the way of a creation.
-        if self.image().deleted_topics().next().is_some() {
-            self.publish_changes().await?;
+        if records.iter().any(is_in_the_way) {
+            self.remove_deleted().await.map_err(gone)?;
         }
+        let deletes = (records.iter()).any(|record| matches!(record, Record::DeleteTopic(_)));
         let outcomes = self.store(records).await?;
-        self.publish_changes().await?;
+        match deletes {
+            true => self.remove_deleted().await.map_err(gone)?,
+            false => self.publish_changes().await.map_err(gone)?,
+        }
         Ok(outcomes)
     }
 
@@ -83,37 +100,35 @@ impl Controller {
         })
     }
 
-    async fn publish_changes(&self) -> Result<(), String> {
-        let published = async {
-            let _turn = self.between_deltas().await?;
-            match self.log.take_delta() {
-                Some(delta) => self.publish(delta).await,
-                None => Ok(()),
-            }
-        };
-        published.await.map_err(|gone| gone.to_string())
+    async fn publish_changes(&self) -> Result<(), Gone> {
+        let _turn = self.between_deltas().await?;
+        match self.log.take_delta() {
+            Some(delta) => self.publish(delta).await,
+            None => Ok(()),
+        }
     }
 
-    /// Hands a delta to the shards, and frees the names of the topics that they have removed.
     async fn publish(&self, delta: Delta) -> Result<(), Gone> {
-        let mut next = Some(delta);
-        while let Some(delta) = next.take() {
-            self.placer.follow(&delta).await?;
-            let mut removed = BTreeSet::from_iter(delta.deleted.iter().map(|topic| topic.id));
-            for kept in apply_on_shards(&self.node, Arc::new(delta)).await? {
-                removed.remove(&kept);
-            }
-            if !removed.is_empty() {
-                let record = Record::ForgetTopics(removed.into_iter().collect());
-                if let Err(cause) = self.store(vec![record]).await {
-                    tracing::error!(
-                        "the names of deleted topics stay taken until a restart: {cause}"
-                    );
-                }
-                next = self.log.take_delta();
-            }
-        }
+        self.placer.follow(&delta).await?;
+        let (deleted, delta) = (delta.deleted.clone(), Arc::new(delta));
+        self.node.on_shards(move |shard| shard.apply(delta)).await?;
+        self.unremoved.borrow_mut().extend(deleted);
         Ok(())
+    }
+
+    /// Publishes the deletions so far, removes those topics' logs, and frees their names.
+    async fn remove_deleted(&self) -> Result<(), Gone> {
+        self.publish_changes().await?;
+        let _turn = self.removing.lock().await;
+        let topics = self.unremoved.take();
+        if topics.is_empty() || !self.node.remove_topics(&topics).await? {
+            return Ok(());
+        }
+        let record = Record::ForgetTopics(topics.iter().map(|topic| topic.id).collect());
+        if let Err(cause) = self.store(vec![record]).await {
+            tracing::error!("the names of deleted topics stay taken until a restart: {cause}");
+        }
+        self.publish_changes().await
     }
 
     /// While the guard lives, all shards have one image and keep it.
@@ -170,18 +185,11 @@ impl Controller {
     }
 
     pub(crate) async fn close(&self) {
+        let _no_removals = self.removing.lock().await;
         *self.publishing.lock().await = false;
+        // The next start removes them.
+        self.unremoved.take();
         self.placer.save_if_changed().await;
         self.log.shutdown().await;
     }
-}
-
-/// Gives the deleted topics whose logs could not be removed.
-async fn apply_on_shards(node: &Node, delta: Arc<Delta>) -> Result<Vec<TopicId>, Gone> {
-    let deleted = delta.deleted.clone();
-    node.on_shards(move |shard| shard.apply(delta)).await?;
-    if deleted.is_empty() || node.remove_topics(&deleted).await? {
-        return Ok(Vec::new());
-    }
-    Ok(deleted.iter().map(|topic| topic.id).collect())
 }

@@ -51,6 +51,7 @@ impl Controller {
                 "cannot move partitions from shard {from} to shard {to}: {cause}"
             ))))
         };
+        let _no_removals = self.removing.lock().await;
         // Once no delta is under way, every partition that has a place is open there.
         drop(self.between_deltas().await?);
         if let Err(error) = new.call(async |shard| shard.check_disk()).await? {

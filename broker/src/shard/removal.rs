@@ -76,7 +76,7 @@ impl Shard {
         removed.map_err(|error| error.to_string())
     }
 
-    /// A topic that is mirrored again comes back with the same ID. No partition moves during a delta.
+    /// A topic that is mirrored again comes back with the same ID. No partition moves during a removal.
     async fn forget_mirror_states(self: Rc<Self>, topics: Arc<[TopicId]>) -> Result<(), String> {
         let image = self.image();
         for &topic in topics.iter() {
@@ -90,7 +90,7 @@ impl Shard {
         Ok(())
     }
 
-    /// A removal holds up metadata changes, so it does not wait for disk space. The work goes on in a
+    /// A removal holds up the next, and moves, so it does not wait for disk space. The work goes on in a
     /// task of its own, since it must run to its end.
     async fn unless_disk_stays_full(
         &self,

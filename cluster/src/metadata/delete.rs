@@ -54,7 +54,7 @@ impl Image {
         Ok(applied)
     }
 
-    pub(super) fn check_not_being_deleted(&self, create: &CreateTopic) -> Result<(), Refusal> {
+    pub fn check_not_being_deleted(&self, create: &CreateTopic) -> Result<(), Refusal> {
         let named = self.deleted.get(create.name.as_str());
         match named.or_else(|| self.deleted_by_id(create.id)) {
             Some(deleted) => Err(Refusal::TopicBeingDeleted(deleted.name.to_string())),

@@ -1,10 +1,11 @@
+use anyhow::ensure;
 use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kafka_protocol::messages::{CreatePartitionsRequest, DeleteTopicsRequest, FetchRequest};
 
 use crate::mirroring::{assert_same_topic, mirrored_pair};
 use crate::protocol::retention::keyed::{keyed, now_ms, wait_for_words};
-use crate::rig::Doppel;
 use crate::rig::calls::{FETCH_VERSION, fetch_request, name};
+use crate::rig::{Doppel, eventually};
 
 fn delete_request(topic: &str) -> DeleteTopicsRequest {
     DeleteTopicsRequest::default()
@@ -119,4 +120,33 @@ fn a_partition_that_is_added_after_a_failover_is_writable() {
     assert_eq!(doppel.wire().call(3, &request).results[0].error_code, 0);
     doppel.wait_for("dr", "all are stopped", |it| it.state == "STOPPED");
     doppel.wire().append("t", 2, &keyed(now_ms(), "a=1"));
+}
+
+#[test]
+fn only_a_topic_of_the_same_name_waits_for_the_removal() {
+    let doppel = Doppel::start();
+    let (mut deleter, mut wire) = (doppel.wire(), doppel.wire());
+    let folder = doppel.data_dir().join("t-0");
+    wire.create_topic("t", 1);
+    // A removal may be over before anyone can overtake it, so each has more files than the last.
+    let is_overtaken = |round: usize| {
+        wire.append("t", 0, &keyed(now_ms(), "a=1"));
+        std::fs::create_dir_all(&folder).unwrap();
+        for number in 0..1000 << round {
+            std::fs::write(folder.join(number.to_string()), "").unwrap();
+        }
+        deleter.send(5, &delete_request("t"));
+        eventually("the topic is gone", || {
+            ensure!(!wire.topic_names().contains(&"t".to_owned()));
+            Ok(())
+        });
+        wire.create_topic(&format!("other{round}"), 1);
+        let is_overtaken = folder.exists();
+        wire.create_topic("t", 1);
+        assert!(!folder.exists());
+        let deleted = deleter.receive::<DeleteTopicsRequest>(5).unwrap();
+        assert_eq!(deleted.responses[0].error_code, 0);
+        is_overtaken
+    };
+    assert!((0..7).any(is_overtaken));
 }
