@@ -2,6 +2,7 @@
 //!
 //! A few lower bounds are those of Kafka 2.1, so that any source's value can be copied.
 
+use std::str::FromStr;
 use std::sync::LazyLock;
 
 use doppel_runtime::limits::{INDEX_BYTES, INDEX_INTERVAL_BYTES};
@@ -75,6 +76,20 @@ impl TopicSetting {
                 let default = setting.default.and_then(|text| text.parse::<i64>().ok());
                 setting.default = default.map(|ms| (ms / key.scale).to_string());
             }
+            if self.setting.name == "retention.ms" {
+                setting.kind = match key.scale {
+                    1 => Form(
+                        ValueType::Long,
+                        DEFAULT_RETENTION,
+                        is_default_retention::<i64>,
+                    ),
+                    _ => Form(
+                        ValueType::Int,
+                        DEFAULT_RETENTION,
+                        is_default_retention::<i32>,
+                    ),
+                };
+            }
             setting
                 .default
                 .take_if(|_| index + 1 < self.node_keys.len());
@@ -120,6 +135,14 @@ fn topic(name: &'static str, kind: Kind, default: impl ToString, help: &str) -> 
         copied: Copied::IfOverridden,
         shortfall: None,
     }
+}
+
+const DEFAULT_RETENTION: &str = "-1 to keep records for ever, or a whole number from 1 up";
+
+/// As in Kafka, 0 is refused. Whoever means "no limit" by it would lose every topic's records.
+fn is_default_retention<N: FromStr + Into<i64>>(text: &str) -> bool {
+    text.parse::<N>()
+        .is_ok_and(|time| matches!(time.into(), -1 | 1..))
 }
 
 const REPLICAS: Kind = Form(
@@ -246,7 +269,7 @@ fn declarations() -> Vec<TopicSetting> {
             "The size that a partition is trimmed to. Below 0 means no limit.")
             .node("log.retention.bytes").copied(Always),
         topic("retention.ms", Long(-1, LONG_MAX), 7 * DAY_MS,
-            "How long records are kept. -1 means for ever.")
+            "How long records are kept. -1 means for ever. The node settings cannot be 0.")
             .node("log.retention.ms").node_in("log.retention.minutes", MINUTE_MS)
             .node_in("log.retention.hours", HOUR_MS).copied(Always),
         topic("segment.index.bytes", Int(0, INT_MAX), 10 << 20,

@@ -211,3 +211,12 @@ fn the_old_timestamp_limit_fills_in_for_its_successors() {
     );
     assert_eq!(copy(&[(old, "9", true)], after).0, map(&[(before, "9")]));
 }
+
+#[test]
+fn a_topic_can_have_no_retention_time_and_a_node_cannot() {
+    TopicSettings::validate(&map(&[("retention.ms", "0")])).unwrap();
+    for unit in ["ms", "minutes", "hours"] {
+        let error = load(&format!("log.retention.{unit}=0"), &[]).unwrap_err();
+        assert!(error.contains("-1 to keep records for ever"), "{error}");
+    }
+}
