@@ -134,3 +134,41 @@ fn a_groups_setting_is_set_and_unset() {
     let misspelt = doppel.cli("config unset --group g session.ms").succeeds();
     assert_names(&misspelt.stderr, &["warning", "session.ms"]);
 }
+
+#[test]
+fn ordinary_mistakes_are_named_with_their_remedy() {
+    let doppel = Doppel::start();
+    doppel.create_topic("orders", 1);
+    let altered = doppel.cli("topic alter orders --config retention.ms=1");
+    assert_names(&altered.stderr, &["doppel config set --topic"]);
+    doppel
+        .cli("config set producer_byte_rate=5")
+        .refuses(&["is a quota", "--client"]);
+    doppel
+        .cli("config set log.retention.ms=0")
+        .refuses(&["log.retention.ms", "-1 to keep records for ever"]);
+    let described = doppel.cli("config describe log.retention.ms").succeeds();
+    assert_names(&described.stderr, &["log.retention.ms", "--broker"]);
+
+    doppel.produce("orders", 0, &["a", "b"]);
+    doppel.cli("topic consume orders --group g").succeeds();
+    doppel
+        .cli("topic delete-records __consumer_offsets --before latest --dry-run")
+        .refuses(&["the cluster's own state"]);
+}
+
+#[test]
+fn consume_says_when_a_quota_slows_it_down() {
+    let doppel = Doppel::start();
+    doppel.create_topic("orders", 1);
+    let value = "v".repeat(10_000);
+    (0..2).for_each(|_| _ = doppel.wire().append("orders", 0, &batch::plain(&[&value])));
+    doppel
+        .cli("config set --client-defaults consumer_byte_rate=1")
+        .succeeds();
+    let consumed = doppel
+        .cli("topic consume orders --max-records 1")
+        .succeeds();
+    assert_eq!(consumed.lines(), [value]);
+    assert_names(&consumed.stderr, &["quota"]);
+}

@@ -4,6 +4,7 @@ mod quotas;
 
 use anyhow::{Context, Result, bail};
 use clap::{Args, Subcommand};
+use doppel_cluster::QuotaKey;
 use doppel_net::{BROKER_RESOURCE, ConfigSource, Connection, TOPIC_RESOURCE, printable};
 use doppel_runtime::{NodeId, TokioNetwork};
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
@@ -69,7 +70,6 @@ pub enum ConfigCommand {
 }
 
 #[derive(Debug, Args)]
-
 pub struct Resource {
     /// One broker's settings
     #[arg(conflicts_with_all = ["topic", "group"])]
@@ -117,6 +117,12 @@ pub async fn run(command: ConfigCommand, client: &mut Client, json: bool) -> Res
             (of, keys.into_iter().map(|key| (key, None)).collect())
         }
     };
+    let is_quota = |key: &str| QuotaKey::ALL.iter().any(|quota| quota.name() == key);
+    if let Some((key, _)) = changes.iter().find(|(key, _)| is_quota(key))
+        && !of.clients.are_named()
+    {
+        bail!("{key} is a quota; say whose it is, such as with --client ID or --client-defaults");
+    }
     let altered = of.alter(client, &changes).await;
     altered.with_context(|| format!("cannot change {}", of.in_words()))?;
     if json {
@@ -205,13 +211,17 @@ impl Resource {
         let mut settings = read.with_context(|| format!("cannot read {}", self.in_words()))?;
 
         let is_listed = |key: &&String| settings.iter().any(|setting| setting.name == **key);
-        if let Some(key) = keys.iter().find(|key| !is_listed(key))
-            && self.lists_every_setting()
-        {
-            bail!(
-                "{} do not include '{key}'; leave it out to see them all",
-                self.in_words()
-            );
+        for key in keys.iter().filter(|key| !is_listed(key)) {
+            let whose = self.in_words();
+            if self.lists_every_setting() {
+                bail!("{whose} do not include '{key}'; leave it out to see them all");
+            } else if self.clients.are_named() {
+                output::warn(format_args!("'{key}' is not set in {whose}"));
+            } else {
+                output::warn(format_args!(
+                    "'{key}' is not set as {whose}; --broker ID shows the value in force"
+                ));
+            }
         }
         settings.retain(|setting| keys.is_empty() || keys.contains(&setting.name));
         settings.sort_by(|a, b| a.name.cmp(&b.name));

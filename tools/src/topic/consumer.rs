@@ -31,6 +31,8 @@ pub struct Consumer {
     isolation: Isolation,
     /// For each partition, from its next offset to its end when that was last looked up.
     unread: BTreeMap<i32, Range<Offset>>,
+    /// The pause that the last answer has asked for, and `None` until one has.
+    throttle: Option<Duration>,
 }
 
 impl Consumer {
@@ -49,6 +51,7 @@ impl Consumer {
             unread: unread.collect(),
             route,
             isolation,
+            throttle: None,
         };
         let mut starts = match start {
             Start::Latest => consumer.offsets(client, LATEST, isolation).await?,
@@ -90,6 +93,12 @@ impl Consumer {
     /// Goes on from `offset`, if the partition is one of those that are read.
     pub fn seek(&mut self, partition: i32, offset: Offset) {
         if let Some(unread) = self.unread.get_mut(&partition) {
+            if offset > unread.end {
+                let (label, end) = (self.route.label(partition), unread.end);
+                output::warn(format_args!(
+                    "{label} can be read up to offset {end}, and the group is past that, at {offset}"
+                ));
+            }
             unread.start = offset;
         }
     }
@@ -141,13 +150,17 @@ impl Consumer {
         Ok(ControlFlow::Continue(()))
     }
 
-    /// Batches from the start of `unread`, or none if that start has moved or a throttle is over.
+    /// Batches from the start of `unread`, or none if that start has moved or a quota withholds them.
     async fn fetch(
-        &self,
+        &mut self,
         client: &mut Client,
         partition: i32,
         unread: &mut Range<Offset>,
     ) -> Result<Option<Fetched>> {
+        // The broker would not read the request before then, and it might time out.
+        if let Some(pause) = self.throttle.as_mut().filter(|pause| !pause.is_zero()) {
+            tokio::time::sleep(std::mem::take(pause)).await;
+        }
         let from = FetchFrom {
             topic: &self.route.topic.name,
             topic_id: self.route.topic.id,
@@ -159,6 +172,10 @@ impl Consumer {
         };
         let leader = self.route.leader(partition)?;
         let fetched = client.cluster().await?.fetch(leader, &from).await?;
+        let is_throttled = !fetched.throttle.is_zero();
+        if is_throttled && self.throttle.replace(fetched.throttle).is_none() {
+            output::warn("a quota slows this down; `doppel config quotas` shows the quotas");
+        }
         if fetched.error_code == ResponseError::OffsetOutOfRange.code() {
             let mut starts = self
                 .route
@@ -185,15 +202,15 @@ impl Consumer {
             Isolation::ReadCommitted => fetched.last_stable_offset,
             Isolation::ReadUncommitted => fetched.high_watermark,
         };
-        if !fetched.throttle.is_zero() {
-            tokio::time::sleep(fetched.throttle).await;
-        } else if readable_end >= unread.end {
-            // Compaction has left a hole at the end of the log.
-            unread.start = unread.end;
-        } else {
+        if is_throttled {
+            return Ok(None);
+        }
+        if readable_end < unread.end {
             // A new leader's high watermark may be behind the old one's for a moment.
             return Err(Refused::from(ResponseError::OffsetNotAvailable).into());
         }
+        // Compaction has left a hole at the end of the log.
+        unread.start = unread.end;
         Ok(None)
     }
 

@@ -48,6 +48,11 @@ struct Cut {
 
 pub async fn run(client: &mut Client, args: DeleteRecordsArgs, json: bool) -> Result<()> {
     let mut route = Route::find(client, &args.name).await?;
+    ensure!(
+        !route.topic.is_internal,
+        "topic {} holds the cluster's own state, and its records cannot be deleted",
+        args.name
+    );
     let partitions = route.select_many(&args.partition)?;
     let mut find = async |it: Position| it.find(client, &mut route, &partitions).await;
     let starts = find(Position::Earliest).await?;

@@ -54,6 +54,9 @@ Examples:
         /// How many partitions it is to have in all
         #[arg(long, value_name = "N", value_parser = clap::value_parser!(i32).range(1..))]
         partitions: i32,
+        /// For those who know `kafka-topics.sh`
+        #[arg(long, hide = true, value_name = "KEY=VALUE", value_parser = refuse_setting)]
+        config: Option<String>,
     },
     /// Delete a topic with its records and all groups' offsets in it
     #[command(after_help = "Examples:\n  doppel topic delete orders")]
@@ -66,14 +69,18 @@ Examples:
     Consume(consume::ConsumeArgs),
 }
 
+fn refuse_setting(_: &str) -> Result<String, &'static str> {
+    Err("settings are changed with `doppel config set --topic NAME KEY=VALUE`")
+}
+
 pub async fn run(command: TopicCommand, client: &mut Client, json: bool) -> Result<()> {
     match command {
         TopicCommand::Create(args) => create::run(client, args, json).await,
         TopicCommand::List { internal } => describe::list(client, internal, json).await,
         TopicCommand::Describe { name } => describe::run(client, &name, json).await,
-        TopicCommand::Alter { name, partitions } => {
-            alter::grow(client, &name, partitions, json).await
-        }
+        TopicCommand::Alter {
+            name, partitions, ..
+        } => alter::grow(client, &name, partitions, json).await,
         TopicCommand::Delete { name } => alter::delete(client, &name, json).await,
         TopicCommand::DeleteRecords(args) => delete_records::run(client, args, json).await,
         TopicCommand::Produce(args) => produce::run(client, args, json).await,
