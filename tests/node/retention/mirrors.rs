@@ -2,11 +2,11 @@
 
 use kafka_protocol::ResponseError;
 
-use super::{let_retention_run, wait_for_segments};
+use super::{let_retention_run, segments_before, wait_for_removal};
 use crate::protocol::retention::keyed::{
     HOUR_MS, delete_before, keyed, now_ms, range, wait_for_range, wait_for_words,
 };
-use crate::rig::{Doppel, segment};
+use crate::rig::Doppel;
 
 /// The source's topic `t` has three segments of one record, all past their retention, and the source
 /// never checks that.
@@ -39,12 +39,12 @@ fn an_idle_mirror_follows_the_sources_start_and_goes_on_from_an_empty_log() {
     let (source, mut doppel) = overdue_pair();
     delete_before(&mut source.wire(), "t", 2);
     wait_for_range(&mut doppel.wire(), "t", (2, 3));
-    wait_for_segments(&doppel, "t", 1);
+    wait_for_removal(&doppel, 2);
 
     doppel.kill().unwrap();
     delete_before(&mut source.wire(), "t", 3);
     doppel.restart().unwrap();
-    wait_for_segments(&doppel, "t", 0);
+    wait_for_removal(&doppel, 3);
     doppel.kill().unwrap();
     source.wire().append("t", 0, &keyed(now_ms(), "b=2"));
     doppel.restart().unwrap();
@@ -72,7 +72,7 @@ fn the_delete_delay_holds_back_a_moved_start_and_the_files_of_an_overtaken_log()
     doppel.restart().unwrap();
     wait_for_range(&mut doppel.wire(), "t", (5, 6));
     let_retention_run(&doppel, "local");
-    assert_eq!(segment::list(doppel.data_dir(), "t", 0).len(), 5);
+    assert_eq!(segments_before(&doppel, 5), 4);
     delay(&doppel, 1);
-    wait_for_segments(&doppel, "t", 1);
+    wait_for_removal(&doppel, 5);
 }

@@ -4,6 +4,8 @@ mod compaction;
 mod deleted_topics;
 mod mirrors;
 
+use std::ffi::OsStr;
+
 use anyhow::ensure;
 use doppel_harness::NodeBuilder;
 use kafka_protocol::ResponseError;
@@ -26,11 +28,19 @@ impl Doppel {
     }
 }
 
+/// The files of `t`'s segments that begin before `offset`. The active one may be in the journal alone.
+fn segments_before(doppel: &Doppel, offset: i64) -> usize {
+    let (segments, name) = (
+        segment::list(doppel.data_dir(), "t", 0),
+        format!("{offset:020}"),
+    );
+    segments.partition_point(|path| path.file_stem().unwrap() < OsStr::new(&name))
+}
+
 #[track_caller]
-fn wait_for_segments(doppel: &Doppel, topic: &str, count: usize) {
-    eventually(&format!("{topic} has {count} segments"), || {
-        let segments = segment::list(doppel.data_dir(), topic, 0);
-        ensure!(segments.len() == count, "{segments:?}");
+fn wait_for_removal(doppel: &Doppel, offset: i64) {
+    eventually(&format!("no segment begins before {offset}"), || {
+        ensure!(segments_before(doppel, offset) == 0);
         Ok(())
     });
 }
@@ -68,9 +78,9 @@ fn an_acknowledged_log_start_survives_kills_and_moves_and_frees_the_disk() {
         assert_eq!(range(&mut doppel.wire(), "t"), (start, end));
         wait_for_words(&mut doppel.wire(), "t", &format!("{start}:b=2"));
     }
-    wait_for_segments(&doppel, "t", 1);
+    wait_for_removal(&doppel, 22);
     assert_eq!(delete_before(&mut doppel.wire(), "t", -1), (0, 24));
-    wait_for_segments(&doppel, "t", 0);
+    wait_for_removal(&doppel, 24);
     doppel.kill().unwrap();
     doppel.restart().unwrap();
     assert_eq!(doppel.wire().append("t", 0, &keyed(now_ms(), "c=3")), 24);
