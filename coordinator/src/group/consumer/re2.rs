@@ -1,10 +1,12 @@
 //! RE2's syntax, in which clients subscribe, rewritten for the `regex` crate.
 //!
 //! The two differ in corners: quoting, braces and brackets that stand for themselves, and what is
-//! an error. Topic names are ASCII, so the classes are too, which keeps the programs small.
+//! an error. Topic names are ASCII, so the result is about bytes. That keeps the programs small, and
+//! spares a shard the seconds that it takes to fold the case of a line of Unicode classes.
 
 use doppel_runtime::limits::{GROUP_REGEX_BYTES, PATTERN_PROGRAM_BYTES};
-use regex::{Regex, RegexBuilder};
+use regex::bytes::{Regex, RegexBuilder};
+use regex_syntax::hir::{Class, HirKind};
 
 const MOST_REPEATS: u64 = 1000;
 
@@ -15,7 +17,10 @@ pub fn compile(pattern: &str) -> Result<Regex, String> {
     }
     let rewritten = Source(pattern).rewrite()?;
     let mut builder = RegexBuilder::new(&format!(r"\A(?:{rewritten})\z"));
-    let built = builder.size_limit(PATTERN_PROGRAM_BYTES).build();
+    let built = builder
+        .unicode(false)
+        .size_limit(PATTERN_PROGRAM_BYTES)
+        .build();
     // The lines before the last quote the rewritten text, which the user has never seen.
     built.map_err(|error| {
         let error = error.to_string();
@@ -29,8 +34,25 @@ struct Source<'a>(&'a str);
 
 type Parsed<T> = Result<T, &'static str>;
 
+/// What is not ASCII becomes a byte that no name has.
 fn literal(letter: char) -> String {
-    format!(r"\x{{{:x}}}", u32::from(letter))
+    format!(r"\x{:02x}", u32::from(letter).min(0x80))
+}
+
+/// The items of a class for the ASCII part of one such as `L` or `Greek`.
+fn unicode_class(name: &str) -> Parsed<String> {
+    let parsed = regex_syntax::parse(&format!(r"\p{{{name}}}"));
+    let mut items = literal(char::MAX);
+    match parsed.map_err(|_| "it names an unknown class")?.kind() {
+        HirKind::Class(Class::Unicode(class)) => {
+            for range in class.iter().take_while(|it| it.start().is_ascii()) {
+                items += &format!("{}-{}", literal(range.start()), literal(range.end()));
+            }
+        }
+        HirKind::Literal(only) => items += &literal(only.0[0].into()),
+        _ => {}
+    }
+    Ok(items)
 }
 
 impl<'a> Source<'a> {
@@ -147,9 +169,11 @@ impl<'a> Source<'a> {
                 items += &class;
                 continue;
             }
-            items += &literal(self.class_letter()?);
+            let first = self.class_letter()?;
+            items += &literal(first);
             if !self.0.starts_with("-]") && self.eat("-") {
-                items += &format!("-{}", literal(self.class_letter()?));
+                let last = Some(self.class_letter()?).filter(|&last| first <= last);
+                items += &format!("-{}", literal(last.ok_or("a range runs backwards")?));
             }
         }
         Ok(format!("{opening}{items}]"))
@@ -181,7 +205,7 @@ impl<'a> Source<'a> {
             return Ok(quoted.chars().map(literal).collect());
         }
         if let Some(anchor) = ["A", "z", "b", "B"].into_iter().find(|it| self.eat(it)) {
-            return Ok(format!(r"(?-u:\{anchor})"));
+            return Ok(format!(r"(?:\{anchor})"));
         }
         match self.escaped_class()? {
             Some(class) => Ok(class),
@@ -210,7 +234,7 @@ impl<'a> Source<'a> {
                 } else {
                     ""
                 };
-                format!(r"[{not}\p{{{name}}}&&[:ascii:]]")
+                format!("[{not}{}]", unicode_class(name)?)
             }
             _ => return Ok(None),
         };

@@ -71,7 +71,11 @@ impl ConsumerGroup {
         // An application that comes from Kafka does not expect to meet doppel's own topic.
         let names = cx.image.topics().map(|topic| &*topic.name);
         let names = names.filter(|&name| name != MIRROR_STATE_TOPIC);
-        let names = names.filter(|name| compiled.as_ref().is_some_and(|it| it.is_match(name)));
+        let names = names.filter(|name| {
+            compiled
+                .as_ref()
+                .is_some_and(|it| it.is_match(name.as_bytes()))
+        });
         let mut new = Matches {
             topics: names.map(Id::from).collect(),
             version: cx.image.version() as i64,

@@ -63,9 +63,30 @@ fn no_text_makes_the_reader_of_expressions_panic() {
         || String::from_iter((0..rng.usize(..8)).map(|_| pieces[rng.usize(..pieces.len())]));
     let valid = (0..3000).filter(|_| compile(&random()).is_ok()).count();
     assert!((300..2700).contains(&valid), "{valid}");
-    assert!(compile(r"[\w.-]{1,249}").unwrap().is_match("a.b-c"));
+    assert!(compile(r"[\w.-]{1,249}").unwrap().is_match(b"a.b-c"));
     assert!(compile("((a{1000}){1000}){1000}").is_err());
     assert!(compile(&format!("{}{}", "(".repeat(8000), ")".repeat(8000))).is_err());
+}
+
+#[test]
+fn classes_beyond_ascii_are_cut_down_to_it() {
+    for (pattern, matches) in [
+        (r"\p{Ll}\p{Nd}", true),
+        (r"(?i)\p{Lu}\PL", true),
+        (r"[^\p{Greek}é-ü]é?[\0-\x{10ffff}]", true),
+        (r"\P{^L}\p{Any}", true),
+        (r"\p{Lu}.", false),
+        (r"[é-ü\p{Zl}].", false),
+    ] {
+        assert_eq!(
+            compile(pattern).unwrap().is_match(b"a1"),
+            matches,
+            "{pattern}"
+        );
+    }
+    assert!(compile("[ü-é]").is_err() && compile(r"\p{Nothing}").is_err());
+    let folded = compile(&format!("(?i){}", r"\p{Any}?".repeat(2000))).unwrap();
+    assert!(folded.is_match(b"a1") && !folded.as_str().contains(r"\p"));
 }
 
 #[test]
