@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use doppel_cluster::{Endpoint, NodeSettings, Place, Placement};
+use doppel_coordinator::Memory;
 use doppel_replica::{Partition, Refused};
 use doppel_runtime::{Gone, Mailbox, PartitionId, ShardId};
 use doppel_storage::DataFolders;
@@ -23,6 +24,8 @@ pub(crate) struct Node {
     pub(crate) shards: Vec<Mailbox<Shard>>,
     pub(crate) control: Mailbox<Control>,
     pub(crate) quotas: Arc<Quotas>,
+    pub(crate) group_memory: Memory,
+    pub(crate) transaction_memory: Memory,
     /// The control core replaces it. Reading it takes no lock.
     pub(crate) placement: ArcSwap<Placement>,
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use doppel_cluster::{Endpoint, LogError, MetadataLog, NodeSettings, Placement};
+use doppel_coordinator::Memory;
 use doppel_runtime::limits::OPEN_FILES;
 use doppel_runtime::{
     ControlDisk, CpuError, CpuLayout, CpuWishes, Gone, Inbox, Network, ShardId, StartError,
@@ -146,6 +147,8 @@ async fn run(
         advertised: settings.advertised_at(address.port()),
         settings: settings.clone(),
         quotas: Arc::new(Quotas::new(&settings.connections)),
+        group_memory: Memory::default(),
+        transaction_memory: Memory::default(),
         shards,
         control,
     });

@@ -65,6 +65,7 @@ pub trait Coordinator {
     /// When [`Self::on_time`] is next needed. It is asked after every step, and may be too early.
     fn deadline_ms(&self) -> Option<i64>;
 
+    /// It may do only a part of what is due, and then leaves a deadline that has passed.
     fn on_time(&mut self, now_ms: i64);
 
     fn take_writes(&mut self) -> Vec<Write>;

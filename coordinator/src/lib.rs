@@ -6,6 +6,8 @@
 mod contract;
 mod fields;
 pub mod group;
+mod memory;
 pub mod transaction;
 
 pub use contract::{Coordinator, Entry, Producer, Stored, Unreadable, Write, partition_for};
+pub use memory::Memory;

@@ -157,13 +157,17 @@ pub const MEMBER_PROTOCOLS: usize = 100;
 pub const GROUP_REGEXES: usize = 100;
 /// One of them.
 pub const GROUP_REGEX_BYTES: usize = 16 * KIB;
+/// The timers that a coordinator runs in one step.
+pub const GROUP_TIMERS_AT_ONCE: usize = 256;
+/// A step of a sweep over all groups ends once it has seen groups of this size.
+pub const SWEPT_BYTES: usize = MIB;
 /// A response that lists or describes groups, or gives their offsets.
 pub const GROUP_RESPONSE_BYTES: usize = COORDINATOR_BYTES;
 
 // Producers and transactions.
 
 /// The memory for the transactional IDs of one partition of `__transaction_state`, and for their
-/// partitions. Past it, new ones are refused.
+/// partitions.
 pub const TRANSACTION_STATE_BYTES: usize = 32 * MIB;
 /// The transactional IDs that a coordinator aborts or expires in one step.
 pub const TRANSACTIONS_AT_ONCE: usize = 256;

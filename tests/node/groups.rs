@@ -160,3 +160,33 @@ fn an_expired_offset_goes_and_its_empty_group_with_it() {
     });
     assert_eq!(committed(&mut wire, "kept"), [(0, 1)]);
 }
+
+#[test]
+fn a_node_full_of_groups_serves_them_and_takes_another_once_one_is_deleted() {
+    let mut doppel = broker_with(&[
+        ("offsets.topic.num.partitions", 5),
+        ("group.coordinator.memory.bytes", 1 << 20),
+    ]);
+    doppel.create_topic("t", 2);
+    // Each counts 101,281 bytes with its offset, so nine fit in seven eighths.
+    let name = |number: usize| format!("{number:020000}");
+    let offer = |doppel: &Doppel, number, partition| {
+        let request = commit_request(&name(number), "t", &[(partition, 1)]);
+        commit(&mut coordinating(doppel.wire()), 9, &request)[0].1
+    };
+    assert!((0..9).all(|number| offer(&doppel, number, 0).is_none()));
+    for shard in [0, 1] {
+        move_coordinator(&doppel, shard);
+    }
+    for _ in 0..2 {
+        // It has every coordinator loaded.
+        standing(&mut doppel.wire(), "any");
+        assert_eq!(offer(&doppel, 9, 0), Some(InvalidCommitOffsetSize));
+        assert_eq!(standing(&mut doppel.wire(), &name(9)), None);
+        crash(&mut doppel);
+    }
+    assert_eq!(offer(&doppel, 0, 1), None);
+    let request = DeleteGroupsRequest::default().with_groups_names(vec![group_id(&name(0))]);
+    doppel.wire().call(2, &request);
+    assert_eq!(offer(&doppel, 9, 0), None);
+}

@@ -8,6 +8,7 @@ use doppel_storage::batch::Codec;
 use kafka_protocol::ResponseError::*;
 
 use crate::rig::batch::{self, edited};
+use crate::rig::calls::text;
 use crate::rig::segment::edit_batch;
 use crate::rig::{Doppel, count, eventually};
 
@@ -266,4 +267,22 @@ fn a_batch_that_decompresses_past_the_limit_is_refused() {
     assert_eq!(refused.error_code, MessageTooLarge.code());
     assert!(refused.error_message.unwrap().contains("decompresses"));
     doppel.check_running().unwrap();
+}
+
+#[test]
+fn a_node_full_of_transactional_ids_still_runs_their_transactions() {
+    let doppel = start(&[
+        ("transaction.state.log.num.partitions", "5"),
+        ("transaction.coordinator.memory.bytes", "1048576"),
+    ]);
+    let [mut running, mut flood] = ["running", "flood"].map(|id| doppel.wire().transactional(id));
+    let mut offer = |number: usize| {
+        flood.id = text(&format!("{number:030000}")).into();
+        flood.init(2)
+    };
+    // Each counts 30,256 bytes, so thirty fit in seven eighths.
+    assert!((0..30).all(|number| offer(number).is_ok()));
+    assert_eq!(offer(30), Err(PolicyViolation));
+    (0..PARTITIONS).for_each(|it| running.write(12, "t", it, 0).unwrap());
+    running.end(5, true).unwrap();
 }

@@ -6,10 +6,11 @@ use std::rc::Rc;
 use doppel_cluster::OFFSETS_TOPIC;
 use doppel_coordinator::group::{Answer, GroupCoordinator};
 use doppel_replica::Partition;
-use doppel_runtime::{PartitionId, TopicId};
+use doppel_runtime::{PartitionId, TopicId, yield_if_needed};
 
 use super::Shard;
-use super::hosting::{Hosted, Hosts};
+use super::host::Hosts;
+use super::hosting::Hosted;
 
 #[derive(Default)]
 pub(crate) struct ShardGroups {
@@ -27,11 +28,15 @@ impl Hosted for GroupCoordinator {
 
     fn empty(shard: &Shard, _: &Partition) -> Self {
         let (high, low) = TopicId::random().0.as_u64_pair();
-        Self::new(shard.settings().groups.clone(), shard.image(), high ^ low)
+        let (settings, memory) = (shard.settings().groups.clone(), &shard.node.group_memory);
+        Self::new(settings, memory.clone(), shard.image(), high ^ low)
     }
 
-    fn refresh(&mut self, shard: &Shard, _now_ms: i64) {
+    async fn refresh(&mut self, shard: &Shard) {
         self.set_image(&shard.image.borrow());
+        while self.catch_up() {
+            yield_if_needed().await;
+        }
     }
 
     fn perform(_: &Rc<Shard>, _: PartitionId, answer: Answer) {

@@ -1,23 +1,19 @@
 //! Runs coordinators on the shard that owns their partition. `doppel_coordinator`'s contract has the
 //! rules: no answer or effect leaves before the writes so far are durable.
 
-use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
 use std::rc::Rc;
 
 use bytes::Bytes;
 use doppel_coordinator::{Coordinator, Entry, Stored, Write, partition_for};
 use doppel_replica::{Partition, Refused};
-use doppel_runtime::{PartitionId, now_ms, spawn};
+use doppel_runtime::{PartitionId, now_ms, yield_if_needed};
+use doppel_storage::StorageError;
 use doppel_storage::batch::{self, Builder, Codec, Control};
-use kafka_protocol::ResponseError::{CoordinatorNotAvailable, NotCoordinator};
-use tokio::sync::Mutex;
+use kafka_protocol::ResponseError::NotCoordinator;
 
 use super::Shard;
+use super::host::{Host, Hosts};
 use super::replay::{ReplayError, for_each_batch};
-
-/// The wait before a coordinator that failed is loaded again.
-const RETRY_MS: i64 = 1000;
 
 /// A kind of coordinator, as a shard runs it.
 pub(crate) trait Hosted: Coordinator + Sized + 'static {
@@ -29,51 +25,10 @@ pub(crate) trait Hosted: Coordinator + Sized + 'static {
     fn empty(shard: &Shard, partition: &Partition) -> Self;
 
     /// Runs before the start and every step, so that it can see the shard's image and settings.
-    fn refresh(&mut self, _shard: &Shard, _now_ms: i64) {}
+    async fn refresh(&mut self, _shard: &Shard) {}
 
     /// What takes time must be spawned, and comes back through [`Shard::coordinate`].
     fn perform(shard: &Rc<Shard>, partition: PartitionId, effect: Self::Effect);
-}
-
-pub(crate) struct Hosts<C>(RefCell<HashMap<PartitionId, Rc<Host<C>>>>);
-
-struct Host<C> {
-    /// Locked from a step to the append of its writes. Empty until it is loaded.
-    coordinator: Mutex<Option<C>>,
-    /// When it needs a step that no request may bring. `None` while that step is under way.
-    due_ms: Cell<Option<i64>>,
-    /// Why it could not be loaded, and when to try again.
-    failure: RefCell<Option<(Refused, i64)>>,
-}
-
-impl<C> Default for Hosts<C> {
-    fn default() -> Self {
-        Self(RefCell::default())
-    }
-}
-
-impl<C> Hosts<C> {
-    pub(super) fn forget(&self, partition: PartitionId) {
-        self.0.borrow_mut().remove(&partition);
-    }
-
-    /// Has the next poll give each a step.
-    pub(super) fn wake_all(&self) {
-        for host in self.0.borrow().values() {
-            host.due_ms.set(host.due_ms.get().map(|_| 0));
-        }
-    }
-
-    fn of(&self, partition: PartitionId) -> Rc<Host<C>> {
-        let new = || Host {
-            coordinator: Mutex::new(None),
-            due_ms: Cell::new(Some(0)),
-            failure: RefCell::default(),
-        };
-        let mut hosts = self.0.borrow_mut();
-        let host = hosts.entry(partition).or_insert_with(|| Rc::new(new()));
-        host.clone()
-    }
 }
 
 impl Shard {
@@ -122,53 +77,42 @@ impl Shard {
         step: impl AsyncFnOnce(&mut C, &Partition) -> R,
     ) -> Result<R, Refused> {
         let moved = |refused| Refused::new(NotCoordinator, refused);
-        let (partition, host) = (self.partition(id).map_err(moved)?, C::hosts(self).of(id));
+        let (partition, host) = (self.partition(id).map_err(moved)?, self.host::<C>(id));
         let mut slot = host.coordinator.lock().await;
         let mut coordinator = match slot.take() {
             Some(coordinator) => coordinator,
             None => self.load_coordinator(&host, &partition).await?,
         };
-        coordinator.refresh(self, now_ms());
+        coordinator.refresh(self).await;
         let result = step(&mut coordinator, &partition).await;
-        let batches = Vec::from_iter(coordinator.take_writes().iter().map(encode));
-        let effects = coordinator.take_effects();
+        let mut batches = Vec::new();
+        for write in coordinator.take_writes() {
+            if !batches.is_empty() {
+                yield_if_needed().await;
+            }
+            batches.push(encode(&write));
+        }
+        let (effects, load) = (coordinator.take_effects(), host.loads.get());
         if !batches.is_empty() {
             let appended = partition.append_own_if_open(&batches).await;
             appended.map_err(|refused| host.fail(&partition, refused))?;
         }
-        host.due_ms.set(coordinator.deadline_ms());
+        host.set_due(coordinator.deadline_ms());
         *slot = Some(coordinator);
         drop(slot);
 
-        let log = partition.log().map_err(unavailable)?;
-        if !log.is_durable() {
-            log.sync().await.map_err(unavailable)?;
+        if let Err(error) = make_durable(&partition).await {
+            *host.coordinator.lock().await = None;
+            return Err(host.fail(&partition, error));
         }
-        for effect in effects {
-            C::perform(self, id, effect);
-        }
-        Ok(result)
-    }
-
-    /// Loads the coordinators that have come to this shard, and runs the timers that are due.
-    pub(super) fn poll_coordinators<C: Hosted>(self: &Rc<Self>) {
-        let Some(topic) = self.image.borrow().topic(C::TOPIC).map(|topic| topic.id) else {
-            return;
-        };
-        let now_ms = now_ms();
-        for id in self.partitions_of(topic).iter().map(|it| it.id) {
-            let host = C::hosts(self).of(id);
-            let is_due = host.due_ms.get().is_some_and(|due_ms| due_ms <= now_ms);
-            if is_due && self.node.place(id).shard == self.id {
-                host.due_ms.set(None);
-                let shard = self.clone();
-                spawn(async move {
-                    if shard.coordinate(id, C::on_time).await.is_err() {
-                        host.due_ms.set(Some(now_ms + RETRY_MS));
-                    }
-                });
+        // A later step may have failed meanwhile, as on a full disk. The coordinator that was then
+        // loaded has its own effects, and a transaction that is ended twice could end the next.
+        if host.loads.get() == load {
+            for effect in effects {
+                C::perform(self, id, effect);
             }
         }
+        Ok(result)
     }
 
     async fn load_coordinator<C: Hosted>(
@@ -176,11 +120,7 @@ impl Shard {
         host: &Host<C>,
         partition: &Partition,
     ) -> Result<C, Refused> {
-        if let Some((refused, retry_ms)) = &*host.failure.borrow()
-            && now_ms() < *retry_ms
-        {
-            return Err(refused.clone());
-        }
+        host.begin_load()?;
         let mut coordinator = C::empty(self, partition);
         let replayed = for_each_batch(partition, |checked, bytes| {
             let header = &checked.header;
@@ -214,27 +154,17 @@ impl Shard {
         replayed
             .await
             .map_err(|cause| host.fail(partition, cause))?;
-        coordinator.refresh(self, now_ms());
+        coordinator.refresh(self).await;
         coordinator.start(now_ms());
         Ok(coordinator)
     }
 }
 
-impl<C> Host<C> {
-    fn fail(&self, partition: &Partition, cause: impl ToString) -> Refused {
-        let (refused, retry_ms) = (unavailable(cause), now_ms() + RETRY_MS);
-        self.due_ms.set(Some(retry_ms));
-        let before = self.failure.replace(Some((refused.clone(), retry_ms)));
-        if before.is_none_or(|(before, _)| before != refused) && partition.is_writable() {
-            let (topic, index) = (&partition.topic, partition.id.index);
-            tracing::error!("the coordinator of {topic}-{index} is not available: {refused}");
-        }
-        refused
+async fn make_durable(partition: &Partition) -> Result<(), StorageError> {
+    match partition.log()? {
+        log if log.is_durable() => Ok(()),
+        log => log.sync().await,
     }
-}
-
-fn unavailable(cause: impl ToString) -> Refused {
-    Refused::new(CoordinatorNotAvailable, cause)
 }
 
 fn encode(write: &Write) -> Bytes {

@@ -4,6 +4,7 @@ mod apply;
 mod cleaner;
 pub(crate) mod groups;
 mod handover;
+mod host;
 pub(crate) mod hosting;
 mod internal_topics;
 mod mirror_host;
@@ -24,7 +25,7 @@ use doppel_mirror::ShardMirrors;
 use doppel_net::admin::ShardLoad;
 use doppel_replica::{Gate, Partition, Refused};
 use doppel_runtime::{
-    Gone, Inbox, Network, PartitionId, Pool, ShardDisk, ShardId, ShardNetwork, ShardOptions,
+    Disk, Gone, Inbox, Network, PartitionId, Pool, ShardDisk, ShardId, ShardNetwork, ShardOptions,
     Signal, StartError, TopicId, run_shard, set_short_turns, spawn,
 };
 use doppel_storage::{LiveWrites, StorageError, Store, StoreOptions};
@@ -89,7 +90,7 @@ pub(crate) async fn start(plan: ShardPlan, inbox: Inbox<Shard>) -> Result<(), Se
     let thread = std::thread::Builder::new().name(format!("shard-{}", plan.id));
     let run = move || {
         let ended = run_shard(options, async {
-            let shard = Shard::new(plan);
+            let shard = Shard::new(plan, Rc::new(ShardDisk));
             spawn(shard.clone().tick());
             spawn(shard.clone().clean());
             let _ = report.try_send(Ok(()));
@@ -102,13 +103,13 @@ pub(crate) async fn start(plan: ShardPlan, inbox: Inbox<Shard>) -> Result<(), Se
 }
 
 impl Shard {
-    fn new(plan: ShardPlan) -> Rc<Self> {
+    fn new(plan: ShardPlan, disk: Rc<dyn Disk>) -> Rc<Self> {
         let settings = plan.node.settings.clone();
         let (folders, pool) = (&plan.node.folders, Pool::new(settings.shard_memory_bytes));
         let stores = Vec::from_iter(folders.paths.iter().zip(plan.live_writes).map(
             |(root, live_writes)| {
                 Store::start(StoreOptions {
-                    disk: Rc::new(ShardDisk),
+                    disk: disk.clone(),
                     root: root.clone(),
                     synced_points: folders.synced_points.clone(),
                     shard: plan.id,

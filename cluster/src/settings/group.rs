@@ -11,6 +11,7 @@ use super::{SettingsError, ValueType};
 pub struct GroupSettings {
     pub topic_partitions: usize,
     pub topic_segment_bytes: u64,
+    pub memory_bytes: usize,
     pub offset_metadata_bytes: usize,
     pub offsets_retention_ms: i64,
     pub offsets_retention_check_ms: i64,
@@ -91,6 +92,7 @@ impl GroupSettings {
         Ok(Self {
             topic_partitions: values.get("offsets.topic.num.partitions"),
             topic_segment_bytes: values.get("offsets.topic.segment.bytes"),
+            memory_bytes: values.get("group.coordinator.memory.bytes"),
             offset_metadata_bytes: values.get("offset.metadata.max.bytes"),
             offsets_retention_ms: values.get::<i64>("offsets.retention.minutes") * 60_000,
             offsets_retention_check_ms: values.get("offsets.retention.check.interval.ms"),
@@ -143,6 +145,8 @@ pub(super) fn declarations() -> Vec<Setting> {
             "How long an offset is kept while no member of its group subscribes to its topic."),
         Setting::new("offsets.retention.check.interval.ms", Long(1, LONG_MAX), 600_000,
             "How often expired offsets, and empty groups without offsets, are removed."),
+        Setting::new("group.coordinator.memory.bytes", Long(1 << 20, LONG_MAX), 1 << 30,
+            "The memory for all the node's groups and offsets. New groups are refused once seven eighths are taken."),
         Setting::new("group.min.session.timeout.ms", Int(0, INT_MAX), 6000,
             "The least `session.timeout.ms` of a member that uses the classic protocol."),
         Setting::new("group.max.session.timeout.ms", Int(0, INT_MAX), 1_800_000,

@@ -1,8 +1,8 @@
 //! A node's settings for producers and transactions.
 
 use super::SettingsError;
-use super::declaration::Kind::{Boolean, Int};
-use super::declaration::{INT_MAX, Setting};
+use super::declaration::Kind::{Boolean, Int, Long};
+use super::declaration::{INT_MAX, LONG_MAX, Setting};
 use super::values::Values;
 
 const TIMEOUT_CHECK_INTERVAL: &str = "transaction.abort.timed.out.transaction.cleanup.interval.ms";
@@ -13,6 +13,7 @@ const EXPIRATION_CHECK_INTERVAL: &str =
 pub struct TransactionSettings {
     pub topic_partitions: usize,
     pub topic_segment_bytes: u64,
+    pub memory_bytes: usize,
     pub max_timeout_ms: i32,
     pub timeout_check_interval_ms: i64,
     pub id_expiration_ms: i64,
@@ -27,6 +28,7 @@ impl TransactionSettings {
         Ok(Self {
             topic_partitions: values.get("transaction.state.log.num.partitions"),
             topic_segment_bytes: values.get("transaction.state.log.segment.bytes"),
+            memory_bytes: values.get("transaction.coordinator.memory.bytes"),
             max_timeout_ms: values.get("transaction.max.timeout.ms"),
             timeout_check_interval_ms: values.get(TIMEOUT_CHECK_INTERVAL),
             id_expiration_ms: values.get("transactional.id.expiration.ms"),
@@ -46,6 +48,8 @@ pub(super) fn declarations() -> Vec<Setting> {
             "The partitions of `__transaction_state`. It applies when that topic is created."),
         Setting::new("transaction.state.log.segment.bytes", Int(1024, INT_MAX), 100 << 20,
             "The `segment.bytes` that `__transaction_state` is created with."),
+        Setting::new("transaction.coordinator.memory.bytes", Long(1 << 20, LONG_MAX), 256 << 20,
+            "The memory for all the node's transactional IDs. New ones are refused once seven eighths are taken."),
         Setting::new("transaction.max.timeout.ms", Int(1, INT_MAX), 900_000,
             "The longest `transaction.timeout.ms` that a producer may ask for."),
         Setting::new(TIMEOUT_CHECK_INTERVAL, Int(1, INT_MAX), 10_000,

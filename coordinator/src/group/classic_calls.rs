@@ -11,10 +11,10 @@ use kafka_protocol::messages::{
     SyncGroupRequest, SyncGroupResponse,
 };
 
+use super::GroupCoordinator;
 use super::classic::{ClassicGroup, Joining};
 use super::context::Client;
 use super::membership::Membership;
-use super::{GroupCoordinator, OVERHEAD_BYTES};
 
 impl GroupCoordinator {
     /// The response comes as an [`super::Answer`], of this step or a later one. If the coordinator
@@ -39,7 +39,7 @@ impl GroupCoordinator {
                 membership.join_consumer_group(joining, reply, cx);
             } else if !joining.id.is_empty() {
                 cx.refuse_join(reply, UnknownMemberId, joining.id);
-            } else if cx.room_bytes < OVERHEAD_BYTES {
+            } else if !cx.has_room(0, 0, joining.member.bytes()) {
                 cx.refuse_join(reply, GroupMaxSizeReached, "");
             } else {
                 membership.dissolve(cx);

@@ -57,8 +57,8 @@ pub(super) struct Context {
     pub image: Image,
     /// The group that is being visited.
     pub group: Id,
-    /// What the coordinator could still take when the visit began.
-    pub room_bytes: usize,
+    /// What the coordinator could still take when the visit began, or `None` if not even the group.
+    room_bytes: Option<usize>,
     pub timers: Timers,
     pub answers: Vec<Answer>,
     pub offsets: OffsetIndex,
@@ -78,7 +78,7 @@ impl Context {
             settings,
             image,
             group: Id::default(),
-            room_bytes: 0,
+            room_bytes: None,
             timers: Timers::default(),
             answers: Vec::new(),
             offsets: OffsetIndex::default(),
@@ -90,15 +90,19 @@ impl Context {
         }
     }
 
-    pub fn enter(&mut self, group: Id, room_bytes: usize) {
+    pub fn enter(&mut self, group: Id, room_bytes: Option<usize>) {
         (self.group, self.room_bytes) = (group, room_bytes);
         self.allow_new_batch();
+    }
+
+    pub fn fits(&self, growth: usize) -> bool {
+        self.room_bytes.is_some_and(|room| growth <= room)
     }
 
     /// Whether a group whose members weigh `bytes` may swap a part of them for another.
     pub fn has_room(&self, bytes: usize, old_part: usize, new_part: usize) -> bool {
         let growth = new_part.saturating_sub(old_part);
-        growth == 0 || (growth <= self.room_bytes && bytes + growth <= GROUP_BYTES)
+        growth == 0 || (self.fits(growth) && bytes + growth <= GROUP_BYTES)
     }
 
     pub fn write(&mut self, key: Key, value: Bytes) {

@@ -16,6 +16,7 @@ mod key;
 mod membership;
 mod migration;
 mod offsets;
+mod sweep;
 mod tally;
 #[cfg(test)]
 mod tests;
@@ -24,7 +25,7 @@ mod timers;
 use std::collections::BTreeMap;
 
 use doppel_cluster::{GroupSettings, Image};
-use doppel_runtime::limits::COORDINATOR_BYTES;
+use doppel_runtime::limits::{COORDINATOR_BYTES, GROUP_TIMERS_AT_ONCE};
 
 pub use self::admin::{Allowance, Filter};
 use self::classic::ClassicGroup;
@@ -33,20 +34,23 @@ use self::context::{Context, Id};
 use self::key::Key;
 use self::membership::Membership;
 use self::offsets::Offsets;
-use crate::{Coordinator, Entry, Stored, Unreadable, Write};
+use self::sweep::Sweeps;
+use crate::memory::Share;
+use crate::{Coordinator, Entry, Memory, Stored, Unreadable, Write};
 
 /// What a group or a member is taken to weigh, beside its strings.
 const OVERHEAD_BYTES: usize = 1024;
+/// With less room for new groups, the log says so.
+const WARNING_BYTES: usize = 256 << 10;
 
 /// The groups of one partition of `__consumer_offsets`.
 pub struct GroupCoordinator {
     groups: BTreeMap<Id, Group>,
     cx: Context,
-    /// Of all groups.
-    bytes: usize,
-    next_expiry_ms: i64,
-    /// The image in which the topics that have offsets were last looked for.
-    swept_version: Option<u64>,
+    memory: Share,
+    /// Whether the log has said that a limit is reached.
+    has_warned: bool,
+    sweeps: Sweeps,
 }
 
 #[derive(Default)]
@@ -60,9 +64,13 @@ impl Group {
         !matches!(self.membership, Membership::Absent) || !self.offsets.is_empty()
     }
 
+    fn bare_bytes(id: &str) -> usize {
+        OVERHEAD_BYTES + 4 * id.len()
+    }
+
     fn bytes(&self, id: &str) -> usize {
         match self.exists() {
-            true => OVERHEAD_BYTES + 4 * id.len() + self.membership.bytes() + self.offsets.bytes(),
+            true => Self::bare_bytes(id) + self.membership.bytes() + self.offsets.bytes(),
             false => 0,
         }
     }
@@ -70,13 +78,13 @@ impl Group {
 
 impl GroupCoordinator {
     /// Member IDs are drawn from `seed`, so it must differ each time.
-    pub fn new(settings: GroupSettings, image: Image, seed: u64) -> Self {
+    pub fn new(settings: GroupSettings, memory: Memory, image: Image, seed: u64) -> Self {
         Self {
             groups: BTreeMap::new(),
+            memory: Share::new(memory, settings.memory_bytes, COORDINATOR_BYTES),
             cx: Context::new(settings, image, seed),
-            bytes: 0,
-            next_expiry_ms: i64::MAX,
-            swept_version: None,
+            has_warned: false,
+            sweeps: Sweeps::default(),
         }
     }
 
@@ -93,25 +101,29 @@ impl GroupCoordinator {
         let found = self.groups.remove_entry(id);
         let (id, mut group) = found.unwrap_or_else(|| (id.into(), Group::default()));
         let before = group.bytes(&id);
-        self.cx
-            .enter(id.clone(), COORDINATOR_BYTES.saturating_sub(self.bytes));
+        let room_bytes = match group.exists() {
+            true => Some(self.memory.room()),
+            false => self.room_for_new_group(&id),
+        };
+        self.cx.enter(id.clone(), room_bytes);
         let result = act(&mut group, &mut self.cx);
-        self.bytes = self.bytes - before + group.bytes(&id);
+        self.memory.replace(before, group.bytes(&id));
         if group.exists() {
             self.groups.insert(id, group);
         }
         result
     }
 
-    fn visit_all(&mut self, mut act: impl FnMut(&mut Group, &mut Context)) {
-        for id in Vec::from_iter(self.groups.keys().cloned()) {
-            self.visit(&id, &mut act);
+    fn room_for_new_group(&mut self, id: &str) -> Option<usize> {
+        let room = self.memory.room_for_newcomer();
+        if room < WARNING_BYTES && !std::mem::replace(&mut self.has_warned, true) {
+            tracing::warn!(
+                "a group coordinator with {} groups is running out of room; delete unused groups, \
+                 lower offsets.retention.minutes, or raise group.coordinator.memory.bytes",
+                self.groups.len()
+            );
         }
-    }
-
-    fn schedule_expiry(&mut self) {
-        let interval_ms = self.cx.settings.offsets_retention_check_ms;
-        self.next_expiry_ms = self.cx.now_ms.saturating_add(interval_ms);
+        room.checked_sub(Group::bare_bytes(id))
     }
 }
 
@@ -143,32 +155,32 @@ impl Coordinator for GroupCoordinator {
 
     fn start(&mut self, now_ms: i64) {
         self.cx.now_ms = now_ms;
-        self.visit_all(|group, cx| match &mut group.membership {
-            Membership::Absent => group.membership = ClassicGroup::new(cx).into(),
-            Membership::Classic(classic) => classic.resume(cx),
-            Membership::Consumer(consumer) => consumer.resume(cx),
-        });
+        for id in Vec::from_iter(self.groups.keys().cloned()) {
+            self.visit(&id, |group, cx| match &mut group.membership {
+                Membership::Absent => group.membership = ClassicGroup::new(cx).into(),
+                Membership::Classic(classic) => classic.resume(cx),
+                Membership::Consumer(consumer) => consumer.resume(cx),
+            });
+        }
         self.schedule_expiry();
     }
 
     fn deadline_ms(&self) -> Option<i64> {
-        if self.swept_version != Some(self.cx.image.version()) {
-            return Some(0);
-        }
-        let timer_ms = self.cx.timers.next_ms().unwrap_or(i64::MAX);
-        Some(timer_ms.min(self.next_expiry_ms))
+        let due_ms = [self.cx.timers.next_ms(), self.sweep_due_ms()];
+        due_ms.into_iter().flatten().min()
     }
 
     fn on_time(&mut self, now_ms: i64) {
         self.cx.now_ms = now_ms;
         self.cx.regex_work = 0;
-        self.drop_offsets_of_deleted_topics();
-        while let Some((id, timer)) = self.cx.timers.pop_due(now_ms) {
+        for _ in 0..GROUP_TIMERS_AT_ONCE {
+            let Some((id, timer)) = self.cx.timers.pop_due(now_ms) else {
+                break;
+            };
             self.visit(&id, |group, cx| group.membership.on_timer(timer, cx));
         }
-        if self.next_expiry_ms <= now_ms {
-            self.visit_all(Group::expire);
-            self.schedule_expiry();
+        if !self.catch_up() {
+            self.expire_some();
         }
     }
 

@@ -7,6 +7,7 @@ use kafka_protocol::ResponseError::{
 use super::state::LAST_EPOCH;
 use super::{Partitions, State, Transaction, TransactionCoordinator, Version};
 use crate::Producer;
+use crate::memory::Share;
 
 impl TransactionCoordinator {
     /// The transaction that `producer` may write in, to the partitions that it has.
@@ -39,7 +40,7 @@ impl TransactionCoordinator {
             (new.state, new.started_ms) = (State::Ongoing, now_ms);
         }
         if new != *old {
-            self.check_room(new.weight(id) - old.weight(id))?;
+            self.check_room(new.weight(id) - old.weight(id), Share::room)?;
             self.store(id, Transaction { version, ..new }, now_ms);
         }
         Ok(())

@@ -8,6 +8,7 @@ use kafka_protocol::ResponseError::{
 use super::state::{LAST_EPOCH, NO_EPOCH};
 use super::{Declined, State, Transaction, TransactionCoordinator};
 use crate::Producer;
+use crate::memory::Share;
 
 impl TransactionCoordinator {
     /// A producer that goes on after an error says who it `was`.
@@ -30,7 +31,7 @@ impl TransactionCoordinator {
             .ok_or(Declined::NeedsProducerId);
         let Some(old) = self.transactions.get(id) else {
             let new = Transaction::new(fresh?, timeout_ms);
-            self.check_room(new.weight(id))?;
+            self.check_room(new.weight(id), Share::room_for_newcomer)?;
             self.store(id, new, now_ms);
             return fresh;
         };

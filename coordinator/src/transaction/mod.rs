@@ -20,7 +20,8 @@ use kafka_protocol::ResponseError;
 
 pub use self::list::{Filter, Listed};
 pub use self::state::{Partitions, State, Transaction, Version};
-use crate::{Coordinator, Producer, Stored, Unreadable, Write};
+use crate::memory::Share;
+use crate::{Coordinator, Memory, Producer, Stored, Unreadable, Write};
 
 /// Markers to write. [`TransactionCoordinator::complete`] follows once they are durable.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -51,7 +52,7 @@ pub struct TransactionCoordinator {
     /// When each ID times out or expires. It is empty until the start.
     deadlines: BTreeSet<(i64, Arc<str>)>,
     started_ms: Option<i64>,
-    bytes: usize,
+    memory: Share,
     /// Whether the log has said that the limit is reached.
     has_warned: bool,
     writes: Vec<Write>,
@@ -59,13 +60,13 @@ pub struct TransactionCoordinator {
 }
 
 impl TransactionCoordinator {
-    pub fn new(settings: TransactionSettings) -> Self {
+    pub fn new(settings: TransactionSettings, memory: Memory) -> Self {
         Self {
+            memory: Share::new(memory, settings.memory_bytes, TRANSACTION_STATE_BYTES),
             settings,
             transactions: HashMap::new(),
             deadlines: BTreeSet::new(),
             started_ms: None,
-            bytes: 0,
             has_warned: false,
             writes: Vec::new(),
             endings: Vec::new(),
@@ -111,9 +112,11 @@ impl TransactionCoordinator {
     }
 
     fn set(&mut self, id: &str, new: Option<Transaction>) {
+        let weigh = |it: Option<&Transaction>| it.map_or(0, |it| it.weight(id));
+        let old_bytes = weigh(self.transactions.get(id));
+        self.memory.replace(old_bytes, weigh(new.as_ref()));
         let id = match self.transactions.remove_entry(id) {
             Some((id, old)) => {
-                self.bytes -= old.weight(&id);
                 if let Some(due_ms) = self.due_ms(&old) {
                     self.deadlines.remove(&(due_ms, id.clone()));
                 }
@@ -121,8 +124,12 @@ impl TransactionCoordinator {
             }
             None => id.into(),
         };
-        let Some(new) = new else { return };
-        self.bytes += new.weight(&id);
+        if let Some(new) = new {
+            self.keep(id, new);
+        }
+    }
+
+    fn keep(&mut self, id: Arc<str>, new: Transaction) {
         self.deadlines
             .extend(self.due_ms(&new).map(|due_ms| (due_ms, id.clone())));
         if self.started_ms.is_some() && new.state.is_prepared() {
@@ -136,14 +143,14 @@ impl TransactionCoordinator {
         self.transactions.insert(id, new);
     }
 
-    fn check_room(&mut self, bytes: usize) -> Result<(), ResponseError> {
-        if self.bytes + bytes <= TRANSACTION_STATE_BYTES {
+    fn check_room(&mut self, bytes: usize, room: fn(&Share) -> usize) -> Result<(), ResponseError> {
+        if bytes <= room(&self.memory) {
             return Ok(());
         }
         if !std::mem::replace(&mut self.has_warned, true) {
             tracing::warn!(
-                "a transaction coordinator is refusing producers, since its {} transactional IDs \
-                 fill its {TRANSACTION_STATE_BYTES} bytes; lower transactional.id.expiration.ms",
+                "a transaction coordinator with {} transactional IDs has no room for more; lower \
+                 transactional.id.expiration.ms, or raise transaction.coordinator.memory.bytes",
                 self.transactions.len()
             );
         }
@@ -188,9 +195,9 @@ impl Coordinator for TransactionCoordinator {
     }
 
     fn start(&mut self, now_ms: i64) {
-        (self.started_ms, self.bytes) = (Some(now_ms), 0);
+        self.started_ms = Some(now_ms);
         for (id, transaction) in std::mem::take(&mut self.transactions) {
-            self.set(&id, Some(transaction));
+            self.keep(id, transaction);
         }
     }
 

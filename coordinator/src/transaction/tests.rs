@@ -20,7 +20,8 @@ struct World {
 
 impl World {
     fn new() -> Self {
-        let coordinator = TransactionCoordinator::new(NodeSettings::default().transactions);
+        let coordinator =
+            TransactionCoordinator::new(NodeSettings::default().transactions, Memory::default());
         let mut world = Self {
             coordinator,
             log: Vec::new(),
@@ -43,7 +44,8 @@ impl World {
         let writes = self.coordinator.take_writes();
         self.log
             .extend(writes.into_iter().flat_map(|it| it.entries));
-        let mut loaded = TransactionCoordinator::new(self.coordinator.settings.clone());
+        let mut loaded =
+            TransactionCoordinator::new(self.coordinator.settings.clone(), Memory::default());
         for entry in self.log.iter().cloned() {
             loaded
                 .replay(Stored::Entry {
@@ -54,7 +56,7 @@ impl World {
         }
         loaded.start(self.now_ms);
         assert_eq!(loaded.transactions, self.coordinator.transactions);
-        assert_eq!(loaded.bytes, self.coordinator.bytes);
+        assert_eq!(loaded.memory.bytes(), self.coordinator.memory.bytes());
         self.coordinator = loaded;
     }
 
@@ -235,8 +237,8 @@ fn the_last_epoch_is_followed_by_a_new_producer_id_however_it_ends() {
 }
 
 #[test]
-fn a_full_coordinator_refuses_new_ids_until_old_ones_expire() {
-    let mut world = World::new();
+fn a_full_coordinator_serves_its_ids_and_refuses_new_ones_until_old_ones_expire() {
+    let (mut world, producer) = World::at_epoch(0);
     let init = |world: &mut World, number: usize| {
         let id = format!("{number:032000}");
         world.with_ids(|it, unused, now_ms| it.init_producer(&id, 1, None, unused, now_ms))
@@ -246,6 +248,10 @@ fn a_full_coordinator_refuses_new_ids_until_old_ones_expire() {
         .unwrap();
     assert_eq!(init(&mut world, refused), Err(PolicyViolation));
     assert_eq!(init(&mut world, 0).unwrap().epoch, 1);
+    let partitions = Partitions::from([("t".to_owned(), (0..10_000).collect())]);
+    let (coordinator, now_ms) = (&mut world.coordinator, world.now_ms);
+    let added = coordinator.add_partitions(ID, producer, &partitions, Version::Classic, now_ms);
+    assert_eq!(added, Ok(()));
     world.pass(WEEK_MS);
     assert!(init(&mut world, refused).is_ok());
 }

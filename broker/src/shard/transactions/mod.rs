@@ -1,6 +1,8 @@
 //! The transaction coordinators of a shard, and the way to them.
 
 mod markers;
+#[cfg(test)]
+mod tests;
 mod topic_settings;
 
 use std::cell::{Cell, RefCell};
@@ -21,7 +23,8 @@ use futures::future::Shared;
 use kafka_protocol::ResponseError::{self, CoordinatorLoadInProgress, NotCoordinator};
 
 use super::Shard;
-use super::hosting::{Hosted, Hosts};
+use super::host::Hosts;
+use super::hosting::Hosted;
 
 /// How long an answer waits for its transaction's markers. Only a partition that cannot be written
 /// makes them take so long.
@@ -55,7 +58,11 @@ impl Hosted for TransactionCoordinator {
     fn empty(shard: &Shard, partition: &Partition) -> Self {
         let mut terms = shard.transactions.terms.borrow_mut();
         terms.insert(partition.id, Term::default());
-        Self::new(shard.node.settings.transactions.clone())
+        let node = &shard.node;
+        Self::new(
+            node.settings.transactions.clone(),
+            node.transaction_memory.clone(),
+        )
     }
 
     fn perform(shard: &Rc<Shard>, partition: PartitionId, ending: Ending) {

@@ -7,6 +7,9 @@ use super::{ClassicGroup, State};
 use crate::group::context::{Context, Id};
 use crate::group::timers::Timer;
 
+/// A group of absent static members looks for a leader no more often, whatever time-out they gave.
+const LEAST_WAIT_MS: i32 = 100;
+
 /// A group that was empty waits for as long as members keep coming, up to its rebalance time-out.
 pub(super) struct InitialDelay {
     pub has_new_member: bool,
@@ -94,7 +97,8 @@ impl ClassicGroup {
             self.remove(&id, cx);
         }
         if !self.members.is_empty() && !self.elect_leader() {
-            return cx.schedule(Timer::Joins, self.members.rebalance_timeout_ms());
+            let wait_ms = self.members.rebalance_timeout_ms().max(LEAST_WAIT_MS);
+            return cx.schedule(Timer::Joins, wait_ms);
         }
 
         self.generation = self.generation.checked_add(1).unwrap_or(1);

@@ -52,7 +52,7 @@ impl ConsumerGroup {
             .iter()
             .map(|it| it.partitions as usize)
             .sum::<usize>();
-        if partitions.saturating_sub(self.members.partitions) * PARTITION_BYTES > cx.room_bytes {
+        if !cx.fits(partitions.saturating_sub(self.members.partitions) * PARTITION_BYTES) {
             return Err(out_of_room());
         }
         let count = self.members.len();

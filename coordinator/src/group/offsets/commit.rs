@@ -24,7 +24,7 @@ use crate::group::classic::ClassicGroup;
 use crate::group::context::{Context, Id, text};
 use crate::group::key::Key;
 use crate::group::membership::Membership;
-use crate::group::{Group, GroupCoordinator, OVERHEAD_BYTES};
+use crate::group::{Group, GroupCoordinator};
 
 /// What the two requests have in common, beside their offsets.
 struct Commit<'a> {
@@ -205,10 +205,7 @@ impl Group {
                 return Err(GroupIdNotFound);
             }
             Membership::Absent if generation >= 0 => return Err(IllegalGeneration),
-            Membership::Absent if cx.room_bytes < OVERHEAD_BYTES => {
-                return Err(InvalidCommitOffsetSize);
-            }
-            Membership::Absent => self.membership = ClassicGroup::new(cx).into(),
+            Membership::Absent => {}
             Membership::Classic(group) => {
                 group.accept_commit(member, generation, is_transactional, cx)?;
             }
@@ -224,8 +221,13 @@ impl Group {
                 }
             }
         }
-        let has_room = self.offsets.has_room_for(commit, topics, cx);
-        has_room.then_some(()).ok_or(InvalidCommitOffsetSize)
+        if !self.offsets.has_room_for(commit, topics, cx) {
+            return Err(InvalidCommitOffsetSize);
+        }
+        if let Membership::Absent = self.membership {
+            self.membership = ClassicGroup::new(cx).into();
+        }
+        Ok(())
     }
 }
 
@@ -244,6 +246,6 @@ impl Offsets {
                 growth += bytes.saturating_sub(old.map_or(0, |old| weigh(&old.metadata)));
             }
         }
-        written <= GROUP_BYTES && growth <= cx.room_bytes
+        written <= GROUP_BYTES && cx.fits(growth)
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use doppel_cluster::Image;
 use kafka_protocol::ResponseError::{
     GroupIdNotFound, GroupSubscribedToTopic, InvalidGroupId, NonEmptyGroup,
 };
@@ -11,9 +12,9 @@ use kafka_protocol::messages::offset_delete_response::{
 use kafka_protocol::messages::{OffsetDeleteRequest, OffsetDeleteResponse};
 
 use super::outcomes::Outcomes;
-use super::{Offsets, Slot};
+use super::{OffsetIndex, Offsets, Slot};
 use crate::group::classic::State;
-use crate::group::context::Context;
+use crate::group::context::{Context, Id};
 use crate::group::membership::Membership;
 use crate::group::{Group, GroupCoordinator};
 
@@ -60,25 +61,15 @@ impl GroupCoordinator {
         });
         OffsetDeleteResponse::default().with_topics(topics.collect())
     }
+}
 
-    /// It runs before any offset is read or written, so a topic never meets the offsets of an
-    /// earlier one of its name, even if the node died between the deletion and the tombstones.
-    pub(in crate::group) fn drop_offsets_of_deleted_topics(&mut self) {
-        let image = &self.cx.image;
-        if self.swept_version.replace(image.version()) == Some(image.version()) {
-            return;
-        }
-        let topics = &mut self.cx.offsets.topics;
-        let gone = topics.extract_if(.., |name, id| {
+impl OffsetIndex {
+    /// The names whose offsets are of a topic that the image does not have.
+    pub fn take_deleted_topics(&mut self, image: &Image) -> BTreeSet<Id> {
+        let gone = self.topics.extract_if(.., |name, id| {
             image.topic(name).is_none_or(|it| it.id != *id)
         });
-        let gone = BTreeSet::from_iter(gone.map(|(name, _)| name));
-        if !gone.is_empty() {
-            self.visit_all(|group, cx| {
-                let offsets = &mut group.offsets;
-                offsets.delete_where(|topic| gone.contains(topic), |_| true, cx);
-            });
-        }
+        gone.map(|(name, _)| name).collect()
     }
 }
 
@@ -115,6 +106,10 @@ impl Group {
 }
 
 impl Offsets {
+    pub fn delete_topics(&mut self, topics: &BTreeSet<Id>, cx: &mut Context) {
+        self.delete_where(|topic| topics.contains(topic), |_| true, cx);
+    }
+
     fn delete_where(
         &mut self,
         topic_goes: impl Fn(&str) -> bool,

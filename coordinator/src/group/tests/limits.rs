@@ -1,5 +1,6 @@
 use doppel_runtime::limits::{
-    COORDINATOR_BYTES, GROUP_BYTES, GROUP_REGEXES, MEMBER_BYTES, MEMBER_PROTOCOLS, STRING_BYTES,
+    COORDINATOR_BYTES, GROUP_BYTES, GROUP_REGEXES, GROUP_TIMERS_AT_ONCE, MEMBER_BYTES,
+    MEMBER_PROTOCOLS, STRING_BYTES, SWEPT_BYTES,
 };
 use kafka_protocol::ResponseError::*;
 use kafka_protocol::messages::sync_group_request::SyncGroupRequestAssignment;
@@ -81,7 +82,8 @@ fn a_full_coordinator_takes_nothing_new_and_serves_what_it_has() {
             .commit(&commit_request("t", 1).with_group_id(named(number)))
             .is_none()
     });
-    assert!(taken.count() > 100_000 && world.groups.bytes < COORDINATOR_BYTES + 2048);
+    assert!(taken.count() > 80_000);
+    assert!(world.groups.memory.bytes() <= COORDINATOR_BYTES / 8 * 7);
 
     let new = named(usize::MAX);
     let refusal = world.commit(&commit_request("t", 1).with_group_id(new.clone()));
@@ -91,6 +93,13 @@ fn a_full_coordinator_takes_nothing_new_and_serves_what_it_has() {
     let refusal = world.beat(&heartbeat_request("m", &["t"]).with_group_id(new));
     assert_eq!(code(refusal.error_code), Some(GroupMaxSizeReached));
 
+    let takes = |number: &usize| {
+        let mut request = commit_request("u", 2).with_group_id(named(*number));
+        request.topics[0].partitions[0].committed_metadata = Some(text(&"m".repeat(3840)));
+        world.commit(&request).is_none()
+    };
+    assert!((0..).take_while(takes).count() > 4000);
+    assert!(world.groups.memory.bytes() <= COORDINATOR_BYTES);
     assert_eq!(
         world.commit(&commit_request("t", 2).with_group_id(named(0))),
         None
@@ -100,4 +109,42 @@ fn a_full_coordinator_takes_nothing_new_and_serves_what_it_has() {
         answered(world.sync(&sync_request(&member, 2))).error_code,
         0
     );
+}
+
+#[test]
+fn a_sweep_takes_many_steps_and_misses_no_group() {
+    const GROUPS: usize = 3000;
+    for expires in [false, true] {
+        let mut world = World::new(&["offsets.retention.minutes=1"]);
+        for number in 0..GROUPS {
+            world.commit(&commit_request("t", 1).with_group_id(text(&number.to_string()).into()));
+        }
+        match expires {
+            true => world.now_ms += 600_000,
+            false => world.delete_topic("t"),
+        }
+        world.groups.set_image(&world.image);
+        // An expired group also gets a tombstone of its own.
+        let (records_each, stored) = (1 + usize::from(expires), world.log.len());
+        while world.groups.deadline_ms().unwrap() <= world.now_ms {
+            let before = world.log.len();
+            world.step(GroupCoordinator::on_time);
+            assert!(world.log.len() - before <= records_each * SWEPT_BYTES / 1024);
+        }
+        assert_eq!(world.log.len() - stored, records_each * GROUPS);
+    }
+}
+
+#[test]
+fn sessions_that_end_together_take_many_steps() {
+    let mut world = World::new(&[]);
+    for number in 0..GROUP_TIMERS_AT_ONCE + 1 {
+        world.beat(&heartbeat_request("m", &[]).with_group_id(text(&number.to_string()).into()));
+    }
+    world.now_ms += 45_000;
+    for left in [1, 0] {
+        world.step(GroupCoordinator::on_time);
+        let groups = world.groups.groups.values();
+        assert_eq!(groups.filter(|it| !it.membership.is_empty()).count(), left);
+    }
 }

@@ -27,7 +27,7 @@ use super::assignor::{Assignment, by_topic};
 use super::context::text;
 use super::{Allowance, Answer, Client, Filter, GroupCoordinator};
 use crate::fields::Writer;
-use crate::{Coordinator, Stored};
+use crate::{Coordinator, Memory, Stored};
 
 const GROUP: &str = "g";
 const SESSION_MS: i32 = 10_000;
@@ -121,7 +121,7 @@ impl World {
         let settings = Vec::from_iter(required.iter().chain(settings).map(|it| it.to_string()));
         let (settings, _) = NodeSettings::load(None, &settings).unwrap();
         let mut world = Self {
-            groups: GroupCoordinator::new(settings.groups, Image::default(), 0),
+            groups: GroupCoordinator::new(settings.groups, Memory::default(), Image::default(), 0),
             image: Image::default(),
             log: Vec::new(),
             now_ms: 1_000_000,
@@ -181,7 +181,7 @@ impl World {
     /// As after a crash or a move.
     fn reload(&mut self) {
         let (settings, seed) = (self.groups.cx.settings.clone(), self.rng.u64(..));
-        self.groups = GroupCoordinator::new(settings, self.image.clone(), seed);
+        self.groups = GroupCoordinator::new(settings, Memory::default(), self.image.clone(), seed);
         for stored in &self.log {
             self.groups.replay(stored.clone()).unwrap();
         }

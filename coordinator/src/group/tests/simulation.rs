@@ -97,7 +97,7 @@ impl Simulation {
         let describe = |world: &mut World| {
             let described = world
                 .step(|groups, _| groups.describe_consumer(&group_id(), &mut Allowance::default()));
-            described.ok().zip(Some(world.groups.bytes))
+            described.ok().zip(Some(world.groups.memory.bytes()))
         };
         let before = describe(world);
         world.reload();
@@ -180,7 +180,7 @@ fn run(is_mixed: bool) {
         world.pass(2_000_000);
         world.compact(world.log.len(), true);
         let left = (
-            world.groups.bytes,
+            world.groups.memory.bytes(),
             world.groups.cx.timers.next_ms(),
             world.log.len(),
         );

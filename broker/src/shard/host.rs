@@ -1,0 +1,138 @@
+//! What a shard keeps for each coordinator, and the task that runs its timers.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use doppel_replica::{Partition, Refused};
+use doppel_runtime::{Network, PartitionId, ShardNetwork, Signal, now_ms, spawn};
+use kafka_protocol::ResponseError::CoordinatorNotAvailable;
+use tokio::sync::Mutex;
+
+use super::Shard;
+use super::hosting::Hosted;
+
+/// The wait before a coordinator that failed is loaded again.
+const RETRY_MS: i64 = 1000;
+
+pub(crate) struct Hosts<C>(RefCell<HashMap<PartitionId, Rc<Host<C>>>>);
+
+pub(super) struct Host<C> {
+    /// Locked from a step to the append of its writes. Empty until it is loaded.
+    pub(super) coordinator: Mutex<Option<C>>,
+    /// How often a load has begun.
+    pub(super) loads: Cell<u64>,
+    /// When it needs a step that no request may bring.
+    due_ms: Cell<i64>,
+    /// It needs one now, whatever a step that is under way will say.
+    is_woken: Cell<bool>,
+    has_left: Cell<bool>,
+    hastened: Signal,
+    /// Why it could not be loaded, and when to try again.
+    failure: RefCell<Option<(Refused, i64)>>,
+}
+
+impl<C> Default for Hosts<C> {
+    fn default() -> Self {
+        Self(RefCell::default())
+    }
+}
+
+impl<C> Hosts<C> {
+    pub(super) fn forget(&self, partition: PartitionId) {
+        let host = self.0.borrow_mut().remove(&partition);
+        if let Some(host) = host {
+            host.has_left.set(true);
+            host.hastened.raise();
+        }
+    }
+
+    /// Gives each a step.
+    pub(super) fn wake_all(&self) {
+        for host in self.0.borrow().values() {
+            host.is_woken.set(true);
+            host.hastened.raise();
+        }
+    }
+}
+
+impl Shard {
+    /// Every 100 ms. Loads the coordinators that have come to this shard.
+    pub(super) fn poll_coordinators<C: Hosted>(self: &Rc<Self>) {
+        let Some(topic) = self.image.borrow().topic(C::TOPIC).map(|topic| topic.id) else {
+            return;
+        };
+        let ids = self.partitions_of(topic).into_iter().map(|it| it.id);
+        for id in ids.filter(|&id| self.node.place(id).shard == self.id) {
+            let host = self.host::<C>(id);
+            // A sleep does not notice that the system's clock has been set forward.
+            if host.due_ms.get() <= now_ms() {
+                host.hastened.raise();
+            }
+        }
+    }
+
+    /// For a partition that this shard has.
+    pub(super) fn host<C: Hosted>(self: &Rc<Self>, id: PartitionId) -> Rc<Host<C>> {
+        let start = || {
+            let host = Rc::new(Host {
+                coordinator: Mutex::new(None),
+                loads: Cell::new(0),
+                due_ms: Cell::new(0),
+                is_woken: Cell::new(false),
+                has_left: Cell::new(false),
+                hastened: Signal::default(),
+                failure: RefCell::default(),
+            });
+            spawn(self.clone().run_timers(id, host.clone()));
+            host
+        };
+        let mut hosts = C::hosts(self).0.borrow_mut();
+        hosts.entry(id).or_insert_with(start).clone()
+    }
+
+    async fn run_timers<C: Hosted>(self: Rc<Self>, id: PartitionId, host: Rc<Host<C>>) {
+        while !host.has_left.get() {
+            let wait_ms = host.due_ms.get().saturating_sub(now_ms());
+            if !host.is_woken.take() && wait_ms > 0 {
+                let wait = Duration::from_millis(wait_ms as u64);
+                ShardNetwork::timeout(wait, host.hastened.next()).await;
+            } else if self.coordinate(id, C::on_time).await.is_err() {
+                host.set_due(Some(now_ms() + RETRY_MS));
+            }
+        }
+    }
+}
+
+impl<C> Host<C> {
+    pub(super) fn set_due(&self, due_ms: Option<i64>) {
+        let due_ms = due_ms.unwrap_or(i64::MAX);
+        if due_ms < self.due_ms.replace(due_ms) {
+            self.hastened.raise();
+        }
+    }
+
+    /// Fails while it is too soon after a failure.
+    pub(super) fn begin_load(&self) -> Result<(), Refused> {
+        match &*self.failure.borrow() {
+            Some((refused, retry_ms)) if now_ms() < *retry_ms => Err(refused.clone()),
+            _ => {
+                self.loads.update(|loads| loads + 1);
+                Ok(())
+            }
+        }
+    }
+
+    pub(super) fn fail(&self, partition: &Partition, cause: impl ToString) -> Refused {
+        let refused = Refused::new(CoordinatorNotAvailable, cause);
+        let retry_ms = now_ms() + RETRY_MS;
+        self.set_due(Some(retry_ms));
+        let before = self.failure.replace(Some((refused.clone(), retry_ms)));
+        if before.is_none_or(|(before, _)| before != refused) && partition.is_writable() {
+            let (topic, index) = (&partition.topic, partition.id.index);
+            tracing::error!("the coordinator of {topic}-{index} is not available: {refused}");
+        }
+        refused
+    }
+}
