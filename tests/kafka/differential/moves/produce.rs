@@ -62,9 +62,15 @@ impl Player<'_> {
                     .as_ref()
                     .map_or_else(|| self.partition(&topic), |it| it.1);
                 let batch = self.batch(producer, &(topic.name.clone(), index));
+                // Behind a cut batch, a byte of the next one's CRC is read as its magic, and that
+                // differs between the sides.
+                let mut twice = batch.clone();
+                if twice["Damage"] == "cut" {
+                    twice["Damage"] = json!("crc");
+                }
                 let records = match dice.one_in(40) {
                     // Kafka never answers if the records are null.
-                    true => dice.any(json!([[], [batch, batch]])),
+                    true => dice.any(json!([[], [twice, twice]])),
                     false => json!([batch]),
                 };
                 json!({ "Index": index, "Records": records })
