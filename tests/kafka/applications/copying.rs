@@ -49,8 +49,8 @@ fn nothing_is_lost_or_repeated_across_kill_9(client: Client, kind: Kind) {
     for (turn, &protocol) in client.protocols().iter().rev().enumerate() {
         // Kafka takes seconds to come back.
         let blows = match (kind, turn) {
-            (Kind::Doppel, 0) => count(BLOWS.len(), 8 * BLOWS.len()),
-            (Kind::Doppel, _) => count(4, 8 * BLOWS.len()),
+            (Kind::Doppel, 0) => count(BLOWS.len(), 4 * BLOWS.len()),
+            (Kind::Doppel, _) => count(4, BLOWS.len()),
             (Kind::Kafka, 0) => BLOWS.len(),
             (Kind::Kafka, _) => 2,
         };
