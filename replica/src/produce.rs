@@ -59,6 +59,7 @@ impl Partition {
                 let opening = header.encode();
                 log.append(&[&opening, body], &[Checked::trusted(header, &opening)])
                     .await?;
+                log.expect_sync();
                 log.store().note_live(header.size);
                 self.traffic.count(header.size, Instant::now());
                 (

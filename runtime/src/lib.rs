@@ -33,7 +33,7 @@ pub use ids::{
 };
 pub use mailbox::{Gone, Inbox, Mailbox, mailbox};
 pub use network::{Network, now_ms};
-pub use pool::{Borrower, Draining, Pool};
+pub use pool::{Borrower, Charge, Draining, Pool, SetAside};
 pub use relay::across_threads;
 pub use ring_workers::keep_ring_workers_here;
 pub use shard::{

@@ -110,6 +110,8 @@ pub const PREALLOCATION_BYTES: usize = 64 * MIB;
 pub const CHECKPOINT_INTERVAL_BYTES: usize = 4096 * MIB;
 /// A checkpoint snapshots the logs that have grown by this much. The others are quick to scan.
 pub const SNAPSHOT_AFTER_BYTES: usize = MIB;
+/// How much further its busy logs may grow before their snapshots, all together.
+pub const SNAPSHOT_SLACK_BYTES: usize = 512 * MIB;
 /// The least distance between index entries.
 pub const INDEX_INTERVAL_BYTES: usize = 32 * KIB;
 /// The entries of one segment's index. At the limit the interval doubles.
@@ -122,6 +124,10 @@ pub const PRODUCERS: usize = 65_536;
 pub const MAPPED_INDEXES: usize = 128;
 /// The disk reads that a shard has in flight.
 pub const READS_IN_FLIGHT: usize = 16;
+/// What is read ahead for one log.
+pub const READ_AHEAD_BYTES: usize = 4 * MIB;
+/// The reads from the disk whose ends a shard remembers for each data folder.
+pub const READS_AHEAD: usize = 4096;
 /// The logs that a shard opens, syncs or checkpoints at once. The file system commits their syncs
 /// together.
 pub const LOGS_AT_ONCE: usize = 64;

@@ -21,11 +21,12 @@ struct Ledger {
     /// Writes that hold buffers and will give them up with no help from any reader.
     draining: Cell<usize>,
     overdrawn: Cell<bool>,
+    set_aside: Cell<usize>,
     changed: Signal,
 }
 
 /// A buffer's entry in the ledger.
-pub(crate) struct Charge {
+pub struct Charge {
     ledger: Rc<Ledger>,
     bytes: usize,
 }
@@ -83,16 +84,27 @@ impl Pool {
     pub fn take_now(&self, bytes: usize) -> Buffer {
         let bytes = bytes.next_multiple_of(BLOCK_BYTES);
         // The allocator underneath rounds up to a power of two.
-        let footprint = bytes.next_power_of_two();
-        self.make_room(footprint);
+        Buffer::pooled(bytes, self.charge(bytes.next_power_of_two()))
+    }
+
+    /// Counts memory that comes from the same arena by another way, as that of a disk read does.
+    pub fn charge(&self, bytes: usize) -> Charge {
+        self.make_room(bytes);
         let ledger = self.ledger.clone();
-        ledger.used.update(|used| used + footprint);
+        ledger.used.update(|used| used + bytes);
         ledger.peak.update(|peak| peak.max(ledger.used.get()));
-        let charge = Charge {
-            ledger,
-            bytes: footprint,
-        };
-        Buffer::pooled(bytes, charge)
+        Charge { ledger, bytes }
+    }
+
+    /// Leave to hold `bytes` for a while, for work that is faster with them and can do without. All
+    /// such work gets half of the pool.
+    pub fn set_aside(&self, bytes: usize) -> Option<SetAside> {
+        let total = self.ledger.set_aside.get() + bytes;
+        (total <= self.capacity / 2).then(|| {
+            self.ledger.set_aside.set(total);
+            let ledger = self.ledger.clone();
+            SetAside { ledger, bytes }
+        })
     }
 
     /// Notes that a write holds buffers, until the guard drops.
@@ -167,6 +179,18 @@ impl Drop for Borrower {
     }
 }
 
+/// See [`Pool::set_aside`].
+pub struct SetAside {
+    ledger: Rc<Ledger>,
+    bytes: usize,
+}
+
+impl Drop for SetAside {
+    fn drop(&mut self) {
+        self.ledger.set_aside.update(|total| total - self.bytes);
+    }
+}
+
 /// See [`Pool::draining`].
 pub struct Draining(Rc<Ledger>);
 
@@ -220,6 +244,16 @@ mod tests {
             assert!(take(&mut reader).is_none());
             writing.pop();
             assert!(take(&mut reader).is_some());
+        });
+    }
+
+    #[test]
+    fn no_more_than_half_is_set_aside() {
+        with_pool(|pool| {
+            let mut shares = vec![pool.set_aside(UNIT).unwrap(), pool.set_aside(UNIT).unwrap()];
+            assert!(pool.set_aside(1).is_none());
+            shares.pop();
+            assert!(pool.set_aside(UNIT).is_some());
         });
     }
 

@@ -18,7 +18,7 @@ use std::rc::Rc;
 
 use bytes::{Buf, BufMut, Bytes};
 use doppel_runtime::limits::BLOCK_BYTES;
-use doppel_runtime::{Buffer, Disk, File, Open, align_up};
+use doppel_runtime::{Buffer, Disk, File, Frozen, Open, Pool};
 
 use crate::whole_file::{read_all, sync_parent};
 
@@ -37,6 +37,35 @@ pub enum FrameError {
     Damaged { path: PathBuf, position: u64 },
     #[error("{path:?} has format version {version}; run the newer doppel that wrote it")]
     Newer { path: PathBuf, version: u8 },
+}
+
+/// A payload that gathers in the buffer that the disk will write.
+#[derive(Default)]
+pub(crate) struct Draft {
+    buffer: Option<Buffer>,
+    payload_bytes: usize,
+}
+
+impl Draft {
+    pub(crate) fn len(&self) -> usize {
+        self.payload_bytes
+    }
+
+    /// The next `bytes` of the payload, which the caller must fill. `expected` is its likely length.
+    pub(crate) fn extend(&mut self, bytes: usize, expected: usize, pool: &Pool) -> &mut [u8] {
+        let start = HEADER_BYTES + self.payload_bytes;
+        self.payload_bytes += bytes;
+        let outgrown = self.buffer.take_if(|it| it.len() < start + bytes);
+        let buffer = self.buffer.get_or_insert_with(|| {
+            let size = HEADER_BYTES + self.payload_bytes.max(expected);
+            let mut buffer = pool.take_now(size.next_power_of_two());
+            if let Some(outgrown) = outgrown {
+                buffer[..start].copy_from_slice(&outgrown[..start]);
+            }
+            buffer
+        });
+        &mut buffer[start..][..bytes]
+    }
 }
 
 /// Appends frames, one at a time.
@@ -99,21 +128,35 @@ impl FrameWriter {
     /// Writes one frame, which is durable after the next [`Self::sync`]. After an error, the same
     /// payload may be tried again.
     pub async fn append(&mut self, payload: &[u8]) -> io::Result<()> {
-        let length = u32::try_from(payload.len()).map_err(io::Error::other)?;
-        let frame_bytes = HEADER_BYTES + payload.len();
-        let mut frame = Buffer::unpooled(frame_bytes);
+        let mut buffer = Buffer::unpooled(HEADER_BYTES + payload.len());
+        buffer[HEADER_BYTES..][..payload.len()].copy_from_slice(payload);
+        let frame = self.seal(Draft {
+            buffer: Some(buffer),
+            payload_bytes: payload.len(),
+        })?;
+        self.append_sealed(&frame).await
+    }
+
+    /// Makes the next frame.
+    pub(crate) fn seal(&self, draft: Draft) -> io::Result<Frozen> {
+        let length = u32::try_from(draft.payload_bytes).map_err(io::Error::other)?;
+        let frame_bytes = HEADER_BYTES + draft.payload_bytes;
+        let mut frame = (draft.buffer).unwrap_or_else(|| Buffer::unpooled(HEADER_BYTES));
         let mut fields = &mut frame[4..];
         fields.put_slice(MAGIC);
         fields.put_u8(VERSION);
         fields.put_u64(self.size);
         fields.put_u64(self.synced.get());
         fields.put_u32(length);
-        fields.put_slice(payload);
         let crc = crc32c::crc32c(&frame[4..frame_bytes]);
         frame[..4].copy_from_slice(&crc.to_be_bytes());
-        let blocks = frame.freeze(frame_bytes);
-        self.file.write_at(blocks, self.size).await?;
-        self.size += align_up(frame_bytes as u64);
+        Ok(frame.freeze(frame_bytes))
+    }
+
+    /// After an error, the same frame may be tried again.
+    pub(crate) async fn append_sealed(&mut self, frame: &Frozen) -> io::Result<()> {
+        self.file.write_at(frame.clone(), self.size).await?;
+        self.size += frame.len() as u64;
         Ok(())
     }
 

@@ -21,6 +21,7 @@ impl Store {
     pub async fn release(&self, logs: &[Rc<Log>]) -> Result<Vec<Released>, StorageError> {
         let settled = stream::iter(logs).map(async |log| {
             let _still = log.hold_still().await;
+            drop(log.exclude_reads().await);
             log.sync().await?;
             log.checkpoint(Rest::Trimmed).await?;
             let (start, end) = (log.start_offset(), log.end_offset());

@@ -46,14 +46,24 @@ pub(super) enum Entry {
     Synced(SyncedPoint),
 }
 
-fn put_opening(frame: &mut Vec<u8>, kind: u8, log: &str) {
+/// What [`put_synced`] writes.
+pub(super) fn synced_size(log: &str) -> usize {
+    1 + 2 + log.len() + 8 + 8
+}
+
+/// What [`put_bytes`] writes.
+pub(super) fn bytes_size(log: &str, bytes: &[u8]) -> usize {
+    synced_size(log) + 4 + bytes.len()
+}
+
+fn put_opening(frame: &mut impl BufMut, kind: u8, log: &str) {
     frame.put_u8(kind);
     frame.put_u16(log.len() as u16);
     frame.put_slice(log.as_bytes());
 }
 
 pub(super) fn put_bytes(
-    frame: &mut Vec<u8>,
+    frame: &mut impl BufMut,
     log: &str,
     segment: Offset,
     position: u64,
@@ -66,7 +76,7 @@ pub(super) fn put_bytes(
     frame.put_slice(bytes);
 }
 
-pub(super) fn put_synced(frame: &mut Vec<u8>, log: &str, point: SyncedPoint) {
+pub(super) fn put_synced(frame: &mut impl BufMut, log: &str, point: SyncedPoint) {
     put_opening(frame, SYNCED, log);
     frame.put_i64(point.start.0);
     frame.put_i64(point.end.0);

@@ -10,31 +10,30 @@ mod replay;
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, VecDeque};
-use std::mem::{replace, take};
+use std::mem::take;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use doppel_runtime::limits::{JOURNAL_BYTES, JOURNAL_QUEUE_BYTES};
-use doppel_runtime::{Offset, Signal};
+use doppel_runtime::{Offset, Pool, Signal};
 use tokio::sync::Mutex;
 
 pub(crate) use self::entry::{SyncedPoint, folder};
 pub use self::replay::{SyncedPoints, replay_journals};
 use crate::error::During;
-use crate::frames::{FrameWriter, Written};
+use crate::frames::{Draft, FrameWriter, Written};
 use crate::{DeletedLogs, Log, StorageError, Store};
 
 /// The file grows in steps of this, so that few writes have to extend it.
 const GROWTH_BYTES: u64 = 4 << 20;
-const SPARE_BYTES: usize = 2 << 20;
 
 pub(crate) type Logs = BTreeMap<Rc<str>, Rc<Log>>;
 
 #[derive(Default)]
 struct Queue {
-    entries: Vec<u8>,
-    /// The memory of the frame before, which saves the next from growing in steps.
-    spare: Vec<u8>,
+    entries: Draft,
+    /// About the largest of the last frames, which saves the next from growing in steps.
+    expected_bytes: usize,
     /// The logs that become readable once these entries are written.
     waiting: Logs,
     /// The logs that have bytes in the current generation.
@@ -43,6 +42,18 @@ struct Queue {
     points: BTreeMap<Rc<str>, SyncedPoint>,
     generation: u64,
     generation_bytes: usize,
+}
+
+impl Queue {
+    fn put_synced(&mut self, log: &str, point: SyncedPoint, pool: &Pool) {
+        let size = entry::synced_size(log);
+        let mut room = self.entries.extend(size, self.expected_bytes, pool);
+        entry::put_synced(&mut room, log, point);
+    }
+
+    fn is_empty(&self) -> bool {
+        self.entries.len() == 0
+    }
 }
 
 #[derive(Default)]
@@ -78,7 +89,9 @@ impl Journal {
         bytes: &[u8],
     ) -> u64 {
         let queue = &mut *self.queue.borrow_mut();
-        entry::put_bytes(&mut queue.entries, log.name(), segment, position, bytes);
+        let (size, pool) = (entry::bytes_size(log.name(), bytes), log.store().pool());
+        let mut room = queue.entries.extend(size, queue.expected_bytes, pool);
+        entry::put_bytes(&mut room, log.name(), segment, position, bytes);
         for logs in [&mut queue.waiting, &mut queue.dirty] {
             logs.entry(log.name().clone())
                 .or_insert_with(|| log.clone());
@@ -88,16 +101,16 @@ impl Journal {
     }
 
     /// All of the log before the point must be in the journal already, or synced in its segments.
-    pub(crate) fn push_synced(&self, log: &Rc<str>, point: SyncedPoint) {
-        let queue = &mut *self.queue.borrow_mut();
-        entry::put_synced(&mut queue.entries, log, point);
-        queue.points.entry(log.clone()).or_default().raise(point);
+    pub(crate) fn push_synced(&self, log: &Log, point: SyncedPoint) {
+        let (queue, name) = (&mut *self.queue.borrow_mut(), log.name());
+        queue.put_synced(name, point, log.store().pool());
+        queue.points.entry(name.clone()).or_default().raise(point);
         self.work.raise();
     }
 
     /// Makes all that has been queued durable.
     pub(crate) async fn sync(&self) -> Result<(), StorageError> {
-        let frame = self.taken.get() + u64::from(!self.queue.borrow().entries.is_empty());
+        let frame = self.taken.get() + u64::from(!self.queue.borrow().is_empty());
         if frame
             > self
                 .awaited
@@ -122,7 +135,7 @@ impl Journal {
     }
 
     fn has_frame_to_write(&self) -> bool {
-        self.vouch_wanted.get() || !self.queue.borrow().entries.is_empty()
+        self.vouch_wanted.get() || !self.queue.borrow().is_empty()
     }
 
     pub(crate) fn is_written(&self, frame: u64) -> bool {
@@ -168,9 +181,11 @@ impl Journal {
         let old = entry::file(&store.root, store.shard.0, queue.generation);
         queue.generation += 1;
         queue.generation_bytes = 0;
-        for (log, point) in &queue.points {
-            entry::put_synced(&mut queue.entries, log, *point);
+        let points = take(&mut queue.points);
+        for (log, point) in &points {
+            queue.put_synced(log, *point, store.pool());
         }
+        queue.points = points;
         self.work.raise();
         (old, take(&mut queue.dirty))
     }
@@ -239,11 +254,12 @@ impl Journal {
     async fn write_frame(&self, store: &Store, file: &mut Option<Generation>) {
         self.vouch_wanted.set(false);
         self.unvouched.set(false);
-        let (mut entries, waiting, generation) = {
+        let (entries, waiting, generation) = {
             let queue = &mut *self.queue.borrow_mut();
             queue.generation_bytes += doppel_runtime::align_up(queue.entries.len() as u64) as usize;
+            queue.expected_bytes = queue.entries.len().max(queue.expected_bytes / 4 * 3);
             (
-                replace(&mut queue.entries, take(&mut queue.spare)),
+                take(&mut queue.entries),
                 take(&mut queue.waiting),
                 queue.generation,
             )
@@ -261,7 +277,7 @@ impl Journal {
                 // As in `vouch`. The file is about to go, and is whole without it.
                 let _ = old.writer.append(&[]).await;
             }
-            Generation::append(file, store, generation, &entries).await
+            Generation::append(file, store, generation, entries).await
         };
         match written.await {
             Ok(written) => {
@@ -273,9 +289,6 @@ impl Journal {
             }
             Err(error) => self.fail(error),
         }
-        entries.clear();
-        entries.shrink_to(SPARE_BYTES);
-        self.queue.borrow_mut().spare = entries;
         waiting.values().for_each(|log| log.advance());
     }
 
@@ -308,7 +321,7 @@ impl Generation {
         current: &mut Option<Self>,
         store: &Store,
         number: u64,
-        entries: &[u8],
+        entries: Draft,
     ) -> Result<(Written, Rc<Path>), StorageError> {
         let file = match current {
             Some(file) => file,
@@ -330,7 +343,8 @@ impl Generation {
             // The write below reports a full disk, and works without this.
             let _ = file.writer.preallocate(file.allocated).await;
         }
-        let append = async || file.writer.append(entries).await;
+        let frame = file.writer.seal(entries).during("write", &file.path)?;
+        let append = async || file.writer.append_sealed(&frame).await;
         store.insist("write", &file.path, append).await?;
         Ok((file.writer.written(), file.path.clone()))
     }

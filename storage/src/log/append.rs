@@ -46,11 +46,15 @@ impl Log {
         self.store.admit().await?;
         let _turn = self.head_turn.lock().await;
         self.roll_if_due(&first.header, bytes).await?;
-        if self.state.borrow().head.tail.len() >= TAIL_BYTES {
+        if self.state.borrow().head.tail.len() + bytes > TAIL_BYTES {
             self.flush_tail().await?;
         }
         self.check_writable()?;
         self.note(batches, false);
+        let is_busy = self.state.borrow().rate.bytes >= TAIL_BYTES;
+        if is_busy && self.state.borrow_mut().head.tail.move_to(&self.store.pool) {
+            self.store.note_room_ahead(self);
+        }
         self.extend_tail(parts);
         Ok(())
     }
@@ -134,7 +138,7 @@ impl Log {
         let state = &mut *self.state.borrow_mut();
         let (segment, kept) = (state.active_base(), state.head.tail.len());
         for part in parts {
-            state.head.tail.extend_from_slice(part);
+            state.head.tail.extend(part);
         }
         let added = &state.head.tail[kept..];
         let position = state.summary.active_bytes() - added.len() as u64;
@@ -145,7 +149,7 @@ impl Log {
         let append = state.unwritten.back_mut().expect("it was just noted");
         append.journal_frame = frame;
         self.store.tail_bytes.update(|total| total + added.len());
-        // Into the tail, into the journal's queue, and from there into its frame.
-        self.store.count_copy(3 * added.len());
+        // Into the tail, and into the journal's frame.
+        self.store.count_copy(2 * added.len());
     }
 }

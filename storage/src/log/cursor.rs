@@ -1,17 +1,19 @@
 //! Walks a segment's batches, from memory where they still are and from the disk elsewhere.
 
 use std::collections::VecDeque;
+use std::io;
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use bytes::{Buf, Bytes};
 use doppel_runtime::limits::BUFFER_BYTES;
-use doppel_runtime::{Offset, Open, align_down, align_up};
+use doppel_runtime::{Frozen, Offset, Open, align_down, align_up};
 
+use super::ahead::Ahead;
 use super::{Log, segment_path};
-use crate::StorageError;
 use crate::batch::{BatchError, HEADER_BYTES, Header};
 use crate::error::During;
+use crate::{StorageError, Store};
 
 pub(super) struct Cursor<'a> {
     log: &'a Log,
@@ -24,6 +26,20 @@ pub(super) struct Cursor<'a> {
     loaded_to: u64,
     /// Loads go as far as this in one piece, where they can.
     read_ahead_to: u64,
+    is_on_disk: bool,
+}
+
+/// The blocks that hold the first part of `range`.
+pub(super) async fn read_blocks(
+    store: &Store,
+    path: &Path,
+    range: Range<u64>,
+) -> io::Result<Frozen> {
+    let start = align_down(range.start);
+    let bytes = ((align_up(range.end) - start) as usize).min(BUFFER_BYTES);
+    let _permit = store.reads.acquire().await;
+    let segment = store.files.open(path, Open::Existing).await?;
+    segment.file.read_at(start, bytes).await
 }
 
 impl<'a> Cursor<'a> {
@@ -37,6 +53,7 @@ impl<'a> Cursor<'a> {
             loaded: VecDeque::new(),
             loaded_to: range.start,
             read_ahead_to: range.end,
+            is_on_disk: false,
         }
     }
 
@@ -51,6 +68,41 @@ impl<'a> Cursor<'a> {
 
     pub(super) fn read_ahead(&mut self, bytes: usize) {
         self.read_ahead_to = self.position.saturating_add(bytes as u64);
+    }
+
+    /// Starts where an earlier read ended, if that is in this segment. Says whether it is.
+    pub(super) async fn resume(&mut self, ahead: &Ahead) -> bool {
+        let (buffers, range) = (ahead.take().await, &ahead.range);
+        if ahead.segment != self.segment || range.start > self.end {
+            return false;
+        }
+        (self.position, self.loaded_to) = (range.start, range.start);
+        let end = range.end.min(self.end);
+        let starts = (align_down(range.start)..end).step_by(BUFFER_BYTES);
+        for (start, blocks) in starts.zip(buffers) {
+            let to = end.min(start + blocks.len() as u64);
+            // A read may have been short.
+            if !(start..to).contains(&self.loaded_to) {
+                break;
+            }
+            let wanted = (self.loaded_to - start) as usize..(to - start) as usize;
+            let piece = self.log.store.pool.lend(&blocks, wanted);
+            self.loaded.push_back(piece);
+            (self.loaded_to, self.is_on_disk) = (to, true);
+        }
+        true
+    }
+
+    /// If this cursor has needed the disk, remembers that `offset` is `after` bytes on, and has `bytes`
+    /// from there read ahead.
+    pub(super) fn leave(&self, offset: Offset, after: usize, bytes: usize) {
+        let start = self.position + after as u64;
+        if self.is_on_disk && start < self.end {
+            let end = start.saturating_add(bytes as u64).min(self.end);
+            if let Err(on_disk_to) = self.in_memory(start..end) {
+                (self.log).read_ahead(offset, self.segment, start..on_disk_to);
+            }
+        }
     }
 
     /// The header of the batch that starts `ahead` bytes on, if the batch lies inside the range.
@@ -146,7 +198,10 @@ impl<'a> Cursor<'a> {
             let to = needed_to.max(self.read_ahead_to).min(self.end);
             let piece = match self.in_memory(self.loaded_to..to) {
                 Ok(piece) => piece,
-                Err(on_disk_to) => self.on_disk(self.loaded_to..on_disk_to).await?,
+                Err(on_disk_to) => {
+                    self.is_on_disk = true;
+                    self.on_disk(self.loaded_to..on_disk_to).await?
+                }
             };
             self.loaded_to += piece.len() as u64;
             self.loaded.push_back(piece);
@@ -190,13 +245,8 @@ impl<'a> Cursor<'a> {
     async fn on_disk(&self, range: Range<u64>) -> Result<Bytes, StorageError> {
         let (store, path) = (&self.log.store, self.path());
         let start = align_down(range.start);
-        let bytes = ((align_up(range.end) - start) as usize).min(BUFFER_BYTES);
-        let read = async {
-            let _permit = store.reads.acquire().await;
-            let segment = store.files.open(&path, Open::Existing).await?;
-            segment.file.read_at(start, bytes).await
-        };
-        let blocks = read.await.during("read", &path)?;
+        let blocks = read_blocks(store, &path, range.clone()).await;
+        let blocks = blocks.during("read", &path)?;
         let wanted = (range.start - start) as usize..blocks.len().min((range.end - start) as usize);
         if wanted.is_empty() {
             return Err(self.damaged(self.segment, "the file ends too soon"));

@@ -5,6 +5,7 @@
 //! it is next rewritten. So writes in flight never share a block, and a torn write cannot take
 //! synced bytes with it.
 
+mod ahead;
 mod append;
 mod cleaning;
 mod compact;
@@ -18,23 +19,28 @@ mod scan;
 mod search;
 mod settle;
 mod swap;
+mod tail;
 mod write;
 
 use std::cell::{Cell, OnceCell, Ref, RefCell, RefMut};
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
+use std::sync::Arc;
 
 use doppel_runtime::limits::BLOCK_BYTES;
 use doppel_runtime::{Offset, Signal, WeakFrozen};
 use tokio::sync::{Mutex, RwLock};
 
+use self::ahead::Ahead;
+pub(crate) use self::ahead::ReadsAhead;
 use self::cleaning::Cleaning;
 pub use self::config::{Compaction, LogConfig};
 pub use self::recover::Past;
 pub use self::run::Run;
 pub use self::search::TimedOffset;
 pub(crate) use self::settle::Rest;
+use self::tail::Tail;
 use crate::batch::Header;
 use crate::journal::SyncedPoint;
 use crate::summary::Summary;
@@ -92,7 +98,7 @@ struct Extent {
 struct Head {
     /// The segment's last bytes, which are in the journal and not yet in the file. If they start
     /// inside a block, the file has the beginning of that block.
-    tail: Vec<u8>,
+    tail: Tail,
     /// Ascending. A write in flight keeps its extents alive, and the tail cache after that.
     extents: VecDeque<Extent>,
     /// The first offset and position of the last few appends, where tail readers start.
@@ -127,6 +133,8 @@ struct State {
     unwritten: VecDeque<Unwritten>,
     readable: Point,
     durable: SyncedPoint,
+    /// The last point that the journal was given.
+    journaled: SyncedPoint,
     /// The end of the last append that the journal does not hold in full.
     bypassed: Offset,
     since_snapshot_bytes: usize,
@@ -172,7 +180,8 @@ pub struct Log {
     /// Held while a lost index is rebuilt. It keeps how far the last rebuild has read.
     rebuild_turn: Mutex<Option<Box<Summary>>>,
     /// Shared by the reads under way, whose segments must stay as they are.
-    reads: RwLock<()>,
+    reads: Arc<RwLock<()>>,
+    ahead: RefCell<Weak<Ahead>>,
     /// Held by retention, by compaction, and by whoever keeps those away.
     cleaning_turn: Mutex<()>,
     interruptions: Cell<u64>,
@@ -353,7 +362,7 @@ impl Log {
         drop(self.hold_still().await);
         drop(self.head_turn.lock().await);
         drop(self.sync_turn.lock().await);
-        drop(self.reads.write().await);
+        drop(self.exclude_reads().await);
         let is_idle = || self.state.borrow().head.writes_in_flight == 0;
         self.changed.until(is_idle).await;
     }

@@ -62,6 +62,10 @@ impl Log {
             return Ok((Vec::new(), next));
         }
         let mut cursor = self.cursor_before(next).await?;
+        let is_resumed = match self.take_ahead(next) {
+            Some(ahead) => cursor.resume(&ahead).await,
+            None => false,
+        };
         cursor.read_ahead(max_bytes.saturating_add(INDEX_INTERVAL_BYTES));
         while let Some(header) = cursor.header(next).await?
             && header.next_offset() <= offsets.start
@@ -85,6 +89,10 @@ impl Log {
             (bytes, next) = (bytes + header.size, header.next_offset());
         }
         let pieces = cursor.pieces(bytes).await?;
+        // The next read will look at the header after its last batch too.
+        let ahead = max_bytes.saturating_add(HEADER_BYTES);
+        let goes_on = is_resumed && next < offsets.end;
+        cursor.leave(next, bytes, if goes_on { ahead } else { 0 });
         // A write that has failed meanwhile may have left a gap in what was read.
         self.check().map(|()| (pieces, next))
     }

@@ -6,10 +6,11 @@
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use doppel_runtime::limits::SNAPSHOT_AFTER_BYTES;
 use doppel_runtime::{Offset, Open, Signal};
-use tokio::sync::{Mutex, RwLock};
+use tokio::sync::Mutex;
 
 use super::cursor::Cursor;
 use super::scan::{Trust, scan};
@@ -58,7 +59,8 @@ impl Log {
             head_turn: Mutex::default(),
             sync_turn: Mutex::default(),
             rebuild_turn: Mutex::default(),
-            reads: RwLock::default(),
+            reads: Arc::default(),
+            ahead: RefCell::default(),
             cleaning_turn: Mutex::default(),
             interruptions: Cell::new(0),
             runs: Cell::new(0),

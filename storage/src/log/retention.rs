@@ -105,7 +105,7 @@ impl Log {
         };
         for segments in expired.chunks(REMOVED_AT_ONCE) {
             // The reads that begin from now on stay after the start.
-            drop(self.reads.write().await);
+            drop(self.exclude_reads().await);
             if turn.is_interrupted() {
                 break;
             }

@@ -47,7 +47,7 @@ impl Log {
             _counted: Counted(self.clone()),
             log: self.clone(),
             borrower: self.store.pool.borrower(),
-            prefix: self.state.borrow().head.tail.clone(),
+            prefix: self.state.borrow().head.tail.to_vec(),
             buffers: Vec::new(),
             in_last: 0,
             after: self.end_offset(),

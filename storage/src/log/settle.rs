@@ -4,7 +4,7 @@ use std::path::Path;
 use std::rc::Rc;
 
 use doppel_runtime::Open;
-use doppel_runtime::limits::SNAPSHOT_AFTER_BYTES;
+use doppel_runtime::limits::{SNAPSHOT_AFTER_BYTES, SNAPSHOT_SLACK_BYTES};
 
 use super::{Head, Log, SNAPSHOT_FILE, segment_path};
 use crate::{StorageError, replace_file};
@@ -35,7 +35,12 @@ impl Log {
             return Ok(());
         }
         settled?;
-        if self.state.borrow().since_snapshot_bytes >= SNAPSHOT_AFTER_BYTES {
+        // A log that still has a tail is in the new journal, so the next checkpoint comes back to it.
+        let slack = match self.state.borrow().head.tail.is_empty() {
+            true => 0,
+            false => SNAPSHOT_SLACK_BYTES / self.store.settling_logs.get().max(1),
+        };
+        if self.state.borrow().since_snapshot_bytes >= SNAPSHOT_AFTER_BYTES.max(slack) {
             if rest == Rest::KeepLastBlock {
                 self.store.journal.sync().await?;
             }

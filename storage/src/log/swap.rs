@@ -64,7 +64,7 @@ impl Log {
         let swapped = async {
             self.store_progress(Some(swap)).await?;
             {
-                let _no_reads = self.reads.write().await;
+                let _no_reads = self.exclude_reads().await;
                 self.rename_drafts(&swap).await?;
                 old.iter().for_each(|it| self.close_segment(it.base_offset));
                 swap.apply(&mut self.state.borrow_mut().summary);

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::rc::Rc;
 
 use doppel_runtime::limits::{
-    BLOCK_BYTES, BUFFER_BYTES, LOGS_AT_ONCE, PREALLOCATION_BYTES, RUN_BYTES, TAIL_BYTES,
+    BLOCK_BYTES, BUFFER_BYTES, PREALLOCATION_BYTES, RUN_BYTES, TAIL_BYTES,
 };
 use doppel_runtime::{Draining, Frozen, Offset, Open, align_down, align_up, spawn};
 use futures::future::{join_all, join3};
@@ -36,6 +36,23 @@ impl Log {
             self.end_sync(point);
         }
         self.written_to(end).await
+    }
+
+    /// Says that a sync is about to be asked for, so that the frame with the last appends also has
+    /// their synced point, and no second write is needed.
+    pub fn expect_sync(&self) {
+        if self.is_all_journaled() && self.check_writable().is_ok() {
+            let (start, end) = (self.start_offset(), self.end_offset());
+            self.journal_point(SyncedPoint { start, end });
+        }
+    }
+
+    fn journal_point(&self, point: SyncedPoint) {
+        let journaled = self.state.borrow().journaled;
+        if point.start > journaled.start || point.end > journaled.end {
+            self.store.journal.push_synced(self, point);
+            self.state.borrow_mut().journaled.raise(point);
+        }
     }
 
     /// Whether a sync of the journal alone would make the log durable.
@@ -70,7 +87,7 @@ impl Log {
             }
         }
         self.check_writable()?;
-        self.store.journal.push_synced(&self.name, point);
+        self.journal_point(point);
         Ok(Some(point))
     }
 
@@ -135,8 +152,8 @@ impl Log {
         store.journal.push_bytes(self, segment, block, &prefix);
         store.journal.sync().await?;
         store.tail_bytes.update(|total| total + prefix.len());
-        store.count_copy(4 * prefix.len());
-        self.state.borrow_mut().head.tail.splice(..0, prefix);
+        store.count_copy(3 * prefix.len());
+        self.state.borrow_mut().head.tail.prepend(prefix);
         Ok(())
     }
 
@@ -150,25 +167,12 @@ impl Log {
 
     /// Starts writing the tail's first `bytes`, padded with zeros.
     pub(super) fn write_tail(self: &Rc<Self>, bytes: usize) {
-        if bytes == 0 {
-            return self.state.borrow_mut().head.tail.shrink_to_fit();
+        let position = self.state.borrow().tail_position();
+        let front = (self.state.borrow_mut().head.tail).split_off_front(bytes, &self.store.pool);
+        if let Some((buffer, copied_bytes)) = front {
+            self.store.count_copy(copied_bytes);
+            self.start_write(position, vec![(buffer, bytes)], Purpose::Tail(bytes));
         }
-        let mut buffer = self.store.pool.take_now(bytes);
-        let position = {
-            let state = &mut *self.state.borrow_mut();
-            let position = state.tail_position();
-            buffer[..bytes].copy_from_slice(&state.head.tail[..bytes]);
-            state.head.tail.drain(..bytes);
-            // A tail that has filled is likely to again, and would be copied each time that it grew.
-            let has_filled = bytes > TAIL_BYTES - BLOCK_BYTES;
-            if !has_filled || self.store.journal.log_count() > LOGS_AT_ONCE {
-                state.head.tail = state.head.tail.to_vec();
-            }
-            position
-        };
-        self.store.count_copy(bytes);
-        let buffers = vec![(buffer.freeze(bytes), bytes)];
-        self.start_write(position, buffers, Purpose::Tail(bytes));
     }
 
     /// Writes buffers end to end from `position`, each with the count of its bytes that are not
@@ -206,18 +210,19 @@ impl Log {
         let preallocate = worth_it.then(|| align_up(size));
         head.file_bytes = head.file_bytes.max(preallocate.unwrap_or(position));
         if worth_it {
-            self.store.note_preallocation(self);
+            self.store.note_room_ahead(self);
         }
 
         let (log, mut draining) = (self.clone(), Some(self.store.pool.draining()));
-        let is_bulk = writes.iter().map(|it| it.1.len()).sum::<usize>() >= BUFFER_BYTES;
+        let bytes: usize = writes.iter().map(|it| it.1.len()).sum();
+        let is_bulk = bytes >= BUFFER_BYTES;
         spawn(async move {
             let outcome = log
                 .write_all(&path, &writes, is_bulk, preallocate, &mut draining)
                 .await;
-            // A catch-up that nobody reads would only push out the tails that are read. Its
+            // A fast log that nobody reads would only push out the tails that are read. Its
             // buffers are also filled faster again while they are still in the CPU's cache.
-            let is_wanted = !is_bulk || log.has_readers();
+            let is_wanted = bytes <= TAIL_BYTES / 2 || log.has_readers();
             for (_, buffer) in writes.into_iter().filter(|_| is_wanted) {
                 log.store.pool.cache(buffer);
             }

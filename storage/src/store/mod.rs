@@ -1,7 +1,8 @@
-//! What the logs of one shard share: the journal, the pool, open files, and the checkpoint that
-//! keeps the journal short.
+//! What the logs of one shard share: the journal, the pool and open files.
 //!
 //! Nothing here reads a clock. The shard calls [`Store::tick`], so a seeded test replays exactly.
+
+mod checkpoint;
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashSet;
@@ -11,8 +12,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use doppel_runtime::limits::{
-    BLOCK_BYTES, BUFFER_BYTES, CHECKPOINT_INTERVAL_BYTES, LOGS_AT_ONCE, MAPPED_INDEXES,
-    READS_IN_FLIGHT, SHARD_TAIL_BYTES,
+    BUFFER_BYTES, LOGS_AT_ONCE, MAPPED_INDEXES, READS_IN_FLIGHT, SHARD_TAIL_BYTES,
 };
 use doppel_runtime::{Disk, Pool, ShardId, Signal, spawn};
 use futures::{StreamExt, stream};
@@ -21,8 +21,8 @@ use tokio::sync::{Mutex, Semaphore};
 
 use crate::error::During;
 use crate::index::SealedIndex;
-use crate::journal::{self, Journal, Logs};
-use crate::log::Rest;
+use crate::journal::{Journal, Logs};
+use crate::log::{ReadsAhead, Rest};
 use crate::open_files::{OpenFiles, remove_if};
 use crate::write_queue::{LiveWrites, WriteQueue};
 use crate::{Log, StorageError, SyncedPoints};
@@ -52,6 +52,7 @@ pub struct Store {
     pub(crate) files: OpenFiles,
     pub(crate) indexes: RefCell<LruCache<PathBuf, Rc<SealedIndex>>>,
     pub(crate) reads: Semaphore,
+    pub(crate) reads_ahead: ReadsAhead,
     pub(crate) write_queue: WriteQueue,
     /// Small appends that are in memory because no segment has them yet.
     pub(crate) tail_bytes: Cell<usize>,
@@ -60,12 +61,12 @@ pub struct Store {
     pub(crate) unsynced: RefCell<Logs>,
     /// Whether one is under way for the logs that need the journal alone, and for the others.
     syncing: [Cell<bool>; 2],
-    /// The logs whose active segment has space set aside.
-    preallocated: RefCell<Logs>,
+    /// The logs that have space set aside in their segment, or a tail in the pool.
+    with_room_ahead: RefCell<Logs>,
     since_checkpoint_bytes: Cell<usize>,
     checkpointing: Cell<bool>,
     /// The logs of the checkpoint under way.
-    settling_logs: Cell<usize>,
+    pub(crate) settling_logs: Cell<usize>,
     /// Why a journal file that a checkpoint should have removed is still there.
     stale_journal: RefCell<Option<StorageError>>,
     /// How many operations wait for room on the disk, and why the last one had to.
@@ -97,12 +98,13 @@ impl Store {
             journal: Journal::default(),
             indexes: RefCell::new(LruCache::new(MAPPED_INDEXES)),
             reads: Semaphore::new(READS_IN_FLIGHT),
+            reads_ahead: ReadsAhead::default(),
             write_queue: WriteQueue::new(options.write_queue_bytes, options.live_writes),
             tail_bytes: Cell::new(0),
             ticks: Cell::new(0),
             unsynced: RefCell::default(),
             syncing: Default::default(),
-            preallocated: RefCell::default(),
+            with_room_ahead: RefCell::default(),
             since_checkpoint_bytes: Cell::new(0),
             checkpointing: Cell::new(false),
             settling_logs: Cell::new(0),
@@ -175,11 +177,12 @@ impl Store {
         self.ticks.update(|ticks| ticks + 1);
         self.changed.raise();
         self.pool.collect_loans();
+        self.reads_ahead.expire(self.ticks.get());
         self.write_queue.tick();
         self.sync_appended();
         if !self.checkpointing.get() {
-            let mut preallocated = self.preallocated.borrow_mut();
-            for (_, log) in preallocated
+            let mut with_room_ahead = self.with_room_ahead.borrow_mut();
+            for (_, log) in with_room_ahead
                 .extract_if(.., |_, log| log.has_slowed())
                 .take(LOGS_AT_ONCE)
             {
@@ -188,75 +191,6 @@ impl Store {
         }
         self.journal.vouch();
         self.checkpoint_if_due();
-    }
-
-    /// Moves what the journal holds into the segments, and starts another journal file.
-    pub async fn checkpoint(&self) -> Result<(), StorageError> {
-        self.changed
-            .until(|| !self.checkpointing.replace(true))
-            .await;
-        let outcome = self.settle_logs(false).await;
-        self.end_checkpoint();
-        outcome
-    }
-
-    /// Makes everything durable in the segments, so that the next start has nothing to replay.
-    /// There must be no appends after this.
-    pub async fn close(&self) -> Result<(), StorageError> {
-        self.closing.set(true);
-        self.changed.raise();
-        self.changed.until(|| self.cleanings.get() == 0).await;
-        self.changed
-            .until(|| !self.checkpointing.replace(true))
-            .await;
-        self.sync_logs(&Vec::from_iter(self.unsynced.take().into_values()))
-            .await;
-        let mut outcome = self.settle_logs(true).await;
-        // Settling journals the blocks that it rewrites. With those gone too, a partition's folder
-        // can be taken to another disk.
-        if outcome.is_ok() {
-            outcome = self.settle_logs(false).await;
-        }
-        if outcome.is_ok() && self.stale_journal.borrow().is_none() {
-            outcome = self.confirm_old_journals_gone().await;
-        }
-        self.journal.close();
-        outcome
-    }
-
-    /// Makes sure that no replay will meet what the checkpoints so far have dropped.
-    pub(crate) async fn confirm_old_journals_gone(&self) -> Result<(), StorageError> {
-        self.stale_journal.borrow().clone().map_or(Ok(()), Err)?;
-        self.sync_journal_folder().await
-    }
-
-    pub(crate) async fn sync_journal_folder(&self) -> Result<(), StorageError> {
-        self.sync_folder(&journal::folder(&self.root)).await
-    }
-
-    /// Fails if the journal has, or if one of its files has had to stay.
-    pub(crate) fn check_journal_files(&self) -> Result<(), StorageError> {
-        self.journal.check()?;
-        self.stale_journal.borrow().clone().map_or(Ok(()), Err)
-    }
-
-    pub(crate) fn may_have_journal(&self, generation: u64) -> bool {
-        generation >= self.oldest_journal.get()
-    }
-
-    /// Removes the journal's files up to a generation. Callers share their checkpoints.
-    pub(crate) async fn drop_journal_up_to(&self, generation: u64) -> Result<(), StorageError> {
-        loop {
-            let is_gone = || !self.may_have_journal(generation);
-            self.changed
-                .until(|| is_gone() || !self.checkpointing.get())
-                .await;
-            if is_gone() {
-                return Ok(());
-            }
-            self.check_journal_files()?;
-            self.checkpoint().await?;
-        }
     }
 
     pub(crate) async fn list(&self, folder: &Path) -> Result<Vec<String>, StorageError> {
@@ -305,7 +239,7 @@ impl Store {
     /// Drops what the store keeps of logs that are at rest.
     pub(crate) fn forget(&self, logs: &[Rc<Log>]) {
         for log in logs {
-            self.preallocated.borrow_mut().remove(log.name());
+            self.with_room_ahead.borrow_mut().remove(log.name());
         }
         let folders: HashSet<&Path> = logs.iter().map(|log| log.folder()).collect();
         let is_theirs = |path: &Path| path.parent().is_some_and(|it| folders.contains(it));
@@ -338,9 +272,9 @@ impl Store {
             .or_insert_with(|| log.clone());
     }
 
-    pub(crate) fn note_preallocation(&self, log: &Rc<Log>) {
-        let mut preallocated = self.preallocated.borrow_mut();
-        preallocated.insert(log.name().clone(), log.clone());
+    pub(crate) fn note_room_ahead(&self, log: &Rc<Log>) {
+        let mut with_room_ahead = self.with_room_ahead.borrow_mut();
+        with_room_ahead.insert(log.name().clone(), log.clone());
     }
 
     /// Repeats an operation at each tick for as long as it lacks disk space or a descriptor. It
@@ -381,70 +315,6 @@ impl Store {
             *reason = None;
         }
         outcome.during(action, path)
-    }
-
-    /// The tails, less a block for each log in the journal, whose length bounds those. A checkpoint
-    /// costs every log a write and a sync, so it should have more than a block to write for each.
-    fn spare_tail_bytes(&self) -> usize {
-        let logs = self.journal.log_count().max(self.settling_logs.get());
-        self.tail_bytes.get().saturating_sub(logs * BLOCK_BYTES)
-    }
-
-    fn checkpoint_if_due(self: &Rc<Self>) {
-        let due = self.journal.is_long()
-            || self.spare_tail_bytes() >= SHARD_TAIL_BYTES
-            || self.since_checkpoint_bytes.get() >= CHECKPOINT_INTERVAL_BYTES;
-        if due && self.journal.check().is_ok() && !self.checkpointing.replace(true) {
-            let store = self.clone();
-            spawn(async move {
-                // A failure has taken its log or the journal offline, and is reported there.
-                let _ = store.settle_logs(false).await;
-                store.end_checkpoint();
-            });
-        }
-    }
-
-    fn end_checkpoint(&self) {
-        self.checkpointing.set(false);
-        self.settling_logs.set(0);
-        self.changed.raise();
-    }
-
-    async fn settle_logs(&self, closing: bool) -> Result<(), StorageError> {
-        self.journal.check()?;
-        self.since_checkpoint_bytes.set(0);
-        let (old_journal, mut logs) = self.journal.next_generation(self);
-        if closing {
-            logs.append(&mut self.preallocated.borrow_mut());
-        }
-        self.settling_logs.set(logs.len());
-        let mut may_keep = SHARD_TAIL_BYTES / 2 / BLOCK_BYTES;
-        let settled = stream::iter(logs.values()).map(|log| {
-            log.checkpoint(if closing {
-                Rest::Trimmed
-            } else if may_keep > 0 && !log.has_slowed() {
-                may_keep -= 1;
-                Rest::KeepLastBlock
-            } else {
-                Rest::Whole
-            })
-        });
-        let outcomes: Vec<_> = settled.buffered(LOGS_AT_ONCE).collect().await;
-        // If a log failed, the old file holds the only sound copy of its last appends, and stays
-        // for the next start.
-        let keep_old = |error: &StorageError| drop(self.stale_journal.replace(Some(error.clone())));
-        outcomes
-            .into_iter()
-            .collect::<Result<(), _>>()
-            .inspect_err(keep_old)?;
-        self.journal.sync().await.inspect_err(keep_old)?;
-        if let Err(error) = self.remove_file(&old_journal).await.inspect_err(keep_old) {
-            tracing::warn!("{error}");
-        }
-        if self.stale_journal.borrow().is_none() {
-            self.oldest_journal.set(self.journal.generation());
-        }
-        Ok(())
     }
 }
 

@@ -1,0 +1,148 @@
+//! Checkpoints, which move what the journal holds into the segments and so keep it short.
+
+use std::rc::Rc;
+
+use doppel_runtime::limits::{
+    BLOCK_BYTES, CHECKPOINT_INTERVAL_BYTES, LOGS_AT_ONCE, SHARD_TAIL_BYTES,
+};
+use doppel_runtime::spawn;
+use futures::{StreamExt, stream};
+
+use super::Store;
+use crate::log::Rest;
+use crate::{StorageError, journal};
+
+impl Store {
+    /// Moves what the journal holds into the segments, and starts another journal file.
+    pub async fn checkpoint(&self) -> Result<(), StorageError> {
+        self.changed
+            .until(|| !self.checkpointing.replace(true))
+            .await;
+        let outcome = self.settle_logs(false).await;
+        self.end_checkpoint();
+        outcome
+    }
+
+    /// Makes everything durable in the segments, so that the next start has nothing to replay.
+    /// There must be no appends after this.
+    pub async fn close(&self) -> Result<(), StorageError> {
+        self.closing.set(true);
+        self.changed.raise();
+        self.changed.until(|| self.cleanings.get() == 0).await;
+        self.changed
+            .until(|| !self.checkpointing.replace(true))
+            .await;
+        self.sync_logs(&Vec::from_iter(self.unsynced.take().into_values()))
+            .await;
+        let mut outcome = self.settle_logs(true).await;
+        // Settling journals the blocks that it rewrites. With those gone too, a partition's folder
+        // can be taken to another disk.
+        if outcome.is_ok() {
+            outcome = self.settle_logs(false).await;
+        }
+        if outcome.is_ok() && self.stale_journal.borrow().is_none() {
+            outcome = self.confirm_old_journals_gone().await;
+        }
+        self.journal.close();
+        outcome
+    }
+
+    /// Makes sure that no replay will meet what the checkpoints so far have dropped.
+    pub(crate) async fn confirm_old_journals_gone(&self) -> Result<(), StorageError> {
+        self.stale_journal.borrow().clone().map_or(Ok(()), Err)?;
+        self.sync_journal_folder().await
+    }
+
+    pub(crate) async fn sync_journal_folder(&self) -> Result<(), StorageError> {
+        self.sync_folder(&journal::folder(&self.root)).await
+    }
+
+    /// Fails if the journal has, or if one of its files has had to stay.
+    pub(crate) fn check_journal_files(&self) -> Result<(), StorageError> {
+        self.journal.check()?;
+        self.stale_journal.borrow().clone().map_or(Ok(()), Err)
+    }
+
+    pub(crate) fn may_have_journal(&self, generation: u64) -> bool {
+        generation >= self.oldest_journal.get()
+    }
+
+    /// Removes the journal's files up to a generation. Callers share their checkpoints.
+    pub(crate) async fn drop_journal_up_to(&self, generation: u64) -> Result<(), StorageError> {
+        loop {
+            let is_gone = || !self.may_have_journal(generation);
+            self.changed
+                .until(|| is_gone() || !self.checkpointing.get())
+                .await;
+            if is_gone() {
+                return Ok(());
+            }
+            self.check_journal_files()?;
+            self.checkpoint().await?;
+        }
+    }
+
+    /// The tails, less a block for each log in the journal, whose length bounds those. A checkpoint
+    /// costs every log a write and a sync, so it should have more than a block to write for each.
+    pub(super) fn spare_tail_bytes(&self) -> usize {
+        let logs = self.journal.log_count().max(self.settling_logs.get());
+        self.tail_bytes.get().saturating_sub(logs * BLOCK_BYTES)
+    }
+
+    pub(super) fn checkpoint_if_due(self: &Rc<Self>) {
+        let due = self.journal.is_long()
+            || self.spare_tail_bytes() >= SHARD_TAIL_BYTES
+            || self.since_checkpoint_bytes.get() >= CHECKPOINT_INTERVAL_BYTES;
+        if due && self.journal.check().is_ok() && !self.checkpointing.replace(true) {
+            let store = self.clone();
+            spawn(async move {
+                // A failure has taken its log or the journal offline, and is reported there.
+                let _ = store.settle_logs(false).await;
+                store.end_checkpoint();
+            });
+        }
+    }
+
+    fn end_checkpoint(&self) {
+        self.checkpointing.set(false);
+        self.settling_logs.set(0);
+        self.changed.raise();
+    }
+
+    async fn settle_logs(&self, closing: bool) -> Result<(), StorageError> {
+        self.journal.check()?;
+        self.since_checkpoint_bytes.set(0);
+        let (old_journal, mut logs) = self.journal.next_generation(self);
+        if closing {
+            logs.append(&mut self.with_room_ahead.borrow_mut());
+        }
+        self.settling_logs.set(logs.len());
+        let mut may_keep = SHARD_TAIL_BYTES / 2 / BLOCK_BYTES;
+        let settled = stream::iter(logs.values()).map(|log| {
+            log.checkpoint(if closing {
+                Rest::Trimmed
+            } else if may_keep > 0 && !log.has_slowed() {
+                may_keep -= 1;
+                Rest::KeepLastBlock
+            } else {
+                Rest::Whole
+            })
+        });
+        let outcomes: Vec<_> = settled.buffered(LOGS_AT_ONCE).collect().await;
+        // If a log failed, the old file holds the only sound copy of its last appends, and stays
+        // for the next start.
+        let keep_old = |error: &StorageError| drop(self.stale_journal.replace(Some(error.clone())));
+        outcomes
+            .into_iter()
+            .collect::<Result<(), _>>()
+            .inspect_err(keep_old)?;
+        self.journal.sync().await.inspect_err(keep_old)?;
+        if let Err(error) = self.remove_file(&old_journal).await.inspect_err(keep_old) {
+            tracing::warn!("{error}");
+        }
+        if self.stale_journal.borrow().is_none() {
+            self.oldest_journal.set(self.journal.generation());
+        }
+        Ok(())
+    }
+}
