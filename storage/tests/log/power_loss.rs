@@ -149,6 +149,9 @@ async fn write(
                 }
                 model.borrow_mut().batches.extend(batches.iter().cloned());
                 append(&log, &batches).await?;
+                if rng.bool() {
+                    log.expect_sync();
+                }
                 ends.push(offset);
             }
         }

@@ -41,6 +41,48 @@ fn a_batch_larger_than_the_pool_goes_through() {
 }
 
 #[test]
+fn a_busy_logs_small_appends_are_copied_twice() {
+    on_shard(async {
+        let disk = SimDisk::new(1);
+        let (store, log) = boot_log(&disk, 1 << 30).await;
+        let batches = fill(&log, &[16_000; 500]).await;
+        log.sync().await.unwrap();
+        let copies = store.copied_bytes() as f64 / log.size_bytes() as f64;
+        assert!((2.0..2.1).contains(&copies), "{copies}");
+        assert!(read_from(&log, Offset(0)).await.unwrap() == batches);
+        let (_, log) = boot_log(&disk.lose_power(), 1 << 30).await;
+        assert!(read_from(&log, Offset(0)).await.unwrap() == batches);
+    });
+}
+
+/// The file is wiped after two reads, so the third can only come from memory.
+#[test]
+fn a_reader_that_goes_on_is_read_ahead_for_until_it_stays_away() {
+    on_shard(async {
+        for ticks_away in [0, 10] {
+            let disk = SimDisk::new(1);
+            let (_, log) = boot_log(&disk, 1 << 30).await;
+            let batches = fill(&log, &[20_000; 50]).await;
+            log.sync().await.unwrap();
+            let disk = disk.lose_power();
+            let (store, log) = boot_log(&disk, 1 << 30).await;
+            let read = async |from| log.read(Offset(from)..Offset(50), 200_000, true).await;
+            assert_eq!(read(0).await.unwrap().1, Offset(10));
+            assert_eq!(read(10).await.unwrap().1, Offset(20));
+            // Other work for the disk, during which it ends the reads.
+            for _ in 0..20 {
+                store.checkpoint().await.unwrap();
+            }
+            (0..ticks_away).for_each(|_| store.tick());
+            let segment = "/t-0/00000000000000000000.log";
+            disk.damage(segment.as_ref(), |bytes| bytes.fill(0));
+            let third = read(20).await.ok().map(|(pieces, _)| pieces.concat());
+            assert!(third == (ticks_away == 0).then(|| batches[20..30].concat()));
+        }
+    });
+}
+
+#[test]
 fn a_dropped_run_leaves_no_trace() {
     on_shard(async {
         let (_store, log) = boot_log(&SimDisk::new(1), 1 << 30).await;
