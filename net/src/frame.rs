@@ -1,6 +1,9 @@
 //! Frames: a four-byte length, then that many bytes.
 
+use std::cell::Cell;
 use std::io::{self, IoSlice};
+use std::mem::take;
+use std::ops::RangeInclusive;
 
 use bytes::{BufMut, Bytes};
 use futures::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
@@ -13,6 +16,32 @@ const FIRST_READ_BYTES: usize = 64 * 1024;
 const GROWTH: usize = 4;
 /// The most slices that Linux takes in one vectored write.
 const IOV_MAX: usize = 1024;
+/// The lengths of the frames whose memory is used again, which saves clearing it.
+const REUSED_BYTES: RangeInclusive<usize> = FIRST_READ_BYTES..=2 << 20;
+
+thread_local! {
+    /// The memory of the last such frame that this thread dropped.
+    static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+}
+
+/// A frame of `length` bytes. What follows them is left from an earlier one.
+struct Reused {
+    memory: Vec<u8>,
+    length: usize,
+}
+
+impl AsRef<[u8]> for Reused {
+    fn as_ref(&self) -> &[u8] {
+        &self.memory[..self.length]
+    }
+}
+
+impl Drop for Reused {
+    fn drop(&mut self) {
+        // It fails while the thread ends.
+        let _ = SPARE.try_with(|spare| spare.set(take(&mut self.memory)));
+    }
+}
 
 /// Why no frame could be read. The stream is of no further use.
 #[derive(Debug, thiserror::Error)]
@@ -53,17 +82,24 @@ pub async fn read_frame_after(
         .filter(|length| *length <= limit);
     let length = length.ok_or(FrameError::Length { claimed, limit })?;
 
-    let mut frame = Vec::new();
-    while frame.len() < length {
-        let arrived = frame.len();
+    let is_reused = REUSED_BYTES.contains(&length);
+    let mut memory = if is_reused { SPARE.take() } else { Vec::new() };
+    let mut arrived = 0;
+    while arrived < length {
         let goal = length.min(FIRST_READ_BYTES.max(arrived.max(last_bytes) * GROWTH));
-        frame.reserve_exact(goal - arrived);
-        frame.resize(goal, 0);
-        if fill(stream, &mut frame[arrived..]).await? < goal - arrived {
+        if goal > memory.len() {
+            memory.reserve_exact(goal - memory.len());
+            memory.resize(goal, 0);
+        }
+        if fill(stream, &mut memory[arrived..goal]).await? < goal - arrived {
             return Err(FrameError::Truncated);
         }
+        arrived = goal;
     }
-    Ok(Some(frame.into()))
+    Ok(Some(match is_reused {
+        true => Bytes::from_owner(Reused { memory, length }),
+        false => memory.into(),
+    }))
 }
 
 /// Reads until the buffer is full or the stream ends, and says how much came.
@@ -113,4 +149,16 @@ pub(crate) fn build_frame<E: ToString>(
     let length = i32::try_from(size).map_err(|_| WireError::TooLarge { size, limit })?;
     frame[..4].copy_from_slice(&length.to_be_bytes());
     Ok(frame.into())
+}
+
+#[test]
+fn a_frame_shows_nothing_of_the_one_whose_memory_it_has() {
+    let frames = [vec![1; 300_000], vec![2; 70_000], vec![3; 400_000]];
+    let framed = |it: &Vec<u8>| [&(it.len() as u32).to_be_bytes(), &it[..]].concat();
+    let stream = frames.each_ref().map(framed).concat();
+    let mut stream = &stream[..];
+    for frame in &frames {
+        let read = futures::executor::block_on(read_frame(&mut stream, 1 << 20));
+        assert!(read.unwrap().unwrap() == frame);
+    }
 }

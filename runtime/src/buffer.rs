@@ -92,6 +92,13 @@ impl Frozen {
         buffer.freeze(bytes.len())
     }
 
+    /// Keeps `charge` for as long as the memory of a read that has just ended lives.
+    pub fn charged(mut self, charge: Charge) -> Self {
+        let shared = Rc::get_mut(&mut self.0).expect("nobody else has it yet");
+        shared.charge = Some(charge);
+        self
+    }
+
     pub fn downgrade(&self) -> WeakFrozen {
         WeakFrozen(Rc::downgrade(&self.0))
     }

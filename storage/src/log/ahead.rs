@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::rc::{Rc, Weak};
 
 use doppel_runtime::limits::{BUFFER_BYTES, READ_AHEAD_BYTES, READS_AHEAD};
-use doppel_runtime::{Charge, Frozen, Offset, SetAside, Signal, align_down, spawn};
+use doppel_runtime::{Frozen, Offset, SetAside, Signal, align_down, spawn};
 use futures::future::join_all;
 use tokio::sync::RwLockWriteGuard;
 
@@ -32,7 +32,7 @@ pub(super) struct Ahead {
 struct Blocks {
     /// From the block in which the range starts. After a failed read they end early.
     buffers: Vec<Frozen>,
-    _room: Option<(SetAside, Charge)>,
+    _share: Option<SetAside>,
 }
 
 impl Ahead {
@@ -97,12 +97,12 @@ impl Log {
         };
         let path = segment_path(&self.folder, segment);
         spawn(async move {
-            let _room = Some((share, store.pool.charge(bytes)));
             let starts = (start..end).step_by(BUFFER_BYTES);
             let reads = join_all(starts.map(|start| read_blocks(&store, &path, start..end))).await;
             // The reader meets the same error, and reports it.
             let buffers = reads.into_iter().map_while(Result::ok).collect();
-            ahead.blocks.replace(Some(Blocks { buffers, _room }));
+            let _share = Some(share);
+            ahead.blocks.replace(Some(Blocks { buffers, _share }));
             ahead.loaded.raise();
             drop(reading);
         });

@@ -39,7 +39,8 @@ pub(super) async fn read_blocks(
     let bytes = ((align_up(range.end) - start) as usize).min(BUFFER_BYTES);
     let _permit = store.reads.acquire().await;
     let segment = store.files.open(path, Open::Existing).await?;
-    segment.file.read_at(start, bytes).await
+    let charge = store.pool.charge(bytes.next_power_of_two());
+    Ok(segment.file.read_at(start, bytes).await?.charged(charge))
 }
 
 impl<'a> Cursor<'a> {

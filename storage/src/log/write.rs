@@ -4,9 +4,7 @@ use std::io;
 use std::path::Path;
 use std::rc::Rc;
 
-use doppel_runtime::limits::{
-    BLOCK_BYTES, BUFFER_BYTES, PREALLOCATION_BYTES, RUN_BYTES, TAIL_BYTES,
-};
+use doppel_runtime::limits::{BLOCK_BYTES, BUFFER_BYTES, PREALLOCATION_BYTES, RUN_BYTES};
 use doppel_runtime::{Draining, Frozen, Offset, Open, align_down, align_up, spawn};
 use futures::future::{join_all, join3};
 use tokio::sync::MutexGuard;
@@ -214,15 +212,14 @@ impl Log {
         }
 
         let (log, mut draining) = (self.clone(), Some(self.store.pool.draining()));
-        let bytes: usize = writes.iter().map(|it| it.1.len()).sum();
-        let is_bulk = bytes >= BUFFER_BYTES;
+        let is_bulk = writes.iter().map(|it| it.1.len()).sum::<usize>() >= BUFFER_BYTES;
         spawn(async move {
             let outcome = log
                 .write_all(&path, &writes, is_bulk, preallocate, &mut draining)
                 .await;
-            // A fast log that nobody reads would only push out the tails that are read. Its
+            // A log that nobody reads would only push out the tails that are read. Its
             // buffers are also filled faster again while they are still in the CPU's cache.
-            let is_wanted = bytes <= TAIL_BYTES / 2 || log.has_readers();
+            let is_wanted = log.has_readers();
             for (_, buffer) in writes.into_iter().filter(|_| is_wanted) {
                 log.store.pool.cache(buffer);
             }

@@ -66,7 +66,7 @@ fn a_reader_that_goes_on_is_read_ahead_for_until_it_stays_away() {
             log.sync().await.unwrap();
             let disk = disk.lose_power();
             let (store, log) = boot_log(&disk, 1 << 30).await;
-            let read = async |from| log.read(Offset(from)..Offset(50), 200_000, true).await;
+            let read = async |from| log.read(Offset(from)..Offset(50), 205_000, true).await;
             assert_eq!(read(0).await.unwrap().1, Offset(10));
             assert_eq!(read(10).await.unwrap().1, Offset(20));
             // Other work for the disk, during which it ends the reads.
