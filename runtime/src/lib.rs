@@ -37,8 +37,8 @@ pub use pool::{Borrower, Charge, Draining, Pool, SetAside};
 pub use relay::across_threads;
 pub use ring_workers::keep_ring_workers_here;
 pub use shard::{
-    ShardDisk, ShardNetwork, ShardOptions, ShardStream, run_shard, set_short_turns, spawn,
-    yield_if_needed,
+    ShardDisk, ShardNetwork, ShardOptions, ShardStream, run_shard, set_endless_turns,
+    set_short_turns, spawn, yield_if_needed,
 };
 pub use signal::Signal;
 pub use start_error::StartError;

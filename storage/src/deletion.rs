@@ -51,6 +51,7 @@ impl Store {
             self.journal.sync().await?;
             self.checkpoint().await?;
             self.check_journal_files()?;
+            self.salvage.forget(self, deleted).await?;
             self.sync_journal_folder().await?;
         }
         Ok(())

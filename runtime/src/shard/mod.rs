@@ -9,7 +9,7 @@ use glommio::{GlommioError, LocalExecutorBuilder, Placement, ReactorErrorKind, T
 
 pub use self::disk::ShardDisk;
 pub use self::network::{ShardNetwork, ShardStream};
-pub use self::turn::{set_short_turns, yield_if_needed};
+pub use self::turn::{set_endless_turns, set_short_turns, yield_if_needed};
 use crate::limits::POOL_MIN_BYTES;
 use crate::numa::prefer_memory_near;
 use crate::{StartError, pin_thread};

@@ -51,6 +51,12 @@ pub fn set_short_turns(short: bool) {
     LENGTH.set(if short { SHORT_TURN } else { TURN });
 }
 
+/// Makes [`yield_if_needed`] do nothing on this shard, so that no clock decides the order of a seeded
+/// test's steps.
+pub fn set_endless_turns() {
+    LENGTH.set(Duration::MAX);
+}
+
 /// Lets the shard's other work in, if a turn has passed since it last was. Every loop that
 /// may go on without waiting must call this. Off a shard it does nothing.
 pub async fn yield_if_needed() {

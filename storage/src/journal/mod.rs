@@ -7,6 +7,7 @@
 
 mod entry;
 mod replay;
+mod salvage;
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, VecDeque};
@@ -20,6 +21,7 @@ use tokio::sync::Mutex;
 
 pub(crate) use self::entry::{SyncedPoint, folder};
 pub use self::replay::{SyncedPoints, replay_journals};
+pub(crate) use self::salvage::Salvage;
 use crate::error::During;
 use crate::frames::{Draft, FrameWriter, Written};
 use crate::{DeletedLogs, Log, StorageError, Store};

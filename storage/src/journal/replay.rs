@@ -134,7 +134,7 @@ pub async fn replay_journals(disk: &dyn Disk, root: &Path) -> Result<SyncedPoint
     Ok(points)
 }
 
-fn senseless(path: &Path) -> StorageError {
+pub(super) fn senseless(path: &Path) -> StorageError {
     StorageError::Journal(format!(
         "{path:?} is damaged; check the disk, and restore the data folder from a backup"
     ))

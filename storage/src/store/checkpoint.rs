@@ -57,7 +57,7 @@ impl Store {
         self.sync_folder(&journal::folder(&self.root)).await
     }
 
-    /// Fails if the journal has, or if one of its files has had to stay.
+    /// Fails if the journal has, or if one of its files has had to stay whole.
     pub(crate) fn check_journal_files(&self) -> Result<(), StorageError> {
         self.journal.check()?;
         self.stale_journal.borrow().clone().map_or(Ok(()), Err)
@@ -129,20 +129,18 @@ impl Store {
             })
         });
         let outcomes: Vec<_> = settled.buffered(LOGS_AT_ONCE).collect().await;
-        // If a log failed, the old file holds the only sound copy of its last appends, and stays
-        // for the next start.
+        let failed = logs.keys().zip(&outcomes).filter(|it| it.1.is_err());
+        let failed = failed.map(|(log, _)| log.clone()).collect();
         let keep_old = |error: &StorageError| drop(self.stale_journal.replace(Some(error.clone())));
-        outcomes
-            .into_iter()
-            .collect::<Result<(), _>>()
-            .inspect_err(keep_old)?;
         self.journal.sync().await.inspect_err(keep_old)?;
-        if let Err(error) = self.remove_file(&old_journal).await.inspect_err(keep_old) {
+        let retired = Box::pin(self.salvage.retire(self, old_journal, failed)).await;
+        if let Err(error) = retired.inspect_err(keep_old) {
             tracing::warn!("{error}");
         }
         if self.stale_journal.borrow().is_none() {
             self.oldest_journal.set(self.journal.generation());
         }
-        Ok(())
+        // A log that has failed is offline. It stops no other, but a shutdown is not clean.
+        outcomes.into_iter().filter(|_| closing).collect()
     }
 }

@@ -21,7 +21,7 @@ use tokio::sync::{Mutex, Semaphore};
 
 use crate::error::During;
 use crate::index::SealedIndex;
-use crate::journal::{Journal, Logs};
+use crate::journal::{Journal, Logs, Salvage};
 use crate::log::{ReadsAhead, Rest};
 use crate::open_files::{OpenFiles, remove_if};
 use crate::write_queue::{LiveWrites, WriteQueue};
@@ -49,6 +49,7 @@ pub struct Store {
     pub(crate) shard: ShardId,
     pub(crate) pool: Rc<Pool>,
     pub(crate) journal: Journal,
+    pub(crate) salvage: Salvage,
     pub(crate) files: OpenFiles,
     pub(crate) indexes: RefCell<LruCache<PathBuf, Rc<SealedIndex>>>,
     pub(crate) reads: Semaphore,
@@ -96,6 +97,7 @@ impl Store {
             shard: options.shard,
             pool: options.pool,
             journal: Journal::default(),
+            salvage: Salvage::default(),
             indexes: RefCell::new(LruCache::new(MAPPED_INDEXES)),
             reads: Semaphore::new(READS_IN_FLIGHT),
             reads_ahead: ReadsAhead::default(),

@@ -4,6 +4,7 @@ mod bench;
 mod compaction;
 mod deletion;
 mod faults;
+mod offline;
 mod power_loss;
 mod reading;
 mod retention;

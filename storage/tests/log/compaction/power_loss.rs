@@ -1,12 +1,12 @@
 //! A writer, a reader and a cleaner race on a log that moves between two shards, until the machine
-//! halts, over and over on one disk. A pass yields by the clock, so a seed does not replay exactly.
+//! halts, over and over on one disk.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashSet;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use doppel_runtime::{Disk, ProducerId, SimDisk, yield_if_needed};
+use doppel_runtime::{Disk, ProducerId, SimDisk, set_endless_turns};
 use doppel_storage::batch::{Control, check};
 use doppel_storage::{Log, Past, StorageError, Store, replay_journals};
 use fastrand::Rng;
@@ -85,8 +85,6 @@ impl World<'_> {
     ) -> Result<(), StorageError> {
         while !self.is_over.get() {
             self.disk.list("/".as_ref()).await.ok();
-            // A pass that has yielded goes on only once every task has.
-            yield_if_needed().await;
             let log = self.log.borrow().clone();
             if let Some(log) = log {
                 step(log).await?;
@@ -175,7 +173,10 @@ impl World<'_> {
     }
 }
 
-async fn run_seed(seed: u64) {
+/// Gives the log's files after each boot.
+async fn run_seed(seed: u64) -> Vec<Vec<String>> {
+    set_endless_turns();
+    let mut files = Vec::new();
     let (mut rng, mut disk, model) = (Rng::with_seed(seed), SimDisk::new(seed), RefCell::default());
     for boot in 0..=BOOTS {
         if boot < BOOTS && rng.u8(..4) == 0 {
@@ -199,10 +200,19 @@ async fn run_seed(seed: u64) {
             0 => disk.kill(),
             _ => disk.lose_power(),
         };
+        files.push(disk.list("/t-0".as_ref()).await.unwrap());
     }
+    files
 }
 
 #[test]
 fn no_power_loss_costs_a_last_value_or_brings_back_a_deleted_or_aborted_one() {
-    (0..seeds(40)).for_each(|seed| on_shard(run_seed(seed)));
+    (0..seeds(40)).for_each(|seed| drop(on_shard(run_seed(seed))));
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    for seed in 0..4 {
+        assert_eq!(on_shard(run_seed(seed)), on_shard(run_seed(seed)));
+    }
 }
