@@ -7,6 +7,7 @@ mod api;
 mod connection;
 mod control;
 mod node;
+mod positions;
 mod quotas;
 mod serve;
 mod shard;

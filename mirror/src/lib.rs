@@ -15,7 +15,7 @@ mod source_view;
 mod state;
 mod verify;
 
-pub use control::{ControlHost, MirrorControl, check_matches, parse_topics};
+pub use control::*;
 pub use shard::{Progress, ShardHost, ShardMirrors};
 pub use source_view::SourceView;
 pub use state::{STATE_TOPIC, StateError, StateRecord, StateTable};

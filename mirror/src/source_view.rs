@@ -26,6 +26,9 @@ pub(crate) enum Whereabouts {
     Unknown(Option<String>),
     /// Its name belongs to another topic now.
     Replaced(TopicId),
+    /// Two refreshes in a row have not found the topic.
+    #[allow(dead_code)]
+    Deleted,
 }
 
 impl SourceView {

@@ -110,6 +110,7 @@ impl MeasuredNode {
             name: name.into(),
             topics: Some(topics.into()),
             exclude: None,
+            ..StartMirror::default()
         })?;
         if let Some(refusal) = started.refused.first() {
             let (topic, reason) = (&refusal.topic, printable(&refusal.reason));

@@ -4,6 +4,7 @@
 //! All of it runs on the shard that owns the partition, except [`Watcher`], which crosses shards.
 //! The crate is internal to the `doppel` binary.
 
+mod cut;
 pub mod fetcher;
 mod log_start;
 mod meter;

@@ -16,6 +16,12 @@ impl EpochHistory {
         }
     }
 
+    pub(crate) fn before(&self, end: Offset) -> Self {
+        let kept = self.starts.partition_point(|&(_, start)| start < end);
+        let starts = self.starts[..kept].to_vec();
+        Self { starts }
+    }
+
     /// [`LeaderEpoch::NONE`] for a log without epochs.
     pub fn latest(&self) -> LeaderEpoch {
         let last = self.starts.last();

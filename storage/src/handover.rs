@@ -24,8 +24,7 @@ impl Store {
             drop(log.exclude_reads().await);
             log.sync().await?;
             log.checkpoint(Rest::Trimmed).await?;
-            let (start, end) = (log.start_offset(), log.end_offset());
-            Ok(Released(SyncedPoint { start, end }))
+            Ok(Released(log.point_at_end()))
         });
         let outcomes: Vec<Result<Released, StorageError>> =
             settled.buffered(LOGS_AT_ONCE).collect().await;

@@ -29,7 +29,7 @@ pub use error::StorageError;
 pub use handover::Released;
 pub use index::{AbortedTransaction, Index};
 pub use journal::{SyncedPoints, replay_journals};
-pub use log::{Compaction, Log, LogConfig, Past, Run, TimedOffset};
+pub use log::{Compaction, DIVERGED_FOLDER, Log, LogConfig, Past, Run, TimedOffset};
 pub use producers::*;
 pub use store::{Store, StoreOptions};
 pub use whole_file::{read_file, replace_file};

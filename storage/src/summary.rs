@@ -8,8 +8,10 @@ use crate::batch::{Checked, Header};
 use crate::sealed::{self, Kind};
 use crate::{EpochHistory, Index, Producers, ProducersV1};
 
+/// Version 3 adds the stable points, after all else.
+const KIND: Kind = *b"DPS\x03";
 /// Version 2 holds more of each producer.
-const KIND: Kind = *b"DPS\x02";
+const KIND_2: Kind = *b"DPS\x02";
 const KIND_1: Kind = *b"DPS\x01";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,6 +48,10 @@ pub(crate) struct Summary<P = Producers> {
     /// Where the segments that retention has removed end. A file's name holds it.
     #[serde(skip)]
     pub(crate) removed_to: Offset,
+    /// The log's end and its last stable offset at each roll, so that a cut need not read the log from
+    /// its start to find the open transactions.
+    #[serde(skip)]
+    pub(crate) stable_points: Vec<(Offset, Offset)>,
 }
 
 impl Summary {
@@ -118,16 +124,58 @@ impl Summary {
                 earliest_aborted: active.index.view().earliest_aborted(),
                 ..segment
             });
+            let oldest = self.sealed[0].base_offset;
+            self.stable_points.retain(|&(end, _)| end > oldest);
+            // Compaction merges segments, and may never move the start.
+            if self.stable_points.len() > self.sealed.len() {
+                self.stable_points.remove(0);
+            }
+            let end = segment.next_offset;
+            (self.stable_points).push((end, self.producers.last_stable(end)));
+        }
+    }
+
+    pub(crate) fn bytes_of(&self, base_offset: Offset) -> u64 {
+        let sealed = self.sealed.iter().find(|it| it.base_offset == base_offset);
+        sealed.map_or(self.active_bytes(), |it| it.bytes)
+    }
+
+    /// No transaction that began before the result was open at `offset` or after.
+    pub(crate) fn stable_before(&self, offset: Offset) -> Offset {
+        let earlier = self.stable_points.iter().rfind(|it| it.0 <= offset);
+        earlier.map_or(Offset(0), |it| it.1)
+    }
+
+    /// This log as it stood at the end of `scanned`, which has read it from the offset `from` to a place
+    /// in segment number `last`.
+    pub(crate) fn cut_to(&self, mut scanned: Self, last: usize, from: Offset) -> Self {
+        scanned.producers.recall_before(from, &self.producers);
+        let points = self.stable_points.iter().copied();
+        Self {
+            start: self.start,
+            removed_to: self.removed_to,
+            sealed: self.sealed[..last].to_vec(),
+            epochs: self.epochs.before(scanned.end),
+            stable_points: points.filter(|it| it.0 < scanned.end).collect(),
+            ..scanned
         }
     }
 
     pub(crate) fn snapshot(&self) -> Vec<u8> {
-        let content = postcard::to_stdvec(self).expect("a summary holds only plain data");
+        let content = postcard::to_stdvec(&(self, &self.stable_points))
+            .expect("a summary holds only plain data");
         sealed::seal(KIND, &content)
     }
 
     pub(crate) fn from_snapshot(file: &[u8]) -> Option<Self> {
         if let Some(content) = sealed::unseal(KIND, file) {
+            let (summary, stable_points): (Self, _) = postcard::from_bytes(content).ok()?;
+            return Some(Self {
+                stable_points,
+                ..summary
+            });
+        }
+        if let Some(content) = sealed::unseal(KIND_2, file) {
             return postcard::from_bytes(content).ok();
         }
         let old: Summary<ProducersV1> = postcard::from_bytes(sealed::unseal(KIND_1, file)?).ok()?;
@@ -140,6 +188,7 @@ impl Summary {
             producers: old.producers.into(),
             last_batch: old.last_batch,
             removed_to: old.removed_to,
+            stable_points: Vec::new(),
         })
     }
 }
@@ -174,4 +223,12 @@ fn version_1_stays_readable() {
     assert_eq!((summary.end, summary.sealed[0].bytes), (Offset(2), 70));
     assert_eq!(summary.producers.last_reset(), Some(Offset(1)));
     assert_eq!(Summary::from_snapshot(&summary.snapshot()), Some(summary));
+}
+
+#[test]
+fn version_2_stays_readable() {
+    let content = [0, 4, 1, 0, 4, 70, 14, 0, 0, 1, 2, 0, 0, 0, 1, 2, 0];
+    let summary = Summary::from_snapshot(&sealed::seal(KIND_2, &content)).unwrap();
+    assert_eq!((summary.end, summary.sealed[0].bytes), (Offset(2), 70));
+    assert_eq!(summary.stable_before(Offset(2)), Offset(0));
 }

@@ -7,6 +7,7 @@ mod protocol;
 mod rig;
 
 mod admin;
+mod alignment;
 mod applications;
 mod byte_for_byte;
 mod comparison;
@@ -17,12 +18,17 @@ mod groups;
 mod java_clients;
 #[cfg(feature = "kcat-tests")]
 mod kcat;
+mod lifecycle;
 mod many_partitions;
 mod missed_records;
 mod offsets;
+mod positions;
+mod refresh;
 mod releases;
 mod retention;
+mod runbooks;
 mod source_outage;
+mod swap;
 mod the_judge;
 mod throttles;
 mod topic_settings;

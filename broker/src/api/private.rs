@@ -4,11 +4,7 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 use doppel_net::RequestHead;
-use doppel_net::admin::{
-    self, AdminError, AdminRequest, AlterMirror, CreateMirror, DescribeMirrors, DescribeShards,
-    ListMirrors, RecoverMirror, StartMirror, StopMirror, VerifyMirror,
-};
-use doppel_net::admin::{DescribePlacement, MovePartitions, Rebalance};
+use doppel_net::admin::{self, AdminError, AdminRequest, DescribeShards};
 use doppel_runtime::Gone;
 
 use crate::control::Control;
@@ -21,58 +17,44 @@ pub(super) async fn answer(shard: &Shard, head: &RequestHead, body: Bytes) -> Op
         return None;
     }
     let call = Call { shard, head, body };
-    Some(match head.api_key {
-        CreateMirror::KEY => {
-            call.run::<CreateMirror, _>(async |c, request| c.mirrors.create(request).await)
-                .await
-        }
-        AlterMirror::KEY => {
-            call.run::<AlterMirror, _>(async |c, request| c.mirrors.alter(request).await)
-                .await
-        }
-        StartMirror::KEY => {
-            call.run::<StartMirror, _>(async |c, request| c.mirrors.start_topics(request).await)
-                .await
-        }
-        StopMirror::KEY => {
-            call.run::<StopMirror, _>(async |c, request| c.mirrors.stop(request).await)
-                .await
-        }
-        RecoverMirror::KEY => {
-            call.run::<RecoverMirror, _>(async |c, request| c.mirrors.recover(request).await)
-                .await
-        }
-        ListMirrors::KEY => {
-            call.run::<ListMirrors, _>(async |c, _| Ok(c.mirrors.list().await))
-                .await
-        }
-        DescribeMirrors::KEY => {
-            call.run::<DescribeMirrors, _>(async |c, request| c.mirrors.describe(request).await)
-                .await
-        }
-        VerifyMirror::KEY => {
-            call.run::<VerifyMirror, _>(async |c, request| c.mirrors.verify(request).await)
-                .await
-        }
-        DescribeShards::KEY => {
-            let loads = shard.node.on_shards(async |shard| shard.load().0).await;
-            admin::encode_response(head.correlation_id, &loads.map_err(gone))
-        }
-        DescribePlacement::KEY => {
-            call.run::<DescribePlacement, _>(async |c, it| {
-                c.controller.describe_placement(it).await
-            })
-            .await
-        }
-        MovePartitions::KEY => {
-            call.run::<MovePartitions, _>(async |c, it| c.controller.move_partitions(it).await)
-                .await
-        }
-        Rebalance::KEY => {
-            call.run::<Rebalance, _>(async |c, it| c.controller.rebalance(it).await)
-                .await
-        }
-        _ => return None,
+    macro_rules! route {
+        ($($request:ident => $owner:ident.$method:ident;)*) => {
+            match head.api_key {
+                $(admin::$request::KEY => {
+                    Box::pin(call.run::<admin::$request, _>(async |c, it| c.$owner.$method(it).await)).await
+                })*
+                admin::ListMirrors::KEY => {
+                    call.run::<admin::ListMirrors, _>(async |c, _| Ok(c.mirrors.list().await)).await
+                }
+                DescribeShards::KEY => {
+                    let loads = shard.node.on_shards(async |shard| shard.load().0).await;
+                    admin::encode_response(head.correlation_id, &loads.map_err(gone))
+                }
+                _ => return None,
+            }
+        };
+    }
+    Some(route! {
+        CreateMirror => mirrors.create;
+        AlterMirror => mirrors.alter;
+        StartMirror => mirrors.start_topics;
+        StopMirror => mirrors.stop;
+        RecoverMirror => mirrors.recover;
+        DescribeMirrors => mirrors.describe;
+        VerifyMirror => mirrors.verify;
+        PauseMirror => mirrors.pause;
+        ResumeMirror => mirrors.resume;
+        ResyncMirror => mirrors.resync;
+        DeleteMirror => mirrors.delete;
+        RehearseStart => mirrors.rehearse_start;
+        DescribeHistory => mirrors.describe_history;
+        PromoteMirror => mirrors.promote;
+        ReverseMirror => mirrors.reverse;
+        HandOver => mirrors.hand_over;
+        CheckMirror => mirrors.check;
+        DescribePlacement => controller.describe_placement;
+        MovePartitions => controller.move_partitions;
+        Rebalance => controller.rebalance;
     })
 }
 

@@ -12,7 +12,8 @@ use crate::Image;
 const MAGIC: [u8; 3] = *b"DPS";
 /// Version 2 adds the nodes' run-time settings.
 /// Version 3 adds deleted topics, added partitions, client quotas and groups' settings.
-const VERSION: u8 = 3;
+/// Version 4 adds pauses, runs, cuts, hand-overs and deleted mirrors.
+const VERSION: u8 = 4;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct SnapshotFile {

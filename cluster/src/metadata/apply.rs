@@ -10,7 +10,7 @@ use doppel_runtime::limits::PARTITIONS;
 use doppel_runtime::{LeaderEpoch, PartitionId, ProducerId, TopicId};
 
 use super::record::PRODUCER_ID_BASES;
-use super::{Applied, Changes, CreateTopic, Image, Mirror, Partition, Record, Refusal, Topic};
+use super::{Applied, Changes, CreateTopic, Image, Mirror, Partition, Record, Refusal, Run, Topic};
 use crate::{NameError, check_topic_name};
 
 pub(super) type Outcome = Result<Applied, Refusal>;
@@ -46,6 +46,26 @@ impl Image {
                 topics,
                 whole_mirror,
             } => self.stop(mirror, topics, *whole_mirror, changes),
+            Record::PauseTopics {
+                mirror,
+                topics,
+                whole_mirror,
+                paused,
+            } => self.pause(mirror, topics, (*whole_mirror, *paused), changes),
+            Record::DeleteMirror(name) => self.delete_mirror(name, changes),
+            Record::MirrorAgain(again) => self.mirror_again(again, changes),
+            Record::CutPartitions { topic, run, cuts } => self.cut(*topic, *run, cuts, changes),
+            Record::SkipPartitions {
+                topic,
+                run,
+                offsets,
+            } => self.skip(*topic, *run, offsets, changes),
+            Record::SyncSettings {
+                topic,
+                run,
+                changes: edits,
+            } => self.sync_settings(*topic, *run, edits, changes),
+            Record::HandOverTopics { topics, to } => self.hand_over(topics, to, changes),
             Record::AllocateProducerIds { count, base } => self.allocate(*count, *base),
             Record::AlterSettings { of, changes: edits } => self.alter(of, edits, changes),
             Record::AlterQuotas { entity, changes } => self.alter_quotas(entity, changes),
@@ -88,6 +108,8 @@ impl Image {
             configs: create.configs.clone(),
             partitions: create.partitions.iter().cloned().collect(),
             mirror: create.mirror.clone(),
+            run: Run::default(),
+            handed_to: None,
         };
         Ok(self.change_topics([topic], changes))
     }
@@ -255,7 +277,7 @@ fn check_shape(create: &CreateTopic) -> Result<(), Refusal> {
     check_partitions(&create.partitions)
 }
 
-fn check_partitions(partitions: &[Partition]) -> Result<(), Refusal> {
+pub(super) fn check_partitions(partitions: &[Partition]) -> Result<(), Refusal> {
     if partitions.is_empty() {
         Err(malformed("a topic has no partitions"))
     } else if partitions.iter().any(|p| !p.replicas.contains(&p.leader)) {

@@ -30,6 +30,7 @@ impl Image {
             source_cluster_id: source_cluster_id.to_owned(),
             selection: Vec::new(),
             stopped: false,
+            paused: false,
         };
         Ok(self.change_mirror(mirror, changes))
     }
@@ -66,6 +67,62 @@ impl Image {
         changes: &mut Changes,
     ) -> Outcome {
         let mirror = self.known_mirror(name)?;
+        let stopped = self.with_desired(name, ids, whole, Desired::Stopped)?;
+        let marked = (whole && !mirror.stopped).then(|| Mirror {
+            stopped: true,
+            paused: false,
+            ..mirror.clone()
+        });
+        let applied = self.change_topics(stopped, changes);
+        Ok(marked.map_or(applied, |mirror| self.change_mirror(mirror, changes)))
+    }
+
+    pub(super) fn pause(
+        &mut self,
+        name: &str,
+        ids: &[TopicId],
+        (whole, paused): (bool, bool),
+        changes: &mut Changes,
+    ) -> Outcome {
+        let mirror = self.known_mirror(name)?;
+        let desired = if paused {
+            Desired::Paused
+        } else {
+            Desired::Mirroring
+        };
+        let topics = self.with_desired(name, ids, whole, desired)?;
+        let marked = (whole && !mirror.stopped && mirror.paused != paused).then(|| Mirror {
+            paused,
+            ..mirror.clone()
+        });
+        let applied = self.change_topics(topics, changes);
+        Ok(marked.map_or(applied, |mirror| self.change_mirror(mirror, changes)))
+    }
+
+    pub(super) fn delete_mirror(&mut self, name: &str, changes: &mut Changes) -> Outcome {
+        self.known_mirror(name)?;
+        let mut freed = Vec::new();
+        for topic in self.topics_of(name) {
+            topic.check_not_mirroring()?;
+            freed.push(Topic {
+                mirror: None,
+                ..Topic::clone(topic)
+            });
+        }
+        self.change_topics(freed, changes);
+        self.mirrors.remove(name);
+        changes.mirrors.insert(name.to_owned());
+        Ok(Applied::Changed)
+    }
+
+    /// The topics that `desired` changes, as they are then. A stopped topic stays so.
+    fn with_desired(
+        &self,
+        name: &str,
+        ids: &[TopicId],
+        whole: bool,
+        desired: Desired,
+    ) -> Result<Vec<Topic>, Refusal> {
         let mut topics = Vec::new();
         for &id in ids {
             let topic = self.known_topic(id)?;
@@ -81,19 +138,15 @@ impl Image {
         if whole {
             topics = self.topics_of(name).map(|topic| &**topic).collect();
         }
-        let running = topics
-            .into_iter()
-            .filter(|topic| topic.running_mirror().is_some());
-        let mut stopped: Vec<Topic> = running.cloned().collect();
-        for tie in stopped.iter_mut().filter_map(|topic| topic.mirror.as_mut()) {
-            tie.desired = Desired::Stopped;
-        }
-        let marked = (whole && !mirror.stopped).then(|| Mirror {
-            stopped: true,
-            ..mirror.clone()
+        topics.retain(|topic| {
+            topic
+                .running_mirror()
+                .is_some_and(|tie| tie.desired != desired)
         });
-
-        let applied = self.change_topics(stopped, changes);
-        Ok(marked.map_or(applied, |mirror| self.change_mirror(mirror, changes)))
+        let mut topics: Vec<Topic> = topics.into_iter().cloned().collect();
+        for tie in topics.iter_mut().filter_map(|topic| topic.mirror.as_mut()) {
+            tie.desired = desired;
+        }
+        Ok(topics)
     }
 }

@@ -16,6 +16,9 @@ pub struct Mirror {
     pub selection: Vec<Selection>,
     /// Whether the whole mirror was stopped, which ends its discovery.
     pub stopped: bool,
+    /// Whether the whole mirror was paused, which holds its discovery. Since format version 4.
+    #[serde(default)]
+    pub paused: bool,
 }
 
 impl Mirror {

@@ -8,10 +8,10 @@ use std::ops::Range;
 use doppel_runtime::limits::{
     CONFIGURED_GROUPS, MIRRORS, PARTITIONS, QUOTA_ENTITIES, SELECTION_BYTES, SELECTIONS,
 };
-use doppel_runtime::{LeaderEpoch, NodeId, PartitionId, ProducerId, TopicId};
+use doppel_runtime::{LeaderEpoch, NodeId, Offset, PartitionId, ProducerId, TopicId};
 use serde::{Deserialize, Serialize};
 
-use super::{Partition, QuotaEntity, QuotaKey, QuotaValue, Selection, TopicMirror};
+use super::{Cut, Partition, QuotaEntity, QuotaKey, QuotaValue, Selection, TopicMirror};
 use crate::quoted::Quoted;
 
 /// Where a cluster's producer IDs may start: far above any that a Kafka source hands out.
@@ -57,6 +57,40 @@ pub enum Record {
         mirror: String,
         topics: Vec<TopicId>,
         whole_mirror: bool,
+    },
+    /// Pauses or resumes topics, unless they have been told to stop. `whole_mirror` is as above.
+    PauseTopics {
+        mirror: String,
+        topics: Vec<TopicId>,
+        whole_mirror: bool,
+        paused: bool,
+    },
+    /// Removes a mirror whose topics have all been told to stop, and makes those ordinary topics. The
+    /// proposer has seen their partitions reach `STOPPED`.
+    DeleteMirror(String),
+    MirrorAgain(MirrorAgain),
+    /// Orders cuts, each with its partition's index, unless the topic's mirroring has left `run`.
+    CutPartitions {
+        topic: TopicId,
+        run: u32,
+        cuts: Vec<(i32, Cut)>,
+    },
+    /// Sets partitions' `mirror_from`, on the same condition.
+    SkipPartitions {
+        topic: TopicId,
+        run: u32,
+        offsets: Vec<(i32, Offset)>,
+    },
+    /// Like `AlterSettings`, on the same condition. It leaves a paused topic alone.
+    SyncSettings {
+        topic: TopicId,
+        run: u32,
+        changes: BTreeMap<String, Option<String>>,
+    },
+    /// Sets or clears the `handed_to` of topics that no mirror is copying.
+    HandOverTopics {
+        topics: Vec<TopicId>,
+        to: Option<String>,
     },
     /// Takes the next `count` producer IDs. Only a cluster's first allocation uses `base`.
     AllocateProducerIds {
@@ -110,6 +144,20 @@ pub struct CreateTopic {
     pub mirror: Option<TopicMirror>,
     /// A topic of the same name to remove. The proposer has made sure that it is empty.
     pub replaces: Option<TopicId>,
+}
+
+/// Begins the next run of a topic that no mirror is copying.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MirrorAgain {
+    pub topic: TopicId,
+    /// The run that the proposer saw.
+    pub after_run: u32,
+    pub at_ms: i64,
+    pub mirror: TopicMirror,
+    /// One that the topic has already takes only its `mirror_from`, and a higher leader epoch.
+    pub partitions: Vec<Partition>,
+    /// Each with its partition's index.
+    pub cuts: Vec<(i32, Cut)>,
 }
 
 impl CreateTopic {
@@ -170,6 +218,8 @@ pub enum Refusal {
     TopicMirrored { topic: String, mirror: String },
     #[error("topic '{topic}' does not belong to mirror '{mirror}'")]
     NotInMirror { topic: String, mirror: String },
+    #[error("another command has changed the mirroring of topic '{0}' meanwhile; try again")]
+    Outdated(String),
     #[error("mirror '{0}' already exists")]
     MirrorExists(String),
     #[error("there is no mirror named {}", Quoted(.0))]

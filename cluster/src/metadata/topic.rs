@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use doppel_runtime::{LeaderEpoch, NodeId, TopicId};
+use doppel_runtime::{LeaderEpoch, NodeId, Offset, TopicId};
 use serde::{Deserialize, Serialize};
 
 use super::Refusal;
@@ -17,6 +17,20 @@ pub struct Topic {
     /// By index. Images share all but the chunks that changed.
     pub partitions: imbl::Vector<Partition>,
     pub mirror: Option<TopicMirror>,
+    /// It outlives the mirror. Since format version 4, like the field below.
+    #[serde(default)]
+    pub run: Run,
+    /// The ID of the cluster that `reverse` is handing the topic to. It takes no new records meanwhile.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub handed_to: Option<String>,
+}
+
+/// One spell of being mirrored, and the writable time after it. A topic is created in run 0.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Run {
+    pub number: u32,
+    /// 0 in run 0.
+    pub began_at_ms: i64,
 }
 
 impl Topic {
@@ -30,6 +44,11 @@ impl Topic {
         self.mirror
             .as_ref()
             .filter(|mirror| mirror.desired != Desired::Stopped)
+    }
+
+    /// Whether a mirror is to fetch and sync it: it is neither paused nor stopped.
+    pub fn is_syncing(&self) -> bool {
+        (self.mirror.as_ref()).is_some_and(|mirror| mirror.desired == Desired::Mirroring)
     }
 
     pub(super) fn check_not_mirroring(&self) -> Result<(), Refusal> {
@@ -55,6 +74,33 @@ pub struct Partition {
     pub leader: NodeId,
     pub replicas: Vec<NodeId>,
     pub leader_epoch: LeaderEpoch,
+    /// The latest cuts, oldest first. Since format version 4, like the field below.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cuts: Vec<Cut>,
+    /// The mirror leaves out what the source has before this offset.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mirror_from: Option<Offset>,
+}
+
+/// An order to move the end of a log to `diverged/`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cut {
+    /// A partition's cuts count from 1.
+    pub number: u32,
+    /// The first offset that goes. With `None` the whole log does, and it begins anew.
+    pub offset: Option<Offset>,
+    pub cause: CutCause,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum CutCause {
+    UncleanElection,
+    Failback,
+    /// All that goes was written by `stop`.
+    OwnMarkers,
+    /// `start --truncate`.
+    Truncate,
+    Resync,
 }
 
 impl Partition {
@@ -64,7 +110,13 @@ impl Partition {
             leader: node,
             replicas: vec![node],
             leader_epoch,
+            cuts: Vec::new(),
+            mirror_from: None,
         }
+    }
+
+    pub fn next_cut_number(&self) -> u32 {
+        self.cuts.last().map_or(1, |last| last.number + 1)
     }
 }
 
@@ -81,5 +133,6 @@ pub struct TopicMirror {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Desired {
     Mirroring,
+    Paused,
     Stopped,
 }

@@ -17,6 +17,8 @@ fn topic(number: u8, partitions: usize) -> Topic {
         configs: BTreeMap::new(),
         partitions: vec![Partition::on(NodeId(1), LeaderEpoch(0)); partitions].into(),
         mirror: None,
+        run: Default::default(),
+        handed_to: None,
     }
 }
 

@@ -3,11 +3,16 @@
 //! No command holds a lock while it asks a source, so a `start` that waits for a dead source never holds up a `stop`.
 
 mod adopt;
+mod align;
 mod alter;
+mod check;
 mod create;
+mod positions;
+mod refresh;
 mod report;
 mod start;
 mod stop;
+mod swap;
 mod watch;
 
 use std::cell::RefCell;
@@ -25,12 +30,19 @@ use doppel_runtime::{NodeId, PartitionId, TokioNetwork};
 use kafka_protocol::ResponseError;
 use tokio::sync::Mutex;
 
+pub use self::align::*;
+pub use self::check::*;
+pub use self::positions::*;
+pub use self::refresh::*;
+pub use self::swap::*;
 use self::watch::Watch;
 use crate::{BatchSource, SourceView};
 
 /// What mirror control needs from the rest of the node.
 #[expect(async_fn_in_trait, reason = "no future here needs to be Send")]
-pub trait ControlHost: 'static {
+pub trait ControlHost:
+    AlignHost + CheckHost + PositionsHost + RefreshHost + SwapHost + 'static
+{
     fn settings(&self) -> &NodeSettings;
 
     fn cluster_id(&self) -> &str;
@@ -62,6 +74,12 @@ pub trait ControlHost: 'static {
 pub struct MirrorControl<H> {
     host: H,
     watches: RefCell<HashMap<String, Rc<Watch>>>,
+    #[allow(dead_code)]
+    refreshes: refresh::Refreshes,
+    #[allow(dead_code)]
+    positions: positions::Positions,
+    #[allow(dead_code)]
+    swaps: swap::Swaps,
     /// Settings are checked together, so changes to them take turns.
     altering: Mutex<()>,
 }
@@ -72,6 +90,9 @@ impl<H: ControlHost> MirrorControl<H> {
         let control = Rc::new(Self {
             host,
             watches: RefCell::default(),
+            refreshes: Default::default(),
+            positions: Default::default(),
+            swaps: Default::default(),
             altering: Mutex::default(),
         });
         for mirror in control.host.image().mirrors() {
@@ -82,9 +103,17 @@ impl<H: ControlHost> MirrorControl<H> {
                     mirror.name
                 );
             }
-            control.look_up_source(&mirror.name);
+            control.rouse(&mirror.name);
         }
         control
+    }
+
+    /// For a mirror whose topics or settings have changed, or that is gone. Each of its tasks ends once it
+    /// finds it gone.
+    fn rouse(self: &Rc<Self>, mirror: &str) {
+        self.look_up_source(mirror);
+        self.refresh_soon(mirror);
+        self.sync_positions_soon(mirror);
     }
 
     fn mirror(&self, name: &str) -> Result<Arc<Mirror>, AdminError> {

@@ -166,7 +166,9 @@ impl<H: ControlHost> MirrorControl<H> {
                 Desired::Mirroring if tie.name == mirror.name => {
                     Ok(Admitted::Running(local.clone()))
                 }
-                Desired::Mirroring => Err(format!("it belongs to mirror '{}'", tie.name)),
+                Desired::Mirroring | Desired::Paused => {
+                    Err(format!("it belongs to mirror '{}'", tie.name))
+                }
             };
         }
         if local.as_ref().is_some_and(|local| local.id == topic.id) {
@@ -193,4 +195,17 @@ enum Admitted {
     Running(Arc<Topic>),
     /// It may take the place of a local topic, if that is empty.
     New { replaces: Option<Arc<Topic>> },
+}
+
+use doppel_net::admin;
+impl<H: ControlHost> MirrorControl<H> {
+    pub async fn rehearse_start(
+        self: &Rc<Self>,
+        _request: admin::RehearseStart,
+    ) -> Result<admin::TopicsChanged, AdminError> {
+        Err(super::refuse(
+            kafka_protocol::ResponseError::UnsupportedVersion,
+            "UNBUILT",
+        ))
+    }
 }

@@ -23,6 +23,7 @@ impl From<Covered> for TopicsChanged {
                 .map(|topic| topic.name.to_string())
                 .collect(),
             refused: Vec::new(),
+            cuts: Vec::new(),
             warnings: covered.warnings,
         }
     }
@@ -72,5 +73,49 @@ impl<H: ControlHost> MirrorControl<H> {
             topics,
             warnings,
         })
+    }
+}
+
+use doppel_net::admin;
+use std::rc::Rc;
+impl<H: ControlHost> MirrorControl<H> {
+    pub async fn pause(
+        self: &Rc<Self>,
+        _request: admin::PauseMirror,
+    ) -> Result<admin::TopicsChanged, AdminError> {
+        Err(super::refuse(
+            kafka_protocol::ResponseError::UnsupportedVersion,
+            "UNBUILT",
+        ))
+    }
+
+    pub async fn resume(
+        self: &Rc<Self>,
+        _request: admin::ResumeMirror,
+    ) -> Result<admin::TopicsChanged, AdminError> {
+        Err(super::refuse(
+            kafka_protocol::ResponseError::UnsupportedVersion,
+            "UNBUILT",
+        ))
+    }
+
+    pub async fn resync(
+        self: &Rc<Self>,
+        _request: admin::ResyncMirror,
+    ) -> Result<admin::TopicsChanged, AdminError> {
+        Err(super::refuse(
+            kafka_protocol::ResponseError::UnsupportedVersion,
+            "UNBUILT",
+        ))
+    }
+
+    pub async fn delete(
+        self: &Rc<Self>,
+        _request: admin::DeleteMirror,
+    ) -> Result<admin::MirrorDeleted, AdminError> {
+        Err(super::refuse(
+            kafka_protocol::ResponseError::UnsupportedVersion,
+            "UNBUILT",
+        ))
     }
 }

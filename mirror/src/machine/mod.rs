@@ -154,7 +154,7 @@ impl Machine {
     pub(crate) fn next(&self, facts: &Facts) -> Action {
         match facts.desired {
             Desired::Stopped => self.next_towards_stopped(facts),
-            Desired::Mirroring => self.next_while_mirroring(facts),
+            Desired::Mirroring | Desired::Paused => self.next_while_mirroring(facts),
         }
     }
 
@@ -166,7 +166,7 @@ impl Machine {
         }
         let lead = match facts.source {
             Whereabouts::Led(lead) => Some(lead),
-            Whereabouts::Unknown(_) | Whereabouts::Replaced(_) => None,
+            Whereabouts::Unknown(_) | Whereabouts::Replaced(_) | Whereabouts::Deleted => None,
         };
         let needed_epoch = lead.map_or(self.batch_epoch, |lead| lead.epoch.max(self.batch_epoch));
         let must_fence = needed_epoch > facts.leader_epoch;

@@ -259,7 +259,9 @@ impl Mirrored {
     fn set_gate(&self) {
         self.partition
             .set_gate(match (self.desired.get(), self.machine.borrow().state()) {
-                (Desired::Mirroring, _) => Gate::Mirrored(self.source.name.clone()),
+                (Desired::Mirroring | Desired::Paused, _) => {
+                    Gate::Mirrored(self.source.name.clone())
+                }
                 (Desired::Stopped, PartitionState::Stopped) => Gate::Open,
                 (Desired::Stopped, _) => Gate::Changing,
             });

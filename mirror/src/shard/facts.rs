@@ -58,7 +58,7 @@ impl Mirrored {
             _ if broken.is_some() => PartitionState::Failed,
             (Desired::Stopped, _) => PartitionState::Stopping,
             (Desired::Mirroring, _) if machine.is_recovering() => PartitionState::LogAlignment,
-            (Desired::Mirroring, state) => state,
+            (Desired::Mirroring | Desired::Paused, state) => state,
         };
 
         let running = self.desired.get() == Desired::Mirroring;
@@ -112,6 +112,7 @@ impl Mirrored {
                 .map(|record| record.missed_ranges.clone())
                 .unwrap_or_default(),
             shard: self.source.context.shard,
+            open_transactions: Vec::new(),
             aborted_transactions: failover
                 .map(|failover| failover.aborted.clone())
                 .unwrap_or_default(),

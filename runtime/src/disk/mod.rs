@@ -53,7 +53,8 @@ pub trait Disk {
     /// Removes a folder that is empty.
     fn remove_folder<'a>(&'a self, path: &'a Path) -> Io<'a, ()>;
 
-    /// Renames a file within its folder, replacing any that has the new name.
+    /// Renames a file, replacing any that has the new name. For a move to another folder, sync the
+    /// new folder first.
     fn rename<'a>(&'a self, from: &'a Path, to: &'a Path) -> Io<'a, ()>;
 
     /// Maps a file that is only ever replaced, never changed in place.

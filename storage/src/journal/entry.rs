@@ -7,6 +7,8 @@ use doppel_runtime::Offset;
 
 const BYTES: u8 = 1;
 const SYNCED: u8 = 2;
+/// With the era, which is 0 in `SYNCED`.
+const SYNCED_AFTER_CUT: u8 = 3;
 
 pub(crate) fn folder(root: &Path) -> PathBuf {
     root.join("journal")
@@ -22,17 +24,23 @@ pub(super) fn parse_file_name(name: &str) -> Option<(usize, u64)> {
     Some((shard.parse().ok()?, generation.parse().ok()?))
 }
 
-/// A log's start offset, and the offset up to which it is durable. Both only rise.
+/// A log's start offset, and the offset up to which it is durable. Within an era both only rise.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct SyncedPoint {
+    /// How often the log had been cut.
+    pub(crate) era: u32,
     pub(crate) start: Offset,
     pub(crate) end: Offset,
 }
 
 impl SyncedPoint {
     pub(crate) fn raise(&mut self, other: Self) {
-        self.start = self.start.max(other.start);
-        self.end = self.end.max(other.end);
+        if other.era > self.era {
+            *self = other;
+        } else if other.era == self.era {
+            self.start = self.start.max(other.start);
+            self.end = self.end.max(other.end);
+        }
     }
 }
 
@@ -46,14 +54,19 @@ pub(super) enum Entry {
     Synced(SyncedPoint),
 }
 
-/// What [`put_synced`] writes.
-pub(super) fn synced_size(log: &str) -> usize {
+/// The kind, the name, and two numbers.
+fn least_size(log: &str) -> usize {
     1 + 2 + log.len() + 8 + 8
+}
+
+/// What [`put_synced`] writes.
+pub(super) fn synced_size(log: &str, point: SyncedPoint) -> usize {
+    least_size(log) + if point.era == 0 { 0 } else { 4 }
 }
 
 /// What [`put_bytes`] writes.
 pub(super) fn bytes_size(log: &str, bytes: &[u8]) -> usize {
-    synced_size(log) + 4 + bytes.len()
+    least_size(log) + 4 + bytes.len()
 }
 
 fn put_opening(frame: &mut impl BufMut, kind: u8, log: &str) {
@@ -77,9 +90,20 @@ pub(super) fn put_bytes(
 }
 
 pub(super) fn put_synced(frame: &mut impl BufMut, log: &str, point: SyncedPoint) {
-    put_opening(frame, SYNCED, log);
+    put_opening(
+        frame,
+        if point.era == 0 {
+            SYNCED
+        } else {
+            SYNCED_AFTER_CUT
+        },
+        log,
+    );
     frame.put_i64(point.start.0);
     frame.put_i64(point.end.0);
+    if point.era > 0 {
+        frame.put_u32(point.era);
+    }
 }
 
 /// The next entry and the name of its log's folder, or `None` if it makes no sense.
@@ -102,7 +126,12 @@ pub(super) fn take(frame: &mut Bytes) -> Option<(String, Entry)> {
                 bytes: take_bytes(frame, length as usize)?,
             }
         }
-        SYNCED => Entry::Synced(SyncedPoint {
+        SYNCED | SYNCED_AFTER_CUT => Entry::Synced(SyncedPoint {
+            era: if kind == SYNCED {
+                0
+            } else {
+                frame.try_get_u32().ok()?
+            },
             start: offset,
             end: Offset(number),
         }),

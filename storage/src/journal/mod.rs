@@ -48,7 +48,7 @@ struct Queue {
 
 impl Queue {
     fn put_synced(&mut self, log: &str, point: SyncedPoint, pool: &Pool) {
-        let size = entry::synced_size(log);
+        let size = entry::synced_size(log, point);
         let mut room = self.entries.extend(size, self.expected_bytes, pool);
         entry::put_synced(&mut room, log, point);
     }

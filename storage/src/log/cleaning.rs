@@ -21,6 +21,15 @@ pub(super) struct Cleaning {
     pub(super) seen_by_compaction: Sighting,
 }
 
+impl Cleaning {
+    pub(super) fn up_to(clean_to: Offset) -> Self {
+        Self {
+            clean_to,
+            ..Self::default()
+        }
+    }
+}
+
 /// Stands in for a file's time, which Kafka goes by where records have no timestamps: the log had
 /// reached `end` by `at_ms`. It is never too early.
 #[derive(Default)]

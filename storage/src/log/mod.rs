@@ -11,6 +11,8 @@ mod cleaning;
 mod compact;
 mod config;
 mod cursor;
+mod cut;
+mod history;
 mod read;
 mod recover;
 mod retention;
@@ -36,6 +38,8 @@ use self::ahead::Ahead;
 pub(crate) use self::ahead::ReadsAhead;
 use self::cleaning::Cleaning;
 pub use self::config::{Compaction, LogConfig};
+pub use self::cut::DIVERGED_FOLDER;
+use self::history::History;
 pub use self::recover::Past;
 pub use self::run::Run;
 pub use self::search::TimedOffset;
@@ -140,6 +144,7 @@ struct State {
     since_snapshot_bytes: usize,
     rate: Rate,
     cleaning: Cleaning,
+    history: History,
     fault: Option<StorageError>,
 }
 
@@ -150,6 +155,11 @@ impl State {
             last_stable: self.summary.producers.last_stable(self.summary.end),
             position: self.summary.active_bytes(),
         }
+    }
+
+    fn synced_point(&self, end: Offset) -> SyncedPoint {
+        let (era, start) = (self.history.era, self.summary.start);
+        SyncedPoint { era, start, end }
     }
 
     fn tail_position(&self) -> u64 {
@@ -275,10 +285,14 @@ impl Log {
         self.state.borrow().fault.clone().map_or(Ok(()), Err)
     }
 
+    pub(crate) fn point_at_end(&self) -> SyncedPoint {
+        self.state.borrow().synced_point(self.end_offset())
+    }
+
     /// Whether every append so far is readable and durable.
     pub fn is_durable(&self) -> bool {
         let state = self.state.borrow();
-        let SyncedPoint { start, end } = state.durable;
+        let SyncedPoint { start, end, .. } = state.durable;
         (start, end) == (state.summary.start, state.summary.end) && state.unwritten.is_empty()
     }
 
@@ -300,7 +314,9 @@ impl Log {
 
     /// Waits until everything before `end` is readable.
     pub async fn written_to(&self, end: Offset) -> Result<(), StorageError> {
-        self.wait_for(|state| state.readable.end >= end).await
+        // The log may have been cut since.
+        self.wait_for(|state| state.readable.end >= end.min(state.summary.end))
+            .await
     }
 
     async fn wait_for(&self, holds: impl Fn(&State) -> bool) -> Result<(), StorageError> {

@@ -136,7 +136,7 @@ impl Log {
     }
 
     /// A cursor at or a little before the first batch that ends after `offset`, which is readable.
-    async fn cursor_before(&self, offset: Offset) -> Result<Cursor<'_>, StorageError> {
+    pub(super) async fn cursor_before(&self, offset: Offset) -> Result<Cursor<'_>, StorageError> {
         let segment = {
             let state = self.state.borrow();
             let sealed = &state.summary.sealed;

@@ -82,6 +82,17 @@ impl Log {
         let store = &self.store;
         let mut names = store.list(&self.folder).await?;
         self.has_folder.set(!names.is_empty());
+        let mut history = self.load_history(&names).await?;
+        if history.cut.is_some() {
+            history = self.finish_cut(history).await?;
+            names = store.list(&self.folder).await?;
+        }
+        let mut synced = synced;
+        synced.raise(SyncedPoint {
+            era: history.era,
+            ..SyncedPoint::default()
+        });
+        history.era = synced.era;
         let progress = self.resume_swap(&names).await?;
         if progress.swap.is_some() {
             names = store.list(&self.folder).await?;
@@ -127,6 +138,7 @@ impl Log {
                 summary.seal();
             }
         }
+        summary.end = summary.end.max(history.hole.unwrap_or_default());
         if summary.end.max(start) < synced.end {
             let missing = format!(
                 "the log ends there, but had been synced up to offset {}",
@@ -172,7 +184,7 @@ impl Log {
             state.head.changed = summary.active.is_some();
             state.head.linked = summary.active.is_some();
             state.cleaning.clean_to = progress.clean_to.min(summary.end);
-            state.summary = summary;
+            (state.summary, state.history) = (summary, history);
             state.readable = state.point();
             state.durable = synced;
             state.since_snapshot_bytes = scanned_bytes;

@@ -15,7 +15,7 @@ use crate::StorageError;
 use crate::error::During;
 use crate::summary::Segment;
 
-const START_EXTENSION: &str = "start";
+pub(super) const START_EXTENSION: &str = "start";
 /// Whoever interrupts a removal waits for no more segments than this.
 const REMOVED_AT_ONCE: usize = 64;
 

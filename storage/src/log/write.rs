@@ -40,16 +40,15 @@ impl Log {
     /// their synced point, and no second write is needed.
     pub fn expect_sync(&self) {
         if self.is_all_journaled() && self.check_writable().is_ok() {
-            let (start, end) = (self.start_offset(), self.end_offset());
-            self.journal_point(SyncedPoint { start, end });
+            self.journal_point(self.point_at_end());
         }
     }
 
     fn journal_point(&self, point: SyncedPoint) {
-        let journaled = self.state.borrow().journaled;
-        if point.start > journaled.start || point.end > journaled.end {
+        let before = self.state.borrow().journaled;
+        self.state.borrow_mut().journaled.raise(point);
+        if self.state.borrow().journaled != before {
             self.store.journal.push_synced(self, point);
-            self.state.borrow_mut().journaled.raise(point);
         }
     }
 
@@ -69,9 +68,13 @@ impl Log {
             let state = self.state.borrow();
             let start = state.summary.start;
             // The start may lie inside an append.
-            let end = if end < start { state.readable.end } else { end };
+            let end = if end < start {
+                state.readable.end
+            } else {
+                end.min(state.summary.end)
+            };
             let bypassed = state.bypassed.min(end);
-            (SyncedPoint { start, end }, state.durable, bypassed)
+            (state.synced_point(end), state.durable, bypassed)
         };
         if point.start <= durable.start && point.end <= durable.end {
             return Ok(None);

@@ -195,6 +195,18 @@ impl Producers {
         self.last_reset
     }
 
+    /// For a state that was built from the batches at `offset` and after: takes what `fuller` knows of the
+    /// producers that have been silent since.
+    pub(crate) fn recall_before(&mut self, offset: Offset, fuller: &Self) {
+        let is_silent = |it: &Producer| it.last_offset < offset && it.open_since.is_none();
+        for (&id, producer) in fuller.known.iter().filter(|(_, it)| is_silent(it)) {
+            if self.known.len() < PRODUCERS {
+                self.known.entry(id).or_insert_with(|| producer.clone());
+            }
+        }
+        self.last_reset = (self.last_reset).or(fuller.last_reset.filter(|&it| it < offset));
+    }
+
     pub(crate) fn last_stable(&self, log_end: Offset) -> Offset {
         self.open.keys().next().copied().unwrap_or(log_end)
     }

@@ -2,6 +2,7 @@
 
 mod bench;
 mod compaction;
+mod cuts;
 mod deletion;
 mod faults;
 mod offline;

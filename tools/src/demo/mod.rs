@@ -183,6 +183,7 @@ async fn mirror(client: &mut Client, source: &str, orders: Orders) -> Result<Dur
         name,
         topics: Some(TOPIC.to_owned()),
         exclude: None,
+        ..StartMirror::default()
     };
     if let Some(refusal) = client.admin(&start).await?.refused.first() {
         bail!("refused {}: {}", refusal.topic, refusal.reason);

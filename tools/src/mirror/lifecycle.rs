@@ -3,16 +3,67 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use doppel_net::admin::{AdminRequest, PartitionState, PartitionStatus, StopMirror, TopicsChanged};
+use doppel_net::admin::{
+    AdminRequest, PartitionState, PartitionStatus, RecoverMirror, StopMirror, TopicsChanged,
+};
 use doppel_runtime::{ProducerId, now_ms};
 use serde::Serialize;
 use tokio::time::{Instant, timeout_at};
 
 use super::wait::Goal;
-use super::{WaitArgs, failover};
+use super::{Selection, WaitArgs, failover};
 use crate::client::Client;
 use crate::output;
 use crate::units::count;
+
+#[derive(Debug, clap::Subcommand)]
+pub enum Command {
+    /// Fail over: stop mirroring and make the topics writable; needs no source
+    #[command(after_help = "\
+Examples:
+  doppel mirror stop dr
+  doppel mirror stop dr --topics orders --timeout 10")]
+    Stop {
+        /// The mirror
+        name: String,
+        #[command(flatten)]
+        selection: Selection,
+        #[command(flatten)]
+        wait: WaitArgs,
+    },
+    /// Have FAILED partitions try again, and wait until every partition is MIRRORING
+    #[command(after_help = "\
+Examples:
+  doppel mirror recover dr
+  doppel mirror recover dr --topics orders")]
+    Recover {
+        /// The mirror
+        name: String,
+        #[command(flatten)]
+        selection: Selection,
+        #[command(flatten)]
+        wait: WaitArgs,
+    },
+}
+
+pub async fn run(command: Command, client: &mut Client, json: bool) -> Result<()> {
+    match command {
+        Command::Recover {
+            name,
+            selection,
+            wait,
+        } => {
+            let topics = selection.topics;
+            let request = RecoverMirror { name, topics };
+            start(client, &request.name, &request, &wait, json).await
+        }
+        Command::Stop {
+            name,
+            selection,
+            wait,
+        } => stop(client, name, selection.topics, &wait, json).await,
+    }
+}
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]

@@ -1,10 +1,14 @@
 //! `doppel mirror`: its arguments. Each command is one or more admin calls.
 
 mod alter;
+mod check;
 mod create;
 mod failover;
 mod lifecycle;
+mod list;
+mod start;
 mod status;
+mod swap;
 pub mod verify;
 pub mod wait;
 
@@ -12,7 +16,6 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
-use doppel_net::admin::{RecoverMirror, StartMirror};
 
 use crate::args::key_value;
 use crate::client::Client;
@@ -41,67 +44,19 @@ Examples:
   doppel mirror alter dr --config bootstrap.servers=kafka-3:9092 --delete-config throttled.rate
   doppel mirror alter dr")]
     Alter(alter::AlterArgs),
-    /// Start mirroring topics, and wait until every partition is MIRRORING
-    #[command(after_help = "\
-Examples:
-  doppel mirror start dr
-  doppel mirror start dr --topics 'orders,payments-.*' --exclude payments-test")]
-    Start {
-        /// The mirror
-        name: String,
-        /// Names or regular expressions to add to the mirror [default: all its topics]
-        #[arg(long, value_name = "LIST")]
-        topics: Option<String>,
-        /// Names or regular expressions to leave out
-        #[arg(long, value_name = "LIST")]
-        exclude: Option<String>,
-        #[command(flatten)]
-        wait: WaitArgs,
-    },
-    /// Fail over: stop mirroring and make the topics writable; needs no source
-    #[command(after_help = "\
-Examples:
-  doppel mirror stop dr
-  doppel mirror stop dr --topics orders --timeout 10")]
-    Stop {
-        /// The mirror
-        name: String,
-        #[command(flatten)]
-        selection: Selection,
-        #[command(flatten)]
-        wait: WaitArgs,
-    },
-    /// Have FAILED partitions try again, and wait until every partition is MIRRORING
-    #[command(after_help = "\
-Examples:
-  doppel mirror recover dr
-  doppel mirror recover dr --topics orders")]
-    Recover {
-        /// The mirror
-        name: String,
-        #[command(flatten)]
-        selection: Selection,
-        #[command(flatten)]
-        wait: WaitArgs,
-    },
+    #[command(flatten)]
+    Start(start::Command),
+    #[command(flatten)]
+    Lifecycle(lifecycle::Command),
+    #[command(flatten)]
+    Swap(swap::Command),
+    #[command(flatten)]
+    Check(check::Command),
+    #[command(flatten)]
+    Describe(status::Command),
     /// Show each mirror with its source, states and lag
     #[command(after_help = "Examples:\n  doppel mirror list\n  doppel mirror list --json")]
     List,
-    /// Show each mirrored partition with its state, offsets and lag
-    #[command(after_help = "\
-Examples:
-  doppel mirror describe
-  doppel mirror describe dr --topics 'payments-.*' --json
-  doppel mirror describe --failed")]
-    Describe {
-        /// One mirror [default: all]
-        name: Option<String>,
-        #[command(flatten)]
-        selection: Selection,
-        /// Show only the partitions that are FAILED
-        #[arg(long)]
-        failed: bool,
-    },
     /// Read both clusters and compare every batch; exits 1 on a difference
     #[command(after_help = "\
 Examples:
@@ -153,39 +108,12 @@ pub async fn run(command: MirrorCommand, client: &mut Client, json: bool) -> Res
     match command {
         MirrorCommand::Create(args) => create::run(client, args, json).await,
         MirrorCommand::Alter(args) => alter::run(client, args, json).await,
-        MirrorCommand::Start {
-            name,
-            topics,
-            exclude,
-            wait,
-        } => {
-            let request = StartMirror {
-                name,
-                topics,
-                exclude,
-            };
-            lifecycle::start(client, &request.name, &request, &wait, json).await
-        }
-        MirrorCommand::Recover {
-            name,
-            selection,
-            wait,
-        } => {
-            let topics = selection.topics;
-            let request = RecoverMirror { name, topics };
-            lifecycle::start(client, &request.name, &request, &wait, json).await
-        }
-        MirrorCommand::Stop {
-            name,
-            selection,
-            wait,
-        } => lifecycle::stop(client, name, selection.topics, &wait, json).await,
-        MirrorCommand::List => status::list(client, json).await,
-        MirrorCommand::Describe {
-            name,
-            selection,
-            failed,
-        } => status::describe(client, name, selection.topics, failed, json).await,
+        MirrorCommand::Start(command) => start::run(command, client, json).await,
+        MirrorCommand::Lifecycle(command) => lifecycle::run(command, client, json).await,
+        MirrorCommand::Swap(command) => swap::run(command, client, json).await,
+        MirrorCommand::Check(command) => check::run(command, client, json).await,
+        MirrorCommand::Describe(command) => status::run(command, client, json).await,
+        MirrorCommand::List => list::run(client, json).await,
         MirrorCommand::Verify { name, selection } => {
             verify::run(client, name, selection.topics, json).await
         }

@@ -22,6 +22,34 @@ pub async fn list(client: &mut Client, json: bool) -> Result<()> {
     }
 }
 
+#[derive(Debug, clap::Subcommand)]
+pub enum Command {
+    /// Show each mirrored partition with its state, offsets and lag
+    #[command(after_help = "\
+Examples:
+  doppel mirror describe
+  doppel mirror describe dr --topics 'payments-.*' --json
+  doppel mirror describe --failed")]
+    Describe {
+        /// One mirror [default: all]
+        name: Option<String>,
+        #[command(flatten)]
+        selection: super::Selection,
+        /// Show only the partitions that are FAILED
+        #[arg(long)]
+        failed: bool,
+    },
+}
+
+pub async fn run(command: Command, client: &mut Client, json: bool) -> Result<()> {
+    let Command::Describe {
+        name,
+        selection,
+        failed,
+    } = command;
+    describe(client, name, selection.topics, failed, json).await
+}
+
 pub async fn describe(
     client: &mut Client,
     name: Option<String>,

@@ -149,10 +149,10 @@ fn a_newer_format_is_refused() {
         snapshot(&log).await;
         log.shutdown().await;
         let (mut writer, _) = FrameWriter::open(&disk, Path::new(LOG)).await.unwrap();
-        writer.append(b"\x04[]").await.unwrap();
+        writer.append(b"\x05[]").await.unwrap();
         assert!(matches!(
             open(&disk).await,
-            Err(LogError::Newer { version: 4, .. })
+            Err(LogError::Newer { version: 5, .. })
         ));
         disk.damage(Path::new(SNAPSHOT), |bytes| bytes[3] = 5);
         assert!(matches!(

@@ -87,6 +87,7 @@ impl<P: AsyncFn(usize)> Pass<'_, P> {
         // The markers that have decided the plan's transactions must outlive a power loss.
         log.sync().await?;
         self.turn.leave_journal(plan.end()).await?;
+        log.note_compaction(plan.end()).await?;
         let mut keys = KeyMap::new(key_map_bytes, (plan.end() - plan.first_dirty) as usize);
         let mapped_to = self.map_keys(plan, &mut keys).await?;
         let mut filter = Filter {

@@ -1,6 +1,12 @@
 //! What mirror control asks of the metadata log and of the shards. While the node shuts down,
 //! calls to shards fail, and find nothing.
 
+mod align;
+mod check;
+mod positions;
+mod refresh;
+mod swap;
+
 use std::rc::Rc;
 use std::sync::Arc;
 

@@ -1,0 +1,3 @@
+//! UNBUILT
+
+impl doppel_mirror::AlignHost for super::MirrorHost {}

@@ -1,0 +1,3 @@
+//! UNBUILT
+
+impl doppel_mirror::CheckHost for super::MirrorHost {}

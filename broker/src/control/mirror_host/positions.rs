@@ -1,0 +1,3 @@
+//! UNBUILT
+
+impl doppel_mirror::PositionsHost for super::MirrorHost {}

@@ -1,0 +1,3 @@
+//! UNBUILT
+
+impl doppel_mirror::RefreshHost for super::MirrorHost {}

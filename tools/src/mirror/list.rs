@@ -1,0 +1,3 @@
+//! UNBUILT
+
+pub use super::status::list as run;
