@@ -7,7 +7,7 @@ use doppel_runtime::limits::SETTING_VALUE_BYTES;
 
 use super::declaration::{items, rate_limit};
 use super::listeners::is_secure_protocol;
-use super::mirror_declarations::{MIRROR, MIRROR_RATE, NOT_YET, parse_servers};
+use super::mirror_declarations::{MIRROR, MIRROR_RATE, NOT_YET, ONCE_UNCHECKED, parse_servers};
 use super::values::{Ignored, Values};
 use super::{SettingsError, client, kafka_keys};
 use crate::NameList;
@@ -20,6 +20,8 @@ pub struct MirrorSettings {
     pub source_cluster_id: Option<String>,
     pub topics_include: NameList,
     pub topics_exclude: NameList,
+    pub groups_include: NameList,
+    pub groups_exclude: NameList,
     pub topic_properties_exclude: NameList,
     pub replication_factor: Option<i16>,
     pub client_id: Option<String>,
@@ -62,6 +64,8 @@ impl MirrorSettings {
             source_cluster_id: values.optional("source.cluster.id"),
             topics_include: list("topics.include")?,
             topics_exclude: list("topics.exclude")?,
+            groups_include: list("groups.include")?,
+            groups_exclude: list("groups.exclude")?,
             topic_properties_exclude: list("topic.properties.exclude")?,
             replication_factor: values.optional("replication.factor"),
             client_id: values.optional("client.id"),
@@ -77,19 +81,33 @@ impl MirrorSettings {
         Ok((settings, ignored.warning().into_iter().collect()))
     }
 
-    /// The settings of a mirror that exists. A rate that this release would refuse is left out.
+    /// The settings of a mirror that exists, without those that [`Self::drop_refused_rate`] drops.
     pub fn stored(config: &BTreeMap<String, String>) -> Result<Self, SettingsError> {
         let mut config = config.clone();
         Self::drop_refused_rate(&mut config);
         Ok(Self::parse(&config)?.0)
     }
 
-    /// Earlier releases stored any text as the rate. Gives the reason if it was dropped.
+    /// Earlier releases stored any text as the rate, and under the other keys that they did not act
+    /// on. Drops each that this release would refuse, and gives the first reason.
     pub fn drop_refused_rate(config: &mut BTreeMap<String, String>) -> Option<SettingsError> {
-        let rate = (MIRROR_RATE.to_owned(), config.get(MIRROR_RATE)?.clone());
-        let refusal = Self::check_each(&BTreeMap::from([rate])).err()?;
-        config.remove(MIRROR_RATE);
-        Some(refusal)
+        let mut first = None;
+        for key in ONCE_UNCHECKED {
+            let Some(value) = config.get(key) else {
+                continue;
+            };
+            let alone = BTreeMap::from([(key.to_owned(), value.clone())]);
+            let mut checked = Self::check_each(&alone);
+            if checked.is_ok() && key.starts_with("groups.") {
+                let parsed = NameList::parse(value).map(drop);
+                checked = parsed.map_err(|error| SettingsError::unusable(key, error));
+            }
+            if let Err(refusal) = checked {
+                config.remove(key);
+                first.get_or_insert(refusal);
+            }
+        }
+        first
     }
 
     /// Checks some of a mirror's settings, each by itself.

@@ -4,8 +4,9 @@ use std::sync::LazyLock;
 
 use doppel_runtime::limits::NAME_BYTES;
 
-use super::declaration::Kind::{self, Form, Int, OneOf, Short};
-use super::declaration::{INT_MAX, RATE, Setting, TEXT, items};
+use super::declaration::Kind::{self, Boolean, Form, Int, Long, OneOf, Short};
+use super::declaration::{INT_MAX, LONG_MAX, RATE, Setting, TEXT, items};
+use super::topic_declarations::{DELETE_DELAY, UNCLEAN_ELECTION};
 use super::{Endpoint, ValueType};
 
 pub(super) const MIRROR_RATE: &str = "throttled.rate";
@@ -16,10 +17,15 @@ pub(super) const NOT_YET: &[&str] = &[
     "acls.include",
     "client.rack",
     "config.providers",
+];
+
+/// The keys under which a stored mirror may have any text.
+pub(super) const ONCE_UNCHECKED: [&str; 5] = [
+    MIRROR_RATE,
     "groups.exclude",
     "groups.include",
-    "mirror.delete.delay.ms",
-    "mirror.unclean.leader.election.enable",
+    DELETE_DELAY,
+    UNCLEAN_ELECTION,
 ];
 
 const SERVERS: Kind = Form(
@@ -57,6 +63,14 @@ fn declarations() -> Vec<Setting> {
             "The topics that a first `start` without `--topics` selects."),
         Setting::new("topics.exclude", LIST, "__.*",
             "The topics to leave out."),
+        Setting::new("groups.include", LIST, ".*",
+            "The consumer groups whose offsets are synced."),
+        Setting::new("groups.exclude", LIST, "",
+            "The groups to leave out."),
+        Setting::new(DELETE_DELAY, Long(0, LONG_MAX), 0,
+            "The topic setting of that name, for each of the mirror's topics that does not set it."),
+        Setting::new(UNCLEAN_ELECTION, Boolean, true,
+            "The topic setting of that name, for each of the mirror's topics that does not set it."),
         Setting::new("topic.properties.exclude", LIST, "",
             "Topic settings not to copy, besides those that are never copied."),
         Setting::optional("replication.factor", Short(1, i16::MAX as i64),

@@ -16,7 +16,7 @@ const POOL_MAX_BYTES: i64 = 1 << 40;
 pub(super) const THROTTLED_RATE: &str = "mirror.replication.throttled.rate";
 
 /// doppel's own keys that nothing honours yet.
-pub(super) const NOT_YET: &[&str] = &["http.listener", "mirror.group.offset.sync.interval.ms"];
+pub(super) const NOT_YET: &[&str] = &["http.listener"];
 
 const LISTENERS: Kind = Form(
     ValueType::List,
@@ -125,8 +125,9 @@ fn declarations() -> Vec<Setting> {
         Setting::new("mirror.num.replica.fetchers", Int(1, 64), 1,
             "The fetchers, each with a connection, for each shard, mirror and source broker."),
         Setting::new("mirror.metadata.refresh.interval.ms", Long(1, INT_MAX), 60_000,
-            "How often a mirror looks up the leaders of its partitions. It does not yet pick up \
-             new topics, partitions or settings."),
+            "How often a mirror looks for new topics, partitions and topic settings at its source."),
+        Setting::new("mirror.group.offset.sync.interval.ms", Long(1, INT_MAX), 5000,
+            "How often a mirror syncs the offsets of its source's consumer groups."),
         Setting::optional(THROTTLED_RATE, RATE,
             "The most bytes a second that the node's mirrors fetch together, for the replicas in \
              each topic's `mirror.replication.throttled.replicas`. It can be changed at run time."),

@@ -1,13 +1,17 @@
 //! A topic's settings: its overrides, laid over the node's defaults.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
 use doppel_runtime::NodeId;
 
 use super::declaration::items;
-use super::topic_declarations::{THROTTLED_REPLICAS, TOPIC, TopicSetting};
+use super::topic_declarations::{
+    DELETE_DELAY, THROTTLED_REPLICAS, TOPIC, TopicSetting, UNCLEAN_ELECTION,
+};
 use super::values::Ignored;
 use super::{Described, NodeSettings, SettingsError, Synonym, ValueSource};
+use crate::{Image, Topic};
 
 type Overrides = BTreeMap<String, String>;
 
@@ -40,7 +44,9 @@ pub struct TopicSettings {
     pub min_compaction_lag_ms: i64,
     pub max_compaction_lag_ms: i64,
     pub min_cleanable_dirty_ratio: f64,
+    /// This and the next are right only from [`Self::of_mirrored`].
     pub mirror_delete_delay_ms: i64,
+    pub mirror_unclean_leader_election: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -140,8 +146,33 @@ impl TopicSettings {
             max_compaction_lag_ms: number("max.compaction.lag.ms"),
             min_cleanable_dirty_ratio: (text("min.cleanable.dirty.ratio").parse())
                 .expect("the setting is declared a ratio"),
-            mirror_delete_delay_ms: number("mirror.delete.delay.ms"),
+            mirror_delete_delay_ms: number(DELETE_DELAY),
+            mirror_unclean_leader_election: text(UNCLEAN_ELECTION) == "true",
         }
+    }
+
+    /// The settings of any topic, with what its mirror, if it has one, sets for all its topics.
+    pub fn of_mirrored(node: &NodeSettings, image: &Image, topic: &Topic) -> Self {
+        Self::resolve(node, &Self::overrides_with_mirrors(image, topic))
+    }
+
+    /// A topic's own overrides, laid over those that its mirror has for all its topics.
+    pub fn overrides_with_mirrors<'a>(image: &Image, topic: &'a Topic) -> Cow<'a, Overrides> {
+        let mut overrides = Cow::Borrowed(&topic.configs);
+        let mirror = (topic.mirror.as_ref()).and_then(|tie| image.mirror(&tie.name));
+        for key in [DELETE_DELAY, UNCLEAN_ELECTION] {
+            if let Some(value) = mirror.and_then(|mirror| mirror.config.get(key))
+                && !overrides.contains_key(key)
+            {
+                overrides.to_mut().insert(key.to_owned(), value.clone());
+            }
+        }
+        overrides
+    }
+
+    /// Whether a mirror's key is one that it sets for all its topics.
+    pub fn is_set_by_mirror(key: &str) -> bool {
+        [DELETE_DELAY, UNCLEAN_ELECTION].contains(&key)
     }
 
     /// The partitions whose replica on `node` counts towards that node's mirror throttle. `None`

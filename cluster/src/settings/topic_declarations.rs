@@ -12,6 +12,8 @@ use super::declaration::Kind::{self, AnyOf, Boolean, Form, Int, Long, OneOf, Rat
 use super::declaration::{INT_MAX, LONG_MAX, Setting, items};
 
 pub(super) const THROTTLED_REPLICAS: &str = "mirror.replication.throttled.replicas";
+pub(super) const DELETE_DELAY: &str = "mirror.delete.delay.ms";
+pub(super) const UNCLEAN_ELECTION: &str = "mirror.unclean.leader.election.enable";
 
 const MINUTE_MS: i64 = 60_000;
 const HOUR_MS: i64 = 60 * MINUTE_MS;
@@ -244,13 +246,13 @@ fn declarations() -> Vec<TopicSetting> {
         topic("min.compaction.lag.ms", Long(0, LONG_MAX), 0,
             "How long a record is safe from compaction.")
             .node("log.cleaner.min.compaction.lag.ms").copied(Always),
-        topic("mirror.delete.delay.ms", Long(0, LONG_MAX), 0,
-            "How long a mirror holds back a move of the source's log start.").copied(Never),
-        topic("mirror.unclean.leader.election.enable", Boolean, true,
-            "Whether a mirror follows a source that lost records in an election. It never does yet, \
-             so only `false` can be set.").copied(Never)
-            .only(|follows| follows == "false",
-                "a mirror cannot cut its log yet, and fails instead; use false"),
+        topic(DELETE_DELAY, Long(0, LONG_MAX), 0,
+            "How long a mirror holds back a move of the source's log start, and a change of the \
+             source's settings that would remove records sooner. Left out, it is the mirror's.")
+            .copied(Never),
+        topic(UNCLEAN_ELECTION, Boolean, true,
+            "Whether a mirror cuts its log to follow a source that lost records in an election. With \
+             `false` the partition fails instead. Left out, it is the mirror's.").copied(Never),
         topic("min.insync.replicas", Int(1, INT_MAX), 1,
             "The in-sync replicas that a write with `acks=all` needs, up to the replica count.")
             .same_on_node().copied(Never),

@@ -79,7 +79,7 @@ fn security_settings_are_refused_without_their_values() {
 #[test]
 fn keys_that_do_nothing_share_one_warning() {
     let pairs = [
-        ("groups.include", ".*"),
+        ("acls.include", ".*"),
         ("group.id", "g"),
         ("fetch.max.wait.ms", "1"),
     ];
