@@ -1,6 +1,6 @@
 //! Gives a source's topics their place in the local metadata, for `start` and for discovery.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -9,13 +9,14 @@ use doppel_cluster::{
     Selection, Topic, TopicMirror, TopicSettings, check_topic_name, is_internal_topic,
 };
 use doppel_net::admin::{
-    AdminError, DescribeMirrors, ListMirrors, PartitionState, Refusal, TopicsChanged,
+    AdminError, Refusal, TopicsChanged,
 };
 use doppel_net::{
-    ClientError, Cluster, ConfigSource, TopicConfigs, TopicMetadata, error_name, printable,
+    Cluster, ConfigSource, TopicConfigs, TopicMetadata, error_name, printable,
 };
 use doppel_runtime::{LeaderEpoch, Offset, PartitionId, TokioNetwork, TopicId};
 
+use super::align::MIRRORED_BACK;
 use super::{ControlHost, MirrorControl, from_source};
 use crate::BatchSource;
 use crate::machine::EPOCH_MARGIN;
@@ -36,7 +37,7 @@ pub(super) enum Admitted {
 /// A topic to create.
 pub(super) struct Wanted<'a> {
     pub(super) topic: &'a TopicMetadata,
-    replaces: Option<Arc<Topic>>,
+    pub(super) replaces: Option<Arc<Topic>>,
     /// Where partitions begin, by index, unless at the source's start.
     pub(super) from: BTreeMap<i32, Offset>,
 }
@@ -111,7 +112,7 @@ impl<H: ControlHost> MirrorControl<H> {
         dry_run: bool,
         changed: &mut TopicsChanged,
     ) -> Result<(), AdminError> {
-        let wanted = self.without_clashes(settings, source, wanted, changed).await?;
+        let wanted = self.without_clashes(source, wanted, changed).await?;
         // A refused record is stored too, so one that would be refused at each refresh is never sent.
         let mut trial = self.host.image().without_deleted_topics();
         if dry_run && mirror.stopped {
@@ -150,7 +151,6 @@ impl<H: ControlHost> MirrorControl<H> {
     /// Refuses the topics whose names have records here, and those that the source has from here.
     async fn without_clashes<'a>(
         &self,
-        settings: &MirrorSettings,
         source: &mut Cluster<TokioNetwork>,
         wanted: Vec<Wanted<'a>>,
         changed: &mut TopicsChanged,
@@ -165,17 +165,17 @@ impl<H: ControlHost> MirrorControl<H> {
             }
         }
         if !kept.is_empty() {
-            let ours = self.copied_from_here(settings, source).await.map_err(from_source)?;
-            let reason = "the source is mirroring it from this cluster, so it cannot be mirrored back; \
-                          stop it there first";
+            // The source's copy outlives a topic that is deleted here, and must not bring that back.
+            let names = Vec::from_iter(kept.iter().map(|wanted| wanted.topic.name.clone()));
+            let ours = self.mirrored_from_here(source, &names).await.map_err(from_source)?;
             let looped = kept.extract_if(.., |wanted| ours.contains(&wanted.topic.name));
-            changed.refused.extend(looped.map(|wanted| refusal(&wanted.topic.name, reason)));
+            changed.refused.extend(looped.map(|wanted| refusal(&wanted.topic.name, MIRRORED_BACK)));
         }
         Ok(kept)
     }
 
     /// Unlike `close_topic`, this does not disturb producers, so each refresh may ask.
-    async fn looks_empty(&self, local: &Topic) -> bool {
+    pub(super) async fn looks_empty(&self, local: &Topic) -> bool {
         for index in 0..local.partitions.len() as i32 {
             let topic = local.id;
             let range = self.host.local_log(PartitionId { topic, index }).range().await;
@@ -184,33 +184,6 @@ impl<H: ControlHost> MirrorControl<H> {
             }
         }
         true
-    }
-
-    /// The topics that a source is mirroring from this cluster. Its copy outlives a topic that is deleted
-    /// here, and must not bring that back.
-    async fn copied_from_here(
-        &self,
-        settings: &MirrorSettings,
-        source: &mut Cluster<TokioNetwork>,
-    ) -> Result<HashSet<String>, ClientError> {
-        let (connection, timeout) = (source.any().await?, Some(settings.request_timeout));
-        let mirrors = match connection.admin(&ListMirrors {}, timeout).await {
-            Err(ClientError::NotDoppel { .. }) => Vec::new(),
-            answer => answer?,
-        };
-        let mut names = HashSet::new();
-        for mirror in mirrors {
-            if mirror.source_cluster_id == self.host.cluster_id() {
-                let request = DescribeMirrors {
-                    name: Some(mirror.name),
-                    topics: None,
-                };
-                let partitions = connection.admin(&request, timeout).await?.partitions.into_iter();
-                let running = partitions.filter(|it| it.state != PartitionState::Stopped);
-                names.extend(running.map(|partition| partition.topic));
-            }
-        }
-        Ok(names)
     }
 
     fn creation(&self, mirror: &Mirror, wanted: &Wanted, configs: BTreeMap<String, String>) -> Record {

@@ -91,6 +91,15 @@ impl<H: ControlHost> MirrorControl<H> {
         let (request, source) = (start.request, &mut start.source);
         let mirror = &*self.mirror(&request.name)?;
         let mut plan = start.choice.plan(&self.host.image(), mirror, &start.topics)?;
+        // Without IDs only the batches can tell whether a local topic is the source's.
+        for wanted in std::mem::take(&mut plan.new) {
+            match &wanted.replaces {
+                Some(local) if wanted.topic.id.is_none() && !self.looks_empty(local).await => {
+                    plan.again.push((wanted.topic, local.clone()));
+                }
+                _ => plan.new.push(wanted),
+            }
+        }
         let skips = match request.from {
             None | Some(StartFrom::Earliest) => Vec::new(),
             Some(from) => self.plan_starts(&mirror.name, source, from, &mut plan).await?,
