@@ -12,6 +12,8 @@ mod mirror;
 mod quotas;
 mod record;
 #[cfg(test)]
+mod run_tests;
+#[cfg(test)]
 pub(crate) mod tests;
 mod topic;
 

@@ -204,7 +204,7 @@ fn format_version_1_stays_readable() {
             .await
             .unwrap()
             .unwrap();
-        assert!(bytes.starts_with(b"DPS\x03"));
+        assert!(bytes.starts_with(b"DPS\x04"));
         let json: serde_json::Value = serde_json::from_slice(&bytes[8..]).unwrap();
         assert_eq!(
             json["image"]["topics"][0]["partitions"][1]["leader_epoch"],
@@ -216,6 +216,10 @@ fn format_version_1_stays_readable() {
         let mut old = json;
         let fields = old["image"].as_object_mut().unwrap();
         assert!(fields.remove("node_settings").is_some());
+        for (list, added) in [("topics", "run"), ("mirrors", "paused")] {
+            let first = fields[list][0].as_object_mut().unwrap();
+            assert!(first.remove(added).is_some());
+        }
         let old = serde_json::to_vec(&old).unwrap();
         let crc = crc32c::crc32c(&old).to_be_bytes();
         disk.damage(Path::new(SNAPSHOT), |bytes| {
