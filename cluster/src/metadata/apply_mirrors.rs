@@ -31,7 +31,6 @@ impl Image {
             selection: Vec::new(),
             stopped: false,
             paused: false,
-            dropped: Default::default(),
         };
         Ok(self.change_mirror(mirror, changes))
     }

@@ -2,11 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use doppel_runtime::TopicId;
-use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 
-use crate::{ListError, MirrorSettings, NameList};
+use crate::{ListError, NameList};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Mirror {
@@ -21,10 +19,6 @@ pub struct Mirror {
     /// Whether the whole mirror was paused, which holds its discovery. Since format version 4.
     #[serde(default)]
     pub paused: bool,
-    /// Its topics that were deleted here after their failover, each with its ID at the source. Discovery
-    /// does not bring them back. Since format version 4.
-    #[serde(default, skip_serializing_if = "OrdMap::is_empty")]
-    pub dropped: OrdMap<String, Option<TopicId>>,
 }
 
 impl Mirror {
@@ -36,10 +30,11 @@ impl Mirror {
                 NameList::parse(&pair.exclude)?,
             ))
         };
-        Ok(Selector {
-            pairs: self.selection.iter().map(compile).collect::<Result<_, _>>()?,
-            excluded: MirrorSettings::excluded_topics(&self.config)?,
-        })
+        self.selection
+            .iter()
+            .map(compile)
+            .collect::<Result<_, _>>()
+            .map(Selector)
     }
 }
 
@@ -52,15 +47,12 @@ pub struct Selection {
 
 /// A mirror's compiled selection.
 #[derive(Clone, Debug, Default)]
-pub struct Selector {
-    pairs: Vec<(NameList, NameList)>,
-    excluded: NameList,
-}
+pub struct Selector(Vec<(NameList, NameList)>);
 
 impl Selector {
-    /// Whether any one pair selects the topic, and the mirror's `topics.exclude` lets it.
+    /// Whether any one pair selects the topic.
     pub fn matches(&self, topic: &str) -> bool {
-        !self.excluded.matches(topic) && self.pairs
+        self.0
             .iter()
             .any(|(include, exclude)| include.matches(topic) && !exclude.matches(topic))
     }

@@ -13,7 +13,6 @@ mod declaration;
 mod described;
 mod endpoint;
 mod error;
-mod follow;
 mod group;
 mod group_overrides;
 mod kafka_keys;

@@ -26,7 +26,7 @@ pub const BROKER_DEFAULTS: [[(&str, &str); 2]; 3] = [
 ];
 
 static CLUSTER: LazyLock<RwLock<Kafka>> = LazyLock::new(|| {
-    let mut builder = Kafka::builder(Release::MAIN).brokers(3).racks();
+    let mut builder = Kafka::builder(Release::MAIN).brokers(3);
     for [(key, value), _] in BROKER_DEFAULTS {
         builder = builder.set(key, value);
     }

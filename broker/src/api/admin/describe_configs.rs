@@ -69,8 +69,7 @@ fn settings_of(
     )?;
     Ok(match resource {
         ConfigResource::Topic(name) => {
-            let topic = topic_named(&image, name)?;
-            TopicSettings::describe(&node, &TopicSettings::overrides_with_mirrors(&image, topic))
+            TopicSettings::describe(&node, &topic_named(&image, name)?.configs)
         }
         ConfigResource::Node(Some(_)) => node.describe(),
         ConfigResource::Node(None) => NodeSettings::describe_cluster_default(&image),
