@@ -86,9 +86,12 @@ const IDLE_FLAGS: &[(&str, &[&str])] = &[
 
 impl Cli {
     pub fn from_words(
-        words: impl IntoIterator<Item = impl Into<OsString> + Clone>,
+        words: impl IntoIterator<Item = impl Into<OsString>>,
     ) -> Result<Self, clap::Error> {
         let mut tree = tree();
+        let words = words.into_iter().map(Into::into).collect();
+        let words = mirror::kip::respell(&tree, words)
+            .map_err(|message| clap::Error::raw(ErrorKind::ArgumentConflict, message + "\n"))?;
         let matches = tree.try_get_matches_from_mut(words)?;
         let chosen = IDLE_FLAGS
             .iter()

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use doppel_net::admin::{
-    DescribeMirrors, ListMirrors, MirrorSummary, OffsetRange, PartitionState, PartitionStatus,
+    DescribeMirrors, Description, ListMirrors, MirrorSummary, OffsetRange, PartitionState, PartitionStatus,
 };
 use doppel_runtime::now_ms;
 
@@ -29,49 +29,60 @@ pub enum Command {
 Examples:
   doppel mirror describe
   doppel mirror describe dr --topics 'payments-.*' --json
-  doppel mirror describe --failed")]
+  doppel mirror describe --failed
+  doppel mirror describe dr --watch")]
     Describe {
-        /// One mirror [default: all]
-        name: Option<String>,
         #[command(flatten)]
-        selection: super::Selection,
-        /// Show only the partitions that are FAILED
+        query: Query,
+        /// Show them again each second, until interrupted; with --json, one array a line
         #[arg(long)]
-        failed: bool,
+        watch: bool,
     },
 }
 
-pub async fn run(command: Command, client: &mut Client, json: bool) -> Result<()> {
-    let Command::Describe {
-        name,
-        selection,
-        failed,
-    } = command;
-    describe(client, name, selection.topics, failed, json).await
+#[derive(Debug, clap::Args)]
+pub struct Query {
+    /// One mirror [default: all]
+    name: Option<String>,
+    #[command(flatten)]
+    selection: super::Selection,
+    /// Show only the partitions that are FAILED
+    #[arg(long)]
+    failed: bool,
 }
 
-pub async fn describe(
-    client: &mut Client,
-    name: Option<String>,
-    topics: Option<String>,
-    only_failed: bool,
-    json: bool,
-) -> Result<()> {
-    let description = client.admin(&DescribeMirrors { name, topics }).await?;
-    description.warnings.iter().for_each(output::warn);
-    let mut partitions = description.partitions;
-    partitions.retain(|partition| !only_failed || partition.state == PartitionState::Failed);
-    if json {
-        output::print_json(&partitions)
-    } else if partitions.is_empty() {
-        output::note(if only_failed {
+impl Query {
+    pub async fn ask(&self, client: &mut Client) -> Result<Description> {
+        let (name, topics) = (self.name.clone(), self.selection.topics.clone());
+        let mut found = client.admin(&DescribeMirrors { name, topics }).await?;
+        let is_wanted = |it: &PartitionStatus| !self.failed || it.state == PartitionState::Failed;
+        found.partitions.retain(is_wanted);
+        Ok(found)
+    }
+
+    pub fn nothing_found(&self) -> &'static str {
+        if self.failed {
             "No partition is FAILED."
         } else {
             "No mirrored partitions."
-        });
+        }
+    }
+}
+
+pub async fn run(command: Command, client: &mut Client, json: bool) -> Result<()> {
+    let Command::Describe { query, watch } = command;
+    if watch {
+        return super::watch::run(client, &query, json).await;
+    }
+    let found = query.ask(client).await?;
+    found.warnings.iter().for_each(output::warn);
+    if json {
+        output::print_json(&found.partitions)
+    } else if found.partitions.is_empty() {
+        output::note(query.nothing_found());
         Ok(())
     } else {
-        output::print(partition_table(&partitions, now_ms()))
+        output::print(partition_table(&found.partitions, now_ms()))
     }
 }
 
@@ -108,7 +119,7 @@ fn mirror_table(mirrors: &[MirrorSummary], now_ms: i64) -> String {
     table(&header, rows)
 }
 
-fn partition_table(partitions: &[PartitionStatus], now_ms: i64) -> String {
+pub fn partition_table(partitions: &[PartitionStatus], now_ms: i64) -> String {
     let header = [
         "MIRROR",
         "TOPIC",
