@@ -56,7 +56,7 @@ pub enum Command {
     Serve(serve::ServeArgs),
     Demo(demo::DemoArgs),
     Bench(bench::BenchArgs),
-    /// Mirror another cluster's topics, check them, and fail over
+    /// Mirror another cluster's topics, check them, fail over and back
     #[command(subcommand, after_help = mirror::EXAMPLES)]
     Mirror(mirror::MirrorCommand),
     /// Create, inspect, change, delete, write and read topics, on doppel or on Kafka

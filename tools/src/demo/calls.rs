@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use doppel_net::admin::{
-    AdminRequest, CreateMirror, DescribeMirrors, PartitionState, StartMirror, TopicsChanged,
+    AdminRequest, CreateMirror, DescribeMirrors, PartitionState, ReverseMirror, ReverseStep, StartMirror, TopicsChanged,
 };
 
 use super::orders::{GROUP, Orders, RECORD_BYTES, TOPIC};
@@ -15,7 +15,7 @@ use crate::progress;
 use crate::units::count;
 
 /// How long a step may go without progress.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+const PATIENCE: Duration = Duration::from_secs(60);
 const POLL_PAUSE: Duration = Duration::from_millis(20);
 
 /// Creates a mirror, and gives the request that starts it.
@@ -98,4 +98,27 @@ pub async fn wait_for_positions(client: &mut Client, positions: &Offsets) -> Res
         tokio::time::sleep(POLL_PAUSE).await;
     }
     Ok(())
+}
+
+pub async fn reverse(client: &mut Client, name: &str) -> Result<()> {
+    let mut request = ReverseMirror {
+        name: name.to_owned(),
+        topics: None,
+        address: None,
+        opposite: None,
+        dry_run: false,
+        follow: false,
+    };
+    let began = Instant::now();
+    loop {
+        let reversed = client.admin(&request).await?;
+        if reversed.step == ReverseStep::Done {
+            return Ok(());
+        }
+        let cause = reversed.obstacles.first();
+        let cause = cause.map_or("it reports no obstacle", |it| &it.message);
+        ensure!(began.elapsed() < PATIENCE, "reverse is stuck: {cause}");
+        request.follow = true;
+        tokio::time::sleep(POLL_PAUSE).await;
+    }
 }
