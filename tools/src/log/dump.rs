@@ -1,8 +1,8 @@
 //! `log dump`.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, BufReader, BufWriter, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
@@ -12,7 +12,6 @@ use doppel_storage::batch::{self, BatchError, Checked, Codec, Header, Record};
 use serde::Serialize;
 
 use super::scan::{Found, Scan};
-use super::segments;
 use crate::output::{self, escaped, reader_present};
 use crate::record_json::RecordJson;
 use crate::units::{count, size};
@@ -42,7 +41,7 @@ struct Dump<W> {
     out: W,
     with_records: bool,
     json: bool,
-    /// Where the last sound batch ended, in this segment or an earlier one of its log.
+    /// Where the last sound batch ended, in this segment or an earlier one.
     next_offset: Offset,
     batches: u64,
     bytes: u64,
@@ -51,18 +50,15 @@ struct Dump<W> {
 
 pub fn run(path: &Path, with_records: bool, json: bool) -> Result<()> {
     let mut dump = Dump::new(BufWriter::new(io::stdout().lock()), with_records, json);
-    let logs = segments::logs(path)?;
+    let segments = segments(path)?;
     let mut present = true;
-    for log in &logs {
-        dump.next_offset = Offset(0);
-        for segment in log {
-            present = present && dump.segment(segment)?;
-        }
+    for segment in &segments {
+        present = present && dump.segment(segment)?;
     }
     if present && reader_present(dump.out.flush())? {
         let (batches, segments) = (
             count(dump.batches, "batch"),
-            count(logs.iter().flatten().count(), "segment"),
+            count(segments.len(), "segment"),
         );
         output::note(format_args!(
             "{batches} ({}) in {segments}.",
@@ -75,6 +71,29 @@ pub fn run(path: &Path, with_records: bool, json: bool) -> Result<()> {
         count(dump.damaged, "place")
     );
     Ok(())
+}
+
+/// The file itself, or a folder's segments in the order of their offsets.
+fn segments(path: &Path) -> Result<Vec<PathBuf>> {
+    let unreadable = || format!("cannot read {}", path.display());
+    let kind = fs::metadata(path).with_context(unreadable)?;
+    if kind.is_file() {
+        return Ok(vec![path.to_owned()]);
+    }
+    let mut segments = Vec::new();
+    for entry in fs::read_dir(path).with_context(unreadable)? {
+        let file = entry.with_context(unreadable)?.path();
+        if file.extension().is_some_and(|it| it == "log") && file.is_file() {
+            segments.push(file);
+        }
+    }
+    ensure!(
+        !segments.is_empty(),
+        "{} holds no .log file; name a segment, or the folder of a partition that has records",
+        path.display()
+    );
+    segments.sort();
+    Ok(segments)
 }
 
 impl<W: Write> Dump<W> {
@@ -257,7 +276,7 @@ mod tests {
     /// The JSON lines of a segment, and the count of damaged places.
     fn dump(segment: &[u8], with_records: bool) -> (Vec<Value>, u64) {
         let path = tempfile::NamedTempFile::new().unwrap().into_temp_path();
-        std::fs::write(&path, segment).unwrap();
+        fs::write(&path, segment).unwrap();
         let mut dump = Dump::new(Vec::new(), with_records, true);
         assert!(dump.segment(&path).unwrap());
         let lines = str::from_utf8(&dump.out).unwrap().lines();

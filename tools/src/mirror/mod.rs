@@ -4,7 +4,6 @@ mod alter;
 mod check;
 mod create;
 mod failover;
-pub mod kip;
 mod lifecycle;
 mod list;
 mod start;
@@ -12,7 +11,6 @@ mod status;
 mod swap;
 pub mod verify;
 pub mod wait;
-mod watch;
 
 use std::path::PathBuf;
 
@@ -29,11 +27,7 @@ Examples:
   doppel mirror verify dr
   doppel mirror stop dr
 
-A LIST is names or regular expressions, split at commas. Each must match a whole topic name.
-
-KIP-1279's spelling works too: the command as a flag, --mirror for its NAME, and --mirror-config
-for --config-file.
-  doppel mirror --create --mirror dr --mirror-config dr.properties";
+A LIST is names or regular expressions, split at commas. Each must match a whole topic name.";
 
 #[derive(Debug, Subcommand)]
 pub enum MirrorCommand {
