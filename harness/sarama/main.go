@@ -18,6 +18,7 @@ type command struct {
 	Group, Protocol, Instance               string
 	TransactionalID, Answer                 string
 	Partitions, Start, End, SessionMs       int
+	Resets                                  bool
 }
 
 type fields map[string]any
@@ -115,6 +116,7 @@ func (w *worker) config() *sarama.Config {
 	if w.Group != "" {
 		group := &config.Consumer.Group
 		group.InstanceId = w.Instance
+		group.ResetInvalidOffsets = w.Resets
 		group.Session.Timeout = time.Duration(w.SessionMs) * time.Millisecond
 		group.Heartbeat.Interval = 100 * time.Millisecond
 		group.Rebalance.Retry.Backoff = backoff

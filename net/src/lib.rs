@@ -15,9 +15,9 @@ pub mod throttle;
 
 pub use client::{
     AbortedTransaction, BROKER_RESOURCE, ClientError, ClientOptions, Cluster, ClusterMetadata,
-    ConfigEntry, ConfigSource, Connection, EARLIEST, FetchFrom, Fetched, Isolation, LATEST,
-    ListedOffset, PartitionMetadata, TOPIC_RESOURCE, TopicConfigs, TopicMetadata, parse_bootstrap,
-    throttle_time,
+    ConfigEntry, ConfigSource, Connection, EARLIEST, FetchFrom, Fetched, GroupAnswers, Isolation,
+    LATEST, ListedOffset, PartitionMetadata, TOPIC_RESOURCE, TopicConfigs, TopicMetadata,
+    parse_bootstrap, throttle_time,
 };
 pub use fetch_reply::{
     DivergingEpoch, FetchReply, PartitionReply, TopicReply, encode_fetch_response,

@@ -171,6 +171,12 @@ pub const GROUP_TIMERS_AT_ONCE: usize = 256;
 pub const SWEPT_BYTES: usize = MIB;
 /// A response that lists or describes groups, or gives their offsets.
 pub const GROUP_RESPONSE_BYTES: usize = COORDINATOR_BYTES;
+/// The groups that a mirror names in one request to its source.
+pub const ASKED_GROUPS: usize = 256;
+/// The positions that one sync reads from its source. Each counts 64 bytes and its metadata.
+pub const SYNCED_BYTES: usize = 256 * MIB;
+/// A step of a sync takes further groups until it has this many positions.
+pub const SYNCED_AT_ONCE: usize = 4096;
 
 // Producers and transactions.
 

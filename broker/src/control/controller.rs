@@ -11,6 +11,7 @@ use tokio::sync::{Mutex, MutexGuard};
 
 use super::placer::Placer;
 use crate::node::Node;
+use crate::positions::Positions;
 
 /// Producer IDs that one metadata record sets aside.
 const PRODUCER_ID_BLOCK: u32 = 1000;
@@ -18,6 +19,7 @@ const PRODUCER_ID_BLOCK: u32 = 1000;
 pub(crate) struct Controller {
     pub(super) node: Arc<Node>,
     pub(super) placer: Rc<Placer>,
+    pub(crate) positions: Positions,
     log: MetadataLog,
     /// Held until every shard has applied a delta, which keeps deltas in order. False once closed.
     publishing: Mutex<bool>,
@@ -40,6 +42,7 @@ impl Controller {
             .unwrap_or_else(|| Delta::whole(log.image()));
         let placer = Placer::load(node.clone()).await;
         let controller = Rc::new(Self {
+            positions: Positions::new(node.clone()),
             node,
             placer,
             log,

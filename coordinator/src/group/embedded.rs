@@ -47,7 +47,7 @@ impl EmbeddedSubscription {
 }
 
 /// Reads only what every version has, whatever version the metadata claims.
-pub(super) fn subscribed_topics(metadata: &[u8]) -> Result<BTreeSet<Id>, Unreadable> {
+pub fn subscribed_topics(metadata: &[u8]) -> Result<BTreeSet<Id>, Unreadable> {
     let mut fields = Reader::new(metadata);
     fields.i16()?;
     let topics = fields.array(|it| it.text().map(Id::from))?;

@@ -31,9 +31,13 @@ pub use self::admin::{Allowance, Filter};
 use self::classic::ClassicGroup;
 pub use self::context::{Answer, Client};
 use self::context::{Context, Id};
+pub use self::embedded::subscribed_topics;
 use self::key::Key;
 use self::membership::Membership;
 use self::offsets::Offsets;
+pub use self::offsets::{
+    Ceiling, LogEnd, Position, SourceGroups, SourceOffset, SourceOffsets, SyncOutcome,
+};
 use self::sweep::Sweeps;
 use crate::memory::Share;
 use crate::{Coordinator, Entry, Memory, Stored, Unreadable, Write};

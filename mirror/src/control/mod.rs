@@ -76,7 +76,6 @@ pub struct MirrorControl<H> {
     watches: RefCell<HashMap<String, Rc<Watch>>>,
     #[allow(dead_code)]
     refreshes: refresh::Refreshes,
-    #[allow(dead_code)]
     positions: positions::Positions,
     #[allow(dead_code)]
     swaps: swap::Swaps,

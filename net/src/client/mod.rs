@@ -5,6 +5,7 @@ mod cluster;
 mod configs;
 mod connection;
 mod error;
+mod groups;
 mod handshake;
 mod metadata;
 mod reads;
@@ -14,6 +15,7 @@ pub use cluster::Cluster;
 pub use configs::{BROKER_RESOURCE, ConfigEntry, ConfigSource, TOPIC_RESOURCE, TopicConfigs};
 pub use connection::{ClientOptions, Connection};
 pub use error::ClientError;
+pub use groups::GroupAnswers;
 pub use metadata::{ClusterMetadata, PartitionMetadata, TopicMetadata};
 pub use reads::{
     AbortedTransaction, EARLIEST, FetchFrom, Fetched, Isolation, LATEST, ListedOffset,

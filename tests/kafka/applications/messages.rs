@@ -53,6 +53,8 @@ pub struct Membership {
     pub instance: Option<String>,
     /// With [`Protocol::Consumer`] the broker's setting holds instead.
     pub session_ms: u32,
+    /// Whether it starts at the earliest offset if it has none that is valid. Otherwise it fails.
+    pub resets: bool,
 }
 
 impl Membership {
@@ -65,6 +67,7 @@ impl Membership {
             protocol,
             instance: None,
             session_ms: 45_000,
+            resets: true,
         }
     }
 }

@@ -1,11 +1,11 @@
 //! Unmodified applications and tools. All scenarios but the failover also run on Kafka, which
 //! shows that they expect the right thing.
 
-mod app;
+pub mod app;
 mod copying;
 mod failover;
 mod librdkafka;
-mod messages;
+pub mod messages;
 mod rebalances;
 mod server;
 mod streams;

@@ -1,3 +1,30 @@
-//! UNBUILT
+//! What the sync of group offsets asks of the coordinators.
 
-impl doppel_mirror::PositionsHost for super::MirrorHost {}
+use std::sync::Arc;
+
+use doppel_coordinator::group::{SourceGroups, SyncOutcome};
+use doppel_mirror::PositionsHost;
+use doppel_runtime::PartitionId;
+
+use super::MirrorHost;
+
+impl PositionsHost for MirrorHost {
+    async fn store_positions(
+        &self,
+        groups: Arc<SourceGroups>,
+        partitions: Vec<(PartitionId, u32)>,
+    ) -> Result<Vec<(String, SyncOutcome)>, String> {
+        let image = || self.0.image();
+        self.0.positions.store(groups, partitions, image).await
+    }
+
+    async fn advance_positions(&self, mirror: &str, all: bool) -> Result<bool, String> {
+        let image = || self.0.image();
+        self.0.positions.advance(mirror, all, image).await
+    }
+
+    async fn age_positions(&self, mirror: &str, all: Arc<SourceGroups>) -> Result<(), String> {
+        let image = self.0.image();
+        self.0.positions.age_missing(mirror, all, &image).await
+    }
+}

@@ -154,7 +154,7 @@ impl GroupCoordinator {
                         Err(code) => code.code(),
                         Ok(()) if offered.is_too_large(cx) => OffsetMetadataTooLarge.code(),
                         Ok(()) => {
-                            let committed = offered.stamped(commit, cx);
+                            let committed = offered.stamped(commit, topic.run, cx);
                             let key = Key::Offset(name.clone(), *index);
                             cx.write(key, committed.encode(topic.id));
                             cx.offsets.topics.insert(name.clone(), topic.id);
@@ -179,13 +179,15 @@ impl Offered<'_> {
         self.metadata.encode_utf16().count() > cx.settings.offset_metadata_bytes
     }
 
-    fn stamped(&self, commit: &Commit, cx: &Context) -> Committed {
+    fn stamped(&self, commit: &Commit, run: u32, cx: &Context) -> Committed {
         Committed {
             offset: self.offset,
             leader_epoch: self.leader_epoch,
             metadata: text(self.metadata),
             commit_ms: cx.now_ms,
             expire_ms: commit.expire_ms,
+            run,
+            synced: None,
         }
     }
 }

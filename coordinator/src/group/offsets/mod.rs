@@ -3,22 +3,32 @@
 mod commit;
 mod fetch;
 mod outcomes;
+mod position;
+mod pull_back;
 mod record;
 mod removal;
+mod sync;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-use doppel_runtime::{ProducerId, TopicId};
+use doppel_cluster::Topic;
+use doppel_runtime::{PartitionId, ProducerId, TopicId};
 use kafka_protocol::protocol::StrBytes;
 
-use super::GroupCoordinator;
+use self::position::Synced;
+pub use self::position::{LogEnd, Position};
+pub use self::pull_back::Ceiling;
+pub use self::sync::{SourceGroups, SourceOffset, SourceOffsets, SyncOutcome};
 use super::context::{Context, Id};
 use super::key::Key;
-use crate::Unreadable;
+use super::{Group, GroupCoordinator};
+use crate::{Producer, Unreadable};
 
 /// What an offset is taken to weigh, beside its strings.
 const OFFSET_BYTES: usize = 256;
 
+#[derive(Clone, PartialEq)]
 struct Committed {
     offset: i64,
     leader_epoch: i32,
@@ -26,6 +36,10 @@ struct Committed {
     commit_ms: i64,
     /// Old clients may choose when an offset expires.
     expire_ms: Option<i64>,
+    /// The number of its topic's run at the commit.
+    run: u32,
+    /// `None` for a client's commit.
+    synced: Option<Box<Synced>>,
 }
 
 /// What is known of one partition. It is never empty.
@@ -35,6 +49,15 @@ struct Slot {
     /// In the order of the log. Compaction keeps a key's last record, so an offset that was written
     /// before the committed one must never replace it: `None` stands for such an offset.
     pending: Vec<(ProducerId, Option<Committed>)>,
+}
+
+/// A slot that [`GroupCoordinator::find_slots`] has come to.
+struct Found<'a> {
+    id: &'a Id,
+    group: &'a Group,
+    topic: &'a Arc<Topic>,
+    partition: PartitionId,
+    slot: &'a Slot,
 }
 
 #[derive(Default)]
@@ -63,6 +86,18 @@ impl Slot {
         let bytes = |it: Option<&Committed>| weight(group, topic, it.map_or("", |it| &it.metadata));
         let pending = self.pending.iter().map(|(_, it)| bytes(it.as_ref()));
         pending.sum::<usize>() + self.committed.as_ref().map_or(0, |it| bytes(Some(it)))
+    }
+
+    /// The offsets that an open transaction may yet commit, in the order of the log.
+    fn open(&self) -> impl Iterator<Item = (ProducerId, &Committed)> {
+        let pending = self.pending.iter();
+        pending.filter_map(|(producer, it)| Some((*producer, it.as_ref()?)))
+    }
+
+    /// The committed offset, unless writing it again would overtake a transaction's.
+    fn uncontested(&self) -> Option<&Committed> {
+        let committed = self.committed.as_ref();
+        committed.filter(|_| self.open().next().is_none())
     }
 
     /// Commits an offset that comes after the first `earlier` pending ones in the log.
@@ -140,6 +175,28 @@ impl Offsets {
         });
     }
 
+    /// Writes an offset that no request has brought.
+    fn store(
+        &mut self,
+        topic: &Topic,
+        index: i32,
+        committed: Committed,
+        transaction: Option<Producer>,
+        cx: &mut Context,
+    ) {
+        let name = Id::from(&*topic.name);
+        if transaction.is_some() {
+            cx.end_batch(None);
+        }
+        cx.write(Key::Offset(name.clone(), index), committed.encode(topic.id));
+        match transaction {
+            Some(_) => cx.end_batch(transaction),
+            None => cx.allow_new_batch(),
+        }
+        cx.offsets.topics.insert(name.clone(), topic.id);
+        self.put(&name, index, committed, transaction.map(|it| it.id), cx);
+    }
+
     fn forget(&mut self, topic: &Id, index: i32, cx: &mut Context) {
         self.change(&cx.group, topic, index, |slot| {
             for (producer, _) in std::mem::take(slot).pending {
@@ -161,6 +218,37 @@ impl Offsets {
 }
 
 impl GroupCoordinator {
+    /// Looks at every group's slots in the topics that are `wanted`.
+    fn find_slots<T>(
+        &mut self,
+        wanted: impl Fn(&Topic) -> bool,
+        mut pick: impl FnMut(Found<'_>) -> Option<T>,
+    ) -> Vec<T> {
+        self.drop_offsets_of_deleted_topics();
+        let mut picked = Vec::new();
+        for (id, group) in &self.groups {
+            for (name, slots) in &group.offsets.by_topic {
+                let Some(topic) = self.cx.image.topic(name).filter(|it| wanted(it)) else {
+                    continue;
+                };
+                picked.extend(slots.iter().filter_map(|(&index, slot)| {
+                    let partition = PartitionId {
+                        topic: topic.id,
+                        index,
+                    };
+                    pick(Found {
+                        id,
+                        group,
+                        topic,
+                        partition,
+                        slot,
+                    })
+                }));
+            }
+        }
+        picked
+    }
+
     pub(super) fn end_transaction(&mut self, producer: ProducerId, is_committed: bool) {
         let end = |slot: &mut Slot| {
             let place = slot.pending.iter().position(|(it, _)| *it == producer);

@@ -12,6 +12,7 @@ use kafka_protocol::messages::TopicName;
 pub(super) struct Known<'a, P> {
     pub name: &'a TopicName,
     pub id: TopicId,
+    pub run: u32,
     pub partitions: Vec<(i32, P)>,
 }
 
@@ -42,6 +43,7 @@ impl Outcomes {
                 known.push(Known {
                     name,
                     id: topic.id,
+                    run: topic.run.number,
                     partitions,
                 });
             }

@@ -80,7 +80,10 @@ impl Group {
     }
 
     /// An offset's age counts from its commit, but in an empty classic group from when it emptied.
+    /// A synced offset is not written while it stays the same, so its age counts only from when no
+    /// source vouches for it any more.
     pub(in crate::group) fn expire(&mut self, cx: &mut Context) {
+        self.offsets.age_those_of_ended_runs(cx);
         let emptied_ms = match &self.membership {
             Membership::Classic(group) if group.protocol_type.is_some() => match group.state {
                 State::Empty => Some(group.state_since_ms),
@@ -93,8 +96,13 @@ impl Group {
         let has_expired = |slot: &Slot| {
             let settled = slot.committed.as_ref().filter(|_| slot.pending.is_empty());
             settled.is_some_and(|it| {
-                let aged_ms = emptied_ms.unwrap_or(it.commit_ms) + retention_ms;
-                it.expire_ms.unwrap_or(aged_ms) <= now_ms
+                let since_ms = emptied_ms.unwrap_or(it.commit_ms);
+                match &it.synced {
+                    None => it.expire_ms.unwrap_or(since_ms + retention_ms) <= now_ms,
+                    Some(synced) => {
+                        synced.is_ageing && since_ms.max(it.commit_ms) + retention_ms <= now_ms
+                    }
+                }
             })
         };
         let is_unread = |topic: &str| !self.membership.subscribes_to(topic);

@@ -8,6 +8,7 @@ mod limits;
 mod offsets;
 mod reader;
 mod simulation;
+mod synced;
 
 use std::collections::HashMap;
 

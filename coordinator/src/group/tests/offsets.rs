@@ -13,7 +13,7 @@ const BRIEF: [&str; 2] = [
 ];
 
 impl World {
-    fn commit_for(
+    pub(super) fn commit_for(
         &mut self,
         producer: i64,
         member: (&str, i32),

@@ -97,7 +97,7 @@ abstract class Worker {
     Map<String, Object> config = clientConfig();
     config.put("group.id", text("group"));
     config.put("group.instance.id", text("instance"));
-    config.put("auto.offset.reset", "earliest");
+    config.put("auto.offset.reset", command.path("resets").asBoolean(true) ? "earliest" : "none");
     config.put("enable.auto.commit", false);
     config.put("isolation.level", "read_committed");
     config.put("fetch.max.wait.ms", 100);

@@ -1,21 +1,64 @@
-//! UNBUILT
-#![allow(unused, clippy::all)]
+//! The sync of consumer group offsets.
+//!
+//! Each mirror has two tasks. One asks the source. The other moves held positions on as records
+//! arrive, and so goes on while the source's coordinators are silent.
 
+mod consuming;
+mod round;
+mod survey;
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
-use doppel_cluster::*;
-use doppel_net::admin::{self, AdminError, TopicsChanged};
-use doppel_net::{Cluster, TopicMetadata};
-use doppel_runtime::*;
+use doppel_cluster::Mirror;
+use doppel_coordinator::group::{SourceGroups, SyncOutcome};
+use doppel_net::Cluster;
+use doppel_replica::fetcher::reconnect_backoff;
+use doppel_runtime::{Network, PartitionId, Signal, TokioNetwork};
+use tokio::sync::Mutex;
+use tokio::task::spawn_local;
 
-use super::{ControlHost, MirrorControl};
+use self::round::Round;
+use super::{ControlHost, MirrorControl, SyncKind};
 
+/// How often held positions are moved on, unless the syncs come more often.
+const ADVANCE_INTERVAL: Duration = Duration::from_secs(1);
+
+/// All writes are durable on return.
 #[allow(async_fn_in_trait, reason = "no future here needs to be Send")]
-pub trait PositionsHost {}
+pub trait PositionsHost {
+    /// Syncs the groups' positions in `partitions`, each of which comes with its topic's run.
+    async fn store_positions(
+        &self,
+        groups: Arc<SourceGroups>,
+        partitions: Vec<(PartitionId, u32)>,
+    ) -> Result<Vec<(String, SyncOutcome)>, String>;
+
+    /// Fits a mirror's held positions, or with `all` every one that it has synced, to where the logs
+    /// end now. Says whether there were any.
+    async fn advance_positions(&self, mirror: &str, all: bool) -> Result<bool, String>;
+
+    /// Lets the mirror's positions expire that are not among `all` that its source has.
+    async fn age_positions(&self, mirror: &str, all: Arc<SourceGroups>) -> Result<(), String>;
+}
 
 #[derive(Default)]
-pub(super) struct Positions {}
+pub(super) struct Positions(RefCell<HashMap<String, Rc<Syncer>>>);
+
+#[derive(Default)]
+struct Syncer {
+    is_asked: Cell<bool>,
+    may_hold: Cell<bool>,
+    has_ended: Cell<bool>,
+    changed: Signal,
+    /// The connections, and the mirror that they were made for. A sync holds this from beginning to
+    /// end, so that an older answer never overwrites a newer one.
+    source: Mutex<Option<(Arc<Mirror>, Cluster<TokioNetwork>)>>,
+    skipped: RefCell<Vec<SkippedGroup>>,
+}
 
 /// A group that the sync leaves alone, and why.
 #[derive(Clone, Debug)]
@@ -27,24 +70,87 @@ pub(super) struct SkippedGroup {
 impl<H: ControlHost> MirrorControl<H> {
     /// Has a mirror's group offsets synced soon, and from then on at their interval while it has topics
     /// that sync.
-    pub(super) fn sync_positions_soon(self: &Rc<Self>, mirror: &str) {}
-
-    /// One whole sync that begins after this call. On return its positions are durable.
-    pub(super) async fn sync_positions_now(self: &Rc<Self>, mirror: &str) -> Result<(), String> {
-        Ok(())
+    pub(super) fn sync_positions_soon(self: &Rc<Self>, mirror: &str) {
+        let syncer = self.syncer(mirror);
+        syncer.is_asked.set(true);
+        syncer.may_hold.set(true);
+        syncer.changed.raise();
     }
 
-    /// The source's groups whose live members read any of these topics, whether or not they are synced.
-    pub(super) async fn groups_consuming(
-        &self,
-        mirror: &Mirror,
-        topics: &[Arc<Topic>],
-    ) -> Result<Vec<String>, String> {
-        Ok(Vec::new())
+    /// One whole sync that begins after this call. On return its positions are durable. It fails if a
+    /// transaction at the source may still change one, or a partition is not ready for its positions.
+    pub(super) async fn sync_positions_now(self: &Rc<Self>, mirror: &str) -> Result<(), String> {
+        let syncer = self.syncer(mirror);
+        match self.sync_positions(mirror, &syncer, true).await? {
+            Round::Idle | Round::Whole => Ok(()),
+            Round::Early(reason) => Err(reason),
+        }
     }
 
     /// Those of the last sync.
     pub(super) fn skipped_groups(&self, mirror: &str) -> Vec<SkippedGroup> {
-        Vec::new()
+        let syncers = self.positions.0.borrow();
+        let syncer = syncers.get(mirror);
+        syncer.map_or_else(Vec::new, |it| it.skipped.borrow().clone())
+    }
+
+    fn syncer(self: &Rc<Self>, mirror: &str) -> Rc<Syncer> {
+        let start = || {
+            let (syncer, name) = (Rc::<Syncer>::default(), Rc::<str>::from(mirror));
+            spawn_local(self.clone().keep_positions(name.clone(), syncer.clone()));
+            spawn_local(self.clone().keep_advancing(name, syncer.clone()));
+            syncer
+        };
+        let mut syncers = self.positions.0.borrow_mut();
+        let syncer = syncers.entry(mirror.to_owned()).or_insert_with(start);
+        syncer.clone()
+    }
+
+    async fn keep_positions(self: Rc<Self>, mirror: Rc<str>, syncer: Rc<Syncer>) {
+        let mut early_rounds = 0_u32;
+        while self.host.image().mirror(&mirror).is_some() {
+            syncer.is_asked.set(false);
+            let round = self.sync_positions(&mirror, &syncer, false).await;
+            let asked = syncer.changed.until(|| syncer.is_asked.get());
+            let mut interval = self.host.settings().mirror_group_offset_sync_interval;
+            match round {
+                Ok(Round::Idle) => {
+                    asked.await;
+                    continue;
+                }
+                Ok(Round::Early(_)) => {
+                    early_rounds = early_rounds.saturating_add(1);
+                    interval = interval.min(reconnect_backoff(early_rounds));
+                }
+                Ok(Round::Whole) | Err(_) => early_rounds = 0,
+            }
+            let outcome = round.map(drop);
+            self.note_sync(&mirror, SyncKind::GroupOffsets, outcome);
+            TokioNetwork::timeout(interval, asked).await;
+        }
+        self.positions.0.borrow_mut().remove(&*mirror);
+        syncer.has_ended.set(true);
+        syncer.changed.raise();
+    }
+
+    async fn keep_advancing(self: Rc<Self>, mirror: Rc<str>, syncer: Rc<Syncer>) {
+        // A power loss may have taken records from under any position, so the first look is at all.
+        let mut all = true;
+        loop {
+            let is_due = || syncer.may_hold.get() || syncer.has_ended.get();
+            syncer.changed.until(is_due).await;
+            if syncer.has_ended.get() {
+                return;
+            }
+            syncer.may_hold.set(false);
+            // The sync meets the same coordinators, and reports those that fail.
+            let found = self.host.advance_positions(&mirror, all).await;
+            all &= found.is_err();
+            if found != Ok(false) {
+                syncer.may_hold.set(true);
+            }
+            let interval = self.host.settings().mirror_group_offset_sync_interval;
+            TokioNetwork::sleep(interval.min(ADVANCE_INTERVAL)).await;
+        }
     }
 }

@@ -95,9 +95,10 @@ impl Worker {
 
     fn subscribe(&self, member: &Membership) -> Result<BaseConsumer<Inbox>> {
         let mut config = config(&member.cluster);
+        let reset = if member.resets { "earliest" } else { "error" };
         config
             .set("group.id", &member.group)
-            .set("auto.offset.reset", "earliest")
+            .set("auto.offset.reset", reset)
             .set("enable.auto.commit", "false")
             .set("fetch.wait.max.ms", "100")
             .set("fetch.error.backoff.ms", "20");

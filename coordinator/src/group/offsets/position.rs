@@ -1,0 +1,90 @@
+//! Where a synced offset stands, and where it is heading.
+
+use doppel_runtime::{LeaderEpoch, Offset};
+
+use super::Committed;
+
+/// The next offset to read, and the leader epoch of the record before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Position {
+    pub offset: Offset,
+    pub epoch: LeaderEpoch,
+}
+
+/// How far a partition's log reached, in one run of its topic.
+#[derive(Clone, Copy, Debug)]
+pub struct LogEnd {
+    pub run: u32,
+    pub end: Position,
+}
+
+/// What is kept beside an offset that a mirror has written. It is stored, so that a failover finds
+/// the right record without the source, after a restart too.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Synced {
+    /// What the source has for the group.
+    pub source: Position,
+    /// Where an unclean election took away the records that lead up to `source`. The group has not
+    /// read those that take their offsets.
+    pub cut: Option<Position>,
+    /// No source vouches for it any more, since the time of the commit.
+    pub is_ageing: bool,
+}
+
+impl Position {
+    pub(super) fn at_most(self, end: Self) -> Self {
+        if self.offset > end.offset { end } else { self }
+    }
+}
+
+impl Synced {
+    pub fn goal(&self) -> Position {
+        self.cut.unwrap_or(self.source)
+    }
+}
+
+impl Committed {
+    pub(super) fn position(&self) -> Position {
+        Position {
+            offset: Offset(self.offset),
+            epoch: LeaderEpoch(self.leader_epoch),
+        }
+    }
+
+    pub(super) fn moved_to(&self, position: Position) -> Self {
+        Self {
+            offset: position.offset.0,
+            leader_epoch: position.epoch.0,
+            ..self.clone()
+        }
+    }
+
+    /// What an earlier run has synced is as stale as what clients committed then.
+    pub(super) fn synced_in(&self, run: u32) -> Option<Synced> {
+        self.synced.as_deref().copied().filter(|_| self.run == run)
+    }
+
+    pub(super) fn is_clients_in(&self, run: u32) -> bool {
+        self.synced.is_none() && self.run >= run
+    }
+
+    /// Whether it is behind its goal, for lack of records.
+    pub(super) fn is_held(&self) -> bool {
+        let synced = self.synced.as_ref();
+        synced.is_some_and(|it| it.goal().offset.0 > self.offset)
+    }
+
+    /// `None` for a client's commit, and for an offset that ages already.
+    pub(super) fn ageing_from(&self, now_ms: i64) -> Option<Self> {
+        let synced = self.synced.as_deref().filter(|it| !it.is_ageing)?;
+        let is_ageing = true;
+        Some(Self {
+            commit_ms: now_ms,
+            synced: Some(Box::new(Synced {
+                is_ageing,
+                ..*synced
+            })),
+            ..self.clone()
+        })
+    }
+}

@@ -1,0 +1,164 @@
+//! Puts a question to the coordinators of many groups, and goes on past those that fail.
+
+use std::collections::{BTreeMap, HashSet};
+
+use doppel_net::{ClientError, Cluster, GroupAnswers, WireError, error_name, printable};
+use doppel_runtime::limits::ASKED_GROUPS;
+use doppel_runtime::{NodeId, TokioNetwork};
+use kafka_protocol::ResponseError::{self, GroupIdNotFound, InvalidRequest, NotCoordinator};
+use kafka_protocol::messages::GroupId;
+use kafka_protocol::messages::list_groups_response::ListedGroup;
+
+pub(super) type Source = Cluster<TokioNetwork>;
+
+/// A group, and the broker that is taken for its coordinator.
+pub(super) type Placed = (NodeId, GroupId);
+
+pub(super) struct Survey<'a> {
+    pub(super) source: &'a mut Source,
+    /// The first thing that went wrong. Without it, the survey has missed no group.
+    pub(super) trouble: Option<String>,
+}
+
+impl<'a> Survey<'a> {
+    pub(super) fn of(source: &'a mut Source) -> Self {
+        let trouble = None;
+        Self { source, trouble }
+    }
+
+    /// A broker lists the groups that it coordinates, which saves asking who does.
+    pub(super) async fn list(&mut self) -> Result<Vec<(NodeId, ListedGroup)>, String> {
+        let metadata = self.source.metadata(Some(&[])).await;
+        let brokers = metadata.map_err(|error| error.to_string())?.brokers;
+        if brokers.is_empty() {
+            return Err("the source lists no brokers; wait until it has started".to_owned());
+        }
+        let (mut listed, mut seen) = (Vec::new(), HashSet::new());
+        for &broker in brokers.keys() {
+            match self.source.list_groups(broker).await {
+                Ok(mut groups) => {
+                    // A share group has no committed offsets, and no call here describes one.
+                    groups.retain(|it| {
+                        !it.group_type.eq_ignore_ascii_case("share")
+                            && seen.insert(it.group_id.clone())
+                    });
+                    listed.extend(groups.into_iter().map(|group| (broker, group)));
+                }
+                Err(error @ ClientError::WrongCluster { .. }) => return Err(error.to_string()),
+                Err(error) => self.fail(error),
+            }
+        }
+        Ok(listed)
+    }
+
+    /// Gives `take` the answer for each group that still exists.
+    pub(super) async fn ask<T>(
+        &mut self,
+        groups: Vec<Placed>,
+        call: impl AsyncFn(&mut Source, NodeId, &[GroupId]) -> GroupAnswers<T>,
+        mut take: impl FnMut(Placed, T) -> Result<(), String>,
+    ) {
+        let (moved, mut found) = (self.ask_at(groups, &call, &mut take).await, Vec::new());
+        for groups in moved.chunks(ASKED_GROUPS) {
+            let answers = self.source.find_coordinators(groups).await;
+            for (group, answer) in self.account_for(groups, answers) {
+                match answer {
+                    Ok(broker) => found.push((broker, group)),
+                    Err(code) => self.fail(refusal(&group, code)),
+                }
+            }
+        }
+        if let Some(group) = self.ask_at(found, &call, &mut take).await.first() {
+            self.fail(refusal(group, NotCoordinator.code()));
+        }
+    }
+
+    /// Gives back the groups that have another coordinator.
+    async fn ask_at<T>(
+        &mut self,
+        groups: Vec<Placed>,
+        call: &impl AsyncFn(&mut Source, NodeId, &[GroupId]) -> GroupAnswers<T>,
+        take: &mut impl FnMut(Placed, T) -> Result<(), String>,
+    ) -> Vec<GroupId> {
+        let (mut by_broker, mut moved) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
+        for (broker, group) in groups {
+            by_broker.entry(broker).or_default().push(group);
+        }
+        for (&broker, groups) in &by_broker {
+            let (mut rest, mut at_once) = (&groups[..], ASKED_GROUPS);
+            while !rest.is_empty() {
+                let (asked, later) = rest.split_at(at_once.min(rest.len()));
+                let answers = call(self.source, broker, asked).await;
+                if asked.len() > 1 && is_too_much(&answers) {
+                    at_once = asked.len() / 2;
+                    continue;
+                }
+                let is_down = answers.as_ref().is_err_and(ClientError::is_unreachable);
+                rest = if is_down { &[] } else { later };
+                for (group, answer) in self.account_for(asked, answers) {
+                    let taken = match answer {
+                        Ok(value) => take((broker, group), value),
+                        Err(code) if code == GroupIdNotFound.code() => Ok(()),
+                        Err(code) if code == NotCoordinator.code() => {
+                            moved.push(group);
+                            Ok(())
+                        }
+                        Err(code) => Err(refusal(&group, code)),
+                    };
+                    taken.unwrap_or_else(|cause| self.fail(cause));
+                }
+            }
+        }
+        moved
+    }
+
+    /// Keeps one answer for each group that was asked about, and notes those that have none.
+    fn account_for<T>(
+        &mut self,
+        asked: &[GroupId],
+        answers: GroupAnswers<T>,
+    ) -> Vec<(GroupId, Result<T, i16>)> {
+        let mut answers = answers.unwrap_or_else(|error| {
+            self.fail(error);
+            Vec::new()
+        });
+        let mut open: HashSet<&GroupId> = asked.iter().collect();
+        answers.retain(|(group, _)| open.remove(group));
+        if let Some(group) = asked.iter().find(|group| open.contains(group)) {
+            let group = printable(group);
+            self.fail(format!(
+                "the source's answer leaves out group '{group}'; check any proxy before it"
+            ));
+        }
+        answers
+    }
+
+    fn fail(&mut self, cause: impl ToString) {
+        self.trouble.get_or_insert_with(|| cause.to_string());
+    }
+}
+
+/// Whether an answer has met a limit on its size, here or at a source that is doppel.
+fn is_too_much<T>(answers: &GroupAnswers<T>) -> bool {
+    match answers {
+        Ok(answers) => answers
+            .iter()
+            .any(|(_, answer)| answer.as_ref().err() == Some(&InvalidRequest.code())),
+        Err(ClientError::Malformed { cause, .. }) => *cause == WireError::TooManyElements,
+        Err(error) => matches!(error, ClientError::Oversized { .. }),
+    }
+}
+
+pub(super) fn refusal(group: &str, code: i16) -> String {
+    let remedy = match ResponseError::try_from_code(code) {
+        Some(ResponseError::UnstableOffsetCommit) => {
+            "a transaction there has not ended; wait for it, or stop its producer"
+        }
+        Some(ResponseError::GroupAuthorizationFailed | ResponseError::TopicAuthorizationFailed) => {
+            "let the mirror describe it and its topics, or add it to groups.exclude"
+        }
+        _ => "if that lasts, check the group's coordinator there",
+    };
+    let (error, group) = (error_name(code), printable(group));
+    format!("the source answers {error} for group '{group}': {remedy}")
+}
