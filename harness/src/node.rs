@@ -20,6 +20,7 @@ pub struct NodeBuilder {
     data_dir: PathBuf,
     overrides: Vec<(String, String)>,
     open_files: Option<u64>,
+    environment: Vec<(String, String)>,
 }
 
 impl NodeBuilder {
@@ -72,6 +73,7 @@ impl NodeBuilder {
         for (key, value) in &self.overrides {
             command.args(["--override", &format!("{key}={value}")]);
         }
+        command.envs(self.environment.iter().cloned());
         // The caller's filter could hide the ready line.
         command.env_remove("RUST_LOG");
         command
@@ -94,6 +96,7 @@ impl Node {
             data_dir: data_dir.into(),
             overrides: Vec::new(),
             open_files: None,
+            environment: Vec::new(),
         }
     }
 
@@ -124,6 +127,12 @@ impl Node {
     /// Changes a setting from the next restart on.
     pub fn set(&mut self, key: &str, value: impl ToString) {
         self.options.put(key, value.to_string());
+    }
+
+    /// Sets an environment variable from the next restart on.
+    pub fn set_env(&mut self, name: &str, value: impl ToString) {
+        let environment = &mut self.options.environment;
+        environment.push((name.to_owned(), value.to_string()));
     }
 
     /// Sends SIGKILL and waits for the end. Fails if the node is not running, as after a crash.

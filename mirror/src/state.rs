@@ -5,12 +5,13 @@
 
 use std::collections::HashMap;
 
-use doppel_net::admin::{FailoverAbort, OffsetRange, PartitionState};
+use doppel_net::admin::{FailoverAbort, FailoverPoint, OffsetRange, PartitionState};
 use doppel_runtime::{LeaderEpoch, Offset, PartitionId, TopicId};
 use serde::{Deserialize, Serialize};
 
 pub const STATE_TOPIC: &str = doppel_cluster::MIRROR_STATE_TOPIC;
-const VERSION: u32 = 1;
+/// Version 2 adds runs, cuts, and the states of a pause and of an unclean election.
+const VERSION: u32 = 2;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -24,6 +25,51 @@ pub struct StateRecord {
     pub(crate) missed_ranges: Vec<OffsetRange>,
     pub(crate) failure: Option<Failure>,
     pub(crate) failover: Option<Failover>,
+    /// The topic's run that all the above is about.
+    #[serde(default)]
+    pub(crate) run: u32,
+    /// The number of the last cut that has been carried out.
+    #[serde(default)]
+    pub(crate) cut: u32,
+    /// When the source was last heard, before a run or a cut made `source_end` void.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) heard_at_ms: Option<i64>,
+    /// Oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) earlier_failovers: Vec<FailoverPoint>,
+}
+
+impl StateRecord {
+    /// What a partition that has no record starts from.
+    pub(crate) fn blank(run: u32) -> Self {
+        Self {
+            state: PartitionState::LogAlignment,
+            leader_epoch: LeaderEpoch::NONE,
+            state_epoch: 0,
+            source_end: None,
+            missed_ranges: Vec::new(),
+            failure: None,
+            failover: None,
+            run,
+            cut: 0,
+            heard_at_ms: None,
+            earlier_failovers: Vec::new(),
+        }
+    }
+
+    pub(crate) fn forget_source_end(&mut self) {
+        let heard_at_ms = self.source_end.take().map(|end| end.at_ms);
+        self.heard_at_ms = heard_at_ms.or(self.heard_at_ms);
+    }
+
+    pub(crate) fn failovers(&self) -> Vec<FailoverPoint> {
+        let last = self.failover.as_ref().map(|last| FailoverPoint {
+            offset: last.offset,
+            mirrored_epoch: last.mirrored_epoch,
+            writable_epoch: last.writable_epoch,
+        });
+        self.earlier_failovers.iter().copied().chain(last).collect()
+    }
 }
 
 /// The source's high watermark, and when it was heard.
@@ -156,6 +202,7 @@ mod tests {
 
     const KEY: &[u8] = b"AQEBAQEBAQEBAQEBAQEBAQ:3";
     const VERSION_1: &str = r#"{"version":1,"state":"STOPPED","leaderEpoch":1010,"stateEpoch":5,"sourceEnd":{"offset":90,"atMs":7},"missedRanges":[{"from":1,"to":4}],"failure":null,"failover":{"offset":88,"mirroredEpoch":2,"writableEpoch":1010,"aborted":[{"producerId":6,"producerEpoch":0,"firstOffset":80}]}}"#;
+    const VERSION_2: &str = r#"{"version":2,"state":"PAUSED","leaderEpoch":1011,"stateEpoch":9,"sourceEnd":null,"missedRanges":[],"failure":null,"failover":null,"run":1,"cut":2,"heardAtMs":7,"earlierFailovers":[{"offset":88,"mirroredEpoch":2,"writableEpoch":1010}]}"#;
 
     fn table() -> (StateTable, PartitionId, StateRecord) {
         let mut table = StateTable::default();
@@ -167,17 +214,26 @@ mod tests {
     }
 
     #[test]
-    fn version_1_is_read_and_written_unchanged() {
-        let (_, partition, record) = table();
+    fn version_1_is_read_as_the_first_run_without_cuts() {
+        let (_, _, record) = table();
         assert_eq!(record.failover.as_ref().unwrap().offset, Offset(88));
-        let (key, value) = StateTable::default().encode(partition, &record).unwrap();
-        assert_eq!((key.as_bytes(), &value[..]), (KEY, VERSION_1.as_bytes()));
+        assert_eq!((record.run, record.cut), (0, 0));
+    }
+
+    #[test]
+    fn version_2_is_read_and_written_unchanged() {
+        let (_, partition, _) = table();
+        let mut table = StateTable::default();
+        table.apply(KEY, VERSION_2.as_bytes()).unwrap();
+        let record = table.get(partition).unwrap();
+        let (key, value) = StateTable::default().encode(partition, record).unwrap();
+        assert_eq!((key.as_bytes(), &value[..]), (KEY, VERSION_2.as_bytes()));
     }
 
     #[test]
     fn a_newer_version_is_refused() {
-        let error = StateTable::default().apply(KEY, br#"{"version":2,"state":7}"#);
-        assert_eq!(error, Err(StateError::Newer(2)));
+        let error = StateTable::default().apply(KEY, br#"{"version":3,"state":7}"#);
+        assert_eq!(error, Err(StateError::Newer(3)));
     }
 
     #[test]

@@ -20,8 +20,7 @@ impl Partition {
         let label = format!("{number}-{}", self.id.topic);
         let gone = Box::pin(self.log()?.cut(offset, &label)).await?;
         // What was heard of the source may have been about another history.
-        self.source_starts.take();
-        self.absence.take();
+        self.forget_source();
         Ok(gone)
     }
 }

@@ -36,15 +36,7 @@ impl SourceStarts {
 impl Partition {
     /// Makes `before`, or else the high watermark, the log's start. Gives the start, which is durable.
     pub async fn delete_records(&self, before: Option<Offset>) -> Result<Offset, Refused> {
-        let topic = &self.topic;
-        match &*self.gate.borrow() {
-            Gate::Open => {}
-            Gate::Mirrored(mirror) => return Err(Refused::read_only(topic, mirror)),
-            Gate::Changing => {
-                let message = format!("topic '{topic}' is changing hands; try again");
-                return Err(Refused::new(ResponseError::NotLeaderOrFollower, message));
-            }
-        }
+        self.check_writable()?;
         let log = self.log()?;
         let end = log.readable_offset();
         let offset = before.unwrap_or(end);
@@ -64,6 +56,12 @@ impl Partition {
         self.follow_source_start(now_ms);
     }
 
+    /// For a new run, whose source may be another.
+    pub fn forget_source(&self) {
+        self.source_starts.take();
+        self.absence.take();
+    }
+
     /// Moves the log's start to where the source's was `mirror.delete.delay.ms` ago.
     pub fn follow_source_start(&self, now_ms: i64) {
         if let Ok(log) = self.log()
@@ -79,7 +77,7 @@ impl Partition {
     /// overtaken must move its start at once, but holds back the removal all the same.
     pub fn removal_limit(&self) -> Offset {
         let delays = self.log().is_ok_and(|log| log.config().delete_delay_ms > 0);
-        match delays && !self.is_writable() {
+        match delays && *self.gate.borrow() != Gate::Open {
             true => self.source_starts.borrow().released,
             false => Offset(i64::MAX),
         }

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use doppel_net::admin::AdminError;
+use doppel_net::printable;
 use doppel_runtime::{LeaderEpoch, PartitionId};
 use doppel_storage::{Log, StorageError};
 use kafka_protocol::ResponseError;
@@ -38,6 +39,18 @@ impl Refused {
         );
         Self::new(ResponseError::PolicyViolation, message)
     }
+
+    /// For a write to a topic that `reverse` is handing to another cluster. It is not retriable, so
+    /// that a producer aborts its transaction and does not hold it open until the time-out.
+    pub fn handed_over(topic: &str, cluster: &str) -> Self {
+        let message = format!(
+            "topic '{topic}' is being handed to cluster {} by `doppel mirror reverse`; write there \
+             once that has finished. If that cluster is gone for good, `doppel mirror reclaim \
+             --topics {topic}` opens it here",
+            printable(cluster)
+        );
+        Self::new(ResponseError::PolicyViolation, message)
+    }
 }
 
 impl From<StorageError> for Refused {
@@ -59,7 +72,7 @@ impl From<Refused> for AdminError {
     }
 }
 
-/// Whether clients may write.
+/// Whether the partition's mirror, if it has one, lets clients write.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Gate {
     Open,
@@ -78,6 +91,9 @@ pub struct Partition {
     log: Result<Rc<Log>, StorageError>,
     leader_epoch: Cell<LeaderEpoch>,
     pub(crate) gate: RefCell<Gate>,
+    /// These two are apart from the gate, so that none of their three setters undoes another's work.
+    closed: Cell<bool>,
+    handed_to: RefCell<Option<String>>,
     append_turn: Mutex<()>,
     pub(crate) watchers: Rc<Watchers>,
     pub(crate) source_starts: RefCell<SourceStarts>,
@@ -104,6 +120,8 @@ impl Partition {
             log,
             leader_epoch: Cell::new(LeaderEpoch::NONE),
             gate: RefCell::new(gate),
+            closed: Cell::new(false),
+            handed_to: RefCell::default(),
             append_turn: Mutex::default(),
             watchers,
             source_starts: RefCell::default(),
@@ -135,7 +153,47 @@ impl Partition {
     }
 
     pub fn is_writable(&self) -> bool {
-        *self.gate.borrow() == Gate::Open
+        *self.gate.borrow() == Gate::Open && !self.closed.get() && !self.is_handed_over()
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.closed.get()
+    }
+
+    /// Holds off all writes of clients and coordinators, who retry. Take the append turn after it.
+    pub fn set_closed(&self, closed: bool) {
+        self.closed.set(closed);
+    }
+
+    pub(crate) fn is_handed_over(&self) -> bool {
+        self.handed_to.borrow().is_some()
+    }
+
+    /// While it names a cluster, the partition takes only the markers of its open transactions.
+    pub fn set_handed_to(&self, cluster: Option<String>) {
+        self.handed_to.replace(cluster);
+    }
+
+    /// Fails unless clients may write.
+    pub(crate) fn check_writable(&self) -> Result<(), Refused> {
+        match &*self.handed_to.borrow() {
+            Some(cluster) => Err(Refused::handed_over(&self.topic, cluster)),
+            None => self.check_gate(),
+        }
+    }
+
+    /// Fails unless a marker may be written.
+    pub(crate) fn check_gate(&self) -> Result<(), Refused> {
+        let topic = &self.topic;
+        match &*self.gate.borrow() {
+            Gate::Open if !self.closed.get() => Ok(()),
+            Gate::Mirrored(mirror) => Err(Refused::read_only(topic, mirror)),
+            // This code also makes the client fetch the new leader epoch.
+            Gate::Open | Gate::Changing => Err(Refused::new(
+                ResponseError::NotLeaderOrFollower,
+                format!("topic '{topic}' is being failed over or handed to a mirror; try again"),
+            )),
+        }
     }
 
     pub fn set_gate(&self, gate: Gate) {

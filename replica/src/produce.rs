@@ -9,7 +9,7 @@ use doppel_storage::batch::{Checked, HEADER_BYTES, Header, Marker};
 use doppel_storage::{Admission, Guard, Stamp, StorageError};
 use kafka_protocol::ResponseError;
 
-use crate::{Gate, Partition, Refused};
+use crate::{Partition, Refused};
 
 /// What an answer waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,7 +50,7 @@ impl Partition {
         guard: Guard,
     ) -> Result<Produced, Refused> {
         let _turn = self.append_turn().await;
-        self.check_gate()?;
+        self.check_writable()?;
         let (log, stamp) = (self.log()?, Stamp::of(&header));
         let admission = log.producers().admit(&header, guard);
         let (base_offset, append_time_ms) = match admission {
@@ -98,7 +98,7 @@ impl Partition {
 
     /// Unless the guard is [`Guard::NONE`], the coordinator must be asked before the append.
     pub fn begin_verification(&self, stamp: Stamp, bumps_epoch: bool) -> Result<Guard, Refused> {
-        self.check_gate()?;
+        self.check_writable()?;
         let begun = self
             .log()?
             .producers_mut()
@@ -150,6 +150,10 @@ impl Partition {
                 cause,
             ));
         }
+        // A log that is being drained must come to an end, however often a producer aborts.
+        if self.is_handed_over() && known.is_none_or(|it| it.open_since.is_none()) {
+            return Ok(log.end_offset());
+        }
         let mut batch = marker.batch(now_ms());
         if has_append_time {
             let (mut header, body) = (
@@ -182,7 +186,7 @@ impl Partition {
     /// Like [`Self::append_own`], if clients may write.
     pub async fn append_own_if_open(&self, batches: &[Bytes]) -> Result<(), Refused> {
         let _turn = self.append_turn().await;
-        self.check_gate()?;
+        self.check_writable()?;
         Ok(self.append_built(batches).await?)
     }
 
@@ -206,20 +210,6 @@ impl Partition {
             base_offset,
             leader_epoch: self.leader_epoch(),
             ..header
-        }
-    }
-
-    /// Fails unless clients may write.
-    fn check_gate(&self) -> Result<(), Refused> {
-        let topic = &self.topic;
-        match &*self.gate.borrow() {
-            Gate::Open => Ok(()),
-            Gate::Mirrored(mirror) => Err(Refused::read_only(topic, mirror)),
-            // This code also makes the client fetch the new leader epoch.
-            Gate::Changing => Err(Refused::new(
-                ResponseError::NotLeaderOrFollower,
-                format!("topic '{topic}' is being failed over or handed to a mirror; try again"),
-            )),
         }
     }
 }

@@ -144,6 +144,8 @@ pub const GATHERED_CALLS: usize = 2048;
 pub const MISSED_RANGES: usize = 16;
 /// The cuts of a partition that the metadata keeps.
 pub const REMEMBERED_CUTS: usize = 16;
+/// The failovers of earlier runs that a partition lists. Past it, the oldest goes.
+pub const EARLIER_FAILOVERS: usize = 16;
 /// The aborted transactions that a failover record names. All are aborted, named or not.
 pub const NAMED_ABORTS: usize = 1000;
 /// The partitions of one verify call.

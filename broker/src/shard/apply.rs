@@ -1,13 +1,13 @@
 //! Brings a shard in line with a new metadata image.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use doppel_cluster::{Delta, MIRROR_STATE_TOPIC, Topic, TopicSettings};
+use doppel_cluster::{Delta, Image, MIRROR_STATE_TOPIC, Topic, TopicSettings};
 use doppel_replica::{Gate, Partition};
 use doppel_runtime::limits::{GATHERED_CALLS, LOGS_AT_ONCE};
-use doppel_runtime::{PartitionId, yield_if_needed};
+use doppel_runtime::{PartitionId, TopicId, yield_if_needed};
 use doppel_storage::{Compaction, Log, LogConfig, Past};
 use futures::{StreamExt, stream};
 
@@ -30,7 +30,7 @@ impl Shard {
             .replace(Arc::new(self.node.settings.under(&delta.image)));
         let deleted: HashSet<_> = delta.deleted.iter().map(|topic| topic.id).collect();
         let mut owned = Vec::new();
-        for &topic_id in &delta.topics {
+        for topic_id in self.changed_topics(&delta) {
             let Some(topic) = delta.image.topic_by_id(topic_id) else {
                 for partition in self.partitions_of(topic_id) {
                     // Otherwise it was empty, and a mirror's topic has taken its name.
@@ -43,7 +43,7 @@ impl Shard {
                 }
                 continue;
             };
-            let config = self.log_config(topic);
+            let config = self.log_config(&delta.image, topic);
             let ids = (0..topic.partitions.len() as i32).map(|index| PartitionId {
                 topic: topic_id,
                 index,
@@ -64,17 +64,34 @@ impl Shard {
         self.on_opened.raise();
 
         self.mirrors.add_mirrors(&delta.image);
-        let follow = async |(partition, owned): (&Rc<Partition>, &Owned<'_>)| {
-            if let Some(wanted) = &owned.topic.mirror {
-                self.mirrors.follow(partition, wanted).await;
-            }
+        let mut unloaded = Vec::from_iter(partitions.iter().zip(&owned));
+        unloaded.retain(|(partition, owned)| self.mirrors.follow(partition, owned.topic));
+        self.mirrors.remove_mirrors(&delta.image);
+        let load = async |(partition, owned): (&Rc<Partition>, &Owned<'_>)| {
+            self.mirrors.load(partition, owned.topic).await;
         };
-        let all = stream::iter(partitions.iter().zip(&owned));
-        all.for_each_concurrent(GATHERED_CALLS, follow).await;
+        let unloaded = stream::iter(unloaded);
+        unloaded.for_each_concurrent(GATHERED_CALLS, load).await;
     }
 
-    pub(super) fn log_config(&self, topic: &Topic) -> LogConfig {
-        let mut settings = TopicSettings::resolve(&self.settings(), &topic.configs);
+    /// With those that take a setting from a mirror which has changed it.
+    fn changed_topics(&self, delta: &Delta) -> BTreeSet<TopicId> {
+        let (before, mut topics) = (self.image(), BTreeSet::from_iter(delta.topics.iter().copied()));
+        for name in &delta.mirrors {
+            let for_topics = |image: &Image| {
+                let mut config = image.mirror(name)?.config.clone();
+                config.retain(|key, _| TopicSettings::is_set_by_mirror(key));
+                Some(config)
+            };
+            if for_topics(&before) != for_topics(&delta.image) {
+                topics.extend(delta.image.topics_of(name).map(|topic| topic.id));
+            }
+        }
+        topics
+    }
+
+    pub(super) fn log_config(&self, image: &Image, topic: &Topic) -> LogConfig {
+        let mut settings = TopicSettings::of_mirrored(&self.settings(), image, topic);
         if &*topic.name == MIRROR_STATE_TOPIC {
             (settings.compacted, settings.deletes) = (true, false);
             settings.segment_bytes = settings.segment_bytes.min(STATE_SEGMENT_BYTES);
@@ -105,6 +122,7 @@ impl Shard {
             .partition(partition.id.index)
             .expect("it is the topic's");
         partition.set_leader_epoch(metadata.leader_epoch);
+        partition.set_handed_to(topic.handed_to.clone());
         self.cleaner.follow(partition);
         self.partitions
             .borrow_mut()

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use doppel_mirror::Progress;
-use doppel_replica::{Gate, Meter};
+use doppel_replica::Meter;
 use doppel_runtime::limits::LOGS_AT_ONCE;
 use doppel_runtime::{Network, PartitionId, ShardNetwork, Signal, spawn};
 use doppel_storage::{Past, Released, StorageError};
@@ -46,7 +46,7 @@ impl Drop for Pass {
 /// What a partition takes along, besides its files.
 pub(crate) struct Luggage {
     partition: PartitionId,
-    is_writable: bool,
+    is_closed: bool,
     traffic: Meter,
     mirror: Option<Progress>,
 }
@@ -126,7 +126,7 @@ impl Shard {
                 .topic_by_id(id.topic)
                 .expect("no delta comes during a move");
             (
-                self.open(id, topic, self.log_config(topic), Past::Released(released))
+                self.open(id, topic, self.log_config(&image, topic), Past::Released(released))
                     .await,
                 topic,
             )
@@ -158,7 +158,7 @@ impl Shard {
         partition.wake_watchers();
         Luggage {
             partition: id,
-            is_writable: partition.is_writable(),
+            is_closed: partition.is_closed(),
             traffic: partition.traffic.clone(),
             mirror: self.mirrors.hand_over(id),
         }
@@ -169,16 +169,11 @@ impl Shard {
             .partition(luggage.partition)
             .expect("it was received here");
         partition.traffic.continue_from(&luggage.traffic);
-        partition.set_gate(if luggage.is_writable {
-            Gate::Open
-        } else {
-            Gate::Changing
-        });
+        partition.set_closed(luggage.is_closed);
         let image = self.image();
         let topic = image.topic_by_id(partition.id.topic);
-        let wanted = topic.and_then(|topic| topic.mirror.as_ref());
-        if let Some((wanted, progress)) = wanted.zip(luggage.mirror) {
-            self.mirrors.take_over(&partition, wanted, progress);
+        if let Some((topic, progress)) = topic.zip(luggage.mirror) {
+            self.mirrors.take_over(&partition, topic, progress);
         }
     }
 

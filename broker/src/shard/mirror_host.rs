@@ -6,14 +6,15 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use doppel_cluster::Image;
-use doppel_mirror::{STATE_TOPIC, ShardHost, StateError, StateRecord};
+use doppel_mirror::{Realigned, STATE_TOPIC, ShardHost, StateError, StateRecord};
 use doppel_net::throttle::{Claim, Lease};
-use doppel_runtime::{LeaderEpoch, PartitionId, ShardId, TopicId};
+use doppel_runtime::{Gone, LeaderEpoch, Offset, PartitionId, ShardId, TopicId};
 use futures::future::LocalBoxFuture;
 
 use super::outbox::Outbox;
 use super::state_log::unavailable;
 use crate::node::Node;
+use crate::positions::PullBack;
 
 pub(super) struct MirrorHost {
     node: Arc<Node>,
@@ -23,6 +24,9 @@ pub(super) struct MirrorHost {
     loads: Outbox<PartitionId, PartitionId, Result<Option<StateRecord>, StateError>>,
     stores: Outbox<PartitionId, (PartitionId, StateRecord), Result<(), StateError>>,
     raises: Outbox<(), (PartitionId, LeaderEpoch), Result<(), String>>,
+    pull_backs: Outbox<(), PullBack, Result<(), String>>,
+    /// By mirror.
+    comparisons: Outbox<Rc<str>, PartitionId, Realigned>,
 }
 
 impl MirrorHost {
@@ -33,6 +37,8 @@ impl MirrorHost {
             loads: Outbox::default(),
             stores: Outbox::default(),
             raises: Outbox::default(),
+            pull_backs: Outbox::default(),
+            comparisons: Outbox::default(),
         }
     }
 }
@@ -107,6 +113,43 @@ impl ShardHost for MirrorHost {
                 }
             });
             raised.await.map_err(|gone| gone.to_string())?
+        })
+    }
+
+    fn pull_back_positions(
+        &self,
+        partition: PartitionId,
+        end: Offset,
+        epoch: LeaderEpoch,
+    ) -> LocalBoxFuture<'_, Result<(), String>> {
+        Box::pin(async move {
+            let node = self.node.clone();
+            let limit = PullBack {
+                partition,
+                end,
+                epoch,
+            };
+            let pulled = self.pull_backs.call((), limit, move |limits| {
+                let (node, count) = (node.clone(), limits.len());
+                async move { Ok(vec![node.pull_back_positions(limits).await; count]) }
+            });
+            pulled.await.map_err(|gone| gone.to_string())?
+        })
+    }
+
+    fn realign(&self, mirror: Rc<str>, partition: PartitionId) -> LocalBoxFuture<'_, Realigned> {
+        Box::pin(async move {
+            let control = self.node.control.clone();
+            let compared = self.comparisons.call(mirror, partition, move |partitions| {
+                let control = control.clone();
+                async move {
+                    control
+                        .call(async move |control| control.mirrors.realign(partitions).await)
+                        .await
+                }
+            });
+            let gone = |gone: Gone| Realigned::Undecided(gone.to_string());
+            compared.await.unwrap_or_else(gone)
         })
     }
 

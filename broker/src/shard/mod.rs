@@ -23,7 +23,7 @@ use std::time::{Duration, Instant};
 use doppel_cluster::{Image, NodeSettings, Weighed};
 use doppel_mirror::ShardMirrors;
 use doppel_net::admin::ShardLoad;
-use doppel_replica::{Gate, Partition, Refused};
+use doppel_replica::{Partition, Refused};
 use doppel_runtime::{
     Disk, Gone, Inbox, Network, PartitionId, Pool, ShardDisk, ShardId, ShardNetwork, ShardOptions,
     Signal, StartError, TopicId, run_shard, set_short_turns, spawn,
@@ -214,7 +214,7 @@ impl Shard {
 
     pub(crate) fn reopen_topic(&self, topic: TopicId) {
         for partition in self.partitions_of(topic) {
-            partition.set_gate(Gate::Open);
+            partition.set_closed(false);
         }
     }
 
@@ -262,7 +262,7 @@ impl Shard {
 /// Also waits out the appends that had passed the gate.
 async fn close_to_writes(partitions: &[Rc<Partition>]) {
     for partition in partitions {
-        partition.set_gate(Gate::Changing);
+        partition.set_closed(true);
         drop(partition.append_turn().await);
     }
 }

@@ -21,7 +21,7 @@ impl<K, T, R> Default for Outbox<K, T, R> {
     }
 }
 
-impl<K: Copy + Eq + Hash + 'static, T: 'static, R: 'static> Outbox<K, T, R> {
+impl<K: Clone + Eq + Hash + 'static, T: 'static, R: 'static> Outbox<K, T, R> {
     /// Queues an item while the message before is under way. `send` gives one answer for each item.
     /// It is used only if this item is the first, so all calls for a key must pass the same.
     pub(super) fn call<F, S>(
@@ -36,7 +36,7 @@ impl<K: Copy + Eq + Hash + 'static, T: 'static, R: 'static> Outbox<K, T, R> {
     {
         let (reply, answer) = oneshot::channel();
         let start = || {
-            let queues = self.0.clone();
+            let (queues, key) = (self.0.clone(), key.clone());
             let next = move || {
                 let mut queues = queues.borrow_mut();
                 let queue = queues.get_mut(&key).expect("only this task removes it");
@@ -60,7 +60,7 @@ impl<K: Copy + Eq + Hash + 'static, T: 'static, R: 'static> Outbox<K, T, R> {
         };
         self.0
             .borrow_mut()
-            .entry(key)
+            .entry(key.clone())
             .or_insert_with(start)
             .push_back((item, reply));
         async { answer.await.map_err(|_| Gone) }

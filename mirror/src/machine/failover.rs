@@ -2,7 +2,7 @@
 
 use doppel_net::admin::PartitionState::{Stopped, Stopping};
 
-use super::{Action, Facts, Machine};
+use super::{Action, Facts, IDLE, Machine};
 use crate::source_view::Whereabouts;
 use crate::state::Failover;
 
@@ -11,18 +11,20 @@ const UNSEEN_ELECTIONS: i32 = 1000;
 
 impl Machine {
     pub(super) fn next_towards_stopped(&self, facts: &Facts) -> Action {
-        let idle = Action::Wait { until_ms: None };
         match self.state() {
-            Stopped => return idle,
+            Stopped => return IDLE,
             Stopping => {}
-            _ => return self.store(facts, Stopping, |record| record.failure = None),
+            _ => return self.enter(facts, Stopping),
         }
         if facts.fetching.is_some() {
             return Action::StopFetching;
         }
         let Some(log) = &facts.log else {
-            return idle;
+            return IDLE;
         };
+        if let Some(cut) = self.pending_cut(&facts.wanted) {
+            return self.carry_out(cut, facts, log, Stopping);
+        }
         if !log.is_durable {
             return Action::Sync;
         }
@@ -46,6 +48,10 @@ impl Machine {
         if log.last_reset.is_none_or(|reset| reset < failover.offset) {
             return Action::EndProducers;
         }
-        self.store(facts, Stopped, |_| {})
+        if !self.pulled_back {
+            let (end, epoch) = (failover.offset, failover.mirrored_epoch);
+            return Action::PullBack { end, epoch };
+        }
+        self.enter(facts, Stopped)
     }
 }

@@ -7,13 +7,14 @@ use doppel_runtime::limits::MISSED_RANGES;
 use super::{Action, Facts, LogFacts, Machine};
 use crate::state::{Failure, StateRecord};
 
-pub(crate) const COPY_AFRESH: &str = "To copy the topic afresh, run `doppel mirror stop`, delete it here, and `doppel mirror start` it";
+pub(crate) const COPY_AFRESH: &str = "To copy the topic afresh, run `doppel mirror resync`";
 
 impl Machine {
     /// The source no longer has `end..start`.
     pub(super) fn follow_start(&self, facts: &Facts, end: Offset, start: Offset) -> Action {
         let record = self.record().expect("the first action stored one");
-        let has_begun = end > Offset(0) || record.source_end.is_some();
+        let first = facts.wanted.mirror_from.unwrap_or_default();
+        let has_begun = end > first || record.source_end.is_some();
         if is_reported(record, start) || !has_begun {
             return Action::SkipTo(start);
         }

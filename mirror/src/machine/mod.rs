@@ -2,30 +2,36 @@
 //!
 //! [`Machine::next`] looks at the stored record and at facts about the log, and names one action.
 //! A state is stored before it is acted on, and each action can be repeated, so a crash anywhere
-//! leads back to the same next action.
+//! leads back to the same result.
 
+mod cutting;
+mod facts;
 mod failover;
+mod fetching;
 mod missed;
+mod pausing;
 mod setback;
 #[cfg(test)]
 mod tests;
 
 use std::time::Duration;
 
-use doppel_cluster::Desired;
-use doppel_net::admin::{FailoverAbort, OffsetRange, PartitionState};
+use doppel_cluster::{Cut, Desired};
+use doppel_net::admin::{OffsetRange, PartitionState};
+use doppel_runtime::limits::EARLIER_FAILOVERS;
 use doppel_runtime::{LeaderEpoch, Offset};
 
+use self::cutting::{CutMade, cutting_state};
+pub(crate) use self::facts::{Facts, LogFacts, Wanted};
 pub(crate) use self::missed::COPY_AFRESH;
-use self::setback::Setback;
-use crate::source_view::{Lead, Whereabouts};
-use crate::state::{Failure, SourceEnd, StateRecord};
+pub(crate) use self::setback::Scene;
+use self::setback::{Doubt, Setback};
+use crate::source_view::Lead;
+use crate::state::StateRecord;
 
 /// The leader epoch goes this far past the source's, so that it seldom has to be raised.
 pub(crate) const EPOCH_MARGIN: i32 = 10;
-/// How often a changed source end is stored: while the partition lags, and otherwise.
-const NOTE_LAGGING_MS: i64 = 30_000;
-const NOTE_CAUGHT_UP_MS: i64 = 3_600_000;
+pub(crate) const IDLE: Action = Action::Wait { until_ms: None };
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct RetryPolicy {
@@ -34,37 +40,10 @@ pub(crate) struct RetryPolicy {
     pub(crate) attempts: u32,
 }
 
-/// The world as the partition's driver sees it.
-#[derive(Clone, Debug)]
-pub(crate) struct Facts {
-    pub(crate) now_ms: i64,
-    pub(crate) desired: Desired,
-    pub(crate) leader_epoch: LeaderEpoch,
-    pub(crate) source: Whereabouts,
-    /// Where it is being fetched from. It stays set after a halt, until [`Action::StopFetching`].
-    pub(crate) fetching: Option<Lead>,
-    pub(crate) source_end: Option<SourceEnd>,
-    /// Whether `source_end` will not be heard again soon.
-    pub(crate) source_end_is_final: bool,
-    /// `None` if the log is offline.
-    pub(crate) log: Option<LogFacts>,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct LogFacts {
-    pub(crate) end: Offset,
-    pub(crate) last_epoch: LeaderEpoch,
-    pub(crate) is_durable: bool,
-    pub(crate) in_transaction: bool,
-    pub(crate) last_reset: Option<Offset>,
-    /// Needed only for a failover.
-    pub(crate) open_transactions: Vec<FailoverAbort>,
-}
-
+/// Each that has succeeded is reported to [`Machine::done`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Action {
-    /// Then call [`Machine::stored`].
-    Store(StateRecord),
+    Store(Box<StateRecord>),
     RaiseLeaderEpoch(LeaderEpoch),
     Fetch {
         from: Lead,
@@ -72,7 +51,16 @@ pub(crate) enum Action {
     },
     /// Once it is done, the fetcher appends nothing more.
     StopFetching,
+    /// Has the two logs compared. It is done once asked, so that nothing waits for the source. The
+    /// answer goes to [`Machine::realigned`] with this number.
+    Realign(u64),
     SkipTo(Offset),
+    Cut(Cut),
+    /// No group's position may be past `end`. `epoch` is that of the batch before it.
+    PullBack {
+        end: Offset,
+        epoch: LeaderEpoch,
+    },
     Sync,
     /// An abort marker for each open transaction, then the producer reset.
     EndProducers,
@@ -90,6 +78,9 @@ pub(crate) struct Machine {
     aligned: bool,
     halted: bool,
     setback: Option<Setback>,
+    doubt: Option<Doubt>,
+    /// Counts the comparisons asked for, so that a late answer is not taken for the next one's.
+    questions: u64,
     /// The highest epoch that a batch has been held back for.
     batch_epoch: LeaderEpoch,
     /// The source's log start, if the last batch here is before it.
@@ -97,6 +88,9 @@ pub(crate) struct Machine {
     /// What the source has compacted during a long absence, until the next fetch.
     compacted: Option<OffsetRange>,
     recovering: bool,
+    /// The steps since the last record that leave no trace in the facts. A crash has them repeated.
+    cut_made: Option<CutMade>,
+    pulled_back: bool,
 }
 
 impl Machine {
@@ -107,10 +101,14 @@ impl Machine {
             aligned: false,
             halted: false,
             setback: None,
+            doubt: None,
+            questions: 0,
             batch_epoch: LeaderEpoch::NONE,
             source_start: None,
             compacted: None,
             recovering: false,
+            cut_made: None,
+            pulled_back: false,
         }
     }
 
@@ -118,27 +116,37 @@ impl Machine {
         self.record.as_ref()
     }
 
+    /// The record, unless it is an earlier run's.
+    pub(crate) fn record_in(&self, wanted: &Wanted) -> Option<&StateRecord> {
+        self.record().filter(|record| record.run == wanted.run)
+    }
+
     pub(crate) fn state(&self) -> PartitionState {
         self.record()
             .map_or(PartitionState::LogAlignment, |record| record.state)
     }
 
-    pub(crate) fn stored(&mut self, record: StateRecord) {
-        if record.state == PartitionState::Failed {
-            (self.setback, self.compacted) = (None, None);
-        } else {
-            self.recovering = false;
+    pub(crate) fn is_writable(&self, wanted: &Wanted) -> bool {
+        let state = self.record_in(wanted).map(|record| record.state);
+        wanted.desired == Desired::Stopped && state == Some(PartitionState::Stopped)
+    }
+
+    /// The stored state, or the one that is about to be stored. Whoever waits for the effect of a
+    /// command must never take the state from before it for that.
+    pub(crate) fn shown_state(&self, wanted: &Wanted, end: Option<Offset>) -> PartitionState {
+        use PartitionState::{Failed, LogAlignment, Paused, Pausing, Stopped, Stopping};
+        let stored = self.record_in(wanted).map(|record| record.state);
+        let must_skip = end.is_some_and(|end| wanted.skip_from(end).is_some());
+        match (wanted.desired, stored, self.pending_cut(wanted)) {
+            (Desired::Stopped, Some(Stopped), _) => Stopped,
+            (Desired::Stopped, ..) => Stopping,
+            (Desired::Paused, Some(state @ (Paused | Failed)), None) => state,
+            (Desired::Paused, ..) => Pausing,
+            (Desired::Mirroring, _, Some(cut)) => cutting_state(cut),
+            (Desired::Mirroring, None | Some(Pausing | Paused), _) => LogAlignment,
+            (Desired::Mirroring, ..) if self.recovering || must_skip => LogAlignment,
+            (Desired::Mirroring, Some(state), _) => state,
         }
-        self.record = Some(record);
-    }
-
-    pub(crate) fn fetch_began(&mut self) {
-        (self.aligned, self.halted, self.source_start) = (false, false, None);
-        self.compacted = None;
-    }
-
-    pub(crate) fn aligned(&mut self) {
-        self.aligned = true;
     }
 
     /// Asks a failed partition to try again. Says whether it had failed.
@@ -147,104 +155,67 @@ impl Machine {
         self.recovering
     }
 
-    pub(crate) fn is_recovering(&self) -> bool {
-        self.recovering
-    }
-
     pub(crate) fn next(&self, facts: &Facts) -> Action {
-        match facts.desired {
+        if self.record_in(&facts.wanted).is_none() {
+            return self.begin_run(facts);
+        }
+        match facts.wanted.desired {
+            Desired::Mirroring => self.next_while_mirroring(facts),
+            Desired::Paused => self.next_towards_paused(facts),
             Desired::Stopped => self.next_towards_stopped(facts),
-            Desired::Mirroring | Desired::Paused => self.next_while_mirroring(facts),
         }
     }
 
-    fn next_while_mirroring(&self, facts: &Facts) -> Action {
-        use PartitionState::{EpochFencing, Failed, LogAlignment, Mirroring};
-        let state = self.state();
-        if self.record.is_none() || (state == Failed && self.recovering) {
-            return self.store(facts, LogAlignment, |record| record.failure = None);
+    /// `leader_epoch` is the partition's, now that the action has succeeded.
+    pub(crate) fn done(&mut self, action: Action, leader_epoch: LeaderEpoch) {
+        match action {
+            Action::Store(record) => self.stored(*record),
+            Action::Fetch { .. } => self.fetch_began(),
+            Action::Realign(number) => self.asked(number),
+            Action::Cut(cut) => {
+                self.cut_made = Some(CutMade::new(cut, leader_epoch));
+                self.pulled_back = false;
+            }
+            Action::PullBack { .. } => self.pulled_back = true,
+            Action::RaiseLeaderEpoch(_)
+            | Action::StopFetching
+            | Action::SkipTo(_)
+            | Action::Sync
+            | Action::EndProducers
+            | Action::Wait { .. } => {}
         }
-        let lead = match facts.source {
-            Whereabouts::Led(lead) => Some(lead),
-            Whereabouts::Unknown(_) | Whereabouts::Replaced(_) | Whereabouts::Deleted => None,
-        };
-        let needed_epoch = lead.map_or(self.batch_epoch, |lead| lead.epoch.max(self.batch_epoch));
-        let must_fence = needed_epoch > facts.leader_epoch;
-        let log = facts
-            .log
-            .as_ref()
-            .filter(|_| matches!(state, LogAlignment | Mirroring | EpochFencing));
-        if facts.fetching.is_some()
-            && (facts.fetching != lead || self.halted || must_fence || log.is_none())
-        {
+    }
+
+    fn stored(&mut self, record: StateRecord) {
+        use PartitionState::{Failed, Paused, Stopping};
+        let history = |record: &StateRecord| (record.run, record.cut);
+        let begins_anew = self.record().map(history) != Some(history(&record));
+        // What the fetches so far have found says nothing about those after a break.
+        if begins_anew || matches!(record.state, Failed | Paused | Stopping) {
+            (self.setback, self.doubt) = (None, None);
+            (self.source_start, self.compacted) = (None, None);
+        }
+        self.recovering &= record.state == Failed;
+        (self.cut_made, self.pulled_back) = (None, false);
+        self.record = Some(record);
+    }
+
+    fn begin_run(&self, facts: &Facts) -> Action {
+        if facts.fetching.is_some() {
             return Action::StopFetching;
         }
-        let Some(log) = log else {
-            return Action::Wait { until_ms: None };
+        let state = match facts.wanted.desired {
+            Desired::Mirroring => PartitionState::LogAlignment,
+            Desired::Paused => PartitionState::Pausing,
+            Desired::Stopped => PartitionState::Stopping,
         };
-
-        if let Some(action) = self.report_compacted(facts, log) {
-            return action;
-        }
-        if let Some(failure) = self.failure(facts) {
-            return self.store(facts, Failed, |record| record.failure = Some(failure));
-        }
-        match (must_fence, state == EpochFencing) {
-            (true, false) => return self.store(facts, EpochFencing, |_| {}),
-            (true, true) => return Action::RaiseLeaderEpoch(needed_epoch.raised_by(EPOCH_MARGIN)),
-            (false, true) => return self.store(facts, LogAlignment, |_| {}),
-            (false, false) => {}
-        }
-        if let Some(start) = self.source_start.filter(|&start| start > log.end) {
-            return self.follow_start(facts, log.end, start);
-        }
-        if state == LogAlignment && self.aligned && facts.fetching.is_some() {
-            return self.store(facts, Mirroring, |_| {});
-        }
-        if self.should_note(facts, log.end) {
-            return self.store(facts, state, |_| {});
-        }
-        match (lead, facts.fetching) {
-            (Some(from), None) => match self.retry_at(from).filter(|&at_ms| at_ms > facts.now_ms) {
-                None => Action::Fetch {
-                    from,
-                    compare: self.source_start.is_none(),
-                },
-                until_ms => Action::Wait { until_ms },
-            },
-            _ => Action::Wait { until_ms: None },
-        }
-    }
-
-    fn failure(&self, facts: &Facts) -> Option<Failure> {
-        let Whereabouts::Replaced(id) = facts.source else {
-            return self.setback.as_ref()?.failure(self.policy);
-        };
-        let message = format!(
-            "the topic was deleted at the source and created again, with ID {id}. The records here \
-             are kept; `doppel mirror stop` makes them writable"
-        );
-        Some(Failure {
-            message,
-            attempts: 0,
+        self.store(facts, state, |record| {
+            let mut earlier = record.failovers();
+            earlier.drain(..earlier.len().saturating_sub(EARLIER_FAILOVERS));
+            (record.run, record.earlier_failovers) = (facts.wanted.run, earlier);
+            (record.failover, record.failure) = (None, None);
+            record.forget_source_end();
         })
-    }
-
-    /// The last known lag must outlive a crash, without a write for every fetch.
-    fn should_note(&self, facts: &Facts, end: Offset) -> bool {
-        let stored = self.record().and_then(|record| record.source_end);
-        let Some(heard) = facts.source_end.filter(|&heard| Some(heard) != stored) else {
-            return false;
-        };
-        let Some(stored) = stored.filter(|_| !facts.source_end_is_final) else {
-            return true;
-        };
-        let interval_ms = if heard.offset > end {
-            NOTE_LAGGING_MS
-        } else {
-            NOTE_CAUGHT_UP_MS
-        };
-        heard.offset != stored.offset && heard.at_ms - stored.at_ms >= interval_ms
     }
 
     /// Stores the next record, which is the last one with `state` and `change`.
@@ -254,19 +225,21 @@ impl Machine {
         state: PartitionState,
         change: impl FnOnce(&mut StateRecord),
     ) -> Action {
-        let last = self.record();
-        let mut record = StateRecord {
-            state,
-            leader_epoch: facts.leader_epoch,
-            state_epoch: last.map_or(0, |last| last.state_epoch + 1),
-            source_end: facts.source_end.or(last.and_then(|last| last.source_end)),
-            missed_ranges: last
-                .map(|last| last.missed_ranges.clone())
-                .unwrap_or_default(),
-            failure: last.and_then(|last| last.failure.clone()),
-            failover: last.and_then(|last| last.failover.clone()),
+        let mut record = match self.record() {
+            Some(last) => StateRecord {
+                state_epoch: last.state_epoch + 1,
+                ..last.clone()
+            },
+            None => StateRecord::blank(facts.wanted.run),
         };
+        (record.state, record.leader_epoch) = (state, facts.leader_epoch);
+        record.source_end = facts.source_end.or(record.source_end);
+        record.failure.take_if(|_| state != PartitionState::Failed);
         change(&mut record);
-        Action::Store(record)
+        Action::Store(Box::new(record))
+    }
+
+    fn enter(&self, facts: &Facts, state: PartitionState) -> Action {
+        self.store(facts, state, |_| {})
     }
 }

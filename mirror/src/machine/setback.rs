@@ -1,4 +1,5 @@
-//! What a halted fetch means: wait for it to pass, try a limited number of times, or fail.
+//! What a halted fetch means: wait for it to pass, try a limited number of times, have the logs
+//! compared, or fail.
 
 use doppel_net::admin::OffsetRange;
 use doppel_net::error_name;
@@ -9,6 +10,7 @@ use doppel_storage::batch::BatchError;
 use kafka_protocol::ResponseError;
 
 use super::{Machine, RetryPolicy};
+use crate::Realigned;
 use crate::source_view::Lead;
 use crate::state::Failure;
 
@@ -17,7 +19,33 @@ enum Kind {
     /// A leader is moving or a disk is full. It is tried for ever.
     Passing,
     Counted,
+    /// Its cause gives the remedy too.
     Final,
+}
+
+/// A halted fetch.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Scene {
+    pub(crate) lead: Lead,
+    pub(crate) start: Offset,
+    pub(crate) end: Offset,
+}
+
+/// A reason to think that the logs differ. Nothing is fetched until they have been compared.
+#[derive(Clone, Debug)]
+pub(super) struct Doubt {
+    scene: Scene,
+    reason: Reason,
+    /// Set while the answer is awaited.
+    pub(super) question: Option<u64>,
+}
+
+#[derive(Clone, Debug)]
+enum Reason {
+    Mismatch(String),
+    /// The source's log starts here, past the last local batch. To follow it unasked could drop a tail
+    /// that the source never had.
+    Overtaken(Offset),
 }
 
 #[derive(Clone, Debug)]
@@ -38,9 +66,7 @@ impl Setback {
     pub(super) fn failure(&self, policy: RetryPolicy) -> Option<Failure> {
         let (cause, attempts) = (&self.cause, self.attempts);
         let message = match self.kind {
-            Kind::Final => format!(
-                "{cause}. The records here are kept; `doppel mirror stop` makes them writable"
-            ),
+            Kind::Final => cause.clone(),
             Kind::Counted if attempts > policy.attempts => {
                 format!(
                     "{cause}. Mend that and run `doppel mirror recover`, or fail over with `doppel mirror stop`"
@@ -55,13 +81,9 @@ impl Setback {
 
 impl Machine {
     /// Notes that the fetcher has let go. Says whether the source's leaders should be looked up.
-    pub(crate) fn halted(&mut self, halt: Halt, lead: Lead, end: Offset, now_ms: i64) -> bool {
+    pub(crate) fn halted(&mut self, halt: Halt, scene: Scene, now_ms: i64) -> bool {
         self.halted = true;
-        let ends_on_answer = matches!(
-            halt,
-            Halt::Refused(_) | Halt::OutOfRange { .. } | Halt::Shorter
-        );
-        let look_up = ends_on_answer;
+        let (end, is_refusal) = (scene.end, matches!(halt, Halt::Refused(_)));
         let (kind, cause) = match halt {
             Halt::EpochAhead(epoch) => {
                 self.batch_epoch = self.batch_epoch.max(epoch);
@@ -71,39 +93,97 @@ impl Machine {
                 offset,
                 source_start,
             } if offset < source_start => {
-                self.source_start = Some(source_start);
+                match scene.start < end {
+                    true => self.suspect(scene, Reason::Overtaken(source_start)),
+                    false => self.source_start = Some(source_start),
+                }
                 return false;
             }
             Halt::Compacted { to } => {
                 self.compacted = Some(OffsetRange { from: end, to });
                 return false;
             }
-            // A new leader may only be behind, so this alone never condemns anything.
-            Halt::OutOfRange { .. } | Halt::Shorter => (
-                Kind::Counted,
-                format!(
+            Halt::OutOfRange { .. } | Halt::Shorter => {
+                let cause = format!(
                     "the source's log ends before this one, which ends at offset {end}; it is behind, has lost records, or has created the topic again"
-                ),
-            ),
+                );
+                self.suspect(scene, Reason::Mismatch(cause));
+                return true;
+            }
+            Halt::Diverged(offset) => {
+                let cause =
+                    format!("the source's log differs from this one at or before offset {offset}");
+                self.suspect(scene, Reason::Mismatch(cause));
+                return true;
+            }
             Halt::Refused(code) => (
                 kind_of(code),
                 format!("the source answered {}", error_name(code)),
             ),
-            Halt::Diverged(offset) => (
-                Kind::Final,
-                format!(
-                    "the source's log differs from this one at or before offset {offset}, as after an unclean leader election there"
-                ),
-            ),
             Halt::BadBatch(error @ (BatchError::Magic { .. } | BatchError::TooLarge { .. })) => {
-                let remedy =
-                    "`doppel mirror recover` goes on once the source's log starts after them";
+                let remedy = "`doppel mirror start --from` begins past them, and `doppel mirror \
+                    recover` goes on once the source's log starts after them. The records here are \
+                    kept; `doppel mirror stop` makes them writable";
                 (Kind::Final, format!("{error}; {remedy}"))
             }
             Halt::BadBatch(error) => (Kind::Counted, format!("at the source, {error}")),
             Halt::Storage(error @ StorageError::Full { .. }) => (Kind::Passing, error.to_string()),
             Halt::Storage(error) => (Kind::Counted, error.to_string()),
         };
+        self.set_back((kind, cause), scene, is_refusal, now_ms);
+        is_refusal
+    }
+
+    fn suspect(&mut self, scene: Scene, reason: Reason) {
+        self.doubt = Some(Doubt {
+            scene,
+            reason,
+            question: None,
+        });
+    }
+
+    pub(super) fn asked(&mut self, question: u64) {
+        self.questions = question;
+        if let Some(doubt) = &mut self.doubt {
+            doubt.question = Some(question);
+        }
+    }
+
+    /// For a machine that has moved to where no answer can reach it.
+    pub(crate) fn ask_again(&mut self) {
+        if let Some(doubt) = &mut self.doubt {
+            doubt.question = None;
+        }
+    }
+
+    pub(crate) fn realigned(&mut self, question: u64, outcome: Realigned, now_ms: i64) {
+        let Some(doubt) = self.doubt.take_if(|it| it.question == Some(question)) else {
+            return;
+        };
+        let setback = match (outcome, doubt.reason) {
+            (Realigned::Cut, _) => return,
+            (Realigned::Agrees, Reason::Overtaken(start)) => {
+                self.source_start = Some(start);
+                return;
+            }
+            // A new leader may only be behind, so this alone never condemns anything.
+            (Realigned::Agrees, Reason::Mismatch(cause)) => (Kind::Counted, cause),
+            (Realigned::Undecided(why), _) => (
+                Kind::Passing,
+                format!("the log must be compared with the source's, which failed: {why}"),
+            ),
+            (Realigned::Refused(why), _) => (Kind::Final, why),
+        };
+        self.set_back(setback, doubt.scene, true, now_ms);
+    }
+
+    fn set_back(
+        &mut self,
+        (kind, cause): (Kind, String),
+        Scene { lead, end, .. }: Scene,
+        ends_on_answer: bool,
+        now_ms: i64,
+    ) {
         let before = self
             .setback
             .as_ref()
@@ -126,7 +206,6 @@ impl Machine {
             end,
             ends_on_answer,
         });
-        look_up
     }
 
     /// Forgets a setback that is over, now that the log ends at `end`.
@@ -138,8 +217,11 @@ impl Machine {
 
     /// The cause of the setback that is being retried, and how often it has happened.
     pub(crate) fn setback(&self) -> Option<(&str, u32)> {
-        let setback = self.setback.as_ref()?;
-        Some((&setback.cause, setback.attempts))
+        match (&self.setback, self.doubt.as_ref().map(|it| &it.reason)) {
+            (Some(setback), _) => Some((&setback.cause, setback.attempts)),
+            (None, Some(Reason::Mismatch(cause))) => Some((cause, 0)),
+            (None, _) => None,
+        }
     }
 
     pub(super) fn retry_at(&self, lead: Lead) -> Option<i64> {

@@ -10,14 +10,14 @@ use doppel_storage::Log;
 use super::driver::Mirrored;
 use crate::machine::{Facts, LogFacts};
 use crate::source_view::Whereabouts;
-use crate::state::SourceEnd;
+use crate::state::{SourceEnd, StateRecord};
 
 impl Mirrored {
     pub(super) fn facts(&self) -> Facts {
-        let closing = self.source.context.closing.get();
+        let closing = self.source().context.closing.get();
         Facts {
             now_ms: now_ms(),
-            desired: self.desired.get(),
+            wanted: self.wanted.borrow().clone(),
             leader_epoch: self.partition.leader_epoch(),
             source: if closing {
                 Whereabouts::Unknown(None)
@@ -40,36 +40,36 @@ impl Mirrored {
     }
 
     pub(super) fn status(&self) -> PartitionStatus {
-        let machine = self.machine.borrow();
-        let record = machine.record();
+        let (machine, wanted, source) = (self.machine.borrow(), self.wanted.borrow(), self.source());
+        let record = machine.record_in(&wanted);
         let failover = record.and_then(|record| record.failover.as_ref());
-        let failure = record.and_then(|record| record.failure.as_ref());
-        let failure = failure.filter(|_| !machine.is_recovering());
         let log = self.partition.log();
         let end = log.as_ref().ok().map(|log| log.readable_offset());
+        let log_end = log.as_ref().ok().map(|log| log.end_offset());
+        let log_start_offset = log.as_ref().ok().map(|log| log.start_offset());
+        // Once it has stopped, they are this cluster's own.
+        let open = log.as_ref().ok().filter(|_| failover.is_none());
+        let open_transactions = open.map(|log| named_transactions(log)).unwrap_or_default();
         let stalled = log.as_ref().ok().and_then(|log| log.store().check().err());
         let stalled = stalled.map(|error| error.to_string());
         let broken = log
             .err()
             .map(|error| error.to_string())
             .or(self.unloaded.clone());
-        let state = match (self.desired.get(), machine.state()) {
-            (Desired::Stopped, PartitionState::Stopped) => PartitionState::Stopped,
+        let state = match machine.shown_state(&wanted, log_end) {
+            PartitionState::Stopped => PartitionState::Stopped,
             _ if broken.is_some() => PartitionState::Failed,
-            (Desired::Stopped, _) => PartitionState::Stopping,
-            (Desired::Mirroring, _) if machine.is_recovering() => PartitionState::LogAlignment,
-            (Desired::Mirroring | Desired::Paused, state) => state,
+            state => state,
         };
 
-        let running = self.desired.get() == Desired::Mirroring;
+        let running = wanted.desired == Desired::Mirroring;
         let setback = machine
             .setback()
             .map(|(cause, attempts)| (cause.to_owned(), attempts));
-        let failure = failure.map(|failure| (failure.message.clone(), failure.attempts));
-        let from_source = failure
-            .or_else(|| self.outage())
-            .or(setback)
-            .filter(|_| running);
+        let failure = (record.and_then(|record| record.failure.as_ref()))
+            .filter(|_| state == PartitionState::Failed)
+            .map(|failure| (failure.message.clone(), failure.attempts));
+        let from_source = failure.or_else(|| self.outage().or(setback).filter(|_| running));
         let here = broken
             .or(stalled.filter(|_| state != PartitionState::Stopped))
             .or(self.local_error.borrow().clone());
@@ -80,7 +80,7 @@ impl Mirrored {
             .zip(end)
             .map(|(heard, end)| (heard.high_watermark - end).max(0));
         // A partition is known to be caught up only for as long as a fetch may be held.
-        let (now_ms, patience_ms) = (now_ms(), self.source.longest_silence_ms());
+        let (now_ms, patience_ms) = (now_ms(), source.longest_silence_ms());
         let behind_ms = |heard: Heard| {
             let overdue = Some(heard.at_ms).filter(|at_ms| now_ms - at_ms > patience_ms);
             heard
@@ -90,15 +90,17 @@ impl Mirrored {
         };
         let known = self
             .source_end()
+            .filter(|_| record.is_some())
             .or(record.and_then(|record| record.source_end));
         let mirrored_end = failover.map(|failover| failover.offset).or(end);
         PartitionStatus {
-            mirror: self.source.name.to_string(),
+            mirror: source.name.to_string(),
             topic: self.partition.topic.to_string(),
             partition: self.partition.id.index,
             state,
             source_offset: current.map(|heard| heard.high_watermark),
             destination_offset: end,
+            log_start_offset,
             lag,
             lag_ms: current.map(behind_ms),
             last_known_lag: known
@@ -108,11 +110,16 @@ impl Mirrored {
             failover_offset: failover.map(|failover| failover.offset),
             retry_attempt: retry_attempt.unwrap_or(0),
             error_message,
-            missed_ranges: record
+            missed_ranges: machine
+                .record()
                 .map(|record| record.missed_ranges.clone())
                 .unwrap_or_default(),
-            shard: self.source.context.shard,
-            open_transactions: Vec::new(),
+            shard: source.context.shard,
+            open_transactions,
+            failovers: machine
+                .record()
+                .map(StateRecord::failovers)
+                .unwrap_or_default(),
             aborted_transactions: failover
                 .map(|failover| failover.aborted.clone())
                 .unwrap_or_default(),
@@ -120,8 +127,9 @@ impl Mirrored {
     }
 
     fn whereabouts(&self) -> Whereabouts {
-        let (view, partition) = (self.source.view.borrow(), &self.partition);
-        view.find(&partition.topic, self.source_topic_id, partition.id.index)
+        let source = self.source();
+        let (view, partition) = (source.view.borrow(), &self.partition);
+        view.find(&partition.topic, self.source_topic_id.get(), partition.id.index)
     }
 
     fn heard(&self) -> Option<Heard> {
@@ -134,7 +142,7 @@ impl Mirrored {
     /// Why the partition's leader cannot be reached or found, and how often that has happened.
     fn outage(&self) -> Option<(String, u32)> {
         if let Whereabouts::Unknown(reason) = self.whereabouts() {
-            let view = self.source.view.borrow();
+            let view = self.source().view.borrow().clone();
             return Some((
                 reason?,
                 view.trouble.as_ref().map_or(0, |(_, failures)| *failures),
@@ -146,26 +154,29 @@ impl Mirrored {
 
     fn log_facts(&self, log: &Log) -> LogFacts {
         let producers = log.producers();
-        let named = if self.desired.get() == Desired::Stopped {
-            NAMED_ABORTS
-        } else {
-            0
-        };
-        let open = producers
-            .open_transactions()
-            .take(named)
-            .map(|open| FailoverAbort {
-                producer_id: open.producer_id,
-                producer_epoch: open.producer_epoch,
-                first_offset: open.first_offset,
-            });
+        let is_stopping = self.desired() == Desired::Stopped
+            && self.machine.borrow().state() == PartitionState::Stopping;
         LogFacts {
             end: log.end_offset(),
             last_epoch: log.epochs().latest(),
             is_durable: log.is_durable(),
             in_transaction: producers.open_transactions().next().is_some(),
             last_reset: producers.last_reset(),
-            open_transactions: open.collect(),
+            open_transactions: match is_stopping {
+                true => named_transactions(log),
+                false => Vec::new(),
+            },
         }
     }
+}
+
+fn named_transactions(log: &Log) -> Vec<FailoverAbort> {
+    let producers = log.producers();
+    let open = producers.open_transactions().take(NAMED_ABORTS);
+    let named = open.map(|open| FailoverAbort {
+        producer_id: open.producer_id,
+        producer_epoch: open.producer_epoch,
+        first_offset: open.first_offset,
+    });
+    named.collect()
 }

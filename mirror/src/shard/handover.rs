@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use doppel_cluster::TopicMirror;
+use doppel_cluster::Topic;
 use doppel_replica::Partition;
 use doppel_runtime::PartitionId;
 use futures::future::join_all;
@@ -25,6 +25,7 @@ impl ShardMirrors {
     /// Lets the actions under way end, stops fetching, and starts nothing more. An action may need
     /// the metadata log and any partition of `__mirror_state`, so the caller must not hold those up.
     pub async fn hold(&self, partitions: &[PartitionId]) {
+        self.leaving.borrow_mut().extend(partitions);
         let held = Vec::from_iter(partitions.iter().filter_map(|&id| self.find(id)));
         held.iter().for_each(|mirrored| mirrored.held.set(true));
         join_all(held.iter().map(Mirrored::come_to_rest)).await;
@@ -32,6 +33,7 @@ impl ShardMirrors {
 
     /// Undoes [`Self::hold`], if the partition is still here.
     pub fn let_go_on(&self, partition: PartitionId) {
+        self.leaving.borrow_mut().remove(&partition);
         if let Some(mirrored) = self.find(partition) {
             mirrored.held.set(false);
             mirrored.wake();
@@ -41,12 +43,10 @@ impl ShardMirrors {
     /// Forgets a partition that is held. `None` if it is not mirrored.
     pub fn hand_over(&self, partition: PartitionId) -> Option<Progress> {
         let mirrored = self.find(partition)?;
-        assert!(
-            mirrored.held.get(),
-            "a topic is mirrored from its creation on, or never"
-        );
-        mirrored.source.partitions.borrow_mut().remove(&partition);
-        let machine = mirrored.machine.borrow().clone();
+        assert!(mirrored.held.get(), "a move begins with a hold");
+        mirrored.source().release(partition);
+        let mut machine = mirrored.machine.borrow().clone();
+        machine.ask_again();
         Some(Progress {
             machine,
             unloaded: mirrored.unloaded.clone(),
@@ -55,30 +55,24 @@ impl ShardMirrors {
         })
     }
 
-    pub fn take_over(&self, partition: &Rc<Partition>, wanted: &TopicMirror, progress: Progress) {
-        let source = self.source(&wanted.name).expect("its mirror came first");
+    pub fn take_over(&self, partition: &Rc<Partition>, topic: &Topic, progress: Progress) {
+        let source = self.source_of(topic).expect("a driver has a mirror");
         let Progress {
             machine,
             unloaded,
             source_end,
             behind_since_ms,
         } = progress;
-        let mirrored = Mirrored::new(source.clone(), partition.clone(), wanted, machine, unloaded);
+        let mirrored = Mirrored::new(source.clone(), partition.clone(), topic, machine, unloaded);
         mirrored.heard_before.set(source_end);
         mirrored.behind_since_ms.set(behind_since_ms);
-        source
-            .partitions
-            .borrow_mut()
-            .insert(partition.id, mirrored.clone());
-        mirrored.want(wanted.desired);
+        mirrored.want(&source, topic);
     }
 
     /// Lets go of a deleted topic's partition, which then begins no action.
     pub fn forget(&self, partition: PartitionId) {
         if let Some(mirrored) = self.find(partition) {
-            mirrored.source.partitions.borrow_mut().remove(&partition);
-            mirrored.held.set(true);
-            mirrored.wake();
+            mirrored.retire();
             self.forgotten.borrow_mut().push(mirrored);
         }
     }
@@ -90,7 +84,7 @@ impl ShardMirrors {
         }
     }
 
-    fn find(&self, partition: PartitionId) -> Option<Rc<Mirrored>> {
+    pub(super) fn find(&self, partition: PartitionId) -> Option<Rc<Mirrored>> {
         let sources = self.sources.borrow();
         let mut sources = sources.values();
         sources.find_map(|source| source.partitions.borrow().get(&partition).cloned())

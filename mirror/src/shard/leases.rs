@@ -61,10 +61,13 @@ impl Leases {
 
 impl Context {
     pub(super) fn lease_for(self: &Rc<Self>, mirror: &str, fetcher: Rc<Fetcher>) {
-        self.leases
-            .fetchers
-            .borrow_mut()
-            .push((mirror.into(), fetcher));
+        let mut fetchers = self.leases.fetchers.borrow_mut();
+        // Nobody else holds the fetchers of a deleted mirror.
+        let is_gone = |it: &Rc<Fetcher>| Rc::strong_count(it) == 1 && !it.allowance().has_claim();
+        match fetchers.iter().position(|(_, it)| is_gone(it)) {
+            Some(number) => fetchers[number] = (mirror.into(), fetcher),
+            None => fetchers.push((mirror.into(), fetcher)),
+        }
         if !self.leases.running.replace(true) {
             spawn(self.clone().renew_leases());
         }

@@ -1,22 +1,25 @@
 //! The mirrors of one shard: their partitions and their fetchers.
 
+mod actions;
+mod crash_point;
 mod driver;
 mod facts;
+mod fetch;
 mod handover;
 mod leases;
 mod node_throttle;
 mod source;
 
 use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use doppel_cluster::{Image, NodeSettings, TopicMirror};
+use doppel_cluster::{Image, NodeSettings, Topic};
 use doppel_net::admin::PartitionStatus;
 use doppel_net::throttle::{Claim, Lease};
-use doppel_replica::Partition;
-use doppel_runtime::{LeaderEpoch, PartitionId, ShardId, now_ms};
+use doppel_replica::{Gate, Partition};
+use doppel_runtime::{LeaderEpoch, Offset, PartitionId, ShardId, now_ms};
 use futures::future::{LocalBoxFuture, join_all};
 
 use self::driver::Mirrored;
@@ -24,8 +27,8 @@ pub use self::handover::Progress;
 use self::leases::Leases;
 use self::node_throttle::NodeThrottle;
 use self::source::Source;
-use crate::machine::RetryPolicy;
-use crate::{SourceView, StateError, StateRecord};
+use crate::machine::{Machine, RetryPolicy};
+use crate::{Realigned, SourceView, StateError, StateRecord};
 
 /// What a shard's mirrors need from the rest of the node.
 pub trait ShardHost {
@@ -47,6 +50,17 @@ pub trait ShardHost {
         partition: PartitionId,
         epoch: LeaderEpoch,
     ) -> LocalBoxFuture<'_, Result<(), String>>;
+
+    /// On return no group's position is past `end`, durably. `epoch` is that of the batch before it.
+    fn pull_back_positions(
+        &self,
+        partition: PartitionId,
+        end: Offset,
+        epoch: LeaderEpoch,
+    ) -> LocalBoxFuture<'_, Result<(), String>>;
+
+    /// Has the partition's log compared with its source's. A slow source holds up only its own mirror.
+    fn realign(&self, mirror: Rc<str>, partition: PartitionId) -> LocalBoxFuture<'_, Realigned>;
 
     /// Asks for a new [`SourceView`].
     fn look_up_source(&self, mirror: &str) -> LocalBoxFuture<'_, ()>;
@@ -87,6 +101,8 @@ pub struct ShardMirrors {
     context: Rc<Context>,
     sources: RefCell<HashMap<String, Rc<Source>>>,
     forgotten: RefCell<Vec<Rc<Mirrored>>>,
+    /// The partitions that are changing shards. A mirror may take one meanwhile.
+    leaving: RefCell<HashSet<PartitionId>>,
 }
 
 impl ShardMirrors {
@@ -108,6 +124,7 @@ impl ShardMirrors {
             context: Rc::new(context),
             sources: RefCell::default(),
             forgotten: RefCell::default(),
+            leaving: RefCell::default(),
         }
     }
 
@@ -130,22 +147,43 @@ impl ShardMirrors {
         }
     }
 
-    /// Has a partition follow what the metadata wants of it. For one that is new here, its stored
-    /// state has been read on return.
-    pub async fn follow(&self, partition: &Rc<Partition>, wanted: &TopicMirror) {
-        let source = self.source(&wanted.name).expect("its mirror came first");
-        let known = source.partitions.borrow().get(&partition.id).cloned();
-        match known {
-            Some(mirrored) => mirrored.want(wanted.desired),
-            None => {
-                let mirrored = Mirrored::load(source.clone(), partition.clone(), wanted).await;
-                source
-                    .partitions
-                    .borrow_mut()
-                    .insert(partition.id, mirrored.clone());
-                mirrored.want(wanted.desired);
+    /// Lets go of the mirrors that the image has lost, once their partitions have followed it.
+    pub fn remove_mirrors(&self, image: &Image) {
+        let mut sources = self.sources.borrow_mut();
+        sources.retain(|name, _| image.mirror(name).is_some());
+    }
+
+    /// Has a partition follow its topic's metadata. It does not wait, so that the gate changes together
+    /// with the image. Says whether [`Self::load`] must follow.
+    #[must_use]
+    pub fn follow(&self, partition: &Partition, topic: &Topic) -> bool {
+        match (self.source_of(topic), self.find(partition.id)) {
+            (Some(source), Some(mirrored)) => mirrored.want(&source, topic),
+            (Some(source), None) => {
+                partition.set_gate(match topic.running_mirror() {
+                    Some(_) => Gate::Mirrored(source.name.clone()),
+                    None => Gate::Changing,
+                });
+                return true;
             }
+            (None, Some(mirrored)) => {
+                mirrored.retire();
+                partition.set_gate(Gate::Open);
+            }
+            (None, None) => {}
         }
+        false
+    }
+
+    /// Reads the stored state of a partition that is new to this shard's mirrors, and sets it going.
+    pub async fn load(&self, partition: &Rc<Partition>, topic: &Topic) {
+        let source = self.source_of(topic).expect("it has a mirror");
+        let loaded = self.context.host.load_state(partition.id).await;
+        let unloaded = loaded.as_ref().err().map(ToString::to_string);
+        let machine = Machine::new(loaded.unwrap_or_default(), self.context.retry_policy());
+        let mirrored = Mirrored::new(source.clone(), partition.clone(), topic, machine, unloaded);
+        (mirrored.held).set(self.leaving.borrow().contains(&partition.id));
+        mirrored.want(&source, topic);
     }
 
     pub fn show_source(&self, mirror: &str, view: Arc<SourceView>) {
@@ -161,7 +199,7 @@ impl ShardMirrors {
         for source in self.sources.borrow().values() {
             source.wake_all();
             let partitions = source.partitions.borrow();
-            let here = partitions.values().filter(|mirrored| !mirrored.held.get());
+            let here = partitions.values().filter(|it| it.may_follow_start());
             for mirrored in here.filter(|_| !self.context.closing.get()) {
                 mirrored.partition.follow_source_start(now_ms);
             }
@@ -204,6 +242,11 @@ impl ShardMirrors {
                 .flat_map(|name| self.partitions(name, |_| true)),
         );
         join_all(partitions.iter().map(Mirrored::come_to_rest)).await;
+    }
+
+    fn source_of(&self, topic: &Topic) -> Option<Rc<Source>> {
+        let tie = topic.mirror.as_ref()?;
+        Some(self.source(&tie.name).expect("its mirror came first"))
     }
 
     fn source(&self, mirror: &str) -> Option<Rc<Source>> {

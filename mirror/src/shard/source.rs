@@ -99,6 +99,10 @@ impl Source {
         i64::from(wait_ms) + ANSWER_SLACK_MS
     }
 
+    pub(super) fn release(&self, partition: PartitionId) {
+        self.partitions.borrow_mut().remove(&partition);
+    }
+
     pub(super) fn wake_all(&self) {
         self.partitions.borrow().values().for_each(Mirrored::wake);
     }

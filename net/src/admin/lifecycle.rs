@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use doppel_runtime::{Offset, ProducerId, ShardId};
+use doppel_runtime::{LeaderEpoch, Offset, ProducerId, ShardId};
 use serde::{Deserialize, Serialize};
 
 /// The partitions reach `PAUSED` afterwards.
@@ -21,9 +21,13 @@ pub struct ResumeMirror {
 
 /// Answered once the cuts are ordered.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct ResyncMirror {
     pub name: String,
     pub topics: Option<String>,
+    /// Only answer what would be cut.
+    #[serde(default)]
+    pub dry_run: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -32,7 +36,12 @@ pub struct DeleteMirror {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct MirrorDeleted {}
+pub struct MirrorDeleted {
+    /// False if there was no such mirror.
+    pub deleted: bool,
+    /// Those that it had, which are ordinary topics now.
+    pub topics: Vec<String>,
+}
 
 /// Answered once the wish is stored. The partitions reach `STOPPED` afterwards.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -103,6 +112,9 @@ pub struct PartitionStatus {
     pub source_offset: Option<Offset>,
     /// The end of the local log. Unknown if the log is offline.
     pub destination_offset: Option<Offset>,
+    /// Its start. Unknown likewise.
+    #[serde(default)]
+    pub log_start_offset: Option<Offset>,
     /// Unknown before the first fetch, while the source is unreachable, and once stopped.
     pub lag: Option<i64>,
     /// 0 when caught up, else the time since the partition last was, or since it began fetching.
@@ -121,6 +133,20 @@ pub struct PartitionStatus {
     /// Those that are open now, which a failover would abort.
     #[serde(default)]
     pub open_transactions: Vec<FailoverAbort>,
+    /// The latest failovers, oldest first. That of `failover_offset` is the last.
+    #[serde(default)]
+    pub failovers: Vec<FailoverPoint>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct FailoverPoint {
+    /// The offset after the last mirrored record.
+    pub offset: Offset,
+    /// The leader epoch of the last mirrored batch.
+    pub mirrored_epoch: LeaderEpoch,
+    /// The leader epoch that local writes began at.
+    pub writable_epoch: LeaderEpoch,
 }
 
 /// The offsets from `from` up to, but not including, `to`.

@@ -2,13 +2,63 @@
 
 use std::collections::BTreeSet;
 
-use doppel_net::admin::PartitionStatus;
-use doppel_runtime::ProducerId;
+use anyhow::Result;
+use doppel_net::admin::{DescribeMirrors, FailoverAbort, PartitionState, PartitionStatus};
 use doppel_runtime::limits::NAMED_ABORTS;
+use doppel_runtime::{ProducerId, now_ms};
 
 use super::status::ranges;
-use crate::output::{or_dash, table};
+use crate::client::Client;
+use crate::output::{self, or_dash, table};
 use crate::units::{age, count};
+
+/// `stop --dry-run`.
+pub async fn rehearse(
+    client: &mut Client,
+    name: String,
+    topics: Option<String>,
+    json: bool,
+) -> Result<()> {
+    let mut request = DescribeMirrors {
+        name: Some(name.clone()),
+        topics,
+    };
+    let covered = client.admin(&request).await?;
+    covered.warnings.iter().for_each(output::warn);
+    let mut partitions = covered.partitions;
+    let mirrored = match request.topics.take() {
+        Some(_) => client.admin(&request).await?.partitions.len(),
+        None => partitions.len(),
+    };
+    partitions.retain(|it| it.state != PartitionState::Stopped);
+    let topics = BTreeSet::from_iter(partitions.iter().map(|it| &it.topic));
+    let at_risk = producers_at_risk(&partitions, mirrored);
+    if json {
+        return output::print_json(&serde_json::json!({
+            "topics": topics,
+            "warnings": covered.warnings,
+            "partitions": partitions,
+            "producersAtRisk": at_risk,
+        }));
+    }
+    if partitions.is_empty() {
+        return output::print(format_args!("Mirror {name} has no topics to stop."));
+    }
+    output::print(format_args!(
+        "Nothing was changed. Mirror {name} would stop {} ({}).\n\n{}",
+        count(topics.len(), "topic"),
+        count(partitions.len(), "partition"),
+        report(&partitions, &at_risk, now_ms())
+    ))
+}
+
+/// Those that its failover has aborted, or would.
+fn aborts_of(partition: &PartitionStatus) -> &[FailoverAbort] {
+    match partition.open_transactions.is_empty() {
+        true => &partition.aborted_transactions,
+        false => &partition.open_transactions,
+    }
+}
 
 /// The producers whose aborted transaction may be committed in another partition.
 ///
@@ -21,17 +71,18 @@ pub fn producers_at_risk(stopped: &[PartitionStatus], mirrored: usize) -> Vec<Pr
     }
     let aborts = stopped
         .iter()
-        .flat_map(|partition| &partition.aborted_transactions);
+        .flat_map(aborts_of);
     let producers: BTreeSet<_> = aborts.map(|abort| abort.producer_id).collect();
     producers.into_iter().collect()
 }
 
+/// For partitions that have stopped, or that could be stopped now.
 pub fn report(stopped: &[PartitionStatus], at_risk: &[ProducerId], now_ms: i64) -> String {
     let rows = stopped.iter().map(|partition| {
         vec![
             partition.topic.clone(),
             partition.partition.to_string(),
-            or_dash(partition.failover_offset),
+            or_dash(partition.failover_offset.or(partition.destination_offset)),
             or_dash(partition.last_known_lag),
             or_dash(partition.last_fetch_at.map(|at| age(at, now_ms))),
         ]
@@ -83,7 +134,7 @@ fn lag(stopped: &[PartitionStatus], now_ms: i64) -> String {
     }
     for partition in stopped.iter().filter(|it| !it.missed_ranges.is_empty()) {
         lines.push(format!(
-            "{}-{} also lacks offsets {}, which the source deleted before they were mirrored.",
+            "{}-{} also missed offsets {}, which the source deleted or compacted before they were mirrored.",
             partition.topic,
             partition.partition,
             ranges(&partition.missed_ranges)
@@ -95,7 +146,7 @@ fn lag(stopped: &[PartitionStatus], now_ms: i64) -> String {
 fn aborts(stopped: &[PartitionStatus]) -> String {
     let mut rows = Vec::new();
     for partition in stopped {
-        rows.extend(partition.aborted_transactions.iter().map(|abort| {
+        rows.extend(aborts_of(partition).iter().map(|abort| {
             vec![
                 partition.topic.clone(),
                 partition.partition.to_string(),
@@ -105,11 +156,15 @@ fn aborts(stopped: &[PartitionStatus]) -> String {
             ]
         }));
     }
+    let (verb, none) = match stopped.iter().all(|it| it.state == PartitionState::Stopped) {
+        true => ("Aborted", "No transaction was open, so none was aborted."),
+        false => ("It would abort", "No transaction is open."),
+    };
     if rows.is_empty() {
-        return "No transaction was open, so none was aborted.".to_owned();
+        return none.to_owned();
     }
     let mut text = format!(
-        "Aborted {}, which the source may have committed:\n{}",
+        "{verb} {}, which the source may have committed:\n{}",
         count(rows.len(), "open transaction"),
         table(
             &["TOPIC", "PARTITION", "PRODUCER", "EPOCH", "FIRST-OFFSET"],
@@ -118,17 +173,16 @@ fn aborts(stopped: &[PartitionStatus]) -> String {
     );
     if stopped
         .iter()
-        .any(|partition| partition.aborted_transactions.len() >= NAMED_ABORTS)
+        .any(|partition| aborts_of(partition).len() >= NAMED_ABORTS)
     {
         text +=
-            &format!("\nA partition names at most {NAMED_ABORTS}. Any others were aborted too.");
+            &format!("\nA partition names at most {NAMED_ABORTS}. Any others are aborted too.");
     }
     text
 }
 
 #[cfg(test)]
 mod tests {
-    use doppel_net::admin::{FailoverAbort, PartitionState};
     use doppel_runtime::Offset;
 
     use super::*;

@@ -68,7 +68,7 @@ impl<'a> Goal<'a> {
             }
             let covered = || partitions.iter().filter(|partition| self.covers(partition));
             bar.set_length(covered().count() as u64);
-            bar.set_position(covered().filter(|it| it.state == self.state).count() as u64);
+            bar.set_position(covered().filter(|it| self.is_met_by(it)).count() as u64);
             match self.standing(&partitions) {
                 Standing::Reached => return Ok(partitions),
                 Standing::Pending => {}
@@ -89,7 +89,7 @@ impl<'a> Goal<'a> {
         drop(bar);
         let behind = partitions
             .iter()
-            .filter(|it| self.covers(it) && it.state != self.state);
+            .filter(|it| self.covers(it) && !self.is_met_by(it));
         causes(behind).iter().for_each(output::note);
         if let Some(error) = failure {
             output::note(output::one_line(&error));
@@ -102,15 +102,21 @@ impl<'a> Goal<'a> {
         )
     }
 
+    /// A pause leaves a failed partition as it is, since that does not fetch either.
+    fn is_met_by(&self, partition: &PartitionStatus) -> bool {
+        let states = (self.state, partition.state);
+        self.state == partition.state || states == (PartitionState::Paused, PartitionState::Failed)
+    }
+
     fn standing(&self, partitions: &[PartitionStatus]) -> Standing {
         let covered = || partitions.iter().filter(|partition| self.covers(partition));
         let seen: BTreeSet<_> = covered().map(|partition| &partition.topic).collect();
         // `stop` is a way out of FAILED, so there the state is only a stage.
-        if self.state != PartitionState::Stopped
+        if !matches!(self.state, PartitionState::Stopped | PartitionState::Paused)
             && covered().any(|partition| partition.state == PartitionState::Failed)
         {
             Standing::Failed
-        } else if seen.len() == self.topics.len() && covered().all(|it| it.state == self.state) {
+        } else if seen.len() == self.topics.len() && covered().all(|it| self.is_met_by(it)) {
             Standing::Reached
         } else {
             Standing::Pending
@@ -147,7 +153,7 @@ fn causes<'a>(partitions: impl Iterator<Item = &'a PartitionStatus>) -> Vec<Stri
 
 #[cfg(test)]
 mod tests {
-    use PartitionState::{Failed, LogAlignment, Mirroring, Stopped};
+    use PartitionState::{Failed, LogAlignment, Mirroring, Paused, Stopped};
 
     use super::*;
     use crate::mirror::sample;
@@ -179,6 +185,14 @@ mod tests {
         let all = [sample("a", 0, LogAlignment), sample("b", 0, Failed)];
         assert_eq!(standing(Mirroring, &all), Standing::Failed);
         assert_eq!(standing(Stopped, &all), Standing::Pending);
+    }
+
+    #[test]
+    fn a_pause_is_complete_with_a_failed_partition() {
+        let mut all = [sample("a", 0, Mirroring), sample("b", 0, Failed)];
+        assert_eq!(standing(Paused, &all), Standing::Pending);
+        all[0].state = Paused;
+        assert_eq!(standing(Paused, &all), Standing::Reached);
     }
 
     #[test]

@@ -63,6 +63,9 @@ pub(super) async fn check_changeable(shard: &Shard, topic: &Topic) -> Result<(),
             "{name} holds the node's own state, which that would lose; leave it out"
         ));
     }
+    if let Some(cluster) = &topic.handed_to {
+        return Err(Refused::handed_over(name, cluster));
+    }
     let Some(tie) = &topic.mirror else {
         return Ok(());
     };

@@ -1,0 +1,44 @@
+//! Lets a test end the process between any two steps of a partition's machine. A release build has none
+//! of it.
+
+use std::cell::Cell;
+use std::sync::LazyLock;
+
+use crate::machine::Action;
+
+/// As a shell reports `kill -9`.
+const EXIT_STATUS: i32 = 137;
+
+static STEPS: LazyLock<Option<u32>> = LazyLock::new(|| {
+    let text = std::env::var("DOPPEL_CRASH_AFTER_STEPS").ok()?;
+    text.parse().ok()
+});
+
+/// The steps that are left.
+#[derive(Default)]
+pub(super) struct CrashPoint(Cell<Option<u32>>);
+
+impl CrashPoint {
+    /// For a new order from the metadata. A restart brings none, so the process then lives on.
+    pub(super) fn arm(&self) {
+        if cfg!(debug_assertions) {
+            self.0.set(*STEPS);
+        }
+    }
+
+    pub(super) fn before(&self, action: &Action) {
+        match self.0.get() {
+            None => {}
+            Some(0) => {
+                tracing::error!("DOPPEL_CRASH_AFTER_STEPS ends the process before {action:?}");
+                std::process::exit(EXIT_STATUS)
+            }
+            Some(left) => self.0.set(Some(left - 1)),
+        }
+    }
+
+    /// For a partition that has carried out its order.
+    pub(super) fn disarm(&self) {
+        self.0.set(None);
+    }
+}
