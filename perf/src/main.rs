@@ -6,7 +6,7 @@ use std::process::{Command, ExitCode};
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, Subcommand};
 use doppel_perf::compare;
-use doppel_perf::probes::{catch_up, scale, throttle};
+use doppel_perf::probes::{catch_up, scale, stop, throttle};
 
 /// Measures doppel beside its peers, and against its own targets
 #[derive(Debug, Parser)]
@@ -27,6 +27,7 @@ enum Measurement {
     Compare(Box<compare::CompareArgs>),
     Clients(compare::clients::ClientsArgs),
     Scale(scale::ScaleArgs),
+    Stop(stop::StopArgs),
     Throttle(throttle::ThrottleArgs),
     CatchUp(catch_up::CatchUpArgs),
 }
@@ -56,6 +57,7 @@ fn run(cli: Cli) -> Result<()> {
         Measurement::Compare(args) => compare::run(*args, &binary, cli.json),
         Measurement::Clients(args) => compare::clients::run(&args, &binary, cli.json),
         Measurement::Scale(args) => scale::run(args, &binary, cli.json),
+        Measurement::Stop(args) => stop::run(args, &binary, cli.json),
         Measurement::Throttle(args) => throttle::run(args, &binary, cli.json),
         Measurement::CatchUp(args) => catch_up::run(args, &binary, cli.json),
     }

@@ -4,18 +4,18 @@
 use std::path::Path;
 
 use clap::{Args, Command, FromArgMatches};
-use doppel_perf::probes::{catch_up, scale};
+use doppel_perf::probes::{catch_up, scale, stop};
 
 use crate::rig::{DOPPEL, scratch_dir};
 
 /// The throttle makes a few megabytes last long enough to be sampled.
-const SMALL: &str = "--runs 1 --idle 1 --size 20 --config throttled.rate=10000000";
+const SMALL: &str = "--idle 1 --size 20 --config throttled.rate=10000000";
 
 fn completes<A: Args + FromArgMatches>(line: &str, run: fn(A, &Path, bool) -> anyhow::Result<()>) {
     let dir = scratch_dir();
-    let words = ["probe", "--dir", dir.path().to_str().unwrap()].into_iter();
+    let words = ["probe", "--runs", "1", "--dir", dir.path().to_str().unwrap()].into_iter();
     let matches = A::augment_args(Command::new("probe"))
-        .try_get_matches_from(words.chain(SMALL.split(' ')).chain(line.split(' ')));
+        .try_get_matches_from(words.chain(line.split(' ')));
     let args = A::from_arg_matches(&matches.unwrap()).unwrap();
 
     run(args, Path::new(DOPPEL), true).unwrap();
@@ -25,10 +25,15 @@ fn completes<A: Args + FromArgMatches>(line: &str, run: fn(A, &Path, bool) -> an
 
 #[test]
 fn the_scale_probe_starts_mirrors_and_restarts_both_nodes() {
-    completes("--partitions 3", scale::run);
+    completes(&format!("{SMALL} --partitions 3"), scale::run);
 }
 
 #[test]
 fn the_catch_up_probe_sees_every_record_of_every_tail() {
-    completes("--partitions 2", catch_up::run);
+    completes(&format!("{SMALL} --partitions 2"), catch_up::run);
+}
+
+#[test]
+fn the_stop_probe_sees_every_partition_stop() {
+    completes("--partitions 3", stop::run);
 }

@@ -76,7 +76,10 @@ impl Shard {
 
     /// With those that take a setting from a mirror which has changed it.
     fn changed_topics(&self, delta: &Delta) -> BTreeSet<TopicId> {
-        let (before, mut topics) = (self.image(), BTreeSet::from_iter(delta.topics.iter().copied()));
+        let (before, mut topics) = (
+            self.image(),
+            BTreeSet::from_iter(delta.topics.iter().copied()),
+        );
         for name in &delta.mirrors {
             let for_topics = |image: &Image| {
                 let mut config = image.mirror(name)?.config.clone();

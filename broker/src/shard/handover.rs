@@ -126,8 +126,13 @@ impl Shard {
                 .topic_by_id(id.topic)
                 .expect("no delta comes during a move");
             (
-                self.open(id, topic, self.log_config(&image, topic), Past::Released(released))
-                    .await,
+                self.open(
+                    id,
+                    topic,
+                    self.log_config(&image, topic),
+                    Past::Released(released),
+                )
+                .await,
                 topic,
             )
         };

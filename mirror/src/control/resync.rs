@@ -48,10 +48,7 @@ impl<H: ControlHost> MirrorControl<H> {
                 changed.cuts.push(PlannedCut {
                     topic: status.topic,
                     partition: status.partition,
-                    offsets: OffsetRange {
-from,
-                        to,
-                    },
+                    offsets: OffsetRange { from, to },
                     reason: "it is to be copied again".to_owned(),
                 });
             }
@@ -78,7 +75,9 @@ fn cannot_copy(topic: &Topic, there: &ClusterMetadata) -> Option<String> {
         }
         Some(_) => return None,
     };
-    Some(format!("it could not be copied again, so it is kept: {cause}"))
+    Some(format!(
+        "it could not be copied again, so it is kept: {cause}"
+    ))
 }
 
 fn whole_cuts(topic: &Topic) -> Record {

@@ -15,10 +15,19 @@ use crate::machine::{Action, COPY_AFRESH};
 impl Mirrored {
     pub(super) async fn perform(self: &Rc<Self>, action: Action) -> Result<(), String> {
         self.act(&action).await?;
-        let (epoch, is_store) = (self.partition.leader_epoch(), matches!(action, Action::Store(_)));
+        let (epoch, is_store) = (
+            self.partition.leader_epoch(),
+            matches!(action, Action::Store(_)),
+        );
         self.machine.borrow_mut().done(action, epoch);
         // The gate of a partition that has left is no longer this driver's.
-        if is_store && self.source().partitions.borrow().contains_key(&self.partition.id) {
+        if is_store
+            && self
+                .source()
+                .partitions
+                .borrow()
+                .contains_key(&self.partition.id)
+        {
             self.set_gate();
         }
         Ok(())

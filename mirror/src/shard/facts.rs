@@ -40,7 +40,8 @@ impl Mirrored {
     }
 
     pub(super) fn status(&self) -> PartitionStatus {
-        let (machine, wanted, source) = (self.machine.borrow(), self.wanted.borrow(), self.source());
+        let (machine, wanted, source) =
+            (self.machine.borrow(), self.wanted.borrow(), self.source());
         let record = machine.record_in(&wanted);
         let failover = record.and_then(|record| record.failover.as_ref());
         let log = self.partition.log();
@@ -129,7 +130,11 @@ impl Mirrored {
     fn whereabouts(&self) -> Whereabouts {
         let source = self.source();
         let (view, partition) = (source.view.borrow(), &self.partition);
-        view.find(&partition.topic, self.source_topic_id.get(), partition.id.index)
+        view.find(
+            &partition.topic,
+            self.source_topic_id.get(),
+            partition.id.index,
+        )
     }
 
     fn heard(&self) -> Option<Heard> {

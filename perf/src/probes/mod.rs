@@ -3,4 +3,5 @@
 pub mod catch_up;
 pub mod scale;
 mod stage;
+pub mod stop;
 pub mod throttle;

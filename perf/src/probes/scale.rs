@@ -112,7 +112,7 @@ fn costs(stage: &Stage, partitions: i32, each: u64, idle: Option<Duration>) -> R
 
     let began = Instant::now();
     node.start_mirror(MIRROR, TOPIC)?;
-    wait_until_mirroring(&mut node, partitions, began)?;
+    wait_for_state(&mut node, PartitionState::Mirroring, partitions, began)?;
     let start = began.elapsed();
 
     sync_file_system(stage.folder.path())?;
@@ -134,7 +134,7 @@ fn costs(stage: &Stage, partitions: i32, each: u64, idle: Option<Duration>) -> R
     }
 
     let began = node.restart()?;
-    wait_until_mirroring(&mut node, partitions, began)?;
+    wait_for_state(&mut node, PartitionState::Mirroring, partitions, began)?;
     node.wait_for(&extents, |_| Ok(true))?;
     Ok(Costs {
         restart: began.elapsed(),
@@ -147,15 +147,15 @@ fn costs(stage: &Stage, partitions: i32, each: u64, idle: Option<Duration>) -> R
     })
 }
 
-fn wait_until_mirroring(node: &mut MeasuredNode, partitions: i32, began: Instant) -> Result<()> {
+pub(super) fn wait_for_state(node: &mut MeasuredNode, state: PartitionState, partitions: i32, began: Instant) -> Result<()> {
     loop {
         let mirror = (node.call(&ListMirrors {})?.pop()).context("the mirror is gone")?;
         let count = |state| mirror.states.get(&state).copied().unwrap_or_default();
-        if count(PartitionState::Mirroring) == partitions as usize {
+        if count(state) == partitions as usize {
             return Ok(());
         }
         if count(PartitionState::Failed) > 0 || began.elapsed() > START_LIMIT {
-            bail!("the mirror did not start: {mirror:?}");
+            bail!("the mirror did not reach {state}: {mirror:?}");
         }
         // Each look costs the node a walk over all partitions, so a longer wait gets no more of
         // them, and the same share of blur.

@@ -69,9 +69,7 @@ pub fn producers_at_risk(stopped: &[PartitionStatus], mirrored: usize) -> Vec<Pr
     if mirrored < 2 {
         return Vec::new();
     }
-    let aborts = stopped
-        .iter()
-        .flat_map(aborts_of);
+    let aborts = stopped.iter().flat_map(aborts_of);
     let producers: BTreeSet<_> = aborts.map(|abort| abort.producer_id).collect();
     producers.into_iter().collect()
 }
@@ -175,8 +173,7 @@ fn aborts(stopped: &[PartitionStatus]) -> String {
         .iter()
         .any(|partition| aborts_of(partition).len() >= NAMED_ABORTS)
     {
-        text +=
-            &format!("\nA partition names at most {NAMED_ABORTS}. Any others are aborted too.");
+        text += &format!("\nA partition names at most {NAMED_ABORTS}. Any others are aborted too.");
     }
     text
 }

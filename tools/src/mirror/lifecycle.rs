@@ -231,7 +231,9 @@ async fn rehearse_resync(client: &mut Client, request: &ResyncMirror, json: bool
         ))?;
         if !changed.cuts.is_empty() {
             let cuts = cut_table(&changed.cuts);
-            output::print(format_args!("\nThese offsets would go to diverged/:\n{cuts}"))?;
+            output::print(format_args!(
+                "\nThese offsets would go to diverged/:\n{cuts}"
+            ))?;
         }
     }
     none_refused(&changed)
@@ -249,7 +251,9 @@ async fn delete(client: &mut Client, request: DeleteMirror, json: bool) -> Resul
         output::print_json(&answer)?;
     } else if answer.deleted {
         let topics = count(answer.topics.len(), "topic");
-        output::print(format_args!("Deleted mirror {name}, and kept its {topics}."))?;
+        output::print(format_args!(
+            "Deleted mirror {name}, and kept its {topics}."
+        ))?;
     }
     Ok(())
 }
