@@ -13,9 +13,16 @@ const SMALL: &str = "--idle 1 --size 20 --config throttled.rate=10000000";
 
 fn completes<A: Args + FromArgMatches>(line: &str, run: fn(A, &Path, bool) -> anyhow::Result<()>) {
     let dir = scratch_dir();
-    let words = ["probe", "--runs", "1", "--dir", dir.path().to_str().unwrap()].into_iter();
-    let matches = A::augment_args(Command::new("probe"))
-        .try_get_matches_from(words.chain(line.split(' ')));
+    let words = [
+        "probe",
+        "--runs",
+        "1",
+        "--dir",
+        dir.path().to_str().unwrap(),
+    ]
+    .into_iter();
+    let matches =
+        A::augment_args(Command::new("probe")).try_get_matches_from(words.chain(line.split(' ')));
     let args = A::from_arg_matches(&matches.unwrap()).unwrap();
 
     run(args, Path::new(DOPPEL), true).unwrap();

@@ -1,13 +1,13 @@
 //! Brings a shard in line with a new metadata image.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use doppel_cluster::{Delta, Image, MIRROR_STATE_TOPIC, Topic, TopicSettings};
 use doppel_replica::{Gate, Partition};
 use doppel_runtime::limits::{GATHERED_CALLS, LOGS_AT_ONCE};
-use doppel_runtime::{PartitionId, TopicId, yield_if_needed};
+use doppel_runtime::{PartitionId, yield_if_needed};
 use doppel_storage::{Compaction, Log, LogConfig, Past};
 use futures::{StreamExt, stream};
 
@@ -30,7 +30,7 @@ impl Shard {
             .replace(Arc::new(self.node.settings.under(&delta.image)));
         let deleted: HashSet<_> = delta.deleted.iter().map(|topic| topic.id).collect();
         let mut owned = Vec::new();
-        for topic_id in self.changed_topics(&delta) {
+        for &topic_id in &delta.topics {
             let Some(topic) = delta.image.topic_by_id(topic_id) else {
                 for partition in self.partitions_of(topic_id) {
                     // Otherwise it was empty, and a mirror's topic has taken its name.
@@ -72,25 +72,6 @@ impl Shard {
         };
         let unloaded = stream::iter(unloaded);
         unloaded.for_each_concurrent(GATHERED_CALLS, load).await;
-    }
-
-    /// With those that take a setting from a mirror which has changed it.
-    fn changed_topics(&self, delta: &Delta) -> BTreeSet<TopicId> {
-        let (before, mut topics) = (
-            self.image(),
-            BTreeSet::from_iter(delta.topics.iter().copied()),
-        );
-        for name in &delta.mirrors {
-            let for_topics = |image: &Image| {
-                let mut config = image.mirror(name)?.config.clone();
-                config.retain(|key, _| TopicSettings::is_set_by_mirror(key));
-                Some(config)
-            };
-            if for_topics(&before) != for_topics(&delta.image) {
-                topics.extend(delta.image.topics_of(name).map(|topic| topic.id));
-            }
-        }
-        topics
     }
 
     pub(super) fn log_config(&self, image: &Image, topic: &Topic) -> LogConfig {

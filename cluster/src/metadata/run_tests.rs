@@ -143,7 +143,10 @@ fn a_run_begins_only_for_a_free_topic_of_a_mirror_that_is_not_stopped() {
         Refusal::MirrorStopped(_)
     ));
     let plain = image_of([mirror("m"), topic("a", 1, 1), select("m", "a", "")]);
-    assert_eq!(desired(&after(&plain, [again(0, &[0])])), [Desired::Mirroring]);
+    assert_eq!(
+        desired(&after(&plain, [again(0, &[0])])),
+        [Desired::Mirroring]
+    );
 }
 
 #[test]

@@ -121,7 +121,7 @@ impl Machine {
                 format!("the source answered {}", error_name(code)),
             ),
             Halt::BadBatch(error @ (BatchError::Magic { .. } | BatchError::TooLarge { .. })) => {
-                let remedy = "`doppel mirror start --from` begins past them, and `doppel mirror \
+                let remedy = "`doppel mirror start NAME --from` begins past them, and `doppel mirror \
                     recover` goes on once the source's log starts after them. The records here are \
                     kept; `doppel mirror stop` makes them writable";
                 (Kind::Final, format!("{error}; {remedy}"))

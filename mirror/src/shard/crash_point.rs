@@ -4,6 +4,8 @@
 use std::cell::Cell;
 use std::sync::LazyLock;
 
+use doppel_net::admin::PartitionState;
+
 use crate::machine::Action;
 
 /// As a shell reports `kill -9`.
@@ -26,19 +28,16 @@ impl CrashPoint {
         }
     }
 
-    pub(super) fn before(&self, action: &Action) {
-        match self.0.get() {
+    pub(super) fn before(&self, action: &Action, state: impl FnOnce() -> PartitionState) {
+        match self.0.take() {
             None => {}
+            // The order has been carried out.
+            Some(_) if state() == PartitionState::Mirroring => {}
             Some(0) => {
                 tracing::error!("DOPPEL_CRASH_AFTER_STEPS ends the process before {action:?}");
                 std::process::exit(EXIT_STATUS)
             }
             Some(left) => self.0.set(Some(left - 1)),
         }
-    }
-
-    /// For a partition that has carried out its order.
-    pub(super) fn disarm(&self) {
-        self.0.set(None);
     }
 }

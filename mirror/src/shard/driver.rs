@@ -120,8 +120,11 @@ impl Mirrored {
 
     /// A partition that is paused, has failed or is about to be cut keeps all that it has.
     pub(super) fn may_follow_start(&self) -> bool {
-        let state = (self.machine.borrow()).shown_state(&self.wanted.borrow(), None);
-        state == PartitionState::Mirroring && !self.held.get()
+        self.state() == PartitionState::Mirroring && !self.held.get()
+    }
+
+    fn state(&self) -> PartitionState {
+        (self.machine.borrow()).shown_state(&self.wanted.borrow(), None)
     }
 
     /// Has the machine look at the facts again.
@@ -163,7 +166,7 @@ impl Mirrored {
                     until_ms: Some(until_ms),
                 } => Duration::from_millis((until_ms - now_ms()).max(1) as u64),
                 action => {
-                    self.crash_point.before(&action);
+                    self.crash_point.before(&action, || self.state());
                     let failed = self.perform(action).await.err();
                     let pause = if failed.is_some() {
                         LOCAL_RETRY
@@ -181,9 +184,6 @@ impl Mirrored {
             } else {
                 ShardNetwork::timeout(pause, self.changed.next()).await;
             }
-        }
-        if self.machine.borrow().state() != PartitionState::LogAlignment {
-            self.crash_point.disarm();
         }
         self.driving.set(false);
         self.changed.raise();

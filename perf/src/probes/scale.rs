@@ -147,7 +147,12 @@ fn costs(stage: &Stage, partitions: i32, each: u64, idle: Option<Duration>) -> R
     })
 }
 
-pub(super) fn wait_for_state(node: &mut MeasuredNode, state: PartitionState, partitions: i32, began: Instant) -> Result<()> {
+pub(super) fn wait_for_state(
+    node: &mut MeasuredNode,
+    state: PartitionState,
+    partitions: i32,
+    began: Instant,
+) -> Result<()> {
     loop {
         let mirror = (node.call(&ListMirrors {})?.pop()).context("the mirror is gone")?;
         let count = |state| mirror.states.get(&state).copied().unwrap_or_default();

@@ -62,7 +62,10 @@ fn in_a_pause_and_its_end() {
     let mut world = World::mirroring();
     world.wanted.desired = Desired::Paused;
     let mut world = crash_at_each_step(world, Paused);
-    assert_eq!((world.log.end(), &world.states[..]), (Offset(100), &[Pausing, Paused][..]));
+    assert_eq!(
+        (world.log.end(), &world.states[..]),
+        (Offset(100), &[Pausing, Paused][..])
+    );
     world.wanted.desired = Desired::Mirroring;
     assert_eq!(crash_at_each_step(world, Mirroring).log.end(), Offset(150));
 }
@@ -81,7 +84,11 @@ fn in_the_recovery_from_an_unclean_election() {
     assert_eq!(world.states[..3], [UleRecovery, LogAlignment, Mirroring]);
     assert_eq!((world.position, world.log.diverged.len()), (Offset(80), 20));
     assert_eq!((world.divergence(), world.log.end()), (None, Offset(120)));
-    assert_eq!(world.leader_epoch, LeaderEpoch(13), "consumers must look again");
+    assert_eq!(
+        world.leader_epoch,
+        LeaderEpoch(13),
+        "consumers must look again"
+    );
 }
 
 #[test]
@@ -89,7 +96,10 @@ fn in_a_resync() {
     let mut world = World::mirroring();
     world.order_cut(None, CutCause::Resync);
     let world = crash_at_each_step(world, Mirroring);
-    assert_eq!((world.log.diverged.len(), world.log.end()), (100, Offset(150)));
+    assert_eq!(
+        (world.log.diverged.len(), world.log.end()),
+        (100, Offset(150))
+    );
 }
 
 #[test]

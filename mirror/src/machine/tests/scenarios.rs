@@ -40,7 +40,10 @@ fn the_leader_epoch_passes_the_sources_before_fetching_goes_on() {
     let mut world = World::mirroring();
     world.source.lead = lead(2, 12);
     world.settle();
-    assert_eq!((world.fetch.unwrap().lead, world.states.len()), (lead(2, 12), 0));
+    assert_eq!(
+        (world.fetch.unwrap().lead, world.states.len()),
+        (lead(2, 12), 0)
+    );
 
     world.source.lead = lead(2, 13);
     world.settle();
@@ -75,7 +78,10 @@ fn a_moving_leader_is_retried_for_ever_and_a_new_one_at_once() {
     world.halt_and_settle(moved);
     world.source.lead = lead(2, 3);
     world.settle();
-    assert_eq!((world.fetch.unwrap().lead, world.state()), (lead(2, 3), Mirroring));
+    assert_eq!(
+        (world.fetch.unwrap().lead, world.state()),
+        (lead(2, 3), Mirroring)
+    );
 }
 
 #[test]
@@ -103,7 +109,10 @@ fn other_errors_back_off_then_fail_until_recovered() {
 
 #[test]
 fn a_deleted_or_replaced_topic_fails_at_once_and_can_still_be_stopped() {
-    for fate in [Whereabouts::Deleted, Whereabouts::Replaced(TopicId::random())] {
+    for fate in [
+        Whereabouts::Deleted,
+        Whereabouts::Replaced(TopicId::random()),
+    ] {
         let mut world = World::mirroring();
         world.source.fate = Some(fate);
         world.settle();
@@ -164,11 +173,17 @@ fn what_the_sources_retention_took_is_reported_once_and_until_a_resync() {
         assert_eq!(world.record().missed_ranges.is_empty(), start == 100);
     }
     assert_eq!(world.record().missed_ranges, [range(100, 140)]);
-    assert_eq!((world.log.end(), world.log.open_since()), (Offset(140), None));
+    assert_eq!(
+        (world.log.end(), world.log.open_since()),
+        (Offset(140), None)
+    );
 
     world.order_cut(None, CutCause::Resync);
     world.run();
-    assert_eq!((world.log.start, world.record().missed_ranges.len()), (140, 0));
+    assert_eq!(
+        (world.log.start, world.record().missed_ranges.len()),
+        (140, 0)
+    );
 }
 
 #[test]
@@ -178,7 +193,10 @@ fn a_tail_that_the_source_never_had_is_cut_before_its_start_is_followed() {
     world.write_at_source(Kind::Plain, 60);
     world.source.start = 120;
     world.run();
-    assert_eq!((world.log.diverged.len(), world.log.end()), (20, Offset(140)));
+    assert_eq!(
+        (world.log.diverged.len(), world.log.end()),
+        (20, Offset(140))
+    );
     assert_eq!(world.record().missed_ranges, [range(80, 120)]);
 }
 
@@ -189,7 +207,10 @@ fn a_chosen_start_is_no_missed_range_and_leads_out_of_a_failure() {
     world.answer(Realigned::Refused("too old".into()));
     world.settle();
     world.wanted.mirror_from = Some(Offset(120));
-    assert_eq!((world.record().state, world.state()), (Failed, LogAlignment));
+    assert_eq!(
+        (world.record().state, world.state()),
+        (Failed, LogAlignment)
+    );
     world.run();
     assert_eq!((world.state(), world.log.start), (Mirroring, 120));
     assert_eq!(world.record().missed_ranges, []);
@@ -202,7 +223,10 @@ fn a_cut_is_carried_out_before_a_pause_or_a_failover() {
         world.order_cut(Some(40), CutCause::UncleanElection);
         world.wanted.desired = desired;
         world.settle();
-        assert_eq!((world.log.end(), world.log.diverged.len()), (Offset(end), 60));
+        assert_eq!(
+            (world.log.end(), world.log.diverged.len()),
+            (Offset(end), 60)
+        );
     }
 }
 

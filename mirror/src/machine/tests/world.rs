@@ -260,7 +260,10 @@ impl World {
     }
 
     fn assert_all_cuts_noted(&self, record: &StateRecord) {
-        assert_eq!(record.cut, self.wanted.cuts.last().map_or(0, |it| it.number));
+        assert_eq!(
+            record.cut,
+            self.wanted.cuts.last().map_or(0, |it| it.number)
+        );
     }
 
     fn store(&mut self, record: &StateRecord) {
@@ -273,7 +276,10 @@ impl World {
                 assert!(self.position <= self.log.end());
             }
         }
-        if matches!(record.state, PartitionState::Paused | PartitionState::Stopped) {
+        if matches!(
+            record.state,
+            PartitionState::Paused | PartitionState::Stopped
+        ) {
             assert!(self.fetch.is_none() && self.log.facts().is_durable);
             self.assert_all_cuts_noted(record);
         }

@@ -1,0 +1,96 @@
+//! `resync`, and a source that could not fill the log again.
+
+use serde_json::{Value, json};
+
+use super::{assert_read_only, cuts, position, set_position};
+use crate::groups::calls::delete_topic;
+use crate::mirroring::{assert_same_topic, mirrored_pair, source_with};
+use crate::rig::{Doppel, assert_names, segment};
+
+#[test]
+fn resync_mends_a_copy_and_keeps_the_old_one_readable() {
+    let (source, mut doppel) = mirrored_pair(&["other", "t"]);
+    source.produce("t", 0, &["d"]);
+    doppel.wait_for("dr", "it has arrived", |p| {
+        (&*p.topic, p.partition) != ("t", 0) || p.destination_offset == Some(4)
+    });
+    set_position(&doppel, "t", 4);
+    doppel.terminate().unwrap();
+    segment::edit_batch(doppel.data_dir(), "t", 0, |batch| {
+        segment::flip_value_byte(batch);
+        segment::seal(batch);
+    });
+    doppel.restart().unwrap();
+    doppel.cli("mirror verify dr").exits(1);
+
+    let line = "mirror resync dr --topics t --dry-run --json";
+    let planned: Value = doppel.cli(line).succeeds().json();
+    let offsets = [0, 1].map(|at| planned["cuts"][at]["offsets"].clone());
+    assert_eq!(offsets, [4, 3].map(|to| json!({"from": 0, "to": to})));
+    assert_eq!(doppel.consume("t", 0), ["a", "b", "b", "d"]);
+    assert_eq!((cuts(&doppel, "t").len(), position(&doppel)), (0, 4));
+
+    let done = doppel.cli("mirror resync dr --topics t").succeeds();
+    assert_names(&done.stdout, &["diverged/", "0-3"]);
+    doppel.wait_for("dr", "it has caught up", |p| p.lag == Some(0));
+    assert_same_topic(&source, &doppel, "t");
+    assert_read_only(&doppel, "t");
+    assert_eq!((cuts(&doppel, "other").len(), position(&doppel)), (0, 0));
+    let [cut] = &cuts(&doppel, "t")[..] else {
+        panic!("{:?}", cuts(&doppel, "t"));
+    };
+    let dumped = doppel.cli_with(
+        &["log", "dump", "--records", "--json", cut.to_str().unwrap()],
+        "",
+    );
+    let text = dumped.succeeds().stdout;
+    assert!(text.contains("\"d\"") && !text.contains("\"c\""), "{text}");
+    assert_names(
+        &doppel.log().unwrap(),
+        &["offsets 0 to 3 of t-0 to diverged/"],
+    );
+}
+
+#[test]
+fn the_copy_of_a_deleted_topic_fails_and_no_command_gives_it_up() {
+    let mut source = source_with(&["gone", "kept"]);
+    let mut doppel = Doppel::start_with(|it| it.set("mirror.metadata.refresh.interval.ms", 200));
+    doppel.mirror("dr", source.address(), "gone,kept");
+    doppel.wait_for_end("dr", 3);
+    delete_topic(&mut source.wire(), "gone");
+    let statuses = doppel.wait_for("dr", "only the deleted topic fails", |p| {
+        p.state
+            == if p.topic == "gone" {
+                "FAILED"
+            } else {
+                "MIRRORING"
+            }
+    });
+    let cause = statuses[0].error_message.as_ref().unwrap();
+    assert_names(cause, &["deleted at the source", "mirror stop"]);
+    let refused = doppel.cli("mirror resync dr --topics gone").exits(1);
+    assert_names(&refused.stderr, &["gone", "it is kept"]);
+    source.wire().create_topic("gone", 2);
+    let refused = doppel.cli("mirror resync dr --topics gone").exits(1);
+    assert_names(&refused.stderr, &["another ID"]);
+    doppel.cli("mirror recover dr").exits(1);
+
+    source.kill().unwrap();
+    doppel.cli("mirror resync dr").refuses(&["source"]);
+    assert_names(
+        &doppel.cli("mirror pause dr").succeeds().stderr,
+        &["FAILED"],
+    );
+    doppel.kill().unwrap();
+    doppel.restart().unwrap();
+    let status = doppel.describe("dr").remove(0);
+    assert_eq!(
+        (&*status.state, status.error_message.is_some()),
+        ("FAILED", true)
+    );
+    doppel.cli("mirror stop dr").succeeds();
+    for topic in ["gone", "kept"] {
+        doppel.produce(topic, 0, &["d"]);
+        assert_eq!(doppel.consume(topic, 0), ["a", "b", "c", "d"]);
+    }
+}
