@@ -146,6 +146,10 @@ pub const MISSED_RANGES: usize = 16;
 pub const REMEMBERED_CUTS: usize = 16;
 /// The failovers of earlier runs that a partition lists. Past it, the oldest goes.
 pub const EARLIER_FAILOVERS: usize = 16;
+/// The topics of one DescribeHistory call.
+pub const HISTORY_TOPICS: usize = 1000;
+/// The partitions that one alignment compares at a time, each on connections of its own.
+pub const COMPARISONS_AT_ONCE: usize = 16;
 /// The aborted transactions that a failover record names. All are aborted, named or not.
 pub const NAMED_ABORTS: usize = 1000;
 /// The partitions of one verify call.

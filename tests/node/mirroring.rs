@@ -237,7 +237,7 @@ fn mirroring_resumes_after_either_side_restarts() {
     }
 }
 
-fn back_up(node: &mut Doppel) -> PathBuf {
+pub fn back_up(node: &mut Doppel) -> PathBuf {
     let backup = node.surroundings().join("backup");
     node.terminate().unwrap();
     run(
@@ -252,7 +252,7 @@ fn back_up(node: &mut Doppel) -> PathBuf {
     backup
 }
 
-fn restore(node: &mut Doppel, backup: &Path) {
+pub fn restore(node: &mut Doppel, backup: &Path) {
     node.terminate().unwrap();
     std::fs::remove_dir_all(node.data_dir()).unwrap();
     std::fs::rename(backup, node.data_dir()).unwrap();
@@ -291,40 +291,7 @@ fn a_source_that_is_only_behind_is_shown_and_waited_for() {
         .append_to_all("orders", 2, &batch::plain(&["z"]));
     last.wait_for("dr", "it goes on", has_reached(5));
     assert_same_topic(&origin, &last, "orders");
-}
-
-#[test]
-fn a_source_that_has_diverged_fails_the_partition_and_its_data_is_kept() {
-    let (mut source, mut doppel) = mirrored_pair(&["orders"]);
-    let backup = back_up(&mut source);
-    source
-        .wire()
-        .append("orders", 0, &batch::plain(&["only in the mirror"]));
-    doppel.wait_for("dr", "it has arrived", |p| {
-        p.partition == 1 || p.destination_offset == Some(4)
-    });
-    doppel.terminate().unwrap();
-
-    // The source is restored from its backup and goes on another way.
-    restore(&mut source, &backup);
-    for value in ["another", "history"] {
-        source
-            .wire()
-            .append_to_all("orders", 2, &batch::plain(&[value]));
-    }
-
-    doppel.restart().unwrap();
-    let partitions = doppel.wait_for("dr", "one partition fails and one goes on", |p| {
-        match p.partition {
-            0 => p.state == "FAILED",
-            _ => p.destination_offset == Some(5),
-        }
-    });
-    assert!(partitions[0].error_message.is_some());
-    assert_eq!(
-        doppel.consume("orders", 0),
-        ["a", "b", "c", "only in the mirror"]
-    );
+    last.assert_nothing_cut();
 }
 
 #[test]

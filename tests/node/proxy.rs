@@ -6,6 +6,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
+use doppel_harness::NodeBuilder;
+
 use crate::rig::Doppel;
 use crate::rig::wire::read_frame;
 
@@ -44,10 +46,14 @@ pub struct ProxiedSource {
 
 impl ProxiedSource {
     pub fn start() -> Self {
+        Self::start_with(|node| node)
+    }
+
+    pub fn start_with(adjust: impl FnOnce(NodeBuilder) -> NodeBuilder) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap().to_string();
         let advertised = format!("PLAINTEXT://{address}");
-        let node = Doppel::start_with(|node| node.set("advertised.listeners", advertised));
+        let node = Doppel::start_with(|node| adjust(node).set("advertised.listeners", advertised));
         let shared = Arc::<Shared>::default();
         let (target, state) = (node.address().to_owned(), shared.clone());
         thread::spawn(move || {

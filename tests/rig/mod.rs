@@ -7,6 +7,7 @@
 pub mod batch;
 pub mod calls;
 mod command;
+pub mod diverged;
 pub mod doppel;
 pub mod segment;
 mod wait;

@@ -15,7 +15,7 @@ const NOTE_CAUGHT_UP_MS: i64 = 3_600_000;
 impl Machine {
     pub(super) fn fetch_began(&mut self) {
         (self.aligned, self.halted) = (false, false);
-        (self.source_start, self.compacted) = (None, None);
+        (self.source_start, self.agreed_with, self.compacted) = (None, None, None);
     }
 
     pub(crate) fn aligned(&mut self) {
@@ -91,7 +91,7 @@ impl Machine {
         match self.retry_at(from).filter(|&at_ms| at_ms > facts.now_ms) {
             None => Action::Fetch {
                 from,
-                compare: self.source_start.is_none(),
+                compare: self.source_start.is_none() && self.agreed_with != Some(from),
             },
             until_ms => Action::Wait { until_ms },
         }

@@ -85,6 +85,8 @@ pub(crate) struct Machine {
     batch_epoch: LeaderEpoch,
     /// The source's log start, if the last batch here is before it.
     source_start: Option<Offset>,
+    /// The leader whose log has been found to agree with this one, until the next fetch.
+    agreed_with: Option<Lead>,
     /// What the source has compacted during a long absence, until the next fetch.
     compacted: Option<OffsetRange>,
     recovering: bool,
@@ -105,6 +107,7 @@ impl Machine {
             questions: 0,
             batch_epoch: LeaderEpoch::NONE,
             source_start: None,
+            agreed_with: None,
             compacted: None,
             recovering: false,
             cut_made: None,
@@ -193,7 +196,7 @@ impl Machine {
         // What the fetches so far have found says nothing about those after a break.
         if begins_anew || matches!(record.state, Failed | Paused | Stopping) {
             (self.setback, self.doubt) = (None, None);
-            (self.source_start, self.compacted) = (None, None);
+            (self.source_start, self.agreed_with, self.compacted) = (None, None, None);
         }
         self.recovering &= record.state == Failed;
         (self.cut_made, self.pulled_back) = (None, false);

@@ -46,6 +46,8 @@ enum Reason {
     /// The source's log starts here, past the last local batch. To follow it unasked could drop a tail
     /// that the source never had.
     Overtaken(Offset),
+    /// The source has compacted the last local batch, so the fetcher had nothing to compare.
+    Unmatched,
 }
 
 #[derive(Clone, Debug)]
@@ -97,6 +99,10 @@ impl Machine {
                     true => self.suspect(scene, Reason::Overtaken(source_start)),
                     false => self.source_start = Some(source_start),
                 }
+                return false;
+            }
+            Halt::Unmatched => {
+                self.suspect(scene, Reason::Unmatched);
                 return false;
             }
             Halt::Compacted { to } => {
@@ -164,6 +170,10 @@ impl Machine {
             (Realigned::Cut, _) => return,
             (Realigned::Agrees, Reason::Overtaken(start)) => {
                 self.source_start = Some(start);
+                return;
+            }
+            (Realigned::Agrees, Reason::Unmatched) => {
+                self.agreed_with = Some(doubt.scene.lead);
                 return;
             }
             // A new leader may only be behind, so this alone never condemns anything.

@@ -12,9 +12,18 @@ pub(crate) struct Absence {
     /// The source's end at the return from a long absence.
     unseen_to: Offset,
     reported_to: Offset,
+    /// Whether the source has answered since the log was opened or cut.
+    pub(super) has_heard: bool,
 }
 
 impl Absence {
+    pub(super) fn heard(self) -> Self {
+        Self {
+            has_heard: true,
+            ..self
+        }
+    }
+
     pub(super) fn ended(self, log: &Log, away_ms: i64, high_watermark: Offset) -> Self {
         let compaction = log.config().compaction;
         let was_long = compaction.is_some_and(|it| away_ms > it.delete_retention_ms);
@@ -33,8 +42,13 @@ impl Absence {
     pub(super) fn compacted_to(self, batch: &Header, expected: Offset) -> Option<Offset> {
         let is_thinned =
             batch.base_offset > expected || batch.record_count <= batch.last_offset_delta;
-        let is_unseen = (self.reported_to..self.unseen_to).contains(&expected);
-        (is_thinned && is_unseen).then_some(self.unseen_to)
+        self.unseen_from(expected).filter(|_| is_thinned)
+    }
+
+    /// The end of the unseen range, if `offset` lies in it and it has not been reported.
+    pub(super) fn unseen_from(self, offset: Offset) -> Option<Offset> {
+        let is_unseen = (self.reported_to..self.unseen_to).contains(&offset);
+        is_unseen.then_some(self.unseen_to)
     }
 
     pub(super) fn reported(self, reported_to: Offset) -> Self {

@@ -40,8 +40,6 @@ enum Failure {
 #[derive(Default)]
 struct Leftovers {
     out_of_range: Vec<Rc<Slot>>,
-    /// Slots that got no records although the source has the batch to compare, or has passed it.
-    uncompared: Vec<(Rc<Slot>, PartitionHead)>,
     had_records: bool,
 }
 
@@ -121,7 +119,11 @@ impl Fetcher {
                     tracing::info!("{} is fetching again", client.client_id);
                 }
             }
-            self.finish(&mut connection, leftovers).await?;
+            if throttle.is_zero() && head.error_code == 0 {
+                self.look_into_holes(&mut connection, leftovers.had_records)
+                    .await?;
+            }
+            self.halt_out_of_range(&mut connection, leftovers).await?;
             self.report_if_mixed();
             if !throttle.is_zero() {
                 // The pause belongs to the connection's client ID.
@@ -222,7 +224,7 @@ impl Fetcher {
             return Ok(());
         }
         let log = &slot.assignment.log;
-        let end_before = log.end_offset();
+        let (end_before, is_empty) = (log.end_offset(), response.records_left() == 0);
         slot.note_absence(head.high_watermark);
         let mut receiver = Receiver {
             slot: &slot,
@@ -239,7 +241,8 @@ impl Fetcher {
         let (end, high_watermark) = (log.end_offset(), head.high_watermark);
         // Other records in the place of ours prove a divergence. Anything else may be a source that
         // is behind, or has compacted an epoch away, and the batches decide.
-        let replaced = diverging.filter(|at| at.end_offset < end.min(high_watermark));
+        let batches_end = log.lowest_base_offset();
+        let replaced = diverging.filter(|at| at.end_offset < batches_end.min(high_watermark));
         let is_shorter = slot.comparing.get() && high_watermark < end;
         let halt = halt
             .or(replaced.map(|at| Halt::Diverged(at.end_offset)))
@@ -259,38 +262,25 @@ impl Fetcher {
                     high_watermark
                 },
             );
-            match diverging {
-                None if slot.comparing.get() => leftovers.uncompared.push((slot, head)),
-                None => slot.hear_start(head.log_start),
-                Some(_) => {}
+            self.note_hole(&slot, is_empty && diverging.is_none(), high_watermark);
+            if !slot.comparing.get() {
+                slot.hear_start(head.log_start);
             }
         }
         Ok(())
     }
 
-    fn go_on(&self, slot: &Slot, high_watermark: Offset) {
+    pub(super) fn go_on(&self, slot: &Slot, high_watermark: Offset) {
         let id = slot.assignment.partition.id;
         self.slots.borrow_mut().plan.set(id, slot.position());
         slot.hear(high_watermark);
     }
 
-    async fn finish(
+    async fn halt_out_of_range(
         &self,
         connection: &mut Connection<ShardNetwork>,
         leftovers: Leftovers,
     ) -> Result<(), ClientError> {
-        // No other partition took their share of the response, so the batch is gone at the source.
-        if !leftovers.had_records {
-            for (slot, head) in leftovers
-                .uncompared
-                .iter()
-                .filter(|(slot, _)| slot.active.get())
-            {
-                slot.comparing.set(false);
-                self.go_on(slot, head.high_watermark);
-                slot.hear_start(head.log_start);
-            }
-        }
         if leftovers.out_of_range.is_empty() {
             return Ok(());
         }

@@ -7,6 +7,7 @@
 mod absence;
 mod compare;
 mod exchange;
+mod holes;
 mod mix;
 mod plan;
 mod quota;
@@ -29,6 +30,8 @@ use doppel_net::throttle::Allowance;
 use doppel_runtime::{Network, PartitionId, ShardNetwork, Signal, TopicId, spawn};
 
 pub(crate) use self::absence::Absence;
+pub use self::compare::{Likeness, compare_batches, same_identity};
+use self::holes::Holes;
 use self::mix::Mix;
 pub use self::mix::Pace;
 use self::plan::Plan;
@@ -76,6 +79,7 @@ struct Slots {
     /// The slots whose topic the source does not know by our ID.
     without_id: usize,
     plan: Plan,
+    holes: Holes,
 }
 
 pub struct Fetcher {
@@ -179,6 +183,7 @@ impl Fetcher {
         let slots = &mut *self.slots.borrow_mut();
         slots.by_id.remove(&partition.id);
         slots.plan.remove(partition.id);
+        slots.holes.forget(partition.id);
         self.allowance.borrow_mut().forget(partition.id);
         slots.without_id -= usize::from(!slot.assignment.by_id);
         match slots.topics.get_mut(&partition.topic) {
@@ -237,6 +242,7 @@ impl Fetcher {
         self.with_allowance(Allowance::disconnected);
         let slots = &mut *self.slots.borrow_mut();
         slots.plan.restart();
+        slots.holes = Holes::default();
         for (&id, slot) in &slots.by_id {
             slot.disconnect(self.heard(slot));
             slot.parked.set(false);

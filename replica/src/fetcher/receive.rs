@@ -7,7 +7,7 @@ use doppel_storage::StorageError;
 use doppel_storage::batch::{self, BatchError, Checked, Checker, HEADER_BYTES, Header};
 use futures::io::AsyncRead;
 
-use super::compare::{same_identity, shared_records_agree};
+use super::compare::{Likeness, compare_batches, same_identity};
 use super::response::Response;
 use super::slot::{Halt, Report, Slot};
 use super::wire::ResponseError;
@@ -54,6 +54,7 @@ impl<S: AsyncRead + Unpin> Receiver<'_, '_, S> {
     /// Appends the sound batches that are new. A cut-off last batch is left unread.
     pub(super) async fn receive(&mut self) -> Result<(), Stop> {
         let log = &self.slot.assignment.log;
+        let mut opens_answer = true;
         while self.response.records_left() > 0 {
             let left = self.response.records_left();
             let must_be_whole = std::mem::take(&mut self.is_first);
@@ -73,6 +74,10 @@ impl<S: AsyncRead + Unpin> Receiver<'_, '_, S> {
                 }
                 Err(error) => return Err(error.into()),
             };
+            if std::mem::take(&mut opens_answer) && self.slot.notices_election(header.leader_epoch)
+            {
+                return Ok(());
+            }
             if header.next_offset() <= log.end_offset() {
                 self.pass_known(&header).await?;
                 continue;
@@ -80,8 +85,9 @@ impl<S: AsyncRead + Unpin> Receiver<'_, '_, S> {
             if header.base_offset < log.lowest_base_offset() {
                 return Err(Stop::Halt(Halt::Diverged(header.base_offset)));
             }
-            // If the source no longer has the batch to compare, that is no mismatch.
-            self.slot.comparing.set(false);
+            if self.slot.comparing.get() {
+                return Err(Stop::Halt(Halt::Unmatched));
+            }
             match self.response.records_left() < LARGE_APPEND_BYTES {
                 true => self.receive_small().await?,
                 false => self.receive_run(&header).await?,
@@ -97,11 +103,13 @@ impl<S: AsyncRead + Unpin> Receiver<'_, '_, S> {
         let Some(ours) = last.filter(|ours| theirs.last_offset() >= ours.base_offset) else {
             return Ok(self.response.skip_records(theirs.size).await?);
         };
-        let same = if !same_identity(&ours, theirs) {
-            false
-        } else if ours.crc == theirs.crc {
+        let likeness = if theirs.base_offset >= ours.next_offset() {
+            Likeness::Unproven
+        } else if !same_identity(&ours, theirs) {
+            Likeness::Different
+        } else if ours.crc == theirs.crc && ours.record_count > 0 {
             self.response.skip_records(theirs.size).await?;
-            true
+            Likeness::Same
         } else {
             let theirs = self.read_whole(theirs.size).await?;
             batch::check(&theirs)?;
@@ -110,12 +118,16 @@ impl<S: AsyncRead + Unpin> Receiver<'_, '_, S> {
                 .read(ours.last_offset()..ours.next_offset(), 0, true)
                 .await?;
             // Ours may lie before the log's start.
-            ours.is_empty() || shared_records_agree(&ours.concat().into(), &theirs)?
+            match ours.is_empty() {
+                true => Likeness::Same,
+                false => compare_batches(&ours.concat().into(), &theirs)?,
+            }
         };
-        if !same {
-            return Err(Stop::Halt(Halt::Diverged(ours.base_offset)));
+        match likeness {
+            Likeness::Same => self.slot.comparing.set(false),
+            Likeness::Different => return Err(Stop::Halt(Halt::Diverged(ours.base_offset))),
+            Likeness::Unproven => return Err(Stop::Halt(Halt::Unmatched)),
         }
-        self.slot.comparing.set(false);
         Ok(())
     }
 
@@ -218,7 +230,7 @@ fn unless_too_large(error: BatchError) -> Result<(), BatchError> {
 
 /// Changes the log, unless the slot has been removed. Whoever removes it takes the same turn, and
 /// knows after that that nothing more will be appended.
-async fn under_turn<T>(
+pub(super) async fn under_turn<T>(
     slot: &Slot,
     change: impl Future<Output = Result<T, StorageError>>,
 ) -> Result<T, Stop> {

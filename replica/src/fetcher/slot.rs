@@ -7,6 +7,7 @@ use doppel_runtime::{LeaderEpoch, Offset, now_ms};
 use doppel_storage::batch::BatchError;
 use doppel_storage::{Log, StorageError};
 
+use super::Absence;
 use super::mix::{History, Pace};
 use super::plan::Position;
 use crate::Partition;
@@ -25,6 +26,8 @@ pub enum Halt {
     Shorter,
     /// The two logs differ, at this offset or before it.
     Diverged(Offset),
+    /// The source no longer has the last local batch, so an earlier one must be compared.
+    Unmatched,
     /// The next batch has an epoch above the local leader epoch.
     EpochAhead(LeaderEpoch),
     /// The source has compacted what it was given up to `to`, during an absence that was long enough
@@ -55,7 +58,8 @@ pub struct Assignment {
     pub by_id: bool,
     /// The source's leader epoch, or [`LeaderEpoch::NONE`].
     pub source_epoch: LeaderEpoch,
-    /// Whether to begin by comparing the last local batch with the source's.
+    /// Whether to begin by comparing the last local batch with the source's. If not, the owner has
+    /// compared the logs and their epochs.
     pub compare: bool,
     /// [`Heard::behind_since_ms`] of the slot that the partition had before.
     pub behind_since_ms: Option<i64>,
@@ -87,6 +91,8 @@ pub struct Slot {
     pub(super) aligned: Cell<bool>,
     /// While the log ends here, its last epoch is one that the source cannot place.
     pub(super) unplaced_at: Cell<Option<Offset>>,
+    /// The latest epoch of the source's whose first batch has set off a comparison.
+    compared_for: Cell<LeaderEpoch>,
     pub(super) heard: Cell<Option<Heard>>,
     pub(super) history: Cell<History>,
 }
@@ -99,7 +105,8 @@ impl Slot {
             parked: Cell::new(false),
             comparing: Cell::new(assignment.compare && assignment.log.last_batch().is_some()),
             aligned: Cell::new(false),
-            unplaced_at: Cell::new(None),
+            unplaced_at: Cell::new((!assignment.compare).then(|| assignment.log.end_offset())),
+            compared_for: Cell::new(LeaderEpoch::NONE),
             heard: Cell::new(None),
             history: Cell::default(),
             assignment,
@@ -115,13 +122,39 @@ impl Slot {
         } = &self.assignment;
         let last = log.last_batch();
         let compared = last.filter(|_| self.comparing.get());
-        let placed = last.filter(|_| self.unplaced_at.get() != Some(log.end_offset()));
+        let offset = compared.map_or(log.end_offset(), |last| last.last_offset());
+        // A hole after the last batch may hold later epochs.
+        let placed = last.filter(|last| !self.is_unplaced() && offset <= last.next_offset());
         Position {
             topic: partition.topic.clone(),
-            offset: compared.map_or(log.end_offset(), |last| last.last_offset()),
+            offset,
             leader_epoch: *source_epoch,
             last_fetched_epoch: placed.map_or(LeaderEpoch::NONE, |last| last.leader_epoch),
         }
+    }
+
+    fn is_unplaced(&self) -> bool {
+        self.unplaced_at.get() == Some(self.assignment.log.end_offset())
+    }
+
+    /// Whether an answer that opens with a batch of `epoch` is the first sign of an election, which a
+    /// source that fences requests would have refused. The log is then compared again.
+    pub(super) fn notices_election(&self, epoch: LeaderEpoch) -> bool {
+        let Assignment {
+            log, source_epoch, ..
+        } = &self.assignment;
+        let is_news = *source_epoch == LeaderEpoch::NONE
+            && !self.comparing.get()
+            && !self.is_unplaced()
+            && epoch > self.compared_for.get()
+            && log
+                .last_batch()
+                .is_some_and(|last| epoch > last.leader_epoch);
+        if is_news {
+            self.compared_for.set(epoch);
+            self.compare_again();
+        }
+        is_news
     }
 
     pub fn behind_since_ms(&self) -> Option<i64> {
@@ -148,7 +181,12 @@ impl Slot {
             Some(heard) => (!heard.is_current).then_some(heard.at_ms),
             None => *heard_at_ms,
         };
-        if let Some(away_ms) = since_ms.map(|since_ms| now_ms() - since_ms) {
+        // A failback has never heard from its source, and has been away since its last record.
+        let is_first = !partition.absence.get().has_heard;
+        let last_record_ms = log.last_batch().map(|last| last.max_timestamp);
+        let since_ms = since_ms.or(last_record_ms.filter(|_| is_first));
+        partition.absence.update(Absence::heard);
+        if let Some(away_ms) = since_ms.map(|since_ms| now_ms().saturating_sub(since_ms)) {
             partition
                 .absence
                 .update(|it| it.ended(log, away_ms, high_watermark));

@@ -1,18 +1,46 @@
-//! UNBUILT
-#![allow(unused, clippy::all)]
+//! Alignment: where a local log and its source's part, and whether the local one may be cut there.
+//!
+//! - `search` finds the last batch that both logs have.
+//! - `start_rules` and `election_rules` decide, for a topic that is writable and one that is mirrored.
+//! - `again` and `realign` put their decisions into the metadata. The shards carry the cuts out.
+//! - `survey` and `reader` fetch what all of those look at, and `history` is the source's side of that.
+//!
+//! Batches decide. Epochs and failover offsets only say where to look first, except where retention or
+//! compaction has left no batch to compare.
 
-use std::rc::Rc;
-use std::sync::Arc;
+mod again;
+mod candidate;
+mod election_rules;
+mod history;
+mod outline;
+mod reader;
+mod realign;
+mod search;
+mod start_rules;
+mod survey;
+#[cfg(test)]
+mod tests;
 
-use doppel_cluster::*;
-use doppel_net::admin::{self, AdminError, TopicsChanged};
-use doppel_net::{Cluster, TopicMetadata};
-use doppel_runtime::*;
+use bytes::Bytes;
+use doppel_runtime::{Offset, PartitionId};
 
-use super::{ControlHost, MirrorControl};
+pub use self::outline::LogOutline;
 
-#[allow(async_fn_in_trait, reason = "no future here needs to be Send")]
-pub trait AlignHost {}
+/// Why a topic is refused that the source is mirroring from this cluster.
+pub(super) const MIRRORED_BACK: &str = "the source is mirroring it from this cluster, and a topic \
+    cannot be mirrored back; to change the direction, run `doppel mirror reverse` there";
+
+#[expect(async_fn_in_trait, reason = "no future here needs to be Send")]
+pub trait AlignHost {
+    /// One for each partition. All that an outline covers is readable.
+    async fn outlines(&self, partitions: &[PartitionId]) -> Vec<Result<LogOutline, String>>;
+
+    /// The batch that holds `offset` or else the next, unchecked. Empty if there is none.
+    async fn local_batch(&self, partition: PartitionId, offset: Offset) -> Result<Bytes, String>;
+
+    /// Closes partitions to all appends and waits out those under way, or undoes that.
+    async fn set_closed(&self, partitions: &[PartitionId], closed: bool) -> Result<(), String>;
+}
 
 /// What a comparison of a mirrored partition with its source has come to.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,40 +55,9 @@ pub enum Realigned {
     Refused(String),
 }
 
-/// How [`MirrorControl::mirror_again`] goes about it.
+/// How [`super::MirrorControl::mirror_again`] goes about it.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Again {
     pub(super) truncate: bool,
     pub(super) dry_run: bool,
-}
-
-impl<H: ControlHost> MirrorControl<H> {
-    pub async fn describe_history(
-        self: &Rc<Self>,
-        _request: admin::DescribeHistory,
-    ) -> Result<admin::History, AdminError> {
-        Err(super::refuse(
-            kafka_protocol::ResponseError::UnsupportedVersion,
-            "UNBUILT",
-        ))
-    }
-
-    /// For partitions that have stopped fetching because their logs may differ from their sources'. Gives
-    /// one outcome for each.
-    pub async fn realign(self: &Rc<Self>, partitions: Vec<PartitionId>) -> Vec<Realigned> {
-        vec![Realigned::Undecided("UNBUILT".into()); partitions.len()]
-    }
-
-    /// Begins the next run of local topics that no mirror is copying, with the cuts that the rules allow.
-    /// Each has its source's topic ID, or was mirrored from a source without IDs. Each ends up in
-    /// `changed.topics` or `changed.refused`. Unless this is a dry run, the mirror must not be stopped.
-    pub(super) async fn mirror_again(
-        self: &Rc<Self>,
-        mirror: &Mirror,
-        topics: &[(&TopicMetadata, Arc<Topic>)],
-        how: Again,
-        changed: &mut TopicsChanged,
-    ) -> Result<(), AdminError> {
-        Ok(())
-    }
 }

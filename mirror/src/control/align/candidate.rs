@@ -1,0 +1,111 @@
+//! A writable topic that has been compared with its source: its cuts or its refusal, in the user's words.
+
+use std::sync::Arc;
+
+use doppel_cluster::{Cut, CutCause, Topic};
+use doppel_net::TopicMetadata;
+use doppel_net::admin::{OffsetRange, PlannedCut, TopicsChanged};
+use doppel_runtime::Offset;
+
+use super::Again;
+use super::start_rules::{Doubt, Findings, Verdict, judge};
+use super::survey::Pair;
+
+pub(super) struct Candidate<'a> {
+    pub(super) local: Arc<Topic>,
+    pub(super) source: &'a TopicMetadata,
+    /// By index.
+    pub(super) partitions: Vec<(Pair, Findings)>,
+}
+
+impl Candidate<'_> {
+    /// The cuts, each with its partition's index. One partition's refusal is the whole topic's.
+    pub(super) fn cuts(&self, how: Again) -> Result<Vec<(i32, Cut)>, String> {
+        let (mut cuts, mut doubted) = (Vec::new(), None);
+        for ((pair, found), partition) in self.partitions.iter().zip(&self.local.partitions) {
+            let (offset, cause) = match judge(&pair.ours, &pair.theirs, found) {
+                Verdict::Keep => continue,
+                Verdict::Cut(offset, cause) => (offset, cause),
+                Verdict::NeedsTruncate(offset, doubt) => {
+                    doubted.get_or_insert((pair, offset, doubt));
+                    (offset, CutCause::Truncate)
+                }
+                Verdict::Unproven => return Err(unproven(pair)),
+            };
+            let cut = Cut {
+                number: partition.next_cut_number(),
+                offset,
+                cause,
+            };
+            cuts.push((pair.id.index, cut));
+        }
+        match doubted.filter(|_| !how.truncate) {
+            Some((pair, offset, doubt)) => Err(needs_truncate(pair, offset, doubt)),
+            None => Ok(cuts),
+        }
+    }
+
+    /// Counts the topic as started.
+    pub(super) fn report(&self, cuts: &[(i32, Cut)], changed: &mut TopicsChanged) {
+        let topic = self.local.name.to_string();
+        for &(partition, cut) in cuts {
+            let (pair, _) = &self.partitions[partition as usize];
+            let mut reason = match cut.cause {
+                CutCause::Failback => "the source failed over without them",
+                CutCause::OwnMarkers => "they are the markers that `stop` wrote",
+                CutCause::Truncate => "--truncate allows it",
+                // The log has no records.
+                CutCause::Resync | CutCause::UncleanElection => continue,
+            }
+            .to_owned();
+            if pair.is_compacted && cut.offset.is_some() {
+                reason += "; if any of them has been through compaction here, the whole log goes";
+            }
+            changed.cuts.push(PlannedCut {
+                topic: topic.clone(),
+                partition,
+                offsets: offsets(pair, cut.offset),
+                reason,
+            });
+        }
+        changed.topics.push(topic);
+    }
+}
+
+fn offsets(pair: &Pair, from: Option<Offset>) -> OffsetRange {
+    OffsetRange {
+        from: from.unwrap_or_default().max(pair.ours.start),
+        to: pair.ours.end,
+    }
+}
+
+fn unproven(pair: &Pair) -> String {
+    format!(
+        "its partition {} shares no batch with the source's, and no topic ID shows that they are one \
+         history; exclude it, or delete it here to copy the source's",
+        pair.id.index
+    )
+}
+
+fn needs_truncate(pair: &Pair, from: Option<Offset>, doubt: Doubt) -> String {
+    let OffsetRange { from, to } = offsets(pair, from);
+    let (index, last) = (pair.id.index, to + -1);
+    let cause = match doubt {
+        Doubt::FailedOverHere => {
+            "this is no failback: it was failed over here after the last batch that both sides have"
+                .to_owned()
+        }
+        Doubt::NoFailoverThere => {
+            "this is no failback: nothing shows that the source failed over from this log"
+                .to_owned()
+        }
+        Doubt::NeverCopied(before) => {
+            format!("the source was mirrored from offset {before} on, and never had what is before")
+        }
+    };
+    format!(
+        "offsets {from} to {last} of its partition {index} would be cut, and {cause}. Check the mirror's \
+         direction; `doppel mirror start --truncate` moves them to diverged/, and with --dry-run lists all \
+         that would go"
+    )
+}
