@@ -1,8 +1,11 @@
 //! What the control core last learned of a source, as the shards are shown it.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use doppel_cluster::Topic;
-use doppel_net::{ClusterMetadata, error_name};
+use doppel_net::{ClusterMetadata, PartitionMetadata, TopicMetadata, error_name};
 use doppel_runtime::{LeaderEpoch, NodeId, TopicId};
+use kafka_protocol::ResponseError;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct SourceView {
@@ -10,9 +13,15 @@ pub struct SourceView {
     pub(crate) metadata: Option<ClusterMetadata>,
     /// Why the last attempt got no answer, and how many in a row did not.
     pub(crate) trouble: Option<(String, u32)>,
+    /// The topics that two refreshes have not found, each with its count of partitions here.
+    pub(crate) deleted: BTreeMap<String, usize>,
+    /// The brokers in the mirror's `client.rack`.
+    pub(crate) nearby: BTreeSet<NodeId>,
+    /// The partitions, by topic, that are fetched from their leaders wherever those are.
+    pub(crate) from_leader: BTreeMap<String, BTreeSet<i32>>,
 }
 
-/// Where a partition is led at the source.
+/// Where a partition is fetched at the source: from its leader, or from a nearby follower.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Lead {
     pub(crate) broker: NodeId,
@@ -27,7 +36,6 @@ pub(crate) enum Whereabouts {
     /// Its name belongs to another topic now.
     Replaced(TopicId),
     /// Two refreshes in a row have not found the topic.
-    #[allow(dead_code)]
     Deleted,
 }
 
@@ -40,6 +48,9 @@ impl SourceView {
         else {
             return Whereabouts::Unknown(trouble);
         };
+        if (self.deleted.get(topic)).is_some_and(|&partitions| is_gone(found, partitions)) {
+            return Whereabouts::Deleted;
+        }
         let unknown = |reason: String| Whereabouts::Unknown(trouble.clone().or(Some(reason)));
         if found.error_code != 0 {
             let error = error_name(found.error_code);
@@ -60,14 +71,33 @@ impl SourceView {
             .leader
             .filter(|leader| metadata.brokers.contains_key(leader))
         {
-            Some(broker) => Whereabouts::Led(Lead {
-                broker,
+            Some(leader) => Whereabouts::Led(Lead {
+                broker: self
+                    .nearby_follower(topic, partition, leader)
+                    .unwrap_or(leader),
                 epoch: partition.leader_epoch,
             }),
             None => {
                 unknown("the partition has no leader at the source; check its brokers".to_owned())
             }
         }
+    }
+
+    fn nearby_follower(
+        &self,
+        topic: &str,
+        partition: &PartitionMetadata,
+        leader: NodeId,
+    ) -> Option<NodeId> {
+        let from_leader = self.from_leader.get(topic);
+        if self.nearby.contains(&leader)
+            || from_leader.is_some_and(|it| it.contains(&partition.index))
+        {
+            return None;
+        }
+        // In the order of the assignment, which stays the same while the ISR's changes.
+        let mut replicas = partition.replicas.iter().copied();
+        replicas.find(|it| self.nearby.contains(it) && partition.in_sync_replicas.contains(it))
     }
 
     /// Why some of a mirrored topic's records are not being fetched, whatever its partitions do.
@@ -80,10 +110,10 @@ impl SourceView {
                 error_name(found.error_code)
             ));
         }
-        (there > here).then(|| {
+        (there > here && is_same_topic(found, topic)).then(|| {
             format!(
                 "topic '{name}' has {there} partitions at the source, and only the first {here} \
-                 are mirrored; until a failover, `doppel mirror start` adds the others"
+                 are mirrored; a refresh adds the others unless the topic is paused or stopped"
             )
         })
     }
@@ -102,5 +132,83 @@ impl SourceView {
             .brokers
             .get(&broker)
             .map(String::as_str)
+    }
+}
+
+/// Whether a mirrored topic is the one that the source has under its name, as far as IDs tell.
+pub(crate) fn is_same_topic(found: &TopicMetadata, local: &Topic) -> bool {
+    let id = local.mirror.as_ref().and_then(|tie| tie.source_topic_id);
+    found.id.is_none() || id.is_none_or(|id| id == found.id)
+}
+
+/// Whether an answer says that a topic of this many partitions no longer exists. A topic never loses
+/// partitions, so without IDs one that has fewer is another.
+pub(crate) fn is_gone(found: &TopicMetadata, partitions: usize) -> bool {
+    match found.error_code {
+        0 => found.id.is_none() && found.partitions.len() < partitions,
+        code => code == ResponseError::UnknownTopicOrPartition.code(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Topic `t` has no ID, and one partition on brokers 1 to 3. The first leads, and the last is behind.
+    fn view() -> SourceView {
+        let partition = PartitionMetadata {
+            leader: Some(NodeId(1)),
+            replicas: [1, 2, 3].map(NodeId).into(),
+            in_sync_replicas: [2, 1].map(NodeId).into(),
+            ..PartitionMetadata::default()
+        };
+        let topic = TopicMetadata {
+            name: "t".into(),
+            partitions: vec![partition],
+            ..TopicMetadata::default()
+        };
+        let metadata = ClusterMetadata {
+            brokers: [1, 2, 3].map(|id| (NodeId(id), String::new())).into(),
+            topics: vec![topic],
+            ..ClusterMetadata::default()
+        };
+        SourceView {
+            metadata: Some(metadata),
+            ..SourceView::default()
+        }
+    }
+
+    fn broker(view: &SourceView) -> i32 {
+        match view.find("t", None, 0) {
+            Whereabouts::Led(lead) => lead.broker.0,
+            other => panic!("{other:?}"),
+        }
+    }
+
+    #[test]
+    fn a_follower_is_chosen_only_if_it_is_in_sync_and_nearer_than_the_leader() {
+        let mut view = view();
+        for (nearby, chosen) in [(&[][..], 1), (&[3], 1), (&[1, 2], 1), (&[2, 3], 2)] {
+            view.nearby = nearby.iter().copied().map(NodeId).collect();
+            assert_eq!(broker(&view), chosen, "{nearby:?}");
+        }
+        view.from_leader.insert("t".into(), [0].into());
+        assert_eq!(broker(&view), 1);
+    }
+
+    #[test]
+    fn a_topic_counts_as_deleted_only_while_the_source_still_says_so() {
+        let mut view = view();
+        view.deleted.insert("t".into(), 2);
+        assert_eq!(view.find("t", None, 0), Whereabouts::Deleted);
+        view.deleted.insert("t".into(), 1);
+        assert_eq!(broker(&view), 1);
+        for (error, is_deleted) in [
+            (ResponseError::UnknownTopicOrPartition, true),
+            (ResponseError::TopicAuthorizationFailed, false),
+        ] {
+            view.metadata.as_mut().unwrap().topics[0].error_code = error.code();
+            assert_eq!(view.find("t", None, 0) == Whereabouts::Deleted, is_deleted);
+        }
     }
 }

@@ -71,6 +71,10 @@ pub const LIST_PROGRAM_BYTES: usize = 8 * PATTERN_PROGRAM_BYTES;
 pub const SELECTIONS: usize = 1024;
 /// The text of all those pairs.
 pub const SELECTION_BYTES: usize = MIB;
+/// The topics that a mirror remembers as deleted here after their failover.
+pub const DROPPED_TOPICS: usize = PARTITIONS;
+/// What one sync of a mirror names as skipped or held back. The rest is counted.
+pub const SYNC_NOTES: usize = 100;
 /// One change to the metadata.
 pub const PROPOSAL_BYTES: usize = 64 * MIB;
 /// A host name, as in the DNS.

@@ -1,10 +1,9 @@
 //! What the source has and the mirror does not is never passed over in silence.
 
-use anyhow::ensure;
 use serde_json::json;
 
 use crate::peer::{Java, assert_mirrored, records, shared};
-use crate::rig::{Doppel, assert_names, eventually};
+use crate::rig::Doppel;
 
 #[test]
 fn records_that_expire_before_they_are_mirrored_are_reported() {
@@ -30,41 +29,6 @@ fn records_that_expire_before_they_are_mirrored_are_reported() {
         assert_eq!(status.missed_ranges, [json!({"from": 10, "to": 25})]);
         doppel.kill().unwrap();
     }
-}
-
-#[test]
-fn new_partitions_are_named_until_another_start_adds_them() {
-    let kafka = shared::cluster();
-    let (java, source) = (Java::start(), kafka.bootstrap());
-    java.create_topic(&source, "growing", 1, json!({}));
-    let doppel = Doppel::start_with(|node| node.set("mirror.metadata.refresh.interval.ms", 200));
-    doppel.mirror("dr", &source, "growing");
-    let grow_to = |partitions: usize| {
-        let arguments = json!({"cluster": source, "topic": "growing", "partitions": partitions});
-        java.call::<()>("growTopic", arguments).unwrap();
-        let warning = format!("has {partitions} partitions at the source");
-        eventually("describe warns", || {
-            ensure!(doppel.cli("mirror describe dr").stderr.contains(&warning));
-            Ok(())
-        });
-        warning
-    };
-
-    grow_to(3);
-    java.producer(&source, json!({}))
-        .send("growing", &records(2, "event", 10, 50));
-    eventually("start has added them", || {
-        doppel.cli("mirror start dr").succeeds();
-        ensure!(doppel.describe("dr").len() == 3);
-        Ok(())
-    });
-    assert_eq!(
-        assert_mirrored(&java, &source, &doppel, "growing").ends(),
-        [0, 0, 10]
-    );
-
-    let warning = grow_to(4);
-    assert_names(&doppel.cli("mirror stop dr").succeeds().stderr, &[&warning]);
 }
 
 #[test]

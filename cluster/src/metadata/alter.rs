@@ -7,7 +7,7 @@ use doppel_runtime::limits::CONFIGURED_GROUPS;
 
 use super::apply::Outcome;
 use super::{Applied, Changes, Image, Refusal, SettingsOf};
-use crate::settings::is_topic_default;
+use crate::settings::{TopicSettings, is_topic_default};
 
 type Edits = BTreeMap<String, Option<String>>;
 
@@ -28,6 +28,11 @@ impl Image {
             SettingsOf::Mirror(name) => {
                 let mut mirror = self.known_mirror(name)?.clone();
                 if edit(&mut mirror.config, edits) {
+                    if edits.keys().any(|key| TopicSettings::is_set_by_mirror(key)) {
+                        changes
+                            .topics
+                            .extend(self.topics_of(name).map(|topic| topic.id));
+                    }
                     return Ok(self.change_mirror(mirror, changes));
                 }
             }

@@ -31,6 +31,7 @@ impl Image {
             selection: Vec::new(),
             stopped: false,
             paused: false,
+            dropped: Default::default(),
         };
         Ok(self.change_mirror(mirror, changes))
     }

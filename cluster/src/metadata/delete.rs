@@ -4,6 +4,7 @@
 //! files of that name are the deleted topic's, whenever a crash comes.
 
 use doppel_runtime::TopicId;
+use doppel_runtime::limits::DROPPED_TOPICS;
 
 use super::apply::Outcome;
 use super::{Applied, Changes, CreateTopic, DeletedTopic, Image, Refusal};
@@ -30,6 +31,15 @@ impl Image {
             name: topic.name.clone(),
             partitions: topic.partitions.len(),
         };
+        if let Some(tie) = &topic.mirror {
+            let mut mirror = self.known_mirror(&tie.name)?.clone();
+            if mirror.dropped.len() < DROPPED_TOPICS || mirror.dropped.contains_key(&*topic.name) {
+                mirror
+                    .dropped
+                    .insert(topic.name.to_string(), tie.source_topic_id);
+                self.change_mirror(mirror, changes);
+            }
+        }
         self.remove_topic(id);
         self.put_deleted(deleted);
         changes.topics.insert(id);

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use doppel_runtime::TopicId;
+use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 
-use crate::{ListError, NameList};
+use crate::{ListError, MirrorSettings, NameList};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Mirror {
@@ -19,6 +21,10 @@ pub struct Mirror {
     /// Whether the whole mirror was paused, which holds its discovery. Since format version 4.
     #[serde(default)]
     pub paused: bool,
+    /// Its topics that were deleted here after their failover, each with its ID at the source. Discovery
+    /// does not bring them back. Since format version 4.
+    #[serde(default, skip_serializing_if = "OrdMap::is_empty")]
+    pub dropped: OrdMap<String, Option<TopicId>>,
 }
 
 impl Mirror {
@@ -30,11 +36,14 @@ impl Mirror {
                 NameList::parse(&pair.exclude)?,
             ))
         };
-        self.selection
-            .iter()
-            .map(compile)
-            .collect::<Result<_, _>>()
-            .map(Selector)
+        Ok(Selector {
+            pairs: self
+                .selection
+                .iter()
+                .map(compile)
+                .collect::<Result<_, _>>()?,
+            excluded: MirrorSettings::excluded_topics(&self.config)?,
+        })
     }
 }
 
@@ -47,13 +56,18 @@ pub struct Selection {
 
 /// A mirror's compiled selection.
 #[derive(Clone, Debug, Default)]
-pub struct Selector(Vec<(NameList, NameList)>);
+pub struct Selector {
+    pairs: Vec<(NameList, NameList)>,
+    excluded: NameList,
+}
 
 impl Selector {
-    /// Whether any one pair selects the topic.
+    /// Whether any one pair selects the topic, and the mirror's `topics.exclude` lets it.
     pub fn matches(&self, topic: &str) -> bool {
-        self.0
-            .iter()
-            .any(|(include, exclude)| include.matches(topic) && !exclude.matches(topic))
+        !self.excluded.matches(topic)
+            && self
+                .pairs
+                .iter()
+                .any(|(include, exclude)| include.matches(topic) && !exclude.matches(topic))
     }
 }

@@ -7,10 +7,12 @@ use doppel_runtime::limits::SETTING_VALUE_BYTES;
 
 use super::declaration::{items, rate_limit};
 use super::listeners::is_secure_protocol;
-use super::mirror_declarations::{MIRROR, MIRROR_RATE, NOT_YET, ONCE_UNCHECKED, parse_servers};
+use super::mirror_declarations::{
+    EXCLUDED_TOPICS, MIRROR, MIRROR_RATE, NOT_YET, ONCE_UNCHECKED, parse_servers,
+};
 use super::values::{Ignored, Values};
 use super::{SettingsError, client, kafka_keys};
-use crate::NameList;
+use crate::{ListError, NameList};
 
 /// Each field is the setting of that name in `mirror_declarations.rs`, which has its help.
 #[derive(Clone, Debug)]
@@ -25,6 +27,7 @@ pub struct MirrorSettings {
     pub topic_properties_exclude: NameList,
     pub replication_factor: Option<i16>,
     pub client_id: Option<String>,
+    pub client_rack: Option<String>,
     /// In bytes a second.
     pub throttled_rate: Option<u64>,
     pub fetch_wait_max_ms: i32,
@@ -69,6 +72,9 @@ impl MirrorSettings {
             topic_properties_exclude: list("topic.properties.exclude")?,
             replication_factor: values.optional("replication.factor"),
             client_id: values.optional("client.id"),
+            client_rack: values
+                .optional("client.rack")
+                .filter(|rack: &String| !rack.is_empty()),
             throttled_rate: rate_limit(values.given(MIRROR_RATE)),
             fetch_wait_max_ms: values.get("fetch.wait.max.ms"),
             fetch_min_bytes: values.get("fetch.min.bytes"),
@@ -86,6 +92,17 @@ impl MirrorSettings {
         let mut config = config.clone();
         Self::drop_refused_rate(&mut config);
         Ok(Self::parse(&config)?.0)
+    }
+
+    /// A stored mirror's `topics.exclude` alone.
+    pub(crate) fn excluded_topics(
+        config: &BTreeMap<String, String>,
+    ) -> Result<NameList, ListError> {
+        NameList::parse(
+            config
+                .get("topics.exclude")
+                .map_or(EXCLUDED_TOPICS, |list| list),
+        )
     }
 
     /// Earlier releases stored any text as the rate, and under the other keys that they did not act

@@ -10,18 +10,15 @@ use super::topic_declarations::{DELETE_DELAY, UNCLEAN_ELECTION};
 use super::{Endpoint, ValueType};
 
 pub(super) const MIRROR_RATE: &str = "throttled.rate";
+pub(super) const EXCLUDED_TOPICS: &str = "__.*";
 
 /// doppel's own keys that nothing honours yet.
-pub(super) const NOT_YET: &[&str] = &[
-    "acls.exclude",
-    "acls.include",
-    "client.rack",
-    "config.providers",
-];
+pub(super) const NOT_YET: &[&str] = &["acls.exclude", "acls.include", "config.providers"];
 
 /// The keys under which a stored mirror may have any text.
-pub(super) const ONCE_UNCHECKED: [&str; 5] = [
+pub(super) const ONCE_UNCHECKED: [&str; 6] = [
     MIRROR_RATE,
+    "client.rack",
     "groups.exclude",
     "groups.include",
     DELETE_DELAY,
@@ -35,7 +32,7 @@ const SERVERS: Kind = Form(
 );
 /// `NameList::parse` checks these, since it can say what is wrong.
 const LIST: Kind = Form(ValueType::List, "names and patterns", |_| true);
-const CLIENT_ID: Kind = Form(ValueType::String, "text of at most 249 bytes", |text| {
+const NAME: Kind = Form(ValueType::String, "text of at most 249 bytes", |text| {
     text.len() <= NAME_BYTES && !text.contains(char::is_control)
 });
 
@@ -61,8 +58,8 @@ fn declarations() -> Vec<Setting> {
              finds when it is created."),
         Setting::new("topics.include", LIST, ".*",
             "The topics that a first `start` without `--topics` selects."),
-        Setting::new("topics.exclude", LIST, "__.*",
-            "The topics to leave out."),
+        Setting::new("topics.exclude", LIST, EXCLUDED_TOPICS,
+            "The topics that `start` and discovery leave out. One that is mirrored already stays so."),
         Setting::new("groups.include", LIST, ".*",
             "The consumer groups whose offsets are synced."),
         Setting::new("groups.exclude", LIST, "",
@@ -75,9 +72,12 @@ fn declarations() -> Vec<Setting> {
             "Topic settings not to copy, besides those that are never copied."),
         Setting::optional("replication.factor", Short(1, i16::MAX as i64),
             "The replicas of a mirrored topic. One node can hold only one, so more is refused."),
-        Setting::optional("client.id", CLIENT_ID,
+        Setting::optional("client.id", NAME,
             "One client ID for all fetchers, so that one quota at the source covers them. Left \
              out, each has its own."),
+        Setting::optional("client.rack", NAME,
+            "A `broker.rack` of the source. A partition is fetched from an in-sync replica in that \
+             rack, if it has one."),
         Setting::optional(MIRROR_RATE, RATE,
             "The most bytes a second that this mirror fetches on each node, for all its topics."),
         Setting::new("fetch.wait.max.ms", Int(0, INT_MAX), 500,

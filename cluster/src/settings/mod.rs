@@ -13,6 +13,7 @@ mod declaration;
 mod described;
 mod endpoint;
 mod error;
+mod follow;
 mod group;
 mod group_overrides;
 mod kafka_keys;

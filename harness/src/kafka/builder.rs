@@ -34,6 +34,7 @@ const DEFAULTS: &[(&str, &str)] = &[
 pub struct KafkaBuilder {
     pub(super) release: Release,
     brokers: usize,
+    pub(super) has_racks: bool,
     pub(super) jvm: Jvm,
     pub(super) settings: BTreeMap<String, String>,
     pub(super) host: Ipv4Addr,
@@ -55,6 +56,7 @@ impl KafkaBuilder {
         Self {
             release,
             brokers: 1,
+            has_racks: false,
             jvm: Jvm::SMALL,
             settings: defaults.map(|&(k, v)| (k.into(), v.into())).collect(),
             host: Ipv4Addr::LOCALHOST,
@@ -65,6 +67,12 @@ impl KafkaBuilder {
 
     pub fn brokers(mut self, count: usize) -> Self {
         self.brokers = count;
+        self
+    }
+
+    /// Puts broker N in `rack-N`.
+    pub fn racks(mut self) -> Self {
+        self.has_racks = true;
         self
     }
 

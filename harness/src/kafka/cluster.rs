@@ -208,6 +208,9 @@ impl Kafka {
             format!("offsets.topic.replication.factor={replicas}"),
             format!("transaction.state.log.replication.factor={replicas}"),
         ];
+        if self.options.has_racks {
+            lines.push(format!("broker.rack=rack-{broker}"));
+        }
         if self.options.release.needs_zookeeper {
             lines.push(format!("broker.id={broker}"));
             lines.push(format!("zookeeper.connect={controller}"));

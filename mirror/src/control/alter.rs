@@ -15,7 +15,12 @@ impl<H: ControlHost> MirrorControl<H> {
     /// Only a new source address needs the source to answer, so a rate can be changed in an outage.
     pub async fn alter(self: &Rc<Self>, request: AlterMirror) -> Result<MirrorAltered, AdminError> {
         let mirror = self.mirror(&request.name)?;
-        let (settings, warnings) = altered(&mirror, &request)?;
+        let (settings, mut warnings) = altered(&mirror, &request)?;
+        if request.set.contains_key("topics.include") && !mirror.selection.is_empty() {
+            let warning = "topics.include counts only for a mirror's first start; add topics with \
+                           `doppel mirror start --topics`";
+            warnings.push(warning.to_owned());
+        }
         if !settings_of(&mirror)
             .is_ok_and(|old| old.bootstrap_servers == settings.bootstrap_servers)
         {
@@ -36,7 +41,7 @@ impl<H: ControlHost> MirrorControl<H> {
         };
         let changed = self.propose_one(record).await? == Applied::Changed;
         if changed {
-            self.look_up_source(&name);
+            self.rouse(&name);
         }
         Ok(MirrorAltered {
             changed,

@@ -34,7 +34,12 @@ impl<H: ControlHost> MirrorControl<H> {
                 source_cluster_id,
             };
             match self.propose(vec![record]).await?.remove(0) {
-                Ok(_) | Err(Refusal::MirrorExists(_)) => {}
+                // A deleted mirror may have had the name.
+                Ok(_) => {
+                    self.forget_source(&name);
+                    self.forget_syncs(&name);
+                }
+                Err(Refusal::MirrorExists(_)) => {}
                 Err(refusal) => return Err(refuse(ResponseError::PolicyViolation, refusal)),
             }
         }

@@ -37,16 +37,14 @@ use tokio::sync::Mutex;
 pub use self::align::*;
 pub use self::check::*;
 pub use self::positions::*;
-pub use self::refresh::*;
+use self::refresh::SyncKind;
 pub use self::swap::*;
 use self::watch::Watch;
 use crate::{BatchSource, SourceView};
 
 /// What mirror control needs from the rest of the node.
 #[expect(async_fn_in_trait, reason = "no future here needs to be Send")]
-pub trait ControlHost:
-    AlignHost + CheckHost + PositionsHost + RefreshHost + SwapHost + 'static
-{
+pub trait ControlHost: AlignHost + CheckHost + PositionsHost + SwapHost + 'static {
     fn settings(&self) -> &NodeSettings;
 
     fn cluster_id(&self) -> &str;
@@ -78,7 +76,6 @@ pub trait ControlHost:
 pub struct MirrorControl<H> {
     host: H,
     watches: RefCell<HashMap<String, Rc<Watch>>>,
-    #[allow(dead_code)]
     refreshes: refresh::Refreshes,
     positions: positions::Positions,
     #[allow(dead_code)]

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use doppel_cluster::{Mirror, TopicSettings};
+use doppel_cluster::{Mirror, Topic, TopicSettings};
 use doppel_net::admin::{
     AdminError, DescribeMirrors, Description, MirrorSummary, PartitionState, TopicPartition,
     Verification, VerifyMirror,
@@ -13,6 +13,8 @@ use doppel_runtime::PartitionId;
 use doppel_runtime::limits::VERIFY_PARTITIONS;
 use kafka_protocol::ResponseError;
 
+use super::refresh::SyncKind;
+use super::start::left_out;
 use super::{ControlHost, MirrorControl, check_matches, from_source, parse_topics, refuse};
 use crate::verify::{RemotePartition, VerifyTarget, verify_partition};
 
@@ -38,10 +40,11 @@ impl<H: ControlHost> MirrorControl<H> {
                     partition.error_message.as_ref()?
                 ))
             });
-            let running_topics = image
+            let view = self.source_view(&mirror.name);
+            let mut syncing = image
                 .topics_of(&mirror.name)
-                .filter(|topic| topic.running_mirror().is_some());
-            let error = error.or(self.gaps(&mirror.name, running_topics).into_iter().next());
+                .filter(|topic| topic.is_syncing());
+            let error = error.or_else(|| syncing.find_map(|topic| view.gap(topic)));
             summaries.push(MirrorSummary {
                 name: mirror.name.clone(),
                 bootstrap_servers: mirror
@@ -57,7 +60,8 @@ impl<H: ControlHost> MirrorControl<H> {
                     .next()
                     .and(running().map(|partition| partition.lag).sum()),
                 last_metadata_at,
-                error_message: running().next().and(trouble).or(error),
+                error_message: trouble.or(error),
+                syncs: self.sync_statuses(&mirror.name),
             });
         }
         summaries
@@ -85,14 +89,43 @@ impl<H: ControlHost> MirrorControl<H> {
             partitions
                 .sort_unstable_by(|a, b| (&a.topic, a.partition).cmp(&(&b.topic, b.partition)));
             description.partitions.append(&mut partitions);
-            let covered = image
-                .topics_of(&mirror.name)
-                .filter(|topic| list.as_ref().is_none_or(|list| list.matches(&topic.name)));
-            description
-                .warnings
-                .extend(self.gaps(&mirror.name, covered));
+            let covers = |name: &str| list.as_ref().is_none_or(|list| list.matches(name));
+            let covered = || {
+                image
+                    .topics_of(&mirror.name)
+                    .filter(|topic| covers(&topic.name))
+            };
+            let warnings = &mut description.warnings;
+            warnings.extend(self.gaps(&mirror.name, covered()));
+            warnings.extend(covered().filter_map(|topic| {
+                let starts = topic.partitions.iter().map(|it| it.mirror_from);
+                left_out(&topic.name, (0..).zip(starts))
+            }));
+            if list.is_none() {
+                warnings.extend(self.skipped_topics(&mirror.name));
+            }
         }
         Ok(description)
+    }
+
+    /// Where these topics are not as the source has them, whatever their partitions do.
+    pub(super) fn gaps<'a>(
+        &self,
+        mirror: &str,
+        topics: impl IntoIterator<Item = &'a Arc<Topic>>,
+    ) -> Vec<String> {
+        let (view, mut gaps, mut names) = (self.source_view(mirror), Vec::new(), BTreeSet::new());
+        for topic in topics {
+            gaps.extend(view.gap(topic));
+            names.insert(&*topic.name);
+        }
+        gaps.extend(self.notes(mirror, SyncKind::Configs, |topic| names.contains(topic)));
+        gaps
+    }
+
+    /// Why discovery has left alone topics that the mirror selects.
+    pub(super) fn skipped_topics(&self, mirror: &str) -> Vec<String> {
+        self.notes(mirror, SyncKind::Topics, |_| true)
     }
 
     pub async fn verify(&self, request: VerifyMirror) -> Result<Vec<Verification>, AdminError> {

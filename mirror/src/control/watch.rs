@@ -1,34 +1,113 @@
-//! Keeps the shards told where each source's partitions are led.
+//! Keeps the shards told where each source's partitions are to be fetched.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use doppel_cluster::{Mirror, Topic};
-use doppel_net::{ClientError, Cluster, ClusterMetadata};
+use doppel_net::{ClientError, ClusterMetadata};
 use doppel_replica::fetcher::reconnect_backoff;
-use doppel_runtime::{Network, Signal, TokioNetwork, now_ms};
+use doppel_runtime::{Network, NodeId, Signal, TokioNetwork, now_ms};
 
+use super::refresh::Link;
 use super::{ControlHost, MirrorControl, settings_of};
 use crate::SourceView;
 use crate::source_view::Whereabouts;
 
 /// However many partitions ask, the source is not asked more often than this.
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
+/// The failed attempts after which a partition leaves a follower. One may only be a moment behind.
+const ATTEMPTS_AT_A_FOLLOWER: u32 = 2;
 
 #[derive(Default)]
 pub(super) struct Watch {
     asked: Cell<bool>,
+    /// Whether the next look begins at the bootstrap servers again.
+    doubted: Cell<bool>,
     changed: Signal,
     view: RefCell<Arc<SourceView>>,
     answered_at_ms: Cell<Option<i64>>,
+    /// Set from when another cluster answers until the source does.
+    foreign: RefCell<Option<String>>,
+    /// For the next view.
+    deleted: RefCell<BTreeMap<String, usize>>,
 }
+
+/// What a source has answered, and its brokers in the mirror's rack.
+type Answer = (ClusterMetadata, BTreeSet<NodeId>);
 
 impl<H: ControlHost> MirrorControl<H> {
     /// Has a mirror's source asked for its leaders soon.
     pub fn look_up_source(self: &Rc<Self>, mirror: &str) {
+        self.ask_watch(mirror);
+    }
+
+    /// For whoever has met another cluster in the source's place. If the watch does too, all fetching ends.
+    pub(super) fn doubt_source(self: &Rc<Self>, mirror: &str) {
+        self.ask_watch(mirror).doubted.set(true);
+    }
+
+    /// Why nothing may be synced: another cluster has answered in the source's place.
+    pub(super) fn foreign_source(&self, mirror: &str) -> Option<String> {
+        self.watch_of(mirror)?.foreign.borrow().clone()
+    }
+
+    /// Takes all of a mirror's topics that are deleted at the source, each with its count of partitions.
+    pub(super) fn show_deleted(self: &Rc<Self>, mirror: &str, deleted: BTreeMap<String, usize>) {
+        if self
+            .watch_of(mirror)
+            .is_some_and(|watch| *watch.deleted.borrow() != deleted)
+        {
+            self.ask_watch(mirror).deleted.replace(deleted);
+        }
+    }
+
+    /// Before topics are started. What was last heard under their names may be of earlier topics, and
+    /// would fail their partitions.
+    pub(super) async fn forget_topics(&self, mirror: &str, names: &BTreeSet<&str>) {
+        let Some(watch) = self.watch_of(mirror) else {
+            return;
+        };
+        let is_kept = |name: &String| !names.contains(name.as_str());
+        watch.deleted.borrow_mut().retain(|name, _| is_kept(name));
+        let before = watch.view.borrow().clone();
+        let known = before.metadata.as_ref();
+        if known.is_some_and(|known| names.iter().any(|name| known.topic(name).is_some())) {
+            let mut view = SourceView::clone(&before);
+            if let Some(metadata) = &mut view.metadata {
+                metadata.topics.retain(|topic| is_kept(&topic.name));
+            }
+            self.show(mirror, &watch, Arc::new(view)).await;
+        }
+    }
+
+    pub(super) fn forget_source(&self, mirror: &str) {
+        if let Some(watch) = self.watch_of(mirror) {
+            watch.view.take();
+            watch.answered_at_ms.take();
+        }
+    }
+
+    pub(super) fn source_view(&self, mirror: &str) -> Arc<SourceView> {
+        let watch = self.watch_of(mirror);
+        watch.map_or_else(Arc::default, |watch| watch.view.borrow().clone())
+    }
+
+    /// When the source last answered, and why it has not since, if it is being asked.
+    pub(super) fn source_health(&self, mirror: &str) -> (Option<i64>, Option<String>) {
+        let answered_at_ms = self.watch_of(mirror).and_then(|it| it.answered_at_ms.get());
+        let trouble = self.source_view(mirror).trouble.clone();
+        let trouble = trouble.filter(|_| !self.topics_to_sync(mirror).is_empty());
+        (answered_at_ms, trouble.map(|(cause, _)| cause))
+    }
+
+    fn watch_of(&self, mirror: &str) -> Option<Rc<Watch>> {
+        self.watches.borrow().get(mirror).cloned()
+    }
+
+    fn ask_watch(self: &Rc<Self>, mirror: &str) -> Rc<Watch> {
         let mut watches = self.watches.borrow_mut();
         let watch = watches.entry(mirror.to_owned()).or_insert_with(|| {
             let watch = Rc::<Watch>::default();
@@ -37,83 +116,42 @@ impl<H: ControlHost> MirrorControl<H> {
         });
         watch.asked.set(true);
         watch.changed.raise();
+        watch.clone()
     }
 
-    /// When the source last answered, and why it has not since.
-    pub(super) fn source_health(&self, mirror: &str) -> (Option<i64>, Option<String>) {
-        let Some(watch) = self.watches.borrow().get(mirror).cloned() else {
-            return (None, None);
-        };
-        let trouble = watch.view.borrow().trouble.clone();
-        (watch.answered_at_ms.get(), trouble.map(|(cause, _)| cause))
-    }
-
-    /// What the source has said that leaves records of these topics unprotected.
-    pub(super) fn gaps<'a>(
-        &self,
-        mirror: &str,
-        topics: impl IntoIterator<Item = &'a Arc<Topic>>,
-    ) -> Vec<String> {
-        let Some(watch) = self.watches.borrow().get(mirror).cloned() else {
-            return Vec::new();
-        };
-        let view = watch.view.borrow();
-        topics
-            .into_iter()
-            .filter_map(|topic| view.gap(topic))
-            .collect()
-    }
-
-    fn running_topics(&self, mirror: &str) -> Vec<Arc<Topic>> {
-        let image = self.host.image();
-        let running = image
-            .topics_of(mirror)
-            .filter(|topic| topic.running_mirror().is_some());
-        running.cloned().collect()
+    async fn show(&self, mirror: &str, watch: &Watch, view: Arc<SourceView>) {
+        watch.view.replace(view.clone());
+        self.host.show_source(mirror, view).await;
     }
 
     async fn watch(self: Rc<Self>, name: String, watch: Rc<Watch>) {
-        let (mut source, mut unsettled_rounds) = (None, 0);
-        let mut connected_with = BTreeMap::new();
-        loop {
+        let (mut link, mut troubled, mut unsettled_rounds) = (Link::default(), HashMap::new(), 0);
+        while let Ok(mirror) = self.mirror(&name) {
             let was_asked = watch.asked.replace(false);
-            let topics = self.running_topics(&name);
-            let Some(mirror) = self.mirror(&name).ok().filter(|_| !topics.is_empty()) else {
-                source = None;
+            let topics = self.topics_to_sync(&name);
+            if watch.doubted.replace(false) || topics.is_empty() {
+                link.close();
+            }
+            if topics.is_empty() {
+                watch.foreign.take();
                 watch.changed.until(|| watch.asked.get()).await;
                 continue;
+            }
+            let answer = self.look(&mirror, &topics, &mut link, &watch).await;
+            let from_leader = match &answer {
+                Ok((_, nearby)) if !nearby.is_empty() => {
+                    self.in_trouble(&name, &mut troubled).await
+                }
+                _ => BTreeMap::new(),
             };
-            if connected_with != mirror.config {
-                (source, connected_with) = (None, mirror.config.clone());
-            }
             let before = watch.view.borrow().clone();
-            let view = Arc::new(self.look(&mirror, &topics, &mut source, &before).await);
-            match &view.trouble {
-                None => watch.answered_at_ms.set(Some(now_ms())),
-                Some((cause, _)) if before.trouble.as_ref().is_none_or(|(old, _)| old != cause) => {
-                    tracing::warn!(
-                        "mirror {name} cannot use its source, and keeps trying: {cause}"
-                    );
-                }
-                Some(_) => {}
-            }
+            let view = Arc::new(watch.next_view(answer, from_leader));
             if view != before {
-                for topic in &topics {
-                    if let Some(gap) = view
-                        .gap(topic)
-                        .filter(|gap| Some(gap) != before.gap(topic).as_ref())
-                    {
-                        tracing::warn!("mirror {name}: {gap}");
-                    }
-                }
-                watch.view.replace(view.clone());
-                self.host.show_source(&name, view.clone()).await;
-            } else if let Some(source) = source
-                .as_mut()
-                .filter(|_| was_asked || unsettled_rounds > 0)
-            {
+                self.note_changes(&name, &topics, &before, &view);
+                self.show(&name, &watch, view.clone()).await;
+            } else if was_asked || unsettled_rounds > 0 {
                 // Something is wrong, and this broker has nothing new to say about it.
-                source.ask_elsewhere();
+                link.ask_elsewhere();
             }
 
             unsettled_rounds = if is_settled(&view, &topics) {
@@ -129,49 +167,106 @@ impl<H: ControlHost> MirrorControl<H> {
             let asked = watch.changed.until(|| watch.asked.get());
             TokioNetwork::timeout(interval.saturating_sub(SHORTEST_INTERVAL), asked).await;
         }
+        self.watches.borrow_mut().remove(&name);
     }
 
     async fn look(
         &self,
         mirror: &Mirror,
         topics: &[Arc<Topic>],
-        source: &mut Option<Cluster<TokioNetwork>>,
-        before: &SourceView,
-    ) -> SourceView {
-        let answer = match settings_of(mirror) {
-            Ok(settings) => {
-                let asked = async {
-                    let cluster_id = Some(mirror.source_cluster_id.clone());
-                    let source = match source {
-                        Some(source) => source,
-                        None => source
-                            .insert(self.connect_to(&mirror.name, &settings, cluster_id).await?),
-                    };
-                    let names = Vec::from_iter(topics.iter().map(|topic| topic.name.to_string()));
-                    source.metadata(Some(&names)).await
-                };
-                let answer: Result<ClusterMetadata, ClientError> = asked.await;
-                answer.map_err(|error| {
-                    (
-                        error.to_string(),
-                        matches!(error, ClientError::WrongCluster { .. }),
-                    )
-                })
-            }
-            Err(error) => Err((error.message, true)),
+        link: &mut Link,
+        watch: &Watch,
+    ) -> Result<Answer, String> {
+        let settings = settings_of(mirror).map_err(|error| error.message)?;
+        let names = Vec::from_iter(topics.iter().map(|topic| topic.name.to_string()));
+        let asked = async {
+            let source = link.open(self, mirror, &settings).await?;
+            source.metadata(Some(&names)).await
         };
+        let metadata = asked.await.map_err(|error: ClientError| {
+            if matches!(error, ClientError::WrongCluster { .. }) {
+                watch.foreign.replace(Some(error.to_string()));
+            }
+            error.to_string()
+        })?;
+        watch.foreign.take();
+        watch.answered_at_ms.set(Some(now_ms()));
+        // Followers serve consumers from Kafka 2.4 on, which also made the epochs current.
+        let rack = settings.client_rack.filter(|_| metadata.has_current_epochs);
+        let racks = metadata.racks.iter();
+        let nearby = racks.filter_map(|(&id, its)| (Some(its) == rack.as_ref()).then_some(id));
+        let nearby = nearby.collect();
+        Ok((metadata, nearby))
+    }
+
+    /// The partitions whose fetches have kept failing within the last interval. Only a leader can say
+    /// where a log begins and ends.
+    async fn in_trouble(
+        &self,
+        mirror: &str,
+        troubled: &mut HashMap<(String, i32), Instant>,
+    ) -> BTreeMap<String, BTreeSet<i32>> {
+        let interval = self.host.settings().mirror_metadata_refresh_interval;
+        troubled.retain(|_, seen_at| seen_at.elapsed() < interval);
+        for status in self.host.statuses(mirror, None).await {
+            if status.retry_attempt >= ATTEMPTS_AT_A_FOLLOWER {
+                troubled.insert((status.topic, status.partition), Instant::now());
+            }
+        }
+        let mut by_topic = BTreeMap::<_, BTreeSet<_>>::new();
+        for (topic, index) in troubled.keys() {
+            by_topic.entry(topic.clone()).or_default().insert(*index);
+        }
+        by_topic
+    }
+
+    fn note_changes(
+        self: &Rc<Self>,
+        mirror: &str,
+        topics: &[Arc<Topic>],
+        before: &SourceView,
+        view: &SourceView,
+    ) {
+        match (&before.trouble, &view.trouble) {
+            (Some((old, _)), Some((cause, _))) if old == cause => {}
+            (_, Some((cause, _))) => {
+                tracing::warn!("mirror {mirror} cannot use its source, and keeps trying: {cause}");
+            }
+            // The refresh may have backed off much further.
+            (Some(_), None) => self.refresh_soon(mirror),
+            (None, None) => {}
+        }
+        for topic in topics {
+            let gap = view.gap(topic);
+            if let Some(gap) = gap.filter(|gap| Some(gap) != before.gap(topic).as_ref()) {
+                tracing::warn!("mirror {mirror}: {gap}");
+                self.refresh_soon(mirror);
+            }
+        }
+    }
+}
+
+impl Watch {
+    fn next_view(
+        &self,
+        answer: Result<Answer, String>,
+        from_leader: BTreeMap<String, BTreeSet<i32>>,
+    ) -> SourceView {
         match answer {
-            Ok(metadata) => SourceView {
+            Ok((metadata, nearby)) => SourceView {
                 metadata: Some(metadata),
                 trouble: None,
+                deleted: self.deleted.borrow().clone(),
+                nearby,
+                from_leader,
             },
             // Fetchers go on with the leaders that they know, unless the cluster is another one.
-            Err((cause, ends_fetching)) => {
-                let failures = before.trouble.as_ref().map_or(0, |(_, failures)| *failures);
-                SourceView {
-                    metadata: before.metadata.clone().filter(|_| !ends_fetching),
-                    trouble: Some((cause, failures.saturating_add(1))),
-                }
+            Err(cause) => {
+                let mut view = SourceView::clone(&self.view.borrow());
+                let failures = view.trouble.as_ref().map_or(0, |(_, failures)| *failures);
+                view.trouble = Some((cause, failures.saturating_add(1)));
+                view.metadata.take_if(|_| self.foreign.borrow().is_some());
+                view
             }
         }
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use doppel_runtime::Offset;
 use serde::{Deserialize, Serialize};
 
 use super::{OffsetRange, PartitionState};
@@ -16,6 +17,20 @@ pub struct StartMirror {
     /// Whether local writes may be cut where this is no failback.
     #[serde(default)]
     pub truncate: bool,
+    /// Left out, it is the earliest.
+    #[serde(default)]
+    pub from: Option<StartFrom>,
+}
+
+/// Where the partitions begin that hold nothing yet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum StartFrom {
+    Earliest,
+    Latest,
+    /// The first record at or after this many milliseconds since 1970, or else the end.
+    Time(i64),
+    Offset(Offset),
 }
 
 /// Answers as [`StartMirror`] would, and changes nothing. It is a call of its own, so that a node which
@@ -68,4 +83,25 @@ pub struct MirrorSummary {
     /// When the source last answered a Metadata request, in milliseconds since 1970.
     pub last_metadata_at: Option<i64>,
     pub error_message: Option<String>,
+    /// Those that have run since the node started.
+    #[serde(default)]
+    pub syncs: Vec<SyncStatus>,
+}
+
+/// How one of a mirror's periodic syncs fares. Times are milliseconds since 1970.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SyncStatus {
+    /// `topics`, `configs` or `groupOffsets`.
+    pub name: String,
+    pub last_success_at: Option<i64>,
+    /// Since the node started.
+    pub failures: u64,
+    /// Whether its last attempt failed.
+    pub failing: bool,
+    /// It stays after the sync has succeeded again.
+    pub last_error: Option<String>,
+    pub last_error_at: Option<i64>,
+    /// What it leaves out or holds back, and why.
+    pub skipped: Vec<String>,
 }

@@ -18,6 +18,8 @@ pub struct ClusterMetadata {
     pub cluster_id: String,
     /// The `host:port` of each live broker.
     pub brokers: BTreeMap<NodeId, String>,
+    /// Of the brokers that have one.
+    pub racks: BTreeMap<NodeId, String>,
     /// Sorted by name.
     pub topics: Vec<TopicMetadata>,
     /// Before Metadata v9, leader epochs stay behind for as long as a reassignment lasts.
@@ -106,11 +108,17 @@ impl<N: Network> Connection<N> {
                 )
             })
             .collect();
+        let racks = (response.brokers.iter())
+            .filter_map(|broker| {
+                Some((NodeId(broker.node_id.0), broker.rack.as_ref()?.to_string()))
+            })
+            .collect();
         let mut topics: Vec<_> = response.topics.iter().filter_map(plain_topic).collect();
         topics.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(ClusterMetadata {
             cluster_id,
             brokers,
+            racks,
             topics,
             has_current_epochs: version >= 9,
         })

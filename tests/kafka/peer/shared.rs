@@ -26,7 +26,7 @@ pub const BROKER_DEFAULTS: [[(&str, &str); 2]; 3] = [
 ];
 
 static CLUSTER: LazyLock<RwLock<Kafka>> = LazyLock::new(|| {
-    let mut builder = Kafka::builder(Release::MAIN).brokers(3);
+    let mut builder = Kafka::builder(Release::MAIN).brokers(3).racks();
     for [(key, value), _] in BROKER_DEFAULTS {
         builder = builder.set(key, value);
     }

@@ -1,10 +1,15 @@
 //! `mirror start`.
 
-use anyhow::Result;
-use doppel_net::admin::StartMirror;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use doppel_net::admin::{RehearseStart, StartFrom, StartMirror};
 
 use super::{WaitArgs, lifecycle};
 use crate::client::Client;
+use crate::output;
+use crate::topic::position::Position;
+use crate::units::count;
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
@@ -12,7 +17,9 @@ pub enum Command {
     #[command(after_help = "\
 Examples:
   doppel mirror start dr
-  doppel mirror start dr --topics 'orders,payments-.*' --exclude payments-test")]
+  doppel mirror start dr --topics 'orders,payments-.*' --exclude payments-test
+  doppel mirror start dr --topics clicks --from 2026-01-31T08:00:00Z
+  doppel mirror start dr --topics orders --truncate --dry-run")]
     Start {
         /// The mirror
         name: String,
@@ -22,6 +29,15 @@ Examples:
         /// Names or regular expressions to leave out
         #[arg(long, value_name = "LIST")]
         exclude: Option<String>,
+        /// Move records that were written here, and that the source lacks, to diverged/
+        #[arg(long)]
+        truncate: bool,
+        /// Where new topics begin, and partitions that failed before their first record [default: earliest]
+        #[arg(long, value_name = "earliest|latest|TIME|OFFSET")]
+        from: Option<Position>,
+        /// Show what would be started, cut and refused, and change nothing
+        #[arg(long)]
+        dry_run: bool,
         #[command(flatten)]
         wait: WaitArgs,
     },
@@ -32,13 +48,66 @@ pub async fn run(command: Command, client: &mut Client, json: bool) -> Result<()
         name,
         topics,
         exclude,
+        truncate,
+        from,
+        dry_run,
         wait,
     } = command;
+    let from = from.map(|from| match from {
+        Position::Earliest => StartFrom::Earliest,
+        Position::Latest => StartFrom::Latest,
+        Position::At(offset) => StartFrom::Offset(offset),
+        Position::Time(ms) => StartFrom::Time(ms),
+    });
     let request = StartMirror {
         name,
         topics,
         exclude,
-        ..StartMirror::default()
+        truncate,
+        from,
     };
-    lifecycle::start(client, &request.name, &request, &wait, json).await
+    match dry_run {
+        true => rehearse(client, RehearseStart(request), &wait, json).await,
+        false => lifecycle::start(client, &request.name, &request, &wait, json).await,
+    }
+}
+
+/// Its exit status is the one that the start would have.
+async fn rehearse(
+    client: &mut Client,
+    request: RehearseStart,
+    wait: &WaitArgs,
+    json: bool,
+) -> Result<()> {
+    let timeout = Duration::from_secs(wait.timeout.into());
+    let answer = tokio::time::timeout(timeout, client.admin_unhurried(&request))
+        .await
+        .ok();
+    let changed = answer
+        .with_context(|| format!("timed out after {} s; raise --timeout", wait.timeout))??;
+    changed.warnings.iter().for_each(output::warn);
+    for refusal in &changed.refused {
+        output::note(format_args!(
+            "would refuse {}: {}",
+            refusal.topic, refusal.reason
+        ));
+    }
+    if json {
+        output::print_json(&changed)?;
+    } else {
+        let (name, topics) = (&request.0.name, count(changed.topics.len(), "topic"));
+        output::print(format_args!(
+            "Mirror {name} would be mirroring the selected {topics}. Nothing has changed."
+        ))?;
+        if !changed.topics.is_empty() {
+            let rows = changed.topics.iter().map(|topic| vec![topic.clone()]);
+            output::print(format_args!("\n{}", output::table(&["TOPIC"], rows)))?;
+        }
+        if !changed.cuts.is_empty() {
+            output::print(format_args!("\n{}", lifecycle::cut_table(&changed.cuts)))?;
+        }
+    }
+    let refused = changed.refused.len();
+    ensure!(refused == 0, "{} would be refused", count(refused, "topic"));
+    Ok(())
 }

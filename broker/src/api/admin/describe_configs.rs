@@ -69,7 +69,8 @@ fn settings_of(
     )?;
     Ok(match resource {
         ConfigResource::Topic(name) => {
-            TopicSettings::describe(&node, &topic_named(&image, name)?.configs)
+            let topic = topic_named(&image, name)?;
+            TopicSettings::describe(&node, &TopicSettings::overrides_with_mirrors(&image, topic))
         }
         ConfigResource::Node(Some(_)) => node.describe(),
         ConfigResource::Node(None) => NodeSettings::describe_cluster_default(&image),

@@ -4,7 +4,6 @@
 mod align;
 mod check;
 mod positions;
-mod refresh;
 mod swap;
 
 use std::rc::Rc;

@@ -220,3 +220,56 @@ fn a_topic_can_have_no_retention_time_and_a_node_cannot() {
         assert!(error.contains("-1 to keep records for ever"), "{error}");
     }
 }
+
+#[test]
+fn following_a_source_changes_only_what_is_copied() {
+    let current = map(&[
+        ("compression.type", "zstd"),
+        ("flush.ms", "5"),
+        ("max.compaction.lag.ms", "9"),
+        ("min.insync.replicas", "2"),
+        ("mirror.delete.delay.ms", "7"),
+        ("retention.ms", "100"),
+        ("segment.ms", "3"),
+    ]);
+    let copied = map(&[("retention.ms", "200"), ("segment.ms", "3")]);
+    let exclude = NameList::parse("flush.*").unwrap();
+    let expected = [
+        ("compression.type".to_owned(), None),
+        ("retention.ms".to_owned(), Some("200".to_owned())),
+    ];
+    assert_eq!(
+        TopicSettings::changes_to_follow(&current, &copied, &exclude),
+        expected.into()
+    );
+}
+
+#[test]
+fn a_value_that_removes_records_sooner_has_a_safer_one() {
+    for (key, current, new, safer) in [
+        ("retention.ms", "-1", "5", Some("-1")),
+        ("retention.ms", "9", "5", Some("9")),
+        ("retention.ms", "9", "-1", None),
+        ("retention.bytes", "-7", "0", Some("-1")),
+        ("retention.bytes", "5", "9", None),
+        ("delete.retention.ms", "9", "5", Some("9")),
+        ("min.compaction.lag.ms", "9", "0", Some("9")),
+        ("segment.ms", "9", "5", None),
+        ("cleanup.policy", "compact,delete", "delete", None),
+        (
+            "cleanup.policy",
+            "compact",
+            "delete,compact",
+            Some("compact"),
+        ),
+        ("cleanup.policy", "compact", "delete", Some("")),
+        ("cleanup.policy", "", "compact", Some("")),
+    ] {
+        let settings = TopicSettings::resolve(&node(""), &map(&[(key, current)]));
+        assert_eq!(
+            settings.safer_than(key, new).as_deref(),
+            safer,
+            "{key}={new}"
+        );
+    }
+}

@@ -1,3 +1,0 @@
-//! UNBUILT
-
-impl doppel_mirror::RefreshHost for super::MirrorHost {}

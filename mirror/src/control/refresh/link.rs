@@ -1,0 +1,47 @@
+//! A task's own connections to a mirror's source.
+
+use std::collections::BTreeMap;
+
+use doppel_cluster::{Mirror, MirrorSettings};
+use doppel_net::{ClientError, Cluster};
+use doppel_runtime::TokioNetwork;
+
+use crate::{ControlHost, MirrorControl};
+
+#[derive(Default)]
+pub(in crate::control) struct Link {
+    source: Option<Cluster<TokioNetwork>>,
+    opened_with: BTreeMap<String, String>,
+}
+
+impl Link {
+    /// Connects, unless it has with the mirror's present settings.
+    pub(in crate::control) async fn open(
+        &mut self,
+        control: &MirrorControl<impl ControlHost>,
+        mirror: &Mirror,
+        settings: &MirrorSettings,
+    ) -> Result<&mut Cluster<TokioNetwork>, ClientError> {
+        let pinned = &mirror.source_cluster_id;
+        let source = match self.source.take() {
+            Some(source) if self.opened_with == mirror.config && source.cluster_id() == pinned => {
+                source
+            }
+            _ => {
+                control
+                    .connect_to(&mirror.name, settings, Some(pinned.clone()))
+                    .await?
+            }
+        };
+        self.opened_with.clone_from(&mirror.config);
+        Ok(self.source.insert(source))
+    }
+
+    pub(in crate::control) fn close(&mut self) {
+        self.source = None;
+    }
+
+    pub(in crate::control) fn ask_elsewhere(&mut self) {
+        self.source.iter_mut().for_each(Cluster::ask_elsewhere);
+    }
+}

@@ -1,0 +1,149 @@
+//! How each of a mirror's syncs fares, for the log, `list` and `describe`.
+
+use std::collections::BTreeMap;
+
+use doppel_net::admin::SyncStatus;
+use doppel_net::printable;
+use doppel_runtime::limits::SYNC_NOTES;
+use doppel_runtime::now_ms;
+
+use crate::{ControlHost, MirrorControl};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(in crate::control) enum SyncKind {
+    Topics,
+    Configs,
+    GroupOffsets,
+}
+
+impl SyncKind {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Topics => "topics",
+            Self::Configs => "configs",
+            Self::GroupOffsets => "groupOffsets",
+        }
+    }
+}
+
+pub(super) type Syncs = BTreeMap<SyncKind, (SyncStatus, Notes)>;
+
+/// What a sync has left out or held back.
+#[derive(Default)]
+pub(super) struct Notes {
+    /// Each with its topic.
+    named: Vec<(String, String)>,
+    unnamed: usize,
+}
+
+impl Notes {
+    pub(super) fn add(&mut self, topic: &str, text: &str) {
+        if self.named.len() < SYNC_NOTES {
+            self.named
+                .push((topic.to_owned(), printable(text).into_owned()));
+        } else {
+            self.unnamed += 1;
+        }
+    }
+
+    fn about(&self, covers: impl Fn(&str) -> bool) -> Vec<String> {
+        let named = self.named.iter().filter(|(topic, _)| covers(topic));
+        let more = (self.unnamed > 0).then(|| {
+            format!(
+                "{} more topics or settings are skipped or held back",
+                self.unnamed
+            )
+        });
+        named.map(|(_, text)| text.clone()).chain(more).collect()
+    }
+}
+
+impl<H: ControlHost> MirrorControl<H> {
+    /// Counts and logs a sync's outcome, and keeps it for `list`.
+    pub(in crate::control) fn note_sync(
+        &self,
+        mirror: &str,
+        kind: SyncKind,
+        outcome: Result<(), String>,
+    ) {
+        let name = kind.name();
+        self.update_sync(mirror, kind, |status, _| {
+            let was_failing = std::mem::replace(&mut status.failing, outcome.is_err());
+            let Err(cause) = outcome else {
+                if was_failing {
+                    tracing::info!("the {name} sync of mirror {mirror} works again");
+                }
+                status.last_success_at = Some(now_ms());
+                return;
+            };
+            let cause = printable(&cause).into_owned();
+            if !was_failing || status.last_error.as_ref() != Some(&cause) {
+                tracing::warn!(
+                    "the {name} sync of mirror {mirror} failed, and is tried again: {cause}"
+                );
+            }
+            status.failures += 1;
+            (status.last_error, status.last_error_at) = (Some(cause), Some(now_ms()));
+        });
+    }
+
+    /// Logs those that are new.
+    pub(super) fn replace_notes(&self, mirror: &str, kind: SyncKind, notes: Notes) {
+        self.update_sync(mirror, kind, |_, before| {
+            for (_, text) in notes
+                .named
+                .iter()
+                .filter(|note| !before.named.contains(note))
+            {
+                tracing::warn!("mirror {mirror}: {text}");
+            }
+            *before = notes;
+        });
+    }
+
+    /// A sync's notes on the topics that pass `covers`.
+    pub(in crate::control) fn notes(
+        &self,
+        mirror: &str,
+        kind: SyncKind,
+        covers: impl Fn(&str) -> bool,
+    ) -> Vec<String> {
+        let syncs = self.refreshes.syncs.borrow();
+        let sync = syncs.get(mirror).and_then(|syncs| syncs.get(&kind));
+        sync.map_or_else(Vec::new, |(_, notes)| notes.about(covers))
+    }
+
+    pub(in crate::control) fn sync_statuses(&self, mirror: &str) -> Vec<SyncStatus> {
+        let syncs = self.refreshes.syncs.borrow();
+        let all = syncs.get(mirror).into_iter().flatten();
+        all.filter(|(_, (status, _))| status.failing || status.last_success_at.is_some())
+            .map(|(kind, (status, notes))| SyncStatus {
+                name: kind.name().to_owned(),
+                skipped: notes.about(|_| true),
+                ..status.clone()
+            })
+            .collect()
+    }
+
+    pub(in crate::control) fn forget_syncs(&self, mirror: &str) {
+        self.refreshes.syncs.borrow_mut().remove(mirror);
+    }
+
+    /// A sync may end after its mirror has been deleted.
+    fn update_sync(
+        &self,
+        mirror: &str,
+        kind: SyncKind,
+        update: impl FnOnce(&mut SyncStatus, &mut Notes),
+    ) {
+        if self.host.image().mirror(mirror).is_some() {
+            let mut syncs = self.refreshes.syncs.borrow_mut();
+            let (status, notes) = syncs
+                .entry(mirror.to_owned())
+                .or_default()
+                .entry(kind)
+                .or_default();
+            update(status, notes);
+        }
+    }
+}
