@@ -68,8 +68,11 @@ impl Compared {
 }
 
 enum Probe {
-    Same { end: Offset },
-    Different(Conflict),
+    Same {
+        end: Offset,
+    },
+    /// With the first offset that both batches hold.
+    Different(Conflict, Offset),
     Nothing,
 }
 
@@ -94,8 +97,8 @@ pub(super) async fn search(
         match probe(logs, offset, to).await? {
             Probe::Same { end } => (from, compared.common) = (end, Some(end)),
             Probe::Nothing => to = offset,
-            Probe::Different(conflict) => {
-                (to, compared.conflict) = (offset.min(conflict.offset), Some(conflict));
+            Probe::Different(conflict, overlap) => {
+                (to, compared.conflict) = (offset.min(overlap), Some(conflict));
                 rounds += 1;
                 if from < to && rounds <= GUIDED_ROUNDS {
                     guesses.extend(around(fork_by_epochs(logs, ours, conflict).await?));
@@ -136,11 +139,13 @@ async fn probe(logs: &mut impl Logs, mut offset: Offset, to: Offset) -> Result<P
                 return Ok(Probe::Same { end });
             }
             Likeness::Different => {
-                return Ok(Probe::Different(Conflict {
+                let conflict = Conflict {
                     offset: here.base_offset.min(there.base_offset),
                     our_epoch: here.leader_epoch,
                     their_epoch: there.leader_epoch,
-                }));
+                };
+                let overlap = here.base_offset.max(there.base_offset);
+                return Ok(Probe::Different(conflict, overlap));
             }
         }
     }

@@ -81,40 +81,43 @@ async fn logged_fork(
 ) -> Result<Option<Fork>, String> {
     let fork = |offset, is_placed| Some(Fork { offset, is_placed });
     let Some(common) = compared.common else {
-        let is_fork = theirs.has_same_id && has_stop_at(logs, theirs, Offset(0)).await?;
+        let is_fork =
+            theirs.has_same_id && stop_from(logs, theirs, Offset(0)).await? == Some(Offset(0));
         return Ok(fork(Offset(0), false).filter(|_| is_fork));
     };
     // It would change no verdict.
     if ours.last_reset >= Some(common) {
         return Ok(None);
     }
-    if has_stop_at(logs, theirs, common).await? {
+    if stop_from(logs, theirs, common).await? == Some(common) {
         return Ok(fork(common, true));
     }
-    // Compaction may have left batches before the fork on one side only.
+    // Compaction may have taken the batches beside the fork.
     let limit = compared.conflict.map_or(ours.end, |it| it.offset);
-    if let Some(epoch) = ours.epoch_before(limit).filter(|_| limit > common)
-        && let Some((found, end)) = logs.epoch_end(epoch).await?
-        && found == epoch
-        && (common + 1..=limit).contains(&end)
-        && has_stop_at(logs, theirs, end).await?
+    if let Some(epoch) = ours.epoch_before(limit)
+        && let Some((epoch, end)) = logs.epoch_end(epoch).await?
+        && (common..=limit).contains(&end)
+        && ours.epoch_before(end) == Some(epoch)
+        && stop_from(logs, theirs, end).await?.is_some()
     {
         return Ok(fork(end, true));
     }
     Ok(None)
 }
 
-/// Whether the source goes on from `offset` with what `stop` writes.
-async fn has_stop_at(
+/// If the source's next batches from `offset` on are what `stop` writes, where they begin.
+async fn stop_from(
     logs: &mut impl Logs,
     theirs: &SourceOutline,
     mut offset: Offset,
-) -> Result<bool, String> {
+) -> Result<Option<Offset>, String> {
+    let mut first = None;
     while (theirs.range.from..theirs.range.to).contains(&offset)
         && let Some(batch) = logs.theirs(offset).await?
     {
+        first.get_or_insert(batch.header().base_offset);
         match batch.checked.control {
-            Some(Control::ProducerReset) => return Ok(true),
+            Some(Control::ProducerReset) => return Ok(first),
             // No coordinator asked for it.
             Some(Control::Abort) if batch.checked.coordinator_epoch < 0 => {}
             // Compaction has emptied it.
@@ -123,7 +126,7 @@ async fn has_stop_at(
         }
         offset = batch.header().next_offset();
     }
-    Ok(false)
+    Ok(None)
 }
 
 pub(super) fn judge(ours: &LogOutline, theirs: &SourceOutline, found: &Findings) -> Verdict {
