@@ -9,6 +9,7 @@ pub mod calls;
 mod command;
 pub mod diverged;
 pub mod doppel;
+pub mod findings;
 pub mod segment;
 mod wait;
 pub mod wire;

@@ -51,6 +51,8 @@ pub(super) async fn answer(shard: &Shard, head: &RequestHead, body: Bytes) -> Op
         PromoteMirror => mirrors.promote;
         ReverseMirror => mirrors.reverse;
         HandOver => mirrors.hand_over;
+        CancelReverse => mirrors.cancel_reverse;
+        ReclaimTopics => mirrors.reclaim;
         CheckMirror => mirrors.check;
         DescribePlacement => controller.describe_placement;
         MovePartitions => controller.move_partitions;

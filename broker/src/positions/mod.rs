@@ -5,6 +5,7 @@
 //! a sync that has read the old end. Nothing that needs a source or the metadata log is done in a
 //! turn, so neither can hold up a failover.
 
+mod pending;
 mod pull_back;
 mod sync;
 

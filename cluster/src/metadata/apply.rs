@@ -46,6 +46,11 @@ impl Image {
                 topics,
                 whole_mirror,
             } => self.stop(mirror, topics, *whole_mirror, changes),
+            Record::StopDrained {
+                mirror,
+                topics,
+                whole_mirror,
+            } => self.stop_drained(mirror, topics, *whole_mirror, changes),
             Record::PauseTopics {
                 mirror,
                 topics,

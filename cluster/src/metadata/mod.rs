@@ -7,6 +7,7 @@ mod apply;
 mod apply_mirrors;
 mod apply_runs;
 mod delete;
+mod drained;
 mod image;
 mod mirror;
 mod quotas;
@@ -17,6 +18,7 @@ mod run_tests;
 pub(crate) mod tests;
 mod topic;
 
+pub use drained::Drained;
 pub(crate) use image::Changes;
 pub use image::{Delta, Image};
 pub use mirror::{Mirror, Selection, Selector};

@@ -11,7 +11,7 @@ use doppel_runtime::limits::{
 use doppel_runtime::{LeaderEpoch, NodeId, Offset, PartitionId, ProducerId, TopicId};
 use serde::{Deserialize, Serialize};
 
-use super::{Cut, Partition, QuotaEntity, QuotaKey, QuotaValue, Selection, TopicMirror};
+use super::{Cut, Drained, Partition, QuotaEntity, QuotaKey, QuotaValue, Selection, TopicMirror};
 use crate::quoted::Quoted;
 
 /// Where a cluster's producer IDs may start: far above any that a Kafka source hands out.
@@ -56,6 +56,13 @@ pub enum Record {
     StopTopics {
         mirror: String,
         topics: Vec<TopicId>,
+        whole_mirror: bool,
+    },
+    /// Like `StopTopics`, unless it would stop a topic or partition that the proposer has not seen
+    /// drained, or one that has been paused, stopped or cut since.
+    StopDrained {
+        mirror: String,
+        topics: Vec<Drained>,
         whole_mirror: bool,
     },
     /// Pauses or resumes topics, unless they have been told to stop. `whole_mirror` is as above.

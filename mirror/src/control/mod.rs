@@ -78,7 +78,6 @@ pub struct MirrorControl<H> {
     watches: RefCell<HashMap<String, Rc<Watch>>>,
     refreshes: refresh::Refreshes,
     positions: positions::Positions,
-    #[allow(dead_code)]
     swaps: swap::Swaps,
     /// Settings are checked together, so changes to them take turns.
     altering: Mutex<()>,

@@ -46,4 +46,6 @@ calls! {
     32020: ReverseMirror => Reversed;
     32021: HandOver => HandedOver;
     32022: CheckMirror => Checked;
+    32030: CancelReverse => TopicsChanged;
+    32031: ReclaimTopics => TopicsChanged;
 }

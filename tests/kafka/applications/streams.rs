@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::ensure;
+use kafka_protocol::messages::leave_group_request::MemberIdentity;
+use kafka_protocol::messages::{GroupId, LeaveGroupRequest};
 use serde_json::json;
 use tempfile::TempDir;
 
@@ -11,6 +13,7 @@ use super::app::{App, Client};
 use super::messages::{Command, Counting};
 use super::server::{Kind, PARTITIONS, Server, judge};
 use crate::peer::{EARLIEST, Isolation, Record};
+use crate::rig::calls::text;
 use crate::rig::scratch_dir;
 
 const LINES: &str = "streams-lines";
@@ -26,7 +29,7 @@ const WAVE_LINES: usize = 120;
 type Counts = BTreeMap<String, Vec<(i32, u64)>>;
 
 #[test]
-fn word_counts_equal_kafkas_across_kill_9_and_a_restore_from_the_changelogs() {
+fn word_counts_equal_kafkas_across_kill_9_a_restore_from_the_changelogs_and_a_promote() {
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap();
     let start_ms = (now.as_millis() as i64 / MINUTE_MS - 600) * MINUTE_MS;
     let mut app = App::start(Client::Java);
@@ -80,6 +83,43 @@ fn word_counts_equal_kafkas_across_kill_9_and_a_restore_from_the_changelogs() {
     for topic in [REPARTITION, TOTALS, MINUTES] {
         assert_eq!(own_settings(&doppel, topic), own_settings(kafka, topic));
     }
+
+    // From here on the application runs twice: where it has always been, and where it has moved to.
+    let target = Server::start(Kind::Doppel);
+    promote(kafka, &target);
+    let mut moved = on_kafka.moved_to(&target);
+    moved.start(&mut app, "moved", 100);
+    on_kafka.start(&mut app, "kafka", 100);
+    moved.feed();
+    on_kafka.feed();
+    let counts = moved.wait_for_counts(&mut app, &target);
+    assert_eq!(counts, on_kafka.wait_for_counts(&mut app, kafka));
+    app.close("moved");
+    app.close("kafka");
+    for store in ["totals", "minutes"] {
+        assert!(app.workers["moved"].restored[store] > 0, "{store}");
+    }
+}
+
+/// Moves the application's topics, once it has closed.
+fn promote(source: &Server, target: &Server) {
+    let Server::Doppel(doppel) = target else {
+        unreachable!()
+    };
+    doppel.mirror("move", &source.address(), "streams-.*");
+    // Streams does not leave its group when it closes. Removing it saves waiting for its session to end.
+    doppel
+        .cli("mirror promote move --quiet-period 0 --dry-run")
+        .refuses(&["still consuming", APPLICATION]);
+    let member = MemberIdentity::default().with_group_instance_id(Some(text("only-1")));
+    let leave = LeaveGroupRequest::default()
+        .with_group_id(GroupId(text(APPLICATION)))
+        .with_members(vec![member]);
+    let left = source.wire().call(5, &leave);
+    assert_eq!(left.members[0].error_code, 0, "{left:?}");
+    doppel
+        .cli("mirror promote move --quiet-period 1")
+        .succeeds();
 }
 
 /// The application's input on one broker, and the counts that it must lead to.
@@ -106,7 +146,18 @@ impl WordCount {
         }
     }
 
-    /// Starts an instance with empty stores.
+    /// The same input so far, on another broker and without local state.
+    fn moved_to(&self, server: &Server) -> Self {
+        Self {
+            cluster: server.address(),
+            rng: self.rng.clone(),
+            totals: self.totals.clone(),
+            folder: scratch_dir(),
+            ..*self
+        }
+    }
+
+    /// Starts an instance. Its stores are empty unless its name has been used before.
     fn start(&self, app: &mut App, name: &str, commit_ms: u32) {
         let counting = Counting {
             cluster: self.cluster.clone(),

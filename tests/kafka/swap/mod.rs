@@ -1,1 +1,4 @@
-//! UNBUILT
+//! `promote` and `check` with Kafka as the source. `applications/streams.rs` moves an application.
+
+mod permissions;
+mod promote;

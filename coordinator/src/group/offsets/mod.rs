@@ -3,6 +3,7 @@
 mod commit;
 mod fetch;
 mod outcomes;
+mod pending;
 mod position;
 mod pull_back;
 mod record;

@@ -1,27 +1,112 @@
-//! UNBUILT
-#![allow(unused, clippy::all)]
+//! `check`: the rehearsal. It only reads, here and at the source.
+
+mod access;
+mod disk;
+mod loss;
+mod protection;
+mod survey;
 
 use std::rc::Rc;
-use std::sync::Arc;
 
-use doppel_cluster::*;
-use doppel_net::admin::{self, AdminError, TopicsChanged};
-use doppel_net::{Cluster, TopicMetadata};
-use doppel_runtime::*;
+use doppel_net::admin::{AdminError, CheckMirror, Checked, Finding, Question, Verdict};
+use doppel_net::printable;
+use doppel_runtime::PartitionId;
 
-use super::{ControlHost, MirrorControl};
+use super::{ControlHost, MirrorControl, parse_topics};
 
-#[allow(async_fn_in_trait, reason = "no future here needs to be Send")]
-pub trait CheckHost {}
+/// What `check` needs from the rest of the node.
+#[expect(async_fn_in_trait, reason = "no future here needs to be Send")]
+pub trait CheckHost {
+    /// Of all the data folders' disks.
+    async fn free_bytes(&self) -> Result<u64, String>;
+
+    /// In the order asked, and 0 for a log that is offline.
+    async fn log_bytes(&self, partitions: Vec<PartitionId>) -> Vec<u64>;
+}
+
+#[derive(Default)]
+struct Findings(Vec<Finding>);
+
+impl Findings {
+    fn add(&mut self, question: Question, verdict: Verdict, text: impl AsRef<str>) -> &mut Finding {
+        self.0.push(Finding {
+            question,
+            verdict,
+            message: printable(text.as_ref()).into_owned(),
+            subjects: Vec::new(),
+            amount: None,
+        });
+        self.0.last_mut().expect("it was just added")
+    }
+
+    /// With no subjects there is nothing to say.
+    fn about(&mut self, question: Question, verdict: Verdict, text: &str, subjects: Vec<String>) {
+        if !subjects.is_empty() {
+            self.add(question, verdict, text).subjects = subjects;
+        }
+    }
+
+    fn unless_answered(&mut self, question: Question, verdict: Verdict, text: &str) {
+        if self.0.iter().all(|finding| finding.question != question) {
+            self.add(question, verdict, text);
+        }
+    }
+}
 
 impl<H: ControlHost> MirrorControl<H> {
-    pub async fn check(
-        self: &Rc<Self>,
-        _request: admin::CheckMirror,
-    ) -> Result<admin::Checked, AdminError> {
-        Err(super::refuse(
-            kafka_protocol::ResponseError::UnsupportedVersion,
-            "UNBUILT",
-        ))
+    pub async fn check(self: &Rc<Self>, request: CheckMirror) -> Result<Checked, AdminError> {
+        let mirror = self.mirror(&request.name)?;
+        let list = parse_topics(request.topics.as_deref())?;
+        let (mut findings, mut warnings) = (Findings::default(), Vec::new());
+        let local = self.local_side(mirror, list).await?;
+        match self.visit_source(&local).await {
+            Ok((mut source, remote)) => {
+                warnings = remote.check_names(&local)?;
+                let wanted = remote.wanted(&local);
+                let mut ends = access::check(&mut source, &remote, &wanted, &mut findings).await;
+                self.check_disk(&mut source, &local, &wanted, &mut findings)
+                    .await;
+                protection::check(&local, &remote, &self.host.image(), &mut findings);
+                ends.extend(loss::ends_of_stopped(&mut source, &local, &remote).await);
+                loss::check(&local, Some((&remote, &ends)), &mut findings);
+                self.check_groups(&local, true, &mut findings).await;
+            }
+            Err(error) => {
+                findings.add(Question::Source, Verdict::Problem, error.message);
+                protection::check_states(&local, &mut findings);
+                loss::check(&local, None, &mut findings);
+                self.check_groups(&local, false, &mut findings).await;
+                use Question::{Disk, Groups, Permissions, Protection, Versions};
+                for question in [Versions, Permissions, Disk, Protection, Groups] {
+                    findings.unless_answered(question, Verdict::Unknown, "it takes the source");
+                }
+            }
+        }
+        let mut findings = findings.0;
+        findings.sort_by_key(|finding| finding.question);
+        Ok(Checked { findings, warnings })
+    }
+
+    async fn check_groups(&self, local: &survey::Local, has_source: bool, findings: &mut Findings) {
+        let question = Question::Groups;
+        let skipped = self.skipped_groups(&local.mirror.name).into_iter();
+        let skipped = skipped.map(|it| format!("{} ({})", it.group, it.reason));
+        let text = "the last sync left these groups' offsets alone";
+        findings.about(question, Verdict::Warning, text, skipped.collect());
+        if !has_source {
+            return;
+        }
+        findings.unless_answered(question, Verdict::Ok, "no group is skipped");
+        let running = Vec::from_iter(local.running().cloned());
+        match self.groups_consuming(&local.mirror, &running).await {
+            Ok(groups) => {
+                let text = "these are consuming at the source, and `promote` would wait for them";
+                findings.about(question, Verdict::Ok, text, groups);
+            }
+            Err(cause) => {
+                let text = format!("the source's groups cannot be read: {cause}");
+                findings.add(question, Verdict::Problem, text);
+            }
+        }
     }
 }

@@ -1,50 +1,43 @@
-//! UNBUILT
-#![allow(unused, clippy::all)]
+//! `promote` and `reverse`: the stops that first make sure that nothing is left behind.
 
+mod drain;
+mod ends;
+mod hand_over;
+mod obstacles;
+mod opposite;
+mod plan;
+mod promote;
+mod reverse;
+mod steps;
+
+use std::cell::RefCell;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
-use std::sync::Arc;
 
-use doppel_cluster::*;
-use doppel_net::admin::{self, AdminError, TopicsChanged};
-use doppel_net::{Cluster, TopicMetadata};
-use doppel_runtime::*;
+use doppel_net::admin::LogEnds;
+use doppel_runtime::PartitionId;
 
-use super::{ControlHost, MirrorControl};
+pub(super) use self::drain::partition_ids;
+pub(super) use self::ends::{Ends, by_leader, source_ends};
 
-#[allow(async_fn_in_trait, reason = "no future here needs to be Send")]
-pub trait SwapHost {}
+/// What `reverse` needs from the rest of the node.
+#[expect(async_fn_in_trait, reason = "no future here needs to be Send")]
+pub trait SwapHost {
+    fn advertised_address(&self) -> String;
 
+    /// Some of the groups whose offsets in these topics an open transaction may still change.
+    async fn pending_groups(&self, topics: HashSet<String>) -> Result<Vec<String>, String>;
+
+    /// In the order asked. It waits out the appends under way, and the end of a log that is not
+    /// writable is durable.
+    async fn log_ends(&self, partitions: Vec<PartitionId>) -> Vec<Result<LogEnds, String>>;
+}
+
+/// None of this is stored. What a `reverse` has done can be read from the two clusters' metadata.
 #[derive(Default)]
-pub(super) struct Swaps {}
-
-impl<H: ControlHost> MirrorControl<H> {
-    pub async fn promote(
-        self: &Rc<Self>,
-        _request: admin::PromoteMirror,
-    ) -> Result<admin::Promoted, AdminError> {
-        Err(super::refuse(
-            kafka_protocol::ResponseError::UnsupportedVersion,
-            "UNBUILT",
-        ))
-    }
-
-    pub async fn reverse(
-        self: &Rc<Self>,
-        _request: admin::ReverseMirror,
-    ) -> Result<admin::Reversed, AdminError> {
-        Err(super::refuse(
-            kafka_protocol::ResponseError::UnsupportedVersion,
-            "UNBUILT",
-        ))
-    }
-
-    pub async fn hand_over(
-        self: &Rc<Self>,
-        _request: admin::HandOver,
-    ) -> Result<admin::HandedOver, AdminError> {
-        Err(super::refuse(
-            kafka_protocol::ResponseError::UnsupportedVersion,
-            "UNBUILT",
-        ))
-    }
+pub(super) struct Swaps {
+    sightings: RefCell<promote::Sightings>,
+    /// By mirror.
+    seats: RefCell<HashMap<String, Rc<reverse::Seat>>>,
+    handing: hand_over::Handing,
 }

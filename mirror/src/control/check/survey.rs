@@ -1,0 +1,169 @@
+//! What the two clusters have, as far as a `check` covers it.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use doppel_cluster::{Mirror, MirrorSettings, NameList, Selector, Topic};
+use doppel_net::admin::{AdminError, HandOverAction, PartitionStatus, Role};
+use doppel_net::{Cluster, ClusterMetadata, TopicMetadata};
+use doppel_runtime::{TokioNetwork, TopicId};
+use kafka_protocol::ResponseError::{InvalidRequest, TopicAuthorizationFailed};
+
+use crate::control::adopt::is_never_mirrored;
+use crate::control::{ControlHost, MirrorControl, check_matches, from_source, refuse, settings_of};
+
+pub(super) struct Local {
+    pub(super) mirror: Arc<Mirror>,
+    pub(super) topics: Vec<Arc<Topic>>,
+    /// Sorted by topic and partition.
+    pub(super) statuses: Vec<PartitionStatus>,
+    list: Option<NameList>,
+    settings: MirrorSettings,
+    selector: Selector,
+}
+
+pub(super) struct Remote {
+    /// Without the topics that are never mirrored, or that the check does not cover.
+    pub(super) metadata: ClusterMetadata,
+    /// Names that the source will not describe. It leaves such topics out of its listing.
+    pub(super) denied: Vec<String>,
+    /// Of the topics that both clusters have, if the source is doppel.
+    pub(super) roles: HashMap<TopicId, Role>,
+    /// Of all its topics.
+    names: Vec<String>,
+}
+
+impl Local {
+    pub(super) fn running(&self) -> impl Iterator<Item = &Arc<Topic>> {
+        self.topics
+            .iter()
+            .filter(|it| it.running_mirror().is_some())
+    }
+
+    pub(super) fn topic(&self, name: &str) -> Option<&Arc<Topic>> {
+        let place = self.topics.binary_search_by(|it| (*it.name).cmp(name));
+        place.ok().map(|place| &self.topics[place])
+    }
+
+    /// Whether discovery should have started it.
+    pub(super) fn selects(&self, name: &str) -> bool {
+        !self.mirror.stopped && self.selector.matches(name) && !self.excludes(name)
+    }
+
+    pub(super) fn excludes(&self, name: &str) -> bool {
+        self.settings.topics_exclude.matches(name)
+    }
+
+    fn covers(&self, name: &str) -> bool {
+        self.list.as_ref().is_none_or(|list| list.matches(name))
+    }
+
+    /// Whether it is mirrored, or would be by a `start` with the same `--topics`.
+    fn wants(&self, name: &str) -> bool {
+        match self.topic(name) {
+            Some(topic) => topic.running_mirror().is_some(),
+            None if self.list.is_some() => !self.excludes(name),
+            None if self.mirror.selection.is_empty() => {
+                self.settings.topics_include.matches(name) && !self.excludes(name)
+            }
+            None => self.selects(name),
+        }
+    }
+
+    /// The plain names that the mirror or the command has been given.
+    fn named(&self) -> BTreeSet<String> {
+        let selected = self.mirror.selection.iter();
+        let lists = selected.filter_map(|pair| NameList::parse(&pair.include).ok());
+        let mut lists = Vec::from_iter(lists.chain(self.list.clone()));
+        if self.mirror.selection.is_empty() {
+            lists.push(self.settings.topics_include.clone());
+        }
+        let names = lists.iter().flat_map(NameList::names);
+        let names = names.chain(self.topics.iter().map(|topic| &*topic.name));
+        let wanted = names.filter(|name| self.covers(name) && self.wants(name));
+        wanted.map(str::to_owned).collect()
+    }
+}
+
+impl Remote {
+    pub(super) fn wanted(&self, local: &Local) -> Vec<&TopicMetadata> {
+        let topics = self.metadata.topics.iter();
+        Vec::from_iter(topics.filter(|topic| local.wants(&topic.name) && !self.is_copy(topic.id)))
+    }
+
+    /// Whether the source is mirroring the topic from this cluster.
+    pub(super) fn is_copy(&self, id: TopicId) -> bool {
+        matches!(self.roles.get(&id), Some(Role::Mirrored { .. }))
+    }
+
+    pub(super) fn check_names(&self, local: &Local) -> Result<Vec<String>, AdminError> {
+        let Some(list) = &local.list else {
+            return Ok(Vec::new());
+        };
+        let theirs = self.names.iter().chain(&self.denied).map(String::as_str);
+        let ours = local.topics.iter().map(|topic| &*topic.name);
+        check_matches(list, theirs.chain(ours), "the source")
+    }
+}
+
+impl<H: ControlHost> MirrorControl<H> {
+    pub(super) async fn local_side(
+        &self,
+        mirror: Arc<Mirror>,
+        list: Option<NameList>,
+    ) -> Result<Local, AdminError> {
+        let mut statuses = self.host.statuses(&mirror.name, list.clone()).await;
+        statuses.sort_unstable_by(|a, b| (&a.topic, a.partition).cmp(&(&b.topic, b.partition)));
+        let mut topics = Vec::from_iter(self.host.image().topics_of(&mirror.name).cloned());
+        topics.retain(|topic| list.as_ref().is_none_or(|list| list.matches(&topic.name)));
+        topics.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+        Ok(Local {
+            settings: settings_of(&mirror)?,
+            selector: (mirror.selector()).map_err(|error| refuse(InvalidRequest, error))?,
+            mirror,
+            topics,
+            statuses,
+            list,
+        })
+    }
+
+    pub(super) async fn visit_source(
+        &self,
+        local: &Local,
+    ) -> Result<(Cluster<TokioNetwork>, Remote), AdminError> {
+        let mut source = self.connect(&local.mirror).await?;
+        let mut metadata = source.metadata(None).await.map_err(from_source)?;
+        let unlisted = local.named().into_iter();
+        let unlisted = Vec::from_iter(unlisted.filter(|name| metadata.topic(name).is_none()));
+        let asked = source
+            .metadata(Some(&unlisted))
+            .await
+            .map_err(from_source)?;
+        let denied = asked.topics.into_iter();
+        let denied = denied.filter(|topic| topic.error_code == TopicAuthorizationFailed.code());
+
+        let names = Vec::from_iter(metadata.topics.iter().map(|topic| topic.name.clone()));
+        metadata
+            .topics
+            .retain(|topic| local.covers(&topic.name) && !is_never_mirrored(topic));
+        let image = self.host.image();
+        let shared = metadata.topics.iter();
+        let shared = Vec::from_iter(shared.filter_map(|it| image.topic_by_id(it.id).cloned()));
+        // Any other source refuses, and has no roles.
+        let mut connection = None;
+        let seen = self.ask_source(
+            &local.mirror,
+            &mut connection,
+            &shared,
+            HandOverAction::Look,
+        );
+        let roles = seen.await.map(|seen| seen.roles).unwrap_or_default();
+        let remote = Remote {
+            metadata,
+            denied: denied.map(|topic| topic.name).collect(),
+            roles: shared.iter().map(|topic| topic.id).zip(roles).collect(),
+            names,
+        };
+        Ok((source, remote))
+    }
+}

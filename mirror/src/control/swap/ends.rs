@@ -1,0 +1,48 @@
+//! Where a source's partitions end, by their leaders' own word.
+
+use std::collections::{BTreeMap, HashMap};
+
+use doppel_net::{Cluster, Isolation, LATEST, TopicMetadata, error_name};
+use doppel_runtime::{NodeId, Offset, TokioNetwork};
+
+/// For each partition its end, or why that is not known.
+pub(in crate::control) type Ends<'a> = HashMap<(&'a str, i32), Result<Offset, String>>;
+
+pub(in crate::control) fn by_leader<'a>(
+    topics: &[&'a TopicMetadata],
+) -> BTreeMap<Option<NodeId>, Vec<(&'a str, i32)>> {
+    let mut led = BTreeMap::<_, Vec<_>>::new();
+    for &topic in topics {
+        for partition in &topic.partitions {
+            let partitions = led.entry(partition.leader).or_default();
+            partitions.push((topic.name.as_str(), partition.index));
+        }
+    }
+    led
+}
+
+pub(in crate::control) async fn source_ends<'a>(
+    source: &mut Cluster<TokioNetwork>,
+    topics: &[&'a TopicMetadata],
+    isolation: Isolation,
+) -> Ends<'a> {
+    let mut ends = Ends::new();
+    for (leader, partitions) in by_leader(topics) {
+        let listed = match leader {
+            Some(leader) => {
+                let listed = source.list_offsets(leader, &partitions, LATEST, isolation);
+                listed.await.map_err(|error| error.to_string())
+            }
+            None => Err("it has no leader".to_owned()),
+        };
+        for (place, partition) in partitions.into_iter().enumerate() {
+            let end = match listed.as_ref().map(|listed| listed[place]) {
+                Ok(listed) if listed.error_code == 0 => Ok(listed.offset),
+                Ok(listed) => Err(error_name(listed.error_code)),
+                Err(cause) => Err(cause.clone()),
+            };
+            ends.insert(partition, end);
+        }
+    }
+    ends
+}

@@ -1,0 +1,236 @@
+//! `reverse`, on the source: it closes topics, reports their ends, and reopens them.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use doppel_cluster::{Record, Topic, is_internal_topic};
+use doppel_net::admin::{
+    AdminError, HandOver, HandOverAction, HandedOver, PartitionState, ReclaimTopics, Role,
+    TopicsChanged,
+};
+use doppel_net::printable;
+use doppel_runtime::limits::NAME_BYTES;
+use doppel_runtime::{TopicId, now_ms};
+use kafka_protocol::ResponseError::{InvalidRequest, KafkaStorageError};
+use tokio::sync::Mutex;
+
+use super::drain::{Statuses, names_of, partition_ids};
+use super::opposite::described;
+use crate::control::{ControlHost, MirrorControl, check_matches, parse_topics, refuse};
+
+/// Changes take turns. The number is the ticket, which each `Close` changes: a cancellation that was
+/// held up on its way must not reopen what a later `reverse` relies on being closed.
+pub(super) struct Handing(Mutex<u64>);
+
+impl Default for Handing {
+    fn default() -> Self {
+        // No ticket from before a restart is valid.
+        Self(Mutex::new(now_ms().unsigned_abs() * 1000))
+    }
+}
+
+impl<H: ControlHost> MirrorControl<H> {
+    pub async fn hand_over(self: &Rc<Self>, request: HandOver) -> Result<HandedOver, AdminError> {
+        let HandOver { to, topics, action } = request;
+        if to.is_empty() || to.len() > NAME_BYTES || to == self.host.cluster_id() {
+            let message = "topics can be handed only to another cluster; give its ID";
+            return Err(refuse(InvalidRequest, message));
+        }
+        let (mut ticket, mut opposite) = (self.swaps.handing.0.lock().await, None);
+        match action {
+            HandOverAction::Look => {}
+            HandOverAction::Plan(wish) => {
+                opposite = Some(self.plan_opposite(&to, &wish, &self.known(&topics)).await?);
+            }
+            HandOverAction::Close => {
+                *ticket += 1;
+                self.close(&to, &topics).await?;
+            }
+            HandOverAction::Reopen { ticket: shown } if shown == *ticket => {
+                self.reopen(&self.handed(&to, &topics)).await?;
+            }
+            HandOverAction::Reopen { .. } => {
+                let message = "a `reverse` has begun meanwhile; repeat the command";
+                return Err(refuse(InvalidRequest, message));
+            }
+            HandOverAction::Mirror {
+                wish,
+                config,
+                selection,
+            } => {
+                let closed = self.handed(&to, &topics);
+                self.start_opposite(&to, &wish, config, selection, &closed)
+                    .await?;
+            }
+        }
+        // In this order, since a transaction's markers reach its topics and its groups one by one.
+        let roles = self.roles(&to, &topics).await?;
+        let (closed, mut pending_groups) = (names_of(&self.handed(&to, &topics)), Vec::new());
+        if !closed.is_empty() {
+            let pending = self.host.pending_groups(closed.into_iter().collect()).await;
+            pending_groups = pending.map_err(|cause| refuse(KafkaStorageError, cause))?;
+        }
+        Ok(HandedOver {
+            roles,
+            pending_groups,
+            opposite,
+            ticket: *ticket,
+        })
+    }
+
+    pub async fn reclaim(
+        self: &Rc<Self>,
+        request: ReclaimTopics,
+    ) -> Result<TopicsChanged, AdminError> {
+        let list = parse_topics(Some(&request.topics))?.expect("there is a list");
+        let _turn = self.swaps.handing.0.lock().await;
+        let image = self.host.image();
+        let names = image.topics().map(|topic| &*topic.name);
+        let mut warnings = check_matches(&list, names, "this cluster")?;
+        let mut closed = Vec::new();
+        for topic in image.topics().filter(|topic| list.matches(&topic.name)) {
+            if topic.handed_to.is_some() {
+                closed.push(topic.clone());
+            } else if let Some(tie) = topic
+                .running_mirror()
+                .filter(|_| list.has_name(&topic.name))
+            {
+                warnings.push(format!(
+                    "topic '{}' belongs to mirror '{1}'; `doppel mirror stop {1}` makes it writable",
+                    topic.name, tie.name
+                ));
+            }
+        }
+        self.reopen(&closed).await?;
+        Ok(TopicsChanged {
+            topics: names_of(&closed),
+            warnings,
+            ..TopicsChanged::default()
+        })
+    }
+
+    async fn close(&self, to: &str, ids: &[TopicId]) -> Result<(), AdminError> {
+        let image = self.host.image();
+        for (&id, role) in ids.iter().zip(self.roles(to, ids).await?) {
+            let reason = match role {
+                Role::Writable(_) | Role::Closed(_) => continue,
+                Role::Mirrored { .. } => "it is mirrored from that cluster".to_owned(),
+                Role::Unavailable(reason) => reason,
+            };
+            let topic = image.topic_by_id(id);
+            let name = topic.map_or(id.to_string(), |topic| topic.name.to_string());
+            let message = format!("topic '{name}' cannot be handed over: {reason}");
+            return Err(refuse(InvalidRequest, message));
+        }
+        let (count, topics) = (ids.len(), ids.to_vec());
+        let record = Record::HandOverTopics {
+            topics,
+            to: Some(to.to_owned()),
+        };
+        self.propose_one(record).await?;
+        let to = printable(to);
+        tracing::info!("topics are being handed to cluster {to}, and refuse records: {count}");
+        Ok(())
+    }
+
+    async fn reopen(&self, closed: &[Arc<Topic>]) -> Result<(), AdminError> {
+        if !closed.is_empty() {
+            let topics = closed.iter().map(|topic| topic.id).collect();
+            self.propose_one(Record::HandOverTopics { topics, to: None })
+                .await?;
+            let count = closed.len();
+            tracing::info!("topics that were being handed over take records again: {count}");
+        }
+        Ok(())
+    }
+
+    fn known(&self, ids: &[TopicId]) -> Vec<Arc<Topic>> {
+        let image = self.host.image();
+        Vec::from_iter(ids.iter().filter_map(|&id| image.topic_by_id(id).cloned()))
+    }
+
+    fn handed(&self, to: &str, ids: &[TopicId]) -> Vec<Arc<Topic>> {
+        let mut topics = self.known(ids);
+        topics.retain(|topic| topic.handed_to.as_deref() == Some(to));
+        topics
+    }
+
+    async fn roles(&self, to: &str, ids: &[TopicId]) -> Result<Vec<Role>, AdminError> {
+        let image = self.host.image();
+        let topics = Vec::from_iter(ids.iter().map(|&id| image.topic_by_id(id)));
+        let (mut statuses, mut logs, mut count) = (HashMap::new(), Vec::new(), 0);
+        for topic in topics.iter().flatten() {
+            count += topic.partitions.len();
+            if count > image.partition_count() {
+                return Err(refuse(InvalidRequest, "name each topic only once"));
+            }
+            if let Some(tie) = topic
+                .mirror
+                .as_ref()
+                .filter(|it| !statuses.contains_key(&it.name))
+            {
+                statuses.insert(tie.name.clone(), self.statuses_by_topic(&tie.name).await);
+            }
+            if topic.running_mirror().is_none() {
+                logs.extend(partition_ids(topic));
+            }
+        }
+        let mut logs = self.host.log_ends(logs).await.into_iter();
+
+        let mut roles = Vec::new();
+        for topic in topics {
+            let Some(topic) = topic else {
+                let reason = "it has been deleted there, or created again";
+                roles.push(Role::Unavailable(reason.to_owned()));
+                continue;
+            };
+            let statuses = topic.mirror.as_ref().map(|tie| &statuses[&tie.name]);
+            if let Some((tie, statuses)) = topic.running_mirror().zip(statuses) {
+                let mirror = image.mirror(&tie.name);
+                roles.push(match mirror.filter(|it| it.source_cluster_id == to) {
+                    Some(mirror) => Role::Mirrored {
+                        by: described(mirror),
+                        pending: statuses.first_not(topic, |state| {
+                            matches!(state, PartitionState::Mirroring | PartitionState::Paused)
+                        }),
+                        failed: statuses.first_not(topic, |it| it != PartitionState::Failed),
+                    },
+                    None => Role::Unavailable(format!(
+                        "its mirror '{}' copies it from a third cluster; reverse or stop that first",
+                        tie.name
+                    )),
+                });
+                continue;
+            }
+            let ends = Vec::from_iter(logs.by_ref().take(topic.partitions.len()));
+            let ends = ends
+                .into_iter()
+                .collect::<Result<_, _>>()
+                .map_err(|cause| {
+                    let message = format!("topic '{}' cannot be read: {cause}", topic.name);
+                    refuse(KafkaStorageError, message)
+                })?;
+            roles.push(match (topic.handed_to.as_deref(), unfit(topic, statuses)) {
+                (Some(other), _) if other != to => Role::Unavailable(format!(
+                    "it is being handed to cluster {}; finish or cancel that `reverse`",
+                    printable(other)
+                )),
+                (Some(_), _) => Role::Closed(ends),
+                (None, Some(reason)) => Role::Unavailable(reason),
+                (None, None) => Role::Writable(ends),
+            });
+        }
+        Ok(roles)
+    }
+}
+
+/// Why a topic that no mirror is copying cannot be closed.
+fn unfit(topic: &Topic, statuses: Option<&Statuses>) -> Option<String> {
+    if is_internal_topic(&topic.name) {
+        return Some("it is internal".to_owned());
+    }
+    // A failover that is under way still writes.
+    let late = statuses?.first_not(topic, |state| state == PartitionState::Stopped)?;
+    Some(format!("{late}; wait until it has stopped"))
+}

@@ -1,0 +1,131 @@
+//! Which mirror the old source gets, at which address and with which topics; and what `reverse` refuses.
+
+use anyhow::ensure;
+use serde_json::Value;
+
+use super::{assert_read_only, takes};
+use crate::mirroring::{mirrored_pair, source_with};
+use crate::rig::{Doppel, assert_names, eventually};
+
+#[track_caller]
+fn wait_for_values(node: &Doppel, topic: &str, expected: &[&str]) {
+    eventually(&format!("{topic} has {expected:?}"), || {
+        let found = node.cli(&format!("topic consume {topic} --partition 0"));
+        ensure!(found.lines() == expected, "{found:?}");
+        Ok(())
+    });
+}
+
+#[test]
+fn the_opposite_mirror_takes_over_the_selection_and_the_settings_and_finds_new_topics() {
+    let a = source_with(&["shop-orders", "shop-old", "private"]);
+    let b = Doppel::start();
+    let create = format!("mirror create dr --source {}", a.address());
+    b.cli(&format!(
+        "{create} --config groups.exclude=tmp-.* --config client.id=b"
+    ))
+    .succeeds();
+    b.cli("mirror start dr --topics shop-.*").succeeds();
+    b.cli("mirror stop dr --topics shop-old").succeeds();
+    b.cli("mirror reverse dr --topics shop-old").refuses(&[
+        "shop-old",
+        "failed over",
+        "mirror start",
+    ]);
+    // Neither has been seen by a refresh.
+    a.wire().create_topic("shop-late", 1);
+    assert!(takes(&a, "shop-late", "late"));
+    a.cli("config set --topic shop-orders max.message.bytes=123456")
+        .succeeds();
+
+    let done = b.cli("mirror reverse dr --opposite back").succeeds();
+    assert_names(&done.stderr, &["warning", "shop-old"]);
+    assert_names(&done.stdout, &["2 topics", "mirror back", b.address()]);
+    assert_names(
+        &b.cli("config describe --topic shop-orders").stdout,
+        &["123456"],
+    );
+    let settings: Value = a.cli("mirror alter back --json").succeeds().json();
+    assert_eq!(settings["config"]["groups.exclude"], "tmp-.*");
+    assert_eq!(settings["config"]["client.id"], Value::Null);
+    assert!(takes(&b, "shop-late", "later"));
+    wait_for_values(&a, "shop-late", &["late", "later"]);
+    assert_read_only(&a, "shop-orders");
+    assert!(takes(&a, "private", "its own") && takes(&a, "shop-old", "its own"));
+    b.cli("mirror reverse dr").succeeds();
+
+    b.wire().create_topic("shop-new", 1);
+    assert!(takes(&b, "shop-new", "new"));
+    a.cli("mirror start back").succeeds();
+    wait_for_values(&a, "shop-new", &["new"]);
+}
+
+#[test]
+fn one_topic_is_reversed_into_a_mirror_that_the_source_has_already() {
+    let (a, b) = mirrored_pair(&["moved", "staying"]);
+    b.wire().create_topic("theirs", 1);
+    a.mirror("from-b", b.address(), "theirs");
+    a.cli("mirror pause from-b").succeeds();
+    b.cli("mirror reverse dr --topics moved")
+        .refuses(&["from-b", "paused", "resume"]);
+    a.cli("mirror resume from-b").succeeds();
+    b.cli(&format!(
+        "mirror reverse dr --topics moved --address {}",
+        a.address()
+    ))
+    .refuses(&["from-b", "mirror alter"]);
+
+    let answer: Value = b
+        .cli("mirror reverse dr --topics moved --json")
+        .succeeds()
+        .json();
+    assert_eq!(answer["opposite"]["name"], "from-b");
+    assert_eq!(answer["opposite"]["existed"], true);
+    for (from, to, topic) in [(&b, &a, "moved"), (&a, &b, "staying")] {
+        assert!(takes(from, topic, "d"));
+        wait_for_values(to, topic, &["a", "b", "c", "d"]);
+        assert_read_only(to, topic);
+    }
+}
+
+#[test]
+fn a_reverse_that_could_not_finish_is_refused_before_the_source_closes() {
+    let (a, b) = mirrored_pair(&["orders"]);
+    let c = Doppel::start();
+    b.cli("mirror reverse nothing")
+        .refuses(&["no mirror named"]);
+    b.cli("mirror reverse dr --topics order")
+        .refuses(&["no topic named"]);
+    b.cli("mirror reverse dr --address nonsense")
+        .refuses(&["HOST:PORT"]);
+    b.cli("mirror reverse dr --opposite ../x")
+        .refuses(&["not a valid mirror name"]);
+    b.cli(&format!("mirror reverse dr --address {}", c.address()))
+        .refuses(&["at the source", "belongs to cluster", "--address"]);
+
+    a.cli(&format!("mirror create dr --source {}", c.address()))
+        .succeeds();
+    b.cli("mirror reverse dr")
+        .refuses(&["third cluster", "--opposite"]);
+
+    b.cli("mirror pause dr").succeeds();
+    b.cli("mirror reverse dr --opposite back")
+        .refuses(&["paused", "resume"]);
+    b.cli("mirror resume dr").succeeds();
+
+    c.mirror("chain", b.address(), "orders");
+    c.cli("mirror reverse chain")
+        .refuses(&["orders", "third cluster"]);
+
+    c.cli(&format!("mirror create tail --source {}", a.address()))
+        .succeeds();
+    a.wire().create_topic("events", 1);
+    assert!(takes(&a, "events", "only here"));
+    c.cli("mirror start tail --topics events --from latest")
+        .succeeds();
+    c.cli("mirror reverse tail")
+        .refuses(&["events-0", "from offset 1", "delete"]);
+
+    assert!(takes(&a, "orders", "d") && takes(&a, "events", "more"));
+    assert_read_only(&b, "orders");
+}

@@ -1,0 +1,116 @@
+//! `promote` with a source that is doppel. tests/kafka has the refusals.
+
+use kafka_protocol::messages::{ApiKey, ListOffsetsResponse};
+use serde_json::Value;
+
+use super::{assert_read_only, takes};
+use crate::check::edit;
+use crate::groups::calls::{commit, commit_request, committed, coordinating};
+use crate::mirroring::mirrored_pair;
+use crate::proxy::{ProxiedSource, Verdict};
+use crate::rig::{Doppel, assert_names, batch};
+
+#[test]
+fn promote_first_takes_what_no_refresh_has_seen_and_can_be_repeated_without_the_source() {
+    let (mut source, doppel) = mirrored_pair(&["orders", "refunds"]);
+    let plan = doppel
+        .cli("mirror promote dr --dry-run --quiet-period 0")
+        .succeeds();
+    assert_names(&plan.stdout, &["would promote 2 topics"]);
+    assert_read_only(&doppel, "orders");
+    doppel
+        .cli("mirror promote dr --topics order")
+        .refuses(&["no topic named"]);
+    doppel.cli("mirror pause dr --topics refunds").succeeds();
+    doppel
+        .cli("mirror promote dr")
+        .refuses(&["refunds", "paused", "resume"]);
+
+    source.cli("topic alter orders --partitions 3").succeeds();
+    source
+        .wire()
+        .append("orders", 2, &batch::plain(&["new partition"]));
+    source
+        .cli("config set --topic orders max.message.bytes=123456")
+        .succeeds();
+    let request = commit_request("billing", "orders", &[(0, 2), (2, 1)]);
+    commit(&mut coordinating(source.wire()), 8, &request);
+    let line = "mirror promote dr --topics orders --quiet-period 0 --json";
+    let answer: Value = doppel.cli(line).succeeds().json();
+    assert_eq!(answer["promoted"], true);
+    let partitions = answer["partitions"].as_array().unwrap().iter();
+    assert_eq!(
+        Vec::from_iter(partitions.map(|it| &it["failoverOffset"])),
+        [3, 3, 1]
+    );
+    assert_names(
+        &doppel.cli("config describe --topic orders").stdout,
+        &["123456"],
+    );
+    let positions = committed(&mut coordinating(doppel.wire()), "billing");
+    assert_eq!(positions, [(0, 2), (2, 1)]);
+    assert!(takes(&doppel, "orders", "local"));
+    assert_read_only(&doppel, "refunds");
+
+    doppel.cli("mirror resume dr --topics refunds").succeeds();
+    source.kill().unwrap();
+    doppel
+        .cli("mirror promote dr --quiet-period 0 --timeout 1 --force")
+        .refuses(&["`stop`", "nothing has changed"]);
+    assert_read_only(&doppel, "refunds");
+    let again = doppel.cli("mirror promote dr --topics orders").succeeds();
+    assert_names(&again.stdout, &["already"]);
+}
+
+#[test]
+fn promote_refuses_while_the_mirror_is_behind_a_quiet_source() {
+    let (source, doppel) = mirrored_pair(&["orders"]);
+    doppel.cli("mirror pause dr").succeeds();
+    for _ in 0..20 {
+        source
+            .wire()
+            .append("orders", 0, &batch::plain(&[[b'x'; 100_000]]));
+    }
+    doppel
+        .cli("mirror alter dr --config throttled.rate=1024")
+        .succeeds();
+    doppel.cli("mirror resume dr --no-wait").succeeds();
+    doppel
+        .cli("mirror promote dr --quiet-period 0 --timeout 1 --force")
+        .refuses(&["the mirror is", "orders-0", "nothing has changed"]);
+    assert_read_only(&doppel, "orders");
+
+    doppel
+        .cli("mirror alter dr --delete-config throttled.rate")
+        .succeeds();
+    doppel
+        .cli("mirror promote dr --quiet-period 0 --no-wait")
+        .succeeds();
+    let stopped = doppel.wait_for("dr", "all have stopped", |it| it.state == "STOPPED");
+    assert_eq!(stopped[0].failover_offset, Some(23));
+}
+
+#[test]
+fn promote_waits_out_the_quiet_period_and_a_leader_that_has_less_than_was_seen() {
+    let (source, doppel) = (ProxiedSource::start(), Doppel::start());
+    source.node.wire().create_topic("orders", 1);
+    source.node.produce("orders", 0, &["a", "b", "c"]);
+    doppel.mirror("dr", &source.address, "orders");
+    doppel.wait_for_end("dr", 3);
+    doppel
+        .cli("mirror promote dr --quiet-period 600 --timeout 1")
+        .refuses(&["quiet period has not passed", "raise --timeout"]);
+
+    source.tamper(|passing| {
+        if passing.is_response && passing.api_key == ApiKey::ListOffsets as i16 {
+            edit(passing.bytes, 9, 10, |answer: &mut ListOffsetsResponse| {
+                answer.topics[0].partitions[0].offset = 2;
+            });
+        }
+        Verdict::Untouched
+    });
+    doppel
+        .cli("mirror promote dr --quiet-period 0 --dry-run")
+        .refuses(&["less than it had", "ends at 2, not 3"]);
+    assert_read_only(&doppel, "orders");
+}
