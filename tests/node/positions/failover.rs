@@ -3,6 +3,7 @@
 use std::thread;
 
 use super::*;
+use crate::mirroring::{back_up, restore};
 use crate::rig::segment::edit_batch;
 use crate::rig::{assert_names, count};
 
@@ -68,6 +69,23 @@ fn a_resync_pulls_every_position_back_and_the_synced_ones_return_with_the_record
     await_position(&doppel, "local", (0, -1));
     doppel.wait_for_end("dr", 10);
     await_position(&doppel, "synced", (7, 0));
+}
+
+#[test]
+fn a_position_in_records_that_the_source_has_lost_stays_at_the_cut_until_the_next_commit() {
+    let mut watched = Watched::start();
+    commit_at(&watched.proxy.node, "g", "t", (15, -1), "");
+    let doppel = watched.mirrored("t");
+    let backup = back_up(&mut watched.proxy.node);
+    append(&watched.proxy.node, "t", 10);
+    await_position(&doppel, "g", (15, -1));
+    restore(&mut watched.proxy.node, &backup);
+    append(&watched.proxy.node, "t", 20);
+    doppel.wait_for_end("dr", 30);
+    watched.await_sync();
+    assert_eq!(position(&doppel, "g"), Some((10, 0)));
+    commit_at(&watched.proxy.node, "g", "t", (16, -1), "");
+    await_position(&doppel, "g", (16, -1));
 }
 
 #[test]

@@ -13,7 +13,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use doppel_cluster::Mirror;
+use doppel_cluster::{Mirror, Topic};
 use doppel_coordinator::group::{SourceGroups, SyncOutcome};
 use doppel_net::Cluster;
 use doppel_replica::fetcher::reconnect_backoff;
@@ -77,11 +77,15 @@ impl<H: ControlHost> MirrorControl<H> {
         syncer.changed.raise();
     }
 
-    /// One whole sync that begins after this call. On return its positions are durable. It fails if a
-    /// transaction at the source may still change one, or a partition is not ready for its positions.
-    pub(super) async fn sync_positions_now(self: &Rc<Self>, mirror: &str) -> Result<(), String> {
+    /// A sync of these topics that begins after this call. On return its positions are durable. It fails
+    /// if a transaction at the source may still change one, or a partition is not ready for them.
+    pub(super) async fn sync_positions_now(
+        self: &Rc<Self>,
+        mirror: &str,
+        topics: &[Arc<Topic>],
+    ) -> Result<(), String> {
         let syncer = self.syncer(mirror);
-        match self.sync_positions(mirror, &syncer, true).await? {
+        match self.sync_positions(mirror, &syncer, Some(topics)).await? {
             Round::Idle | Round::Whole => Ok(()),
             Round::Early(reason) => Err(reason),
         }
@@ -110,7 +114,7 @@ impl<H: ControlHost> MirrorControl<H> {
         let mut early_rounds = 0_u32;
         while self.host.image().mirror(&mirror).is_some() {
             syncer.is_asked.set(false);
-            let round = self.sync_positions(&mirror, &syncer, false).await;
+            let round = self.sync_positions(&mirror, &syncer, None).await;
             let asked = syncer.changed.until(|| syncer.is_asked.get());
             let mut interval = self.host.settings().mirror_group_offset_sync_interval;
             match round {

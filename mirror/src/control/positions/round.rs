@@ -34,16 +34,20 @@ pub(super) enum Round {
 type Topics<'a> = HashMap<&'a str, &'a Arc<Topic>>;
 
 impl<H: ControlHost> MirrorControl<H> {
-    /// Stores what it could read, even if it fails.
+    /// Stores what it could read, even if it fails. `last_of` limits it to topics that are about to be
+    /// failed over, whose positions must be final.
     pub(super) async fn sync_positions(
         &self,
         name: &str,
         syncer: &Syncer,
-        require_stable: bool,
+        last_of: Option<&[Arc<Topic>]>,
     ) -> Result<Round, String> {
         let mut link = syncer.source.lock().await;
         let image = self.host.image();
-        let topics = image.topics_of(name).filter(|topic| topic.is_syncing());
+        let only = last_of.map(|topics| BTreeSet::from_iter(topics.iter().map(|it| it.id)));
+        let topics = image.topics_of(name).filter(|topic| {
+            topic.is_syncing() && only.as_ref().is_none_or(|only| only.contains(&topic.id))
+        });
         let topics: Topics = topics.map(|topic| (&*topic.name, topic)).collect();
         let Some(mirror) = image.mirror(name).filter(|_| !topics.is_empty()) else {
             *link = None;
@@ -54,7 +58,7 @@ impl<H: ControlHost> MirrorControl<H> {
         let (mut groups, mut trouble, mut metadata) = (SourceGroups::new(), None, None);
         if !settings.groups_include.is_empty() {
             let source = self.group_source(mirror, &mut link).await?;
-            (groups, trouble) = read(source, &settings, &topics, require_stable).await?;
+            (groups, trouble) = read(source, &settings, &topics, only.is_some()).await?;
             let used = groups.values().flat_map(|offsets| offsets.keys());
             let used = BTreeSet::from_iter(used.map(|partition| partition.topic));
             let used = topics.values().filter(|topic| used.contains(&topic.id));
@@ -82,7 +86,9 @@ impl<H: ControlHost> MirrorControl<H> {
         if let Some(trouble) = trouble {
             return Err(trouble);
         }
-        self.host.age_positions(name, groups).await?;
+        if only.is_none() {
+            self.host.age_positions(name, groups).await?;
+        }
         if let Some((group, _)) = outcomes.iter().find(|(_, it)| it.lacks_room) {
             return Err(format!("group '{}': {NO_ROOM}", printable(group)));
         }
