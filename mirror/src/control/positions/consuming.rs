@@ -21,7 +21,7 @@ impl<H: ControlHost> MirrorControl<H> {
         let mut survey = Survey::of(&mut source);
         // The members of the last kind do not show what they read, so their offsets decide.
         let (mut classic, mut consumer, mut unclear) = (Vec::new(), Vec::new(), Vec::new());
-        for (broker, group) in survey.list().await? {
+        for (broker, group) in survey.list().await.map_err(|error| error.to_string())? {
             let kind = match &*group.group_type.to_lowercase() {
                 _ if matches!(&*group.group_state, "Empty" | "Dead") => continue,
                 "" | "classic" => &mut classic,

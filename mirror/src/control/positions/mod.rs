@@ -13,16 +13,15 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use doppel_cluster::{Mirror, Topic};
+use doppel_cluster::Topic;
 use doppel_coordinator::group::{SourceGroups, SyncOutcome};
-use doppel_net::Cluster;
 use doppel_replica::fetcher::reconnect_backoff;
 use doppel_runtime::{Network, PartitionId, Signal, TokioNetwork};
 use tokio::sync::Mutex;
 use tokio::task::spawn_local;
 
 use self::round::Round;
-use super::{ControlHost, MirrorControl, SyncKind};
+use super::{ControlHost, Link, MirrorControl, SyncKind};
 
 /// How often held positions are moved on, unless the syncs come more often.
 const ADVANCE_INTERVAL: Duration = Duration::from_secs(1);
@@ -54,9 +53,8 @@ struct Syncer {
     may_hold: Cell<bool>,
     has_ended: Cell<bool>,
     changed: Signal,
-    /// The connections, and the mirror that they were made for. A sync holds this from beginning to
-    /// end, so that an older answer never overwrites a newer one.
-    source: Mutex<Option<(Arc<Mirror>, Cluster<TokioNetwork>)>>,
+    /// A sync holds this from beginning to end, so that an older answer never overwrites a newer one.
+    link: Mutex<Link>,
     skipped: RefCell<Vec<SkippedGroup>>,
 }
 

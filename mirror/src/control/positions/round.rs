@@ -1,12 +1,13 @@
 //! One sync: read the source's positions, see which partitions can take them, and store them.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::rc::Rc;
 use std::sync::Arc;
 
-use doppel_cluster::{Mirror, MirrorSettings, Record, Topic};
+use doppel_cluster::{MirrorSettings, Record, Topic};
 use doppel_coordinator::group::{Position, SourceGroups, SourceOffset, SourceOffsets, SyncOutcome};
 use doppel_net::admin::{PartitionState, PartitionStatus};
-use doppel_net::{ClusterMetadata, error_name, printable};
+use doppel_net::{ClientError, ClusterMetadata, error_name, printable};
 use doppel_runtime::limits::SYNCED_BYTES;
 use doppel_runtime::{LeaderEpoch, Offset, PartitionId};
 use kafka_protocol::messages::offset_fetch_response::OffsetFetchResponseTopics;
@@ -33,16 +34,26 @@ pub(super) enum Round {
 /// The topics that are being synced, by name.
 type Topics<'a> = HashMap<&'a str, &'a Arc<Topic>>;
 
+#[derive(Default)]
+struct Reading {
+    /// Those that have positions in the topics.
+    groups: SourceGroups,
+    /// Of the topics that have positions, if any has.
+    metadata: Option<ClusterMetadata>,
+    /// Why some groups may be missing.
+    trouble: Option<String>,
+}
+
 impl<H: ControlHost> MirrorControl<H> {
     /// Stores what it could read, even if it fails. `last_of` limits it to topics that are about to be
     /// failed over, whose positions must be final.
     pub(super) async fn sync_positions(
-        &self,
+        self: &Rc<Self>,
         name: &str,
         syncer: &Syncer,
         last_of: Option<&[Arc<Topic>]>,
     ) -> Result<Round, String> {
-        let mut link = syncer.source.lock().await;
+        let mut link = syncer.link.lock().await;
         let image = self.host.image();
         let only = last_of.map(|topics| BTreeSet::from_iter(topics.iter().map(|it| it.id)));
         let topics = image.topics_of(name).filter(|topic| {
@@ -50,25 +61,25 @@ impl<H: ControlHost> MirrorControl<H> {
         });
         let topics: Topics = topics.map(|topic| (&*topic.name, topic)).collect();
         let Some(mirror) = image.mirror(name).filter(|_| !topics.is_empty()) else {
-            *link = None;
+            link.close();
             syncer.skipped.take();
             return Ok(Round::Idle);
         };
         let settings = settings_of(mirror).map_err(|error| error.message)?;
-        let (mut groups, mut trouble, mut metadata) = (SourceGroups::new(), None, None);
-        if !settings.groups_include.is_empty() {
-            let source = self.group_source(mirror, &mut link).await?;
-            (groups, trouble) = read(source, &settings, &topics, only.is_some()).await?;
-            let used = groups.values().flat_map(|offsets| offsets.keys());
-            let used = BTreeSet::from_iter(used.map(|partition| partition.topic));
-            let used = topics.values().filter(|topic| used.contains(&topic.id));
-            let names = Vec::from_iter(used.map(|topic| topic.name.to_string()));
-            // Asked last, so that it shows a topic that was created again before its offsets were read.
-            if !names.is_empty() {
-                let answer = source.metadata(Some(&names)).await;
-                metadata = Some(answer.map_err(|error| error.to_string())?);
+        self.foreign_source(name).map_or(Ok(()), Err)?;
+        let reading = async {
+            if settings.groups_include.is_empty() {
+                return Ok(Reading::default());
             }
-        }
+            let source = link.open(self, mirror, &settings).await?;
+            read(source, &settings, &topics, only.is_some()).await
+        };
+        let Reading { groups, metadata, trouble } = reading.await.map_err(|error| {
+            if matches!(error, ClientError::WrongCluster { .. }) {
+                self.doubt_source(name);
+            }
+            error.to_string()
+        })?;
 
         let (groups, mut early) = (Arc::new(groups), None);
         let mut outcomes = Vec::new();
@@ -97,30 +108,14 @@ impl<H: ControlHost> MirrorControl<H> {
         }
         Ok(early.map_or(Round::Whole, Round::Early))
     }
-
-    async fn group_source<'a>(
-        &self,
-        mirror: &Arc<Mirror>,
-        link: &'a mut Option<(Arc<Mirror>, Source)>,
-    ) -> Result<&'a mut Source, String> {
-        let kept = link.take().filter(|(old, _)| {
-            (&old.config, &old.source_cluster_id) == (&mirror.config, &mirror.source_cluster_id)
-        });
-        let source = match kept {
-            Some((_, source)) => source,
-            None => self.connect(mirror).await.map_err(|error| error.message)?,
-        };
-        Ok(&mut link.insert((mirror.clone(), source)).1)
-    }
 }
 
-/// The groups that have positions in the topics, and why some may be missing.
 async fn read(
     source: &mut Source,
     settings: &MirrorSettings,
     topics: &Topics<'_>,
     require_stable: bool,
-) -> Result<(SourceGroups, Option<String>), String> {
+) -> Result<Reading, ClientError> {
     let mut survey = Survey::of(source);
     let listed = survey.list().await?.into_iter();
     let listed = listed.map(|(broker, group)| (broker, group.group_id));
@@ -150,7 +145,16 @@ async fn read(
         },
     );
     asked.await;
-    Ok((groups, survey.trouble))
+    let used = groups.values().flat_map(|offsets| offsets.keys());
+    let used = BTreeSet::from_iter(used.map(|partition| partition.topic));
+    let used = topics.values().filter(|topic| used.contains(&topic.id));
+    let names = Vec::from_iter(used.map(|topic| topic.name.to_string()));
+    // Asked last, so that it shows a topic that was created again before its offsets were read.
+    let metadata = match names.is_empty() {
+        true => None,
+        false => Some(survey.source.metadata(Some(&names)).await?),
+    };
+    Ok(Reading { groups, metadata, trouble: survey.trouble })
 }
 
 /// Also gives an error code, if one of the partitions has any.

@@ -27,11 +27,11 @@ impl<'a> Survey<'a> {
     }
 
     /// A broker lists the groups that it coordinates, which saves asking who does.
-    pub(super) async fn list(&mut self) -> Result<Vec<(NodeId, ListedGroup)>, String> {
-        let metadata = self.source.metadata(Some(&[])).await;
-        let brokers = metadata.map_err(|error| error.to_string())?.brokers;
+    pub(super) async fn list(&mut self) -> Result<Vec<(NodeId, ListedGroup)>, ClientError> {
+        let brokers = self.source.metadata(Some(&[])).await?.brokers;
         if brokers.is_empty() {
-            return Err("the source lists no brokers; wait until it has started".to_owned());
+            self.source.ask_elsewhere();
+            self.fail("a broker of the source is still starting, and knows no others");
         }
         let (mut listed, mut seen) = (Vec::new(), HashSet::new());
         for &broker in brokers.keys() {
@@ -44,7 +44,7 @@ impl<'a> Survey<'a> {
                     });
                     listed.extend(groups.into_iter().map(|group| (broker, group)));
                 }
-                Err(error @ ClientError::WrongCluster { .. }) => return Err(error.to_string()),
+                Err(error @ ClientError::WrongCluster { .. }) => return Err(error),
                 Err(error) => self.fail(error),
             }
         }
