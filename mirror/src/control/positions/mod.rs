@@ -21,7 +21,8 @@ use tokio::sync::Mutex;
 use tokio::task::spawn_local;
 
 use self::round::Round;
-use super::{ControlHost, Link, MirrorControl, SyncKind};
+use super::refresh::{Link, SyncKind};
+use super::{ControlHost, MirrorControl};
 
 /// How often held positions are moved on, unless the syncs come more often.
 const ADVANCE_INTERVAL: Duration = Duration::from_secs(1);

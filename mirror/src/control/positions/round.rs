@@ -74,7 +74,11 @@ impl<H: ControlHost> MirrorControl<H> {
             let source = link.open(self, mirror, &settings).await?;
             read(source, &settings, &topics, only.is_some()).await
         };
-        let Reading { groups, metadata, trouble } = reading.await.map_err(|error| {
+        let Reading {
+            groups,
+            metadata,
+            trouble,
+        } = reading.await.map_err(|error| {
             if matches!(error, ClientError::WrongCluster { .. }) {
                 self.doubt_source(name);
             }
@@ -154,7 +158,11 @@ async fn read(
         true => None,
         false => Some(survey.source.metadata(Some(&names)).await?),
     };
-    Ok(Reading { groups, metadata, trouble: survey.trouble })
+    Ok(Reading {
+        groups,
+        metadata,
+        trouble: survey.trouble,
+    })
 }
 
 /// Also gives an error code, if one of the partitions has any.

@@ -131,11 +131,15 @@ impl<H: ControlHost> MirrorControl<H> {
     }
 
     /// The logs must be drained, so that no position is held at an end that is still moving.
-    pub(super) async fn last_sync(self: &Rc<Self>, mirror: &str) -> Obstacles {
+    pub(super) async fn last_sync(
+        self: &Rc<Self>,
+        mirror: &str,
+        topics: &[Arc<Topic>],
+    ) -> Obstacles {
         if let Err(cause) = self.refresh_now(mirror).await {
             return Obstacles::one(ObstacleKind::Sync, "the last refresh failed", cause);
         }
-        match self.sync_positions_now(mirror).await {
+        match self.sync_positions_now(mirror, topics).await {
             Ok(()) => Obstacles::default(),
             Err(cause) => {
                 let what = "the last sync of group offsets failed";

@@ -77,7 +77,7 @@ impl<H: ControlHost> MirrorControl<H> {
             self.refuse_held(&mirror.name, &running).await?;
             found = self.look_for_obstacles(&mirror, &running, &request).await;
             if found.is_empty() && !request.dry_run {
-                found = self.last_sync(&mirror.name).await;
+                found = self.last_sync(&mirror.name, &running).await;
                 if found.is_empty() {
                     found = self.look_for_obstacles(&mirror, &running, &request).await;
                 }

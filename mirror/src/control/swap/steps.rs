@@ -82,7 +82,7 @@ impl<H: ControlHost> MirrorControl<H> {
         reversed.step = ReverseStep::Draining;
         let mut found = self.look_at_drain(&mirror, &running, plan).await?;
         if found.is_empty() {
-            found = self.last_sync(&mirror.name).await;
+            found = self.last_sync(&mirror.name, &running).await;
         }
         if found.is_empty() {
             found = self.look_at_drain(&mirror, &running, plan).await?;
