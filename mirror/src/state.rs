@@ -31,7 +31,7 @@ pub struct StateRecord {
     /// The number of the last cut that has been carried out.
     #[serde(default)]
     pub(crate) cut: u32,
-    /// When the source was last heard, before a run or a cut made `source_end` void.
+    /// When the source was last heard, before a cut made `source_end` void.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) heard_at_ms: Option<i64>,
     /// Oldest first.

@@ -91,7 +91,7 @@ impl Machine {
         match self.retry_at(from).filter(|&at_ms| at_ms > facts.now_ms) {
             None => Action::Fetch {
                 from,
-                compare: self.source_start.is_none() && self.agreed_with != Some(from),
+                compare: self.agreed_with != Some(from),
             },
             until_ms => Action::Wait { until_ms },
         }

@@ -217,7 +217,7 @@ impl Machine {
             earlier.drain(..earlier.len().saturating_sub(EARLIER_FAILOVERS));
             (record.run, record.earlier_failovers) = (facts.wanted.run, earlier);
             (record.failover, record.failure) = (None, None);
-            record.forget_source_end();
+            (record.source_end, record.heard_at_ms) = (None, None);
         })
     }
 

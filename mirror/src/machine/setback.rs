@@ -97,7 +97,10 @@ impl Machine {
             } if offset < source_start => {
                 match scene.start < end {
                     true => self.suspect(scene, Reason::Overtaken(source_start)),
-                    false => self.source_start = Some(source_start),
+                    false => {
+                        (self.source_start, self.agreed_with) =
+                            (Some(source_start), Some(scene.lead))
+                    }
                 }
                 return false;
             }
@@ -169,7 +172,7 @@ impl Machine {
         let setback = match (outcome, doubt.reason) {
             (Realigned::Cut, _) => return,
             (Realigned::Agrees, Reason::Overtaken(start)) => {
-                self.source_start = Some(start);
+                (self.source_start, self.agreed_with) = (Some(start), Some(doubt.scene.lead));
                 return;
             }
             (Realigned::Agrees, Reason::Unmatched) => {
@@ -178,10 +181,7 @@ impl Machine {
             }
             // A new leader may only be behind, so this alone never condemns anything.
             (Realigned::Agrees, Reason::Mismatch(cause)) => (Kind::Counted, cause),
-            (Realigned::Undecided(why), _) => (
-                Kind::Passing,
-                format!("the log must be compared with the source's, which failed: {why}"),
-            ),
+            (Realigned::Undecided(why), _) => (Kind::Passing, why),
             (Realigned::Refused(why), _) => (Kind::Final, why),
         };
         self.set_back(setback, doubt.scene, true, now_ms);
