@@ -15,13 +15,13 @@ impl Machine {
         let record = self.record().expect("the first action stored one");
         let first = facts.wanted.mirror_from.unwrap_or_default();
         let has_begun = end > first || record.source_end.is_some();
-        if is_reported(record, start) || !has_begun {
-            return Action::SkipTo(start);
-        }
         let range = OffsetRange {
             from: end,
             to: start,
         };
+        if is_reported(record, range) || !has_begun {
+            return Action::SkipTo(start);
+        }
         self.store(facts, record.state, |record| add_missed(record, range))
     }
 
@@ -33,7 +33,7 @@ impl Machine {
     /// Without its marker, an open transaction would hold up `read_committed` consumers for ever.
     pub(super) fn report_compacted(&self, facts: &Facts, log: &LogFacts) -> Option<Action> {
         let (range, record) = (self.compacted?, self.record()?);
-        if !is_reported(record, range.to) {
+        if !is_reported(record, range) {
             return Some(self.store(facts, record.state, |record| add_missed(record, range)));
         }
         log.in_transaction.then(|| {
@@ -48,18 +48,18 @@ impl Machine {
     }
 }
 
-fn is_reported(record: &StateRecord, to: Offset) -> bool {
-    record
-        .missed_ranges
-        .last()
-        .is_some_and(|last| last.to >= to)
+/// A crash between the report and the skip can lose the log's end, and so widen the range.
+fn is_reported(record: &StateRecord, range: OffsetRange) -> bool {
+    let last = record.missed_ranges.last();
+    last.is_some_and(|last| last.from <= range.from && last.to >= range.to)
 }
 
-fn add_missed(record: &mut StateRecord, OffsetRange { from, to }: OffsetRange) {
+fn add_missed(record: &mut StateRecord, mut range: OffsetRange) {
     let missed = &mut record.missed_ranges;
-    let touching = missed.pop_if(|last| last.to >= from);
-    let from = touching.map_or(from, |last| last.from.min(from));
-    missed.push(OffsetRange { from, to });
+    while let Some(touching) = missed.pop_if(|last| last.to >= range.from) {
+        (range.from, range.to) = (range.from.min(touching.from), range.to.max(touching.to));
+    }
+    missed.push(range);
     if missed.len() > MISSED_RANGES {
         let oldest = missed.remove(0);
         missed[0].from = oldest.from;
