@@ -21,8 +21,8 @@ use tokio::sync::Mutex;
 use tokio::task::spawn_local;
 
 use self::round::Round;
-use super::refresh::{Link, SyncKind};
-use super::{ControlHost, MirrorControl};
+use super::refresh::Link;
+use super::{ControlHost, MirrorControl, SyncKind};
 
 /// How often held positions are moved on, unless the syncs come more often.
 const ADVANCE_INTERVAL: Duration = Duration::from_secs(1);
