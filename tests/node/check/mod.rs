@@ -104,9 +104,12 @@ fn a_check_says_what_a_failover_would_lose_and_then_how_the_source_has_grown() {
 
     source.restart().unwrap();
     source.produce("orders", 0, &["f"]);
+    source.cli("topic alter orders --partitions 3").succeeds();
+    source.produce("orders", 2, &["g"]);
     let found = doppel.check("dr");
     let growth = found.the("growth", "problem", "past the failover");
-    assert_eq!((growth.amount, growth.subjects.len()), (Some(3), 1));
+    assert_eq!(growth.amount, Some(4));
+    assert_eq!(growth.subjects, ["orders-0 (3)", "orders-2 (1)"]);
 }
 
 #[test]

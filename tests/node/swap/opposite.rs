@@ -52,7 +52,9 @@ fn the_opposite_mirror_takes_over_the_selection_and_the_settings_and_finds_new_t
     wait_for_values(&a, "shop-late", &["late", "later"]);
     assert_read_only(&a, "shop-orders");
     assert!(takes(&a, "private", "its own") && takes(&a, "shop-old", "its own"));
-    b.cli("mirror reverse dr").succeeds();
+    for line in ["mirror reverse dr", "mirror reverse dr --dry-run"] {
+        assert_names(&b.cli(line).succeeds().stdout, &["is reversed"]);
+    }
 
     b.wire().create_topic("shop-new", 1);
     assert!(takes(&b, "shop-new", "new"));

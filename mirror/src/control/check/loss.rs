@@ -1,6 +1,9 @@
 //! What would a failover lose now, and what has the source gained since one?
 
-use doppel_net::admin::{PartitionStatus, Question, Verdict};
+use std::sync::Arc;
+
+use doppel_cluster::Topic;
+use doppel_net::admin::{PartitionState, PartitionStatus, Question, Verdict};
 use doppel_net::{Cluster, Isolation};
 use doppel_runtime::{Offset, TokioNetwork};
 
@@ -19,11 +22,27 @@ struct Tally {
 }
 
 impl Tally {
-    fn add(&mut self, status: &PartitionStatus, offsets: i64) {
+    fn add(&mut self, partition: String, offsets: i64) {
         if offsets > 0 {
             self.offsets = self.offsets.saturating_add(offsets);
-            self.partitions
-                .push(format!("{} ({offsets})", name(status)));
+            self.partitions.push(format!("{partition} ({offsets})"));
+        }
+    }
+
+    /// Those that only the source has.
+    fn add_new_partitions<'a>(
+        &mut self,
+        topics: impl Iterator<Item = &'a Arc<Topic>>,
+        heard: Heard,
+    ) {
+        let Some((remote, ends)) = heard else { return };
+        for topic in topics.filter(|topic| !remote.is_copy(topic.id)) {
+            let new = (topic.partitions.len() as i32..)
+                .map_while(|index| Some((index, ends.get(&(&*topic.name, index))?)));
+            for (index, end) in new {
+                let offsets = end.as_ref().map_or(0, |end| end.0);
+                self.add(format!("{}-{index}", topic.name), offsets);
+            }
         }
     }
 
@@ -49,11 +68,7 @@ pub(super) async fn ends_of_stopped<'a>(
     local: &Local,
     remote: &'a Remote,
 ) -> Ends<'a> {
-    let stopped = local
-        .topics
-        .iter()
-        .filter(|it| it.running_mirror().is_none());
-    let theirs = stopped.filter_map(|topic| {
+    let theirs = local.stopped().filter_map(|topic| {
         let id = topic.mirror.as_ref()?.source_topic_id;
         let there = remote.metadata.topic(&topic.name)?;
         id.is_none_or(|id| id == there.id).then_some(there)
@@ -66,19 +81,27 @@ pub(super) fn check(local: &Local, heard: Heard, findings: &mut Findings) {
         let topic = local.topic(&status.topic);
         topic.is_some_and(|topic| topic.running_mirror().is_some())
     });
-    check_failover(&running, heard, findings);
+    check_failover(local, &running, heard, findings);
     check_growth(local, &stopped, heard, findings);
 }
 
-fn check_failover(running: &[&PartitionStatus], heard: Heard, findings: &mut Findings) {
+fn check_failover(
+    local: &Local,
+    running: &[&PartitionStatus],
+    heard: Heard,
+    findings: &mut Findings,
+) {
     let question = Question::Failover;
     let (mut lag, mut last_known, mut missed) = <(Tally, Tally, Tally)>::default();
     let (mut unknown, mut open) = (Vec::new(), Vec::new());
     for status in running {
         match source_end(status, heard).zip(status.destination_offset) {
-            Some((there, here)) => lag.add(status, there - here),
-            None => {
-                last_known.add(status, status.last_known_lag.unwrap_or(0));
+            // Otherwise the two logs may not be one history, and their ends say nothing.
+            Some((there, here)) if there >= here && status.state != PartitionState::Failed => {
+                lag.add(name(status), there - here);
+            }
+            _ => {
+                last_known.add(name(status), status.last_known_lag.unwrap_or(0));
                 unknown.push(name(status));
             }
         }
@@ -86,13 +109,14 @@ fn check_failover(running: &[&PartitionStatus], heard: Heard, findings: &mut Fin
             .missed_ranges
             .iter()
             .map(|range| range.to - range.from);
-        missed.add(status, ranges.fold(0, i64::saturating_add));
+        missed.add(name(status), ranges.fold(0, i64::saturating_add));
         open.extend(
             status.open_transactions.iter().map(|transaction| {
                 format!("{} (producer {})", name(status), transaction.producer_id)
             }),
         );
     }
+    lag.add_new_partitions(local.running(), heard);
     let text = format!(
         "offsets that a failover would leave behind: {}, in",
         lag.offsets
@@ -100,7 +124,7 @@ fn check_failover(running: &[&PartitionStatus], heard: Heard, findings: &mut Fin
     lag.report(question, Verdict::Warning, &text, findings);
     let text = format!("the last known lag is {}, in", last_known.offsets);
     last_known.report(question, Verdict::Warning, &text, findings);
-    let text = "the source's end is not known, so any amount may be lost in";
+    let text = "the lag is not known, so any amount may be lost in";
     findings.about(question, Verdict::Unknown, text, unknown);
     let text = "a failover would abort these open transactions";
     findings.about(question, Verdict::Warning, text, open);
@@ -111,7 +135,7 @@ fn check_failover(running: &[&PartitionStatus], heard: Heard, findings: &mut Fin
     missed.report(question, Verdict::Warning, &text, findings);
     let text = match running.is_empty() {
         true => "nothing is being mirrored, so there is nothing to fail over",
-        false => "the mirror has all that the source has, and no transaction is open",
+        false => "no mirrored partition is behind its source, and no transaction is open",
     };
     findings.unless_answered(question, Verdict::Ok, text);
 }
@@ -130,13 +154,14 @@ fn check_growth(local: &Local, stopped: &[&PartitionStatus], heard: Heard, found
         }
         match source_end(status, heard).zip(status.failover_offset) {
             Some((there, failover)) => {
-                past.add(status, there - failover);
+                past.add(name(status), there - failover);
                 let lag = status.last_known_lag.unwrap_or(0);
                 known_then = known_then.saturating_add(lag.min(there - failover).max(0));
             }
             None => unknown.push(name(status)),
         }
     }
+    past.add_new_partitions(local.stopped(), heard);
     let text = format!(
         "offsets that the source has past the failover: {} ({known_then} known at the time); move \
          any producer that still writes to",

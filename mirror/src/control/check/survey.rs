@@ -40,6 +40,12 @@ impl Local {
             .filter(|it| it.running_mirror().is_some())
     }
 
+    pub(super) fn stopped(&self) -> impl Iterator<Item = &Arc<Topic>> {
+        self.topics
+            .iter()
+            .filter(|it| it.running_mirror().is_none())
+    }
+
     pub(super) fn topic(&self, name: &str) -> Option<&Arc<Topic>> {
         let place = self.topics.binary_search_by(|it| (*it.name).cmp(name));
         place.ok().map(|place| &self.topics[place])

@@ -50,7 +50,7 @@ impl<H: ControlHost> MirrorControl<H> {
 
         let (mut warnings, mut topics) = (covered.warnings, Vec::new());
         let (mut running, mut running_roles, mut pending) = (Vec::new(), Vec::new(), Vec::new());
-        let (mut opposite, mut failed_over) = (None, Vec::new());
+        let (mut opposite, mut failed_over, mut is_fetching) = (None, Vec::new(), true);
         for (topic, role) in covered.topics.iter().zip(roles) {
             match (topic.running_mirror().is_some(), &role) {
                 (true, Role::Writable(theirs) | Role::Closed(theirs)) => {
@@ -61,7 +61,10 @@ impl<H: ControlHost> MirrorControl<H> {
                 }
                 (true, _) => return Err(cannot_hand_over(topic, &role)),
                 (false, Role::Closed(_)) => pending.push(topic.clone()),
-                (false, Role::Mirrored { by, .. }) => opposite = Some(by.clone()),
+                (false, Role::Mirrored { by, pending, .. }) => {
+                    is_fetching &= pending.is_none();
+                    opposite = Some(by.clone());
+                }
                 (false, _) => {
                     plan.left_out.insert(topic.id);
                     failed_over.push(topic.name.to_string());
@@ -88,7 +91,10 @@ impl<H: ControlHost> MirrorControl<H> {
             opposite = planned.await?.opposite;
         }
         let opposite = opposite.ok_or_else(|| {
-            let message = format!("mirror '{}' has no such topics to reverse", mirror.name);
+            let message = format!(
+                "mirror '{}' has no topics to reverse; start some first",
+                mirror.name
+            );
             refuse(InvalidRequest, message)
         })?;
 
@@ -107,6 +113,7 @@ impl<H: ControlHost> MirrorControl<H> {
         let reversed = Reversed {
             topics,
             step: match running.is_empty() {
+                true if pending.is_empty() && is_fetching => ReverseStep::Done,
                 true => ReverseStep::Starting,
                 false => ReverseStep::Closing,
             },
