@@ -1,10 +1,13 @@
 //! A source that loses or replaces records under a running mirror. tests/kafka has a real election.
 
-use kafka_protocol::messages::DeleteTopicsRequest;
+use std::sync::mpsc::channel;
+
+use kafka_protocol::messages::{ApiKey, DeleteTopicsRequest};
 
 use super::*;
 use crate::mirroring::{back_up, restore};
-use crate::proxy::ProxiedSource;
+use crate::proxy::{ProxiedSource, Verdict};
+use crate::rig::PATIENCE;
 
 const SETTING: &str = "mirror.unclean.leader.election.enable";
 
@@ -47,6 +50,38 @@ fn what_the_source_has_lost_is_cut_on_old_and_new_fetch_versions() {
         });
         assert_names(&doppel.log().unwrap(), &["t-0", "from offset 3"]);
     }
+}
+
+#[test]
+fn a_new_epoch_sets_off_a_comparison_where_no_request_is_fenced() {
+    let source = ProxiedSource::start_with(brisk);
+    let old = &source.node;
+    old.wire().create_topic(TOPIC, 1);
+    write(old, "a b c");
+    let new = mirror_of(old);
+    new.cli("mirror stop dr").succeeds();
+    write(&new, "p q r");
+    write(old, "lost too");
+    source.pose_as_old_kafka();
+    // Its next refresh is a minute away, so only the fetcher can notice.
+    let doppel = Doppel::start();
+    doppel.mirror("dr", &source.address, TOPIC);
+    await_same_log(old, &doppel);
+
+    // The log is replaced between two requests on one connection.
+    let ((held, is_held), (release, released)) = (channel(), channel::<()>());
+    source.tamper(move |frame| {
+        if !frame.is_response && frame.api_key == ApiKey::Fetch as i16 && held.send(()).is_ok() {
+            let _ = released.recv();
+        }
+        Verdict::Untouched
+    });
+    is_held.recv_timeout(PATIENCE).unwrap();
+    old.mirror("back", new.address(), TOPIC);
+    await_same_log(&new, old);
+    drop((is_held, release));
+    await_same_log(old, &doppel);
+    assert_eq!(doppel.diverged(TOPIC, 0), [["lost", "too"]]);
 }
 
 #[test]

@@ -98,7 +98,12 @@ fn two_sides_that_reached_the_same_epoch_with_other_records_are_told_apart() {
 fn a_local_topic_with_another_id_is_refused_even_with_the_same_batches() {
     let (source, doppel) = (origin(), origin());
     write(&doppel, "local");
-    assert_refused(&doppel, source.address(), "--truncate", &["topic 't'"]);
+    assert_refused(
+        &doppel,
+        source.address(),
+        "--truncate",
+        &["records of its own"],
+    );
     assert_eq!(doppel.consume(TOPIC, 0), ["a", "b", "c", "local"]);
 }
 

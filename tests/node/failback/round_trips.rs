@@ -208,6 +208,7 @@ fn each_partition_is_cut_at_its_own_place_and_new_ones_are_added() {
     new.cli("mirror stop dr").succeeds();
     write_to_some(22, "lost");
     new.cli("topic alter t --partitions 25").succeeds();
+    new.wait_for("dr", "all are writable", |it| it.state == "STOPPED");
     new.wire().append_to_all(TOPIC, 25, &batch::plain(&["new"]));
 
     old.mirror("back", new.address(), TOPIC);
