@@ -1,10 +1,14 @@
 //! Which mirror the old source gets, at which address and with which topics; and what `reverse` refuses.
 
 use anyhow::ensure;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::{ApiKey, ListGroupsResponse};
 use serde_json::Value;
 
 use super::{assert_read_only, takes};
+use crate::check::edit;
 use crate::mirroring::{mirrored_pair, source_with};
+use crate::proxy::{ProxiedSource, Verdict};
 use crate::rig::{Doppel, assert_names, eventually};
 
 #[track_caller]
@@ -130,4 +134,28 @@ fn a_reverse_that_could_not_finish_is_refused_before_the_source_closes() {
 
     assert!(takes(&a, "orders", "d") && takes(&a, "events", "more"));
     assert_read_only(&b, "orders");
+}
+
+#[test]
+fn a_sync_that_fails_keeps_reverse_from_closing_the_source_and_promote_from_stopping() {
+    let (source, doppel) = (ProxiedSource::start(), Doppel::start());
+    source.node.wire().create_topic("orders", 1);
+    doppel.mirror("dr", &source.address, "orders");
+    source.tamper(|passing| {
+        if passing.is_response && passing.api_key == ApiKey::ListGroups as i16 {
+            edit(passing.bytes, 9, 5, |answer: &mut ListGroupsResponse| {
+                answer.error_code = ResponseError::UnknownServerError.code();
+            });
+        }
+        Verdict::Untouched
+    });
+    doppel
+        .cli("mirror reverse dr")
+        .refuses(&["has not begun", "ListGroups"]);
+    doppel
+        .cli("mirror promote dr --quiet-period 0 --force --timeout 1")
+        .refuses(&["sync of group offsets failed"]);
+    doppel.check("dr").the("groups", "problem", "ListGroups");
+    assert!(takes(&source.node, "orders", "a"));
+    assert_read_only(&doppel, "orders");
 }

@@ -90,6 +90,12 @@ impl<H: ControlHost> MirrorControl<H> {
         }
     }
 
+    /// An ordinary sync. It fails only for what a moment's wait does not mend.
+    pub(super) async fn try_positions(self: &Rc<Self>, mirror: &str) -> Result<(), String> {
+        let syncer = self.syncer(mirror);
+        self.sync_positions(mirror, &syncer, None).await.map(drop)
+    }
+
     /// Those of the last sync.
     pub(super) fn skipped_groups(&self, mirror: &str) -> Vec<SkippedGroup> {
         let syncers = self.positions.0.borrow();

@@ -98,13 +98,17 @@ impl<H: ControlHost> MirrorControl<H> {
             refuse(InvalidRequest, message)
         })?;
 
+        let is_open = |role: &Role| matches!(role, Role::Writable(_));
+        if !request.dry_run && running_roles.iter().any(is_open) {
+            self.try_syncs(&mirror.name).await?;
+        }
         if !running.is_empty() {
             let groups = self.groups_consuming(&mirror, &running).await;
             let groups = groups.ok().filter(|groups| !groups.is_empty());
             warnings.extend(groups.map(|groups| {
                 format!(
-                    "what these groups commit at the source after the swap is not carried over, \
-                     so move their members: {}",
+                    "move the members of these groups: what they commit at the source after the swap is \
+                     not carried over, and ends the sync of those positions to it: {}",
                     some_of(&groups)
                 )
             }));
@@ -123,6 +127,18 @@ impl<H: ControlHost> MirrorControl<H> {
             warnings,
         };
         Ok((plan, reversed))
+    }
+
+    /// One that fails now would fail again with the source closed, and keep it so.
+    async fn try_syncs(self: &Rc<Self>, mirror: &str) -> Result<(), AdminError> {
+        let tried = async {
+            self.refresh_now(mirror).await?;
+            self.try_positions(mirror).await
+        };
+        tried.await.map_err(|cause| {
+            let message = format!("a sync fails, so the swap has not begun: {cause}");
+            refuse(ResponseError::BrokerNotAvailable, message)
+        })
     }
 
     fn wish(&self, request: &ReverseMirror) -> Result<OppositeWish, AdminError> {
