@@ -43,6 +43,7 @@ pub(crate) struct Facts {
 
 #[derive(Clone, Debug)]
 pub(crate) struct LogFacts {
+    pub(crate) start: Offset,
     pub(crate) end: Offset,
     pub(crate) last_epoch: LeaderEpoch,
     pub(crate) is_durable: bool,

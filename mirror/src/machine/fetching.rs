@@ -71,7 +71,7 @@ impl Machine {
     /// For a partition that has nothing else to do.
     fn next_fetch(&self, facts: &Facts, log: &LogFacts, lead: Option<Lead>) -> Action {
         if let Some(start) = self.source_start.filter(|&start| start > log.end) {
-            return self.follow_start(facts, log.end, start);
+            return self.follow_start(facts, log, start);
         }
         if self.state() == LogAlignment && self.aligned && facts.fetching.is_some() {
             return self.enter(facts, Mirroring);

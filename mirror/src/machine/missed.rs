@@ -10,11 +10,13 @@ use crate::state::{Failure, StateRecord};
 pub(crate) const COPY_AFRESH: &str = "To copy the topic afresh, run `doppel mirror resync`";
 
 impl Machine {
-    /// The source no longer has `end..start`.
-    pub(super) fn follow_start(&self, facts: &Facts, end: Offset, start: Offset) -> Action {
-        let record = self.record().expect("the first action stored one");
-        let first = facts.wanted.mirror_from.unwrap_or_default();
-        let has_begun = end > first || record.source_end.is_some();
+    /// The source no longer has the offsets from the log's end to `start`.
+    pub(super) fn follow_start(&self, facts: &Facts, log: &LogFacts, start: Offset) -> Action {
+        let (record, end) = (self.record().expect("the first action stored one"), log.end);
+        // A copy that begins anew owes nothing that has expired since the chosen start.
+        let first = facts.wanted.mirror_from.filter(|_| record.cut > 0);
+        let has_begun =
+            end > first.unwrap_or_default().min(log.start) || record.source_end.is_some();
         let range = OffsetRange {
             from: end,
             to: start,

@@ -162,6 +162,7 @@ impl Mirrored {
         let is_stopping = self.desired() == Desired::Stopped
             && self.machine.borrow().state() == PartitionState::Stopping;
         LogFacts {
+            start: log.start_offset(),
             end: log.end_offset(),
             last_epoch: log.epochs().latest(),
             is_durable: log.is_durable(),

@@ -3,7 +3,7 @@
 use anyhow::ensure;
 use serde_json::Value;
 
-use super::{assert_read_only, cuts, leader_epoch, position, set_position};
+use super::{assert_read_only, leader_epoch, position, set_position};
 use crate::rig::{Doppel, eventually};
 
 /// Runs a command until its partition is in `state`, and says whether the node died on the way.
@@ -67,7 +67,10 @@ fn in_stop_and_in_the_alignment_of_the_next_start() {
         let died_again = survive(doppel, "start", "MIRRORING");
         assert_eq!(doppel.wire().log("t", 0), source.wire().log("t", 0));
         assert_eq!(doppel.wire().stable("t", 0), (0, vec![]));
-        assert_eq!((cuts(doppel, "t").len(), position(doppel)), (round + 1, 1));
+        assert_eq!(
+            (doppel.diverged("t", 0).len(), position(doppel)),
+            (round + 1, 1)
+        );
         assert_read_only(doppel, "t");
         died || died_again
     });
@@ -86,7 +89,10 @@ fn in_pause_resume_and_resync() {
         died |= survive(doppel, "resync", "MIRRORING");
         doppel.wait_for_end("dr", 1);
         assert_eq!(doppel.wire().log("t", 0), source.wire().log("t", 0));
-        assert_eq!((cuts(doppel, "t").len(), position(doppel)), (round + 1, 0));
+        assert_eq!(
+            (doppel.diverged("t", 0).len(), position(doppel)),
+            (round + 1, 0)
+        );
         assert!(leader_epoch(doppel, "t") > epoch);
         died
     });

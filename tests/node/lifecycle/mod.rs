@@ -8,8 +8,6 @@ mod pausing;
 mod resyncing;
 mod stopping;
 
-use std::path::PathBuf;
-
 use kafka_protocol::ResponseError;
 use serde_json::Value;
 
@@ -44,11 +42,4 @@ fn leader_epoch(doppel: &Doppel, topic: &str) -> i32 {
 fn described(doppel: &Doppel, mirror: &str) -> Value {
     let line = format!("mirror describe {mirror} --json");
     doppel.cli(&line).succeeds().json::<Value>()[0].take()
-}
-
-/// The folder of each cut of partition 0.
-fn cuts(doppel: &Doppel, topic: &str) -> Vec<PathBuf> {
-    let folder = doppel.data_dir().join(format!("diverged/{topic}-0"));
-    let entries = std::fs::read_dir(folder).into_iter().flatten();
-    entries.map(|entry| entry.unwrap().path()).collect()
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{assert_read_only, cuts, position, set_position};
+use super::{assert_read_only, position, set_position};
 use crate::groups::calls::delete_topic;
 use crate::mirroring::{assert_same_topic, mirrored_pair, source_with};
 use crate::rig::{Doppel, assert_names, segment};
@@ -28,23 +28,18 @@ fn resync_mends_a_copy_and_keeps_the_old_one_readable() {
     let offsets = [0, 1].map(|at| planned["cuts"][at]["offsets"].clone());
     assert_eq!(offsets, [4, 3].map(|to| json!({"from": 0, "to": to})));
     assert_eq!(doppel.consume("t", 0), ["a", "b", "b", "d"]);
-    assert_eq!((cuts(&doppel, "t").len(), position(&doppel)), (0, 4));
+    assert_eq!((doppel.diverged("t", 0).len(), position(&doppel)), (0, 4));
 
     let done = doppel.cli("mirror resync dr --topics t").succeeds();
     assert_names(&done.stdout, &["diverged/", "0-3"]);
     doppel.wait_for("dr", "it has caught up", |p| p.lag == Some(0));
     assert_same_topic(&source, &doppel, "t");
     assert_read_only(&doppel, "t");
-    assert_eq!((cuts(&doppel, "other").len(), position(&doppel)), (0, 0));
-    let [cut] = &cuts(&doppel, "t")[..] else {
-        panic!("{:?}", cuts(&doppel, "t"));
-    };
-    let dumped = doppel.cli_with(
-        &["log", "dump", "--records", "--json", cut.to_str().unwrap()],
-        "",
+    assert_eq!(
+        (doppel.diverged("other", 0).len(), position(&doppel)),
+        (0, 0)
     );
-    let text = dumped.succeeds().stdout;
-    assert!(text.contains("\"d\"") && !text.contains("\"c\""), "{text}");
+    assert_eq!(doppel.diverged("t", 0), [["a", "b", "b", "d"]]);
     assert_names(
         &doppel.log().unwrap(),
         &["offsets 0 to 3 of t-0 to diverged/"],

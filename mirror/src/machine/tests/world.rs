@@ -53,6 +53,7 @@ impl Log {
         });
         let last = self.batches.iter().flatten().next_back();
         LogFacts {
+            start: offset(self.start),
             end: self.end(),
             last_epoch: last.map_or(LeaderEpoch::NONE, |it| it.epoch),
             is_durable: self.durable == self.batches.len(),
