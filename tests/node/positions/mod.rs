@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::ensure;
 use doppel_harness::NodeBuilder;
-use kafka_protocol::messages::{ApiKey, OffsetFetchRequest};
+use kafka_protocol::messages::{ApiKey, FindCoordinatorRequest, OffsetFetchRequest};
 
 use crate::groups::calls::{commit, commit_request, coordinating, group_id};
 use crate::proxy::{ProxiedSource, Verdict};
@@ -52,7 +52,9 @@ fn positions(node: &Doppel, group: &str) -> BTreeMap<String, (At, String)> {
     let request = OffsetFetchRequest::default()
         .with_group_id(group_id(group))
         .with_topics(None);
-    let response = coordinating(node.wire()).call(7, &request);
+    let mut wire = node.wire();
+    wire.call(3, &FindCoordinatorRequest::default().with_key(text(group)));
+    let response = wire.call(7, &request);
     assert_eq!(response.error_code, 0, "{response:?}");
     let topics = response.topics.into_iter().map(|topic| {
         let it = &topic.partitions[0];
