@@ -12,7 +12,8 @@ fn the_demo_runs_and_leaves_no_file_or_process_behind() {
     let mut demo = Command::new(DOPPEL);
     demo.arg("demo").current_dir(&dir).env("TMPDIR", dir.path());
     let outcome = run(&mut demo, "").succeeds();
-    assert_names(&outcome.stdout, &["mirror", "verif"]);
+    let steps = ["verif", "resumed", "moved 1 record to diverged", "reverse"];
+    assert_names(&outcome.stdout, &steps);
     assert!(!format!("{}{}", outcome.stdout, outcome.stderr).contains(['\x1b', '\r']));
 
     assert_eq!(std::fs::read_dir(&dir).unwrap().count(), 0);

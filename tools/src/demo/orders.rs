@@ -1,15 +1,16 @@
 //! The demo's records. Each follows from its partition and offset, so reading back needs no copy.
 
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 
 use anyhow::{Result, ensure};
 use bytes::Bytes;
 use doppel_net::Isolation;
-use doppel_storage::batch::Codec;
+use doppel_storage::batch::{Codec, Record};
 use futures::future::try_join_all;
 use indicatif::ProgressBar;
 
 use crate::client::Client;
+use crate::group::offsets::{self, Offsets, Place};
 use crate::progress;
 use crate::topic::consumer::{Consumer, Start};
 use crate::topic::create::{CreateArgs, create};
@@ -17,10 +18,13 @@ use crate::topic::producer::Producer;
 use crate::topic::route::Route;
 
 pub const TOPIC: &str = "orders";
+pub const GROUP: &str = "billing";
 pub const PARTITIONS: i32 = 4;
 pub const RECORD_BYTES: usize = 1000;
 /// The record that is written after the failover, to partition 0.
 pub const LAST_WORD: &str = "back in business";
+/// The record that the source takes just before it is lost.
+pub const STRANDED_WORD: &str = "never mirrored";
 const BATCH_RECORDS: u64 = 500;
 
 #[derive(Clone, Copy)]
@@ -77,36 +81,89 @@ impl Orders {
         Ok(())
     }
 
-    /// Fails unless the topic holds exactly what was loaded, and then the last word.
+    /// How many records the group reads before the failover. It stops in the middle of a partition.
+    pub fn first_part(self) -> u64 {
+        self.per_partition * 3 / 2
+    }
+
+    /// How many of those are in `partition`.
+    fn first_part_of(self, partition: i32) -> u64 {
+        let before = self.per_partition * partition as u64;
+        self.per_partition
+            .min(self.first_part().saturating_sub(before))
+    }
+
+    /// With the last word.
+    fn all_of(self, partition: i32) -> u64 {
+        self.per_partition + u64::from(partition == 0)
+    }
+
+    /// Gives the positions that the group has then committed.
+    pub async fn read_first_part(self, client: &mut Client) -> Result<Offsets> {
+        let places = |partition| 0..self.first_part_of(partition);
+        let positions = self.read(client, Offsets::new(), places).await?;
+        offsets::commit(client, GROUP, &positions).await?;
+        Ok(positions)
+    }
+
+    /// Fails unless the group's positions lead to exactly the records that it has not read, and
+    /// counts those.
+    pub async fn read_rest(self, client: &mut Client) -> Result<u64> {
+        let committed = offsets::fetch(client, GROUP).await?;
+        let places = |partition| self.first_part_of(partition)..self.all_of(partition);
+        let positions = self.read(client, committed, places).await?;
+        offsets::commit(client, GROUP, &positions).await?;
+        Ok(self.records() + 1 - self.first_part())
+    }
+
+    /// Fails unless the topic holds exactly what was loaded, and the last word.
     pub async fn read_back(self, client: &mut Client) -> Result<()> {
+        let places = |partition| 0..self.all_of(partition);
+        self.read(client, Offsets::new(), places).await.map(drop)
+    }
+
+    /// Reads on from `positions`, where each partition must have the records of its `places`, and
+    /// gives the positions after them.
+    async fn read(
+        self,
+        client: &mut Client,
+        mut positions: Offsets,
+        places: impl Fn(i32) -> Range<u64>,
+    ) -> Result<Offsets> {
         let route = Route::find(client, TOPIC).await?;
-        let mut consumer = Consumer::open(
-            client,
-            route,
-            None,
-            Start::Earliest,
-            Isolation::ReadCommitted,
-        )
-        .await?;
-        let bar = progress::bytes(self.bytes());
+        let isolation = Isolation::ReadCommitted;
+        let mut consumer = Consumer::open(client, route, None, Start::Earliest, isolation).await?;
+        let records: u64 = (0..PARTITIONS)
+            .map(&places)
+            .map(|it| it.end - it.start)
+            .sum();
+        let bar = progress::bytes(records * RECORD_BYTES as u64);
         for partition in 0..PARTITIONS {
-            let mut seen = 0;
-            let check = |record: doppel_storage::batch::Record| {
-                self.check(partition, seen, record.offset.0, record.value.as_deref())?;
-                seen += 1;
-                if seen.is_multiple_of(BATCH_RECORDS) {
+            let position = positions.entry(Place::new(TOPIC, partition)).or_default();
+            consumer.seek(partition, *position);
+            let mut unread = places(partition);
+            let stops_early = unread.end < self.all_of(partition);
+            let check = |record: Record| {
+                let Some(place) = unread.next() else {
+                    ensure!(stops_early, "{TOPIC}-{partition} has a record too many");
+                    return Ok(ControlFlow::Break(()));
+                };
+                self.check(partition, place, record.offset.0, record.value.as_deref())?;
+                *position = record.offset + 1;
+                if (place + 1).is_multiple_of(BATCH_RECORDS) {
                     bar.inc(BATCH_RECORDS * RECORD_BYTES as u64);
                 }
                 Ok(ControlFlow::Continue(()))
             };
-            let _never_broken_off = consumer.drain(client, partition, check).await?;
-            let written = self.per_partition + u64::from(partition == 0);
+            let _at_the_end_or_not = consumer.drain(client, partition, check).await?;
             ensure!(
-                seen == written,
-                "{TOPIC}-{partition} gave back {seen} of {written} records"
+                unread.is_empty(),
+                "{TOPIC}-{partition} ends after {} of {} records",
+                unread.start,
+                unread.end
             );
         }
-        Ok(())
+        Ok(positions)
     }
 
     /// Checks a partition's `place`th record.
@@ -125,9 +182,9 @@ impl Orders {
     }
 }
 
-pub async fn write_last_word(client: &mut Client) -> Result<()> {
+pub async fn write(client: &mut Client, word: &'static str) -> Result<()> {
     let mut producer = producer(client).await?;
-    producer.push(0, None, LAST_WORD.into());
+    producer.push(0, None, word.into());
     producer.flush(client).await
 }
 
