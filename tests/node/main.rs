@@ -31,11 +31,13 @@ mod refresh;
 mod restarts;
 mod retention;
 mod settings;
+mod spellings;
 mod swap;
 mod throttles;
 mod topic_commands;
 mod transactions;
 mod verify;
+mod watching;
 
 /// What the scenarios of `protocol` run on in this program.
 type Broker = rig::Doppel;

@@ -56,7 +56,7 @@ pub enum Command {
     Serve(serve::ServeArgs),
     Demo(demo::DemoArgs),
     Bench(bench::BenchArgs),
-    /// Mirror another cluster's topics, check them, and fail over
+    /// Mirror another cluster's topics, check them, fail over and back
     #[command(subcommand, after_help = mirror::EXAMPLES)]
     Mirror(mirror::MirrorCommand),
     /// Create, inspect, change, delete, write and read topics, on doppel or on Kafka
@@ -86,9 +86,12 @@ const IDLE_FLAGS: &[(&str, &[&str])] = &[
 
 impl Cli {
     pub fn from_words(
-        words: impl IntoIterator<Item = impl Into<OsString> + Clone>,
+        words: impl IntoIterator<Item = impl Into<OsString>>,
     ) -> Result<Self, clap::Error> {
         let mut tree = tree();
+        let words = words.into_iter().map(Into::into).collect();
+        let words = mirror::kip::respell(&tree, words)
+            .map_err(|message| clap::Error::raw(ErrorKind::ArgumentConflict, message + "\n"))?;
         let matches = tree.try_get_matches_from_mut(words)?;
         let chosen = IDLE_FLAGS
             .iter()

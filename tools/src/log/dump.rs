@@ -1,8 +1,8 @@
 //! `log dump`.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
@@ -12,6 +12,7 @@ use doppel_storage::batch::{self, BatchError, Checked, Codec, Header, Record};
 use serde::Serialize;
 
 use super::scan::{Found, Scan};
+use super::segments;
 use crate::output::{self, escaped, reader_present};
 use crate::record_json::RecordJson;
 use crate::units::{count, size};
@@ -41,7 +42,7 @@ struct Dump<W> {
     out: W,
     with_records: bool,
     json: bool,
-    /// Where the last sound batch ended, in this segment or an earlier one.
+    /// Where the last sound batch ended, in this segment or an earlier one of its log.
     next_offset: Offset,
     batches: u64,
     bytes: u64,
@@ -50,15 +51,18 @@ struct Dump<W> {
 
 pub fn run(path: &Path, with_records: bool, json: bool) -> Result<()> {
     let mut dump = Dump::new(BufWriter::new(io::stdout().lock()), with_records, json);
-    let segments = segments(path)?;
+    let logs = segments::logs(path)?;
     let mut present = true;
-    for segment in &segments {
-        present = present && dump.segment(segment)?;
+    for log in &logs {
+        dump.next_offset = Offset(0);
+        for segment in log {
+            present = present && dump.segment(segment)?;
+        }
     }
     if present && reader_present(dump.out.flush())? {
         let (batches, segments) = (
             count(dump.batches, "batch"),
-            count(segments.len(), "segment"),
+            count(logs.iter().flatten().count(), "segment"),
         );
         output::note(format_args!(
             "{batches} ({}) in {segments}.",
@@ -71,29 +75,6 @@ pub fn run(path: &Path, with_records: bool, json: bool) -> Result<()> {
         count(dump.damaged, "place")
     );
     Ok(())
-}
-
-/// The file itself, or a folder's segments in the order of their offsets.
-fn segments(path: &Path) -> Result<Vec<PathBuf>> {
-    let unreadable = || format!("cannot read {}", path.display());
-    let kind = fs::metadata(path).with_context(unreadable)?;
-    if kind.is_file() {
-        return Ok(vec![path.to_owned()]);
-    }
-    let mut segments = Vec::new();
-    for entry in fs::read_dir(path).with_context(unreadable)? {
-        let file = entry.with_context(unreadable)?.path();
-        if file.extension().is_some_and(|it| it == "log") && file.is_file() {
-            segments.push(file);
-        }
-    }
-    ensure!(
-        !segments.is_empty(),
-        "{} holds no .log file; name a segment, or the folder of a partition that has records",
-        path.display()
-    );
-    segments.sort();
-    Ok(segments)
 }
 
 impl<W: Write> Dump<W> {
@@ -276,7 +257,7 @@ mod tests {
     /// The JSON lines of a segment, and the count of damaged places.
     fn dump(segment: &[u8], with_records: bool) -> (Vec<Value>, u64) {
         let path = tempfile::NamedTempFile::new().unwrap().into_temp_path();
-        fs::write(&path, segment).unwrap();
+        std::fs::write(&path, segment).unwrap();
         let mut dump = Dump::new(Vec::new(), with_records, true);
         assert!(dump.segment(&path).unwrap());
         let lines = str::from_utf8(&dump.out).unwrap().lines();

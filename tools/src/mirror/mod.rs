@@ -4,6 +4,7 @@ mod alter;
 mod check;
 mod create;
 mod failover;
+pub mod kip;
 mod lifecycle;
 mod list;
 mod start;
@@ -11,6 +12,7 @@ mod status;
 mod swap;
 pub mod verify;
 pub mod wait;
+mod watch;
 
 use std::path::PathBuf;
 
@@ -27,7 +29,11 @@ Examples:
   doppel mirror verify dr
   doppel mirror stop dr
 
-A LIST is names or regular expressions, split at commas. Each must match a whole topic name.";
+A LIST is names or regular expressions, split at commas. Each must match a whole topic name.
+
+KIP-1279's spelling works too: the command as a flag, --mirror for its NAME, and --mirror-config
+for --config-file.
+  doppel mirror --create --mirror dr --mirror-config dr.properties";
 
 #[derive(Debug, Subcommand)]
 pub enum MirrorCommand {

@@ -1,26 +1,14 @@
-//! `mirror list` and `mirror describe`.
+//! `mirror describe`.
 
 use anyhow::Result;
 use doppel_net::admin::{
-    DescribeMirrors, ListMirrors, MirrorSummary, OffsetRange, PartitionState, PartitionStatus,
+    DescribeMirrors, Description, OffsetRange, PartitionState, PartitionStatus,
 };
 use doppel_runtime::now_ms;
 
 use crate::client::Client;
 use crate::output::{self, or_dash, table};
-use crate::units::{age, span};
-
-pub async fn list(client: &mut Client, json: bool) -> Result<()> {
-    let mirrors = client.admin(&ListMirrors {}).await?;
-    if json {
-        output::print_json(&mirrors)
-    } else if mirrors.is_empty() {
-        output::note("No mirrors. `doppel mirror create NAME --source HOST:PORT` makes one.");
-        Ok(())
-    } else {
-        output::print(mirror_table(&mirrors, now_ms()))
-    }
-}
+use crate::units::{age, count, span};
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
@@ -29,86 +17,64 @@ pub enum Command {
 Examples:
   doppel mirror describe
   doppel mirror describe dr --topics 'payments-.*' --json
-  doppel mirror describe --failed")]
+  doppel mirror describe --failed
+  doppel mirror describe dr --watch")]
     Describe {
-        /// One mirror [default: all]
-        name: Option<String>,
         #[command(flatten)]
-        selection: super::Selection,
-        /// Show only the partitions that are FAILED
+        query: Query,
+        /// Show them again each second, until interrupted; with --json, one array a line
         #[arg(long)]
-        failed: bool,
+        watch: bool,
     },
 }
 
-pub async fn run(command: Command, client: &mut Client, json: bool) -> Result<()> {
-    let Command::Describe {
-        name,
-        selection,
-        failed,
-    } = command;
-    describe(client, name, selection.topics, failed, json).await
+#[derive(Debug, clap::Args)]
+pub struct Query {
+    /// One mirror [default: all]
+    name: Option<String>,
+    #[command(flatten)]
+    selection: super::Selection,
+    /// Show only the partitions that are FAILED
+    #[arg(long)]
+    failed: bool,
 }
 
-pub async fn describe(
-    client: &mut Client,
-    name: Option<String>,
-    topics: Option<String>,
-    only_failed: bool,
-    json: bool,
-) -> Result<()> {
-    let description = client.admin(&DescribeMirrors { name, topics }).await?;
-    description.warnings.iter().for_each(output::warn);
-    let mut partitions = description.partitions;
-    partitions.retain(|partition| !only_failed || partition.state == PartitionState::Failed);
-    if json {
-        output::print_json(&partitions)
-    } else if partitions.is_empty() {
-        output::note(if only_failed {
+impl Query {
+    pub async fn ask(&self, client: &mut Client) -> Result<Description> {
+        let (name, topics) = (self.name.clone(), self.selection.topics.clone());
+        let mut found = client.admin(&DescribeMirrors { name, topics }).await?;
+        let is_wanted = |it: &PartitionStatus| !self.failed || it.state == PartitionState::Failed;
+        found.partitions.retain(is_wanted);
+        Ok(found)
+    }
+
+    pub fn nothing_found(&self) -> &'static str {
+        if self.failed {
             "No partition is FAILED."
         } else {
             "No mirrored partitions."
-        });
-        Ok(())
-    } else {
-        output::print(partition_table(&partitions, now_ms()))
+        }
     }
 }
 
-fn mirror_table(mirrors: &[MirrorSummary], now_ms: i64) -> String {
-    let header = [
-        "MIRROR",
-        "SOURCE",
-        "SOURCE-CLUSTER",
-        "TOPICS",
-        "PARTITIONS",
-        "STATES",
-        "LAG",
-        "METADATA-AGE",
-        "ERROR",
-    ];
-    let rows = mirrors.iter().map(|mirror| {
-        let states: Vec<_> = mirror
-            .states
-            .iter()
-            .map(|(it, n)| format!("{it}:{n}"))
-            .collect();
-        vec![
-            mirror.name.clone(),
-            mirror.bootstrap_servers.clone(),
-            mirror.source_cluster_id.clone(),
-            mirror.topics.to_string(),
-            mirror.partitions.to_string(),
-            or_dash((!states.is_empty()).then(|| states.join(","))),
-            or_dash(mirror.lag),
-            or_dash(mirror.last_metadata_at.map(|at| age(at, now_ms))),
-            or_dash(mirror.error_message.as_ref()),
-        ]
-    });
-    table(&header, rows)
+pub async fn run(command: Command, client: &mut Client, json: bool) -> Result<()> {
+    let Command::Describe { query, watch } = command;
+    if watch {
+        return super::watch::run(client, &query, json).await;
+    }
+    let found = query.ask(client).await?;
+    found.warnings.iter().for_each(output::warn);
+    if json {
+        output::print_json(&found.partitions)
+    } else if found.partitions.is_empty() {
+        output::note(query.nothing_found());
+        Ok(())
+    } else {
+        output::print(partition_table(&found.partitions, now_ms()))
+    }
 }
 
-fn partition_table(partitions: &[PartitionStatus], now_ms: i64) -> String {
+pub fn partition_table(partitions: &[PartitionStatus], now_ms: i64) -> String {
     let header = [
         "MIRROR",
         "TOPIC",
@@ -144,6 +110,15 @@ fn notes(partition: &PartitionStatus, now_ms: i64) -> String {
     if let Some(offset) = partition.failover_offset {
         notes.push(format!("failed over at {offset}"));
     }
+    let current = usize::from(partition.failover_offset.is_some());
+    let earlier = partition.failovers.iter().rev().skip(current).rev();
+    let earlier = Vec::from_iter(earlier.map(|it| it.offset.to_string()));
+    if !earlier.is_empty() {
+        notes.push(format!("earlier failovers at {}", earlier.join(",")));
+    }
+    if let open @ 1.. = partition.open_transactions.len() {
+        notes.push(count(open, "open transaction"));
+    }
     if let (None, Some(lag)) = (partition.lag, partition.last_known_lag) {
         let when = partition
             .last_fetch_at
@@ -175,10 +150,28 @@ pub fn ranges(ranges: &[OffsetRange]) -> String {
 
 #[cfg(test)]
 mod tests {
-    use doppel_runtime::Offset;
+    use doppel_net::admin::FailoverPoint;
+    use doppel_runtime::{LeaderEpoch, Offset};
 
     use super::*;
     use crate::mirror::sample;
+
+    #[test]
+    fn the_failover_that_is_in_force_is_not_among_the_earlier_ones() {
+        let at = |offset| FailoverPoint {
+            offset: Offset(offset),
+            mirrored_epoch: LeaderEpoch(0),
+            writable_epoch: LeaderEpoch(1000),
+        };
+        let mut partition = sample("orders", 0, PartitionState::Mirroring);
+        partition.failovers = vec![at(3), at(8)];
+        assert_eq!(notes(&partition, 0), "earlier failovers at 3,8");
+        partition.failover_offset = Some(Offset(8));
+        assert_eq!(
+            notes(&partition, 0),
+            "failed over at 8; earlier failovers at 3"
+        );
+    }
 
     #[test]
     fn an_unreachable_source_shows_no_lag_but_the_last_known_one() {
