@@ -91,6 +91,16 @@ pub fn run_tool(class: &str, args: &[&str]) -> Result<String> {
     output_of(java(Release::MAIN, Jvm::SMALL)?.arg(class).args(args))
 }
 
+/// What `connect-mirror-maker.sh` runs, tuned for a quick start. It ends when its standard input does.
+pub fn mirror_maker_command() -> Result<Command> {
+    let mut command = java(Release::MIRROR_MAKER, Jvm::SMALL)?;
+    command.args([
+        "doppel.Tether",
+        "org.apache.kafka.connect.mirror.MirrorMaker",
+    ]);
+    Ok(command)
+}
+
 /// The command for the Java application, given its source files as (name, text).
 pub(crate) fn application_command(sources: &[(String, String)]) -> Result<Command> {
     let classes = jars::compile("java-application", sources, Release::STREAMS)?;

@@ -11,5 +11,5 @@ pub use builder::KafkaBuilder;
 pub use cluster::Kafka;
 pub use driver::{Driver, ToolOutcome};
 pub(crate) use jvm::application_command;
-pub use jvm::run_tool;
+pub use jvm::{mirror_maker_command, run_tool};
 pub use release::Release;

@@ -49,6 +49,7 @@ pub struct Worker {
     pub commits: usize,
     /// Aborts and setbacks.
     pub breaks: usize,
+    pub setbacks: Vec<String>,
     pub restored: BTreeMap<String, u64>,
     pub closed: bool,
 }
@@ -190,7 +191,11 @@ impl App {
             Event::Read(read) => worker.read.push(read),
             Event::Reached { stage } => worker.waiting = Some(stage),
             Event::Committed => worker.commits += 1,
-            Event::Aborted | Event::Setback { .. } => worker.breaks += 1,
+            Event::Aborted => worker.breaks += 1,
+            Event::Setback { error } => {
+                worker.breaks += 1;
+                worker.setbacks.push(error);
+            }
             Event::Restored { store, records } => {
                 *worker.restored.entry(store).or_default() += records;
             }

@@ -10,4 +10,4 @@ pub mod shared;
 pub use compare::{Batch, Logs, assert_mirrored, difference};
 pub use java::{EARLIEST, Isolation, Java, LATEST, MAX_TIMESTAMP};
 pub use load::Load;
-pub use producer::{CODECS, Record, records};
+pub use producer::{CODECS, Producer, Record, records};
