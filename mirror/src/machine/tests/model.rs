@@ -134,7 +134,9 @@ impl Model {
         }
 
         (world.source.is_reachable, world.source.fate) = (true, None);
-        world.write_at_source(Kind::Plain, world.log.batches.len() + 1);
+        // A source that stays behind is a reason to fail.
+        let reached = world.wanted.mirror_from.max(Some(world.log.end()));
+        world.write_at_source(Kind::Plain, reached.unwrap_or_default().0 as usize + 1);
         if world.wanted.desired == Desired::Stopped {
             world.settle();
             world.start_again();
@@ -143,6 +145,7 @@ impl Model {
         world.run();
         world.machine.recover();
         world.run();
+        assert_eq!(world.record().failure, None);
         assert_eq!((world.state(), world.divergence()), (Mirroring, None));
         assert_eq!(world.log.batches.len(), world.source.batches.len());
         for batch in &self.acknowledged {
