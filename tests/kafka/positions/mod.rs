@@ -2,7 +2,7 @@
 
 use anyhow::ensure;
 use doppel_harness::kafka::{Kafka, Release};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::applications::app::{App, Client};
 use crate::applications::messages::{Command, Membership, Protocol};
@@ -81,7 +81,7 @@ fn each_clients_groups_resume_at_the_next_record_after_kafka_is_killed() {
     let builder = builder.set("offsets.topic.num.partitions", 4);
     let builder = (SHORT_TIMERS.iter()).fold(builder, |builder, (k, v)| builder.set(k, v));
     let mut kafka = builder.start().unwrap();
-    let (java, source) = (Java::start(), kafka.bootstrap());
+    let (java, source) = (Java::start_for_tools(), kafka.bootstrap());
     let mut readers = [Client::Java, Client::Librdkafka, Client::Sarama].map(Reader::start);
     let doppel = syncing_often();
     for topic in [HALVED, OUTRUN] {
@@ -143,6 +143,7 @@ fn each_clients_groups_resume_at_the_next_record_after_kafka_is_killed() {
     for (group, ..) in (readers.iter().flat_map(|it| &it.groups)).filter(|it| it.1 == OUTRUN) {
         assert_eq!(committed(&mut wire, group), [(0, end)], "{group}");
     }
+    assert_kafkas_formatter_reads_a_record(&java, &doppel);
     // These reach past the offset that the groups have committed on Kafka.
     let outrun = send(doppel.address(), OUTRUN, 3 * HALF, 0);
     let halved = [second_half, send(doppel.address(), HALVED, 1, 0)].concat();
@@ -150,6 +151,20 @@ fn each_clients_groups_resume_at_the_next_record_after_kafka_is_killed() {
     for reader in &mut readers {
         reader.read_and_leave(|topic| if topic == HALVED { &halved } else { &outrun }.clone());
     }
+}
+
+/// No client has committed on doppel yet, so any record is a synced one, with doppel's own tags.
+fn assert_kafkas_formatter_reads_a_record(java: &Java, doppel: &Doppel) {
+    let line = format!(
+        "--bootstrap-server {} --topic __consumer_offsets --from-beginning --max-messages 1 \
+         --consumer-property enable.auto.commit=false \
+         --formatter org.apache.kafka.tools.consumer.OffsetsMessageFormatter",
+        doppel.address()
+    );
+    let class = "org.apache.kafka.tools.consumer.ConsoleConsumer";
+    let outcome = java.run_tool(class, &Vec::from_iter(line.split(' ')), "");
+    let record: Value = serde_json::from_str(&outcome.stdout).expect(&outcome.stderr);
+    assert!(record["value"]["data"]["offset"].is_i64(), "{record}");
 }
 
 #[test]
