@@ -3,6 +3,7 @@
 mod compaction;
 mod disguise;
 mod elections;
+mod history;
 mod refusals;
 mod round_trips;
 mod routes;
