@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::{let_refresh_pass, refreshing, replace, wait_for_sync, wait_for_topics};
 use crate::mirroring::{assert_same_topic, source_with};
+use crate::protocol::admin::calls::delete_request;
 use crate::proxy::{ProxiedSource, Verdict};
 use crate::rig::doppel::Status;
 use crate::rig::{Doppel, assert_names, batch};
@@ -143,4 +144,25 @@ fn a_topic_that_the_mirror_may_no_longer_describe_is_not_taken_for_deleted() {
 
     source.tamper(|_| Verdict::Untouched);
     doppel.wait_for("dr", "it has failed", |p| p.state == "FAILED");
+}
+
+#[test]
+fn a_topic_that_is_replaced_in_the_middle_of_a_refresh_does_not_get_the_new_ones_settings() {
+    let (source, doppel) = (ProxiedSource::start(), Doppel::start_with(refreshing));
+    let mut wire = source.node.wire();
+    wire.create_topic("t", 1);
+    doppel.mirror("dr", &source.address, "t");
+    let mut pending = true;
+    source.tamper(move |frame| {
+        let is_asked = !frame.is_response && frame.api_key == ApiKey::DescribeConfigs as i16;
+        if is_asked && std::mem::take(&mut pending) {
+            wire.call(5, &delete_request(5, &["t"]));
+            wire.create_configured("t", 1, &[("cleanup.policy", "compact")]);
+        }
+        Verdict::Untouched
+    });
+    doppel.wait_for("dr", "it has failed", |p| p.state == "FAILED");
+    let_refresh_pass(&doppel);
+    let policy = doppel.cli("config describe --topic t cleanup.policy --json");
+    assert_eq!(policy.json::<Value>()[0]["value"], "delete");
 }

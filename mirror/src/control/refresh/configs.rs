@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 
 use doppel_cluster::{Record, Refusal, Topic, TopicSettings};
 use doppel_net::admin::PartitionState;
-use doppel_runtime::TopicId;
+use doppel_net::{Cluster, ClusterMetadata};
+use doppel_runtime::{TokioNetwork, TopicId};
 use kafka_protocol::ResponseError;
 
 use super::syncs::Notes;
@@ -31,11 +32,7 @@ impl<H: ControlHost> MirrorControl<H> {
         let mut topics = self.topics_to_sync(name);
         let keys = HashSet::<_>::from_iter(topics.iter().map(|it| (it.id, it.run.number)));
         holds.retain(|key, _| keys.contains(key));
-        // The settings of a topic that has taken the name must not act on the records of this one.
-        topics.retain(|local| {
-            let found = round.metadata.topic(&local.name);
-            found.is_some_and(|it| is_same_topic(it, local) && !is_gone(it, local.partitions.len()))
-        });
+        topics.retain(|local| is_still_there(round.metadata, local));
 
         let (mut notes, mut problems, mut doubtful) = (Notes::default(), Vec::new(), None);
         for some in topics.chunks(TOPICS_AT_ONCE) {
@@ -44,7 +41,7 @@ impl<H: ControlHost> MirrorControl<H> {
             let answers = answers.map_err(|error| self.cause_at_source(name, &error))?;
             let image = self.host.image();
             let node = self.host.settings().under(&image);
-            let mut records = Vec::new();
+            let mut due = Vec::new();
             for (local, answer) in some.iter().zip(&answers) {
                 let (topic, run) = (&*local.name, local.run.number);
                 let (copied, skipped) = match copied_settings(answer, exclude) {
@@ -87,26 +84,48 @@ impl<H: ControlHost> MirrorControl<H> {
                 holds.insert((local.id, run), held);
                 changes.retain(|key, value| local.configs.get(key) != value.as_ref());
                 if !changes.is_empty() {
-                    let keys = Vec::from_iter(changes.keys().map(String::as_str)).join(", ");
-                    tracing::info!("mirror {name} follows the source's {keys} for topic '{topic}'");
-                    let topic = local.id;
-                    records.push(Record::SyncSettings {
-                        topic,
-                        run,
-                        changes,
-                    });
+                    due.push((&**local, changes));
                 }
             }
-            for outcome in self.host.propose(records).await? {
-                match outcome {
-                    // It has been stopped meanwhile.
-                    Ok(_) | Err(Refusal::Outdated(_) | Refusal::UnknownTopic(_)) => {}
-                    Err(refusal) => problems.push(refusal.to_string()),
-                }
+            if !due.is_empty() {
+                problems.extend(self.store_changes(name, round.source, due).await?);
             }
         }
         self.replace_notes(name, SyncKind::Configs, notes);
         first_of(problems)
+    }
+
+    /// Gives the refusals.
+    async fn store_changes(
+        self: &Rc<Self>,
+        mirror: &str,
+        source: &mut Cluster<TokioNetwork>,
+        mut due: Vec<(&Topic, Changes)>,
+    ) -> Result<Vec<String>, String> {
+        // DescribeConfigs goes by name, and a topic may have been replaced since the round's Metadata.
+        let names = Vec::from_iter(due.iter().map(|(local, _)| local.name.to_string()));
+        let now = source.metadata(Some(&names)).await;
+        let now = now.map_err(|error| self.cause_at_source(mirror, &error))?;
+        due.retain(|(local, _)| is_still_there(&now, local));
+        let records = due.into_iter().map(|(local, changes)| {
+            let keys = Vec::from_iter(changes.keys().map(String::as_str)).join(", ");
+            tracing::info!(
+                "mirror {mirror} follows the source's {keys} for topic '{}'",
+                local.name
+            );
+            Record::SyncSettings {
+                topic: local.id,
+                run: local.run.number,
+                changes,
+            }
+        });
+        let outcomes = self.host.propose(records.collect()).await?.into_iter();
+        let refusals = outcomes.filter_map(|outcome| match outcome {
+            // It has been stopped meanwhile.
+            Ok(_) | Err(Refusal::Outdated(_) | Refusal::UnknownTopic(_)) => None,
+            Err(refusal) => Some(refusal.to_string()),
+        });
+        Ok(refusals.collect())
     }
 
     /// Without topic IDs, only its partitions can tell that a topic has been created again. The shards are
@@ -130,6 +149,12 @@ impl<H: ControlHost> MirrorControl<H> {
             .as_ref()
             .is_some_and(|names| names.contains(&*local.name))
     }
+}
+
+/// The settings of a topic that has taken the name must not act on the records of this one.
+fn is_still_there(metadata: &ClusterMetadata, local: &Topic) -> bool {
+    let found = metadata.topic(&local.name);
+    found.is_some_and(|it| is_same_topic(it, local) && !is_gone(it, local.partitions.len()))
 }
 
 /// Puts a safer value in the place of each that removes records sooner, until the source has had it for the

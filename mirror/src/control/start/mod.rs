@@ -45,17 +45,26 @@ impl<H: ControlHost> MirrorControl<H> {
             if is_refused(&rehearsed) {
                 return Ok(rehearsed);
             }
-            self.propose_one(select.clone()).await?;
+            // Storing a selection revives a mirror. One that it has already adds nothing yet.
+            let earlier = mirror
+                .selection
+                .first()
+                .map(|selection| Record::SelectTopics {
+                    mirror: name.clone(),
+                    selection: selection.clone(),
+                });
+            self.propose_one(earlier.unwrap_or_else(|| select.clone()))
+                .await?;
         }
         let before = self.host.image();
         let started = async {
             let changed = self.carry_out(&mut start, false).await?;
-            if self.mirror(name)?.stopped && !mirror.stopped {
+            if self.mirror(name)?.stopped {
                 let message = format!("mirror '{name}' has been stopped meanwhile; start it again");
                 return Err(refuse(ResponseError::InvalidRequest, message));
             }
             // Last, so that discovery cannot get to a topic before `--from` does, even after a crash.
-            if !mirror.stopped && !is_refused(&changed) {
+            if !is_refused(&changed) {
                 self.propose_one(select).await?;
             }
             Ok(changed)
