@@ -224,3 +224,28 @@ impl Partition {
         ))
     }
 }
+
+#[test]
+fn a_closed_gate_is_final_for_a_producer_unless_it_is_about_to_open() {
+    use ResponseError::{NotLeaderOrFollower, PolicyViolation};
+    let id = PartitionId {
+        topic: doppel_runtime::TopicId::random(),
+        index: 0,
+    };
+    let partition = Partition::new(id, "t".into(), Err(StorageError::Deleted), Gate::Changing);
+    // For records, and for markers.
+    let codes = || {
+        [partition.check_writable(), partition.check_gate()].map(|it| it.err().map(|it| it.code))
+    };
+    assert_eq!(codes(), [Some(NotLeaderOrFollower); 2]);
+    partition.set_gate(Gate::Mirrored("dr".into()));
+    partition.set_closed(false);
+    assert_eq!(codes(), [Some(PolicyViolation); 2]);
+    partition.set_closed(true);
+    partition.set_gate(Gate::Open);
+    assert_eq!(codes(), [Some(NotLeaderOrFollower); 2]);
+    partition.set_closed(false);
+    assert_eq!(codes(), [None; 2]);
+    partition.set_handed_to(Some("other".into()));
+    assert_eq!(codes(), [Some(PolicyViolation), None]);
+}

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::assert_read_only;
-use crate::mirroring::{assert_same_topic, mirrored_pair};
+use crate::mirroring::{assert_same_topic, mirrored_pair, source_with};
 use crate::protocol::retention::keyed::{HOUR_MS, delete_before, range, wait_for_range};
 use crate::rig::{Doppel, assert_names, batch};
 
@@ -95,22 +95,38 @@ fn pause_and_stop_need_no_source_and_a_stopped_topic_is_not_resumed() {
 }
 
 #[test]
-fn a_delete_delay_on_the_mirror_holds_for_the_topics_that_set_none() {
-    let (source, doppel) = mirrored_pair(&["held", "running"]);
-    let line = format!("mirror alter dr --config mirror.delete.delay.ms={HOUR_MS}");
-    doppel.cli(&line).succeeds();
+fn a_delete_delay_on_the_mirror_holds_for_the_topics_that_set_none_and_a_pause_outlasts_it() {
+    let source = source_with(&["held", "running"]);
+    // So that one tick covers both topics.
+    let doppel = Doppel::start_with(|node| node.set("shards", 1));
+    doppel.mirror("dr", source.address(), "held,running");
+    let delay = |ms: i64| {
+        let line = format!("mirror alter dr --config mirror.delete.delay.ms={ms}");
+        doppel.cli(&line).succeeds();
+    };
+    let move_starts = |start: i64| {
+        for topic in ["held", "running"] {
+            delete_before(&mut source.wire(), topic, start);
+        }
+        write_to_both(&source, &doppel, start + 3);
+        doppel.wait_for_end("dr", start + 3);
+    };
+    let ranges = || ["held", "running"].map(|topic| range(&mut doppel.wire(), topic));
+    delay(HOUR_MS);
     let line = "config set --topic running mirror.delete.delay.ms=0";
     doppel.cli(line).succeeds();
-    for topic in ["held", "running"] {
-        delete_before(&mut source.wire(), topic, 2);
-    }
-    write_to_both(&source, &doppel, 4);
-    doppel.wait_for_end("dr", 4);
-    wait_for_range(&mut doppel.wire(), "running", (2, 4));
-    assert_eq!(range(&mut doppel.wire(), "held"), (0, 4));
+    move_starts(1);
+    wait_for_range(&mut doppel.wire(), "running", (1, 4));
+    assert_eq!(ranges(), [(0, 4), (1, 4)]);
 
-    let line = "mirror alter dr --delete-config mirror.delete.delay.ms";
+    let line = "config unset --topic running mirror.delete.delay.ms";
     doppel.cli(line).succeeds();
-    write_to_both(&source, &doppel, 5);
+    move_starts(2);
+    assert_eq!(ranges(), [(0, 5), (1, 5)]);
+    doppel.cli("mirror pause dr --topics held").succeeds();
+    delay(1);
+    wait_for_range(&mut doppel.wire(), "running", (2, 5));
+    assert_eq!(ranges(), [(0, 5), (2, 5)]);
+    doppel.cli("mirror resume dr").succeeds();
     wait_for_range(&mut doppel.wire(), "held", (2, 5));
 }

@@ -153,3 +153,22 @@ fn commands_and_moves_between_shards_do_not_get_in_each_others_way() {
     });
     assert_same_topic(&source, &doppel, "t");
 }
+
+#[test]
+fn a_mirrored_reset_record_makes_the_next_cluster_forget_the_producers_too() {
+    let (origin, middle) = mirrored_pair(&["t"]);
+    let mut last = Doppel::start();
+    last.mirror("dr", middle.address(), "t");
+    let mut wire = origin.wire();
+    let stamp = wire.new_producer();
+    wire.append_to_all("t", 2, &batch::stamped(stamp, &["d"]));
+    last.wait_for_end("dr", 4);
+    let known = |node: &Doppel| node.wire().producers("t", 0).active_producers.len();
+    assert_eq!(known(&last), 1);
+    middle.cli("mirror stop dr").succeeds();
+    last.wait_for_end("dr", 5);
+    assert_eq!(known(&last), 0);
+    last.restart().unwrap();
+    last.wait_for_end("dr", 5);
+    assert_eq!(known(&last), 0);
+}
