@@ -109,7 +109,9 @@ fn each_clients_groups_resume_at_the_next_record_after_kafka_is_killed() {
     }
     send(&source, HALVED, HALF, 0);
     send(&source, OUTRUN, HALF, 20_000);
-    readers.iter_mut().for_each(|it| it.join(&source, true));
+    // The sarama application takes one address.
+    let (first, _) = source.split_once(',').unwrap();
+    readers.iter_mut().for_each(|it| it.join(first, true));
     let there = |topic: &str| if topic == HALVED { HALF } else { 2 * HALF };
     for reader in &mut readers {
         reader.read_and_leave(|topic| Vec::from_iter(0..there(topic)));
