@@ -79,14 +79,13 @@ fn word_counts_equal_kafkas_across_kill_9_a_restore_from_the_changelogs_and_a_pr
         on_kafka.feed();
     }
     assert_eq!(counts, on_kafka.wait_for_counts(&mut app, kafka));
-    app.close("kafka");
     for topic in [REPARTITION, TOTALS, MINUTES] {
         assert_eq!(own_settings(&doppel, topic), own_settings(kafka, topic));
     }
 
     // From here on the application runs twice: where it has always been, and where it has moved to.
     let target = Server::start(Kind::Doppel);
-    promote(kafka, &target);
+    promote(&mut app, kafka, &target);
     let mut moved = on_kafka.moved_to(&target);
     moved.start(&mut app, "moved", 100);
     on_kafka.start(&mut app, "kafka", 100);
@@ -101,12 +100,13 @@ fn word_counts_equal_kafkas_across_kill_9_a_restore_from_the_changelogs_and_a_pr
     }
 }
 
-/// Moves the application's topics, once it has closed.
-fn promote(source: &Server, target: &Server) {
+/// Closes the application, and moves its topics.
+fn promote(app: &mut App, source: &Server, target: &Server) {
     let Server::Doppel(doppel) = target else {
         unreachable!()
     };
     doppel.mirror("move", &source.address(), "streams-.*");
+    app.close("kafka");
     // Streams does not leave its group when it closes. Removing it saves waiting for its session to end.
     doppel
         .cli("mirror promote move --quiet-period 0 --dry-run")
