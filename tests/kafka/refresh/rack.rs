@@ -46,7 +46,7 @@ fn a_partition_is_fetched_from_its_replica_in_the_mirrors_rack() {
     };
     write();
     java.delete_records(&source, (topic, 0), 5);
-    let doppel = super::refreshing();
+    let mut doppel = super::refreshing();
     // With only the third as a bootstrap server, and no groups, the others see nothing but fetchers.
     let create = format!(
         "mirror create dr --source {} --config groups.include=",
@@ -61,11 +61,12 @@ fn a_partition_is_fetched_from_its_replica_in_the_mirrors_rack() {
     assert_mirrored(&java, &source, &doppel, topic);
 
     for (rack, used, unused) in [("rack-2", 2, 1), ("rack-3", 1, 2)] {
-        // Any change has the control core connect afresh.
-        let alter =
-            format!("mirror alter dr --config client.rack={rack} --config client.id={rack}");
+        let alter = format!("mirror alter dr --config client.rack={rack}");
         doppel.cli(&alter).succeeds();
         eventually(&format!("only broker {used} is fetched from"), || {
+            // The control core may have turned to the other brokers for Metadata.
+            doppel.kill().unwrap();
+            doppel.restart().unwrap();
             write();
             assert_mirrored(&java, &source, &doppel, topic);
             let ports = peer_ports(&doppel);

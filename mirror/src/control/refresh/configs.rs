@@ -141,8 +141,12 @@ impl<H: ControlHost> MirrorControl<H> {
         }
         if doubtful.is_none() {
             let statuses = self.host.statuses(mirror, None).await.into_iter();
-            let in_doubt = statuses
-                .filter(|it| it.state != PartitionState::Mirroring || it.error_message.is_some());
+            // After a restart the stored state shows before the source has been heard.
+            let in_doubt = statuses.filter(|it| {
+                it.state != PartitionState::Mirroring
+                    || it.error_message.is_some()
+                    || it.lag.is_none()
+            });
             *doubtful = Some(in_doubt.map(|status| status.topic).collect());
         }
         doubtful
