@@ -143,10 +143,17 @@ fn on_kafka_2_1_an_election_is_followed_and_a_topic_that_is_created_again_is_not
     });
     write(&kafka, 3, (CUT, 0), "r s t u v w x y z");
     write(&kafka, 3, (CUT, 1), "z");
+    // Partition 2 is empty and at the copy's epoch, so it passes for one that is behind.
+    doppel.set("mirror.failed.retry.max.attempts", 2);
     doppel.restart().unwrap();
     let failed = doppel.wait_for("dr", "all have failed", |it| it.state == "FAILED");
-    for (status, end) in failed.iter().zip([7, 4, 3]) {
-        assert_names(status.error_message.as_ref().unwrap(), &["created again"]);
+    let expected = [
+        (7, "created again"),
+        (4, "created again"),
+        (3, "ends before"),
+    ];
+    for (status, (end, cause)) in failed.iter().zip(expected) {
+        assert_names(status.error_message.as_ref().unwrap(), &[cause]);
         assert_eq!(status.destination_offset, Some(end));
     }
 }
