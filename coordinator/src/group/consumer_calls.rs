@@ -1,6 +1,8 @@
 //! ConsumerGroupHeartbeat, with which a member joins, stays and leaves.
 
-use kafka_protocol::ResponseError::{GroupIdNotFound, InvalidRequest, UnsupportedAssignor};
+use kafka_protocol::ResponseError::{
+    GroupIdNotFound, InvalidRequest, UnknownMemberId, UnsupportedAssignor,
+};
 use kafka_protocol::messages::consumer_group_heartbeat_response::{Assignment, TopicPartitions};
 use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse};
 
@@ -26,6 +28,11 @@ impl GroupCoordinator {
         self.cx.now_ms = now_ms;
         let answered = self.visit(&request.group_id, |group, cx| {
             check_request(request, client.version, cx)?;
+            // It has come from a mirror's source. `GROUP_ID_NOT_FOUND` would end a Java consumer.
+            let is_classic = matches!(group.membership, Membership::Classic(_));
+            if is_classic && request.member_epoch > 0 && group.offsets.has_synced() {
+                return Err(Refusal::of_stranger(UnknownMemberId));
+            }
             group.membership.consumer_heartbeat(request, client, cx)
         });
         answered.unwrap_or_else(|Refusal(code, cause)| {

@@ -16,7 +16,7 @@ fn a_held_position_follows_the_records_without_the_sources_groups_and_across_a_r
     await_position(&doppel, "far", (10, 0));
     await_position(&doppel, "near", (10, 0));
 
-    watched.hides_groups.store(true, SeqCst);
+    watched.hang_up_on(Some(ApiKey::ListGroups));
     watched.await_sync();
     append(&watched.proxy.node, "t", 10);
     await_position(&doppel, "far", (20, 0));

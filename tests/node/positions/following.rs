@@ -1,6 +1,6 @@
 //! What a sync takes over, and what it leaves alone.
 
-use kafka_protocol::ResponseError::{self, InvalidRequest, NotCoordinator};
+use kafka_protocol::ResponseError::{self, InvalidRequest, NotCoordinator, UnknownMemberId};
 use kafka_protocol::messages::DeleteGroupsRequest;
 
 use super::*;
@@ -84,6 +84,8 @@ fn groups_of_both_protocols_are_synced_unless_they_are_in_use_here() {
     let mut classic_here = Classic::new(doppel.wire(), "classic", "t");
     classic_here.settle(assignment("t", &[0]));
     let mut consumer_here = Consumer::new(doppel.wire(), "consumer", "m", &["t"]);
+    // As a member does that was running at the source. It is told to join again.
+    assert_eq!(consumer_here.send_epoch(3), Some(UnknownMemberId));
     consumer_here.await_partitions(&[0]);
     commit_at(&doppel, "rewound", "t", (1, -1), "");
     commit_all(8);
@@ -144,6 +146,28 @@ fn no_position_is_synced_in_a_topic_that_is_paused_stopped_or_created_again() {
     assert_eq!(offsets(), [2, 2, 2, 6]);
     doppel.cli("mirror resume dr --topics paused").succeeds();
     await_offsets([6, 2, 2, 6]);
+}
+
+#[test]
+fn positions_wait_for_the_logs_to_be_compared_only_where_a_difference_would_not_be_cut() {
+    let watched = Watched::start();
+    let doppel = watched.mirrored("t");
+    doppel.wait_for_end("dr", 10);
+    doppel.cli("mirror pause dr").succeeds();
+    watched.hang_up_on(Some(ApiKey::Fetch));
+    doppel.cli("mirror resume dr --no-wait").succeeds();
+    commit_at(&watched.proxy.node, "g", "t", (3, 0), "");
+    await_position(&doppel, "g", (3, 0));
+    assert_eq!(doppel.describe("dr")[0].state, "LOG_ALIGNMENT");
+
+    let alter = "mirror alter dr --config mirror.unclean.leader.election.enable=false";
+    doppel.cli(alter).succeeds();
+    watched.await_sync();
+    commit_at(&watched.proxy.node, "g", "t", (4, 0), "");
+    watched.await_sync();
+    assert_eq!(position(&doppel, "g"), Some((3, 0)));
+    watched.hang_up_on(None);
+    await_position(&doppel, "g", (4, 0));
 }
 
 #[test]

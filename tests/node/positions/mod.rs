@@ -80,11 +80,11 @@ fn await_position(node: &Doppel, group: &str, expected: At) {
     });
 }
 
-/// A source whose requests are counted, and whose groups can be made unreachable.
+/// A source whose requests are counted, and which can hang up on one kind of them.
 struct Watched {
     proxy: ProxiedSource,
     requests: Arc<Mutex<BTreeMap<i16, usize>>>,
-    hides_groups: Arc<AtomicBool>,
+    dropped: Arc<Mutex<Option<ApiKey>>>,
 }
 
 impl Watched {
@@ -93,15 +93,15 @@ impl Watched {
         let watched = Self {
             proxy: ProxiedSource::start(),
             requests: Arc::default(),
-            hides_groups: Arc::default(),
+            dropped: Arc::default(),
         };
-        let (requests, hides) = (watched.requests.clone(), watched.hides_groups.clone());
+        let (requests, dropped) = (watched.requests.clone(), watched.dropped.clone());
         watched.proxy.tamper(move |frame| {
             if frame.is_response {
                 return Verdict::Untouched;
             }
             *requests.lock().unwrap().entry(frame.api_key).or_default() += 1;
-            match frame.api_key == ApiKey::ListGroups as i16 && hides.load(SeqCst) {
+            match dropped.lock().unwrap().map(|api| api as i16) == Some(frame.api_key) {
                 true => Verdict::Last,
                 false => Verdict::Untouched,
             }
@@ -109,6 +109,10 @@ impl Watched {
         watched.proxy.node.wire().create_topic("t", 1);
         append(&watched.proxy.node, "t", 10);
         watched
+    }
+
+    fn hang_up_on(&self, api: Option<ApiKey>) {
+        *self.dropped.lock().unwrap() = api;
     }
 
     fn requests(&self, api: ApiKey) -> usize {

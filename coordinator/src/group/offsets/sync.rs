@@ -195,6 +195,12 @@ impl<'a> Found<'a> {
 }
 
 impl Offsets {
+    pub fn has_synced(&self) -> bool {
+        let slots = self.by_topic.values().flat_map(|slots| slots.values());
+        let mut committed = slots.filter_map(|slot| slot.committed.as_ref());
+        committed.any(|it| it.synced.is_some())
+    }
+
     /// Lets the synced offsets age whose topic has been failed over since.
     pub(super) fn age_those_of_ended_runs(&mut self, cx: &mut Context) {
         let mut changes = Vec::new();

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use doppel_cluster::{MirrorSettings, Record, Topic};
+use doppel_cluster::{MirrorSettings, Record, Topic, TopicSettings};
 use doppel_coordinator::group::{Position, SourceGroups, SourceOffset, SourceOffsets, SyncOutcome};
 use doppel_net::admin::{PartitionState, PartitionStatus};
 use doppel_net::{ClientError, ClusterMetadata, error_name, printable};
@@ -89,8 +89,12 @@ impl<H: ControlHost> MirrorControl<H> {
         let mut outcomes = Vec::new();
         if let Some(metadata) = metadata {
             let statuses = self.host.statuses(name, None).await;
+            let is_cut = |topic: &Topic| {
+                let settings = TopicSettings::of_mirrored(self.host.settings(), &image, topic);
+                settings.mirror_unclean_leader_election
+            };
             let (ready, raises);
-            (ready, raises, early) = sort_out(&groups, &topics, &statuses, &metadata);
+            (ready, raises, early) = sort_out(&groups, &topics, &statuses, &metadata, is_cut);
             if !raises.is_empty() {
                 let raised = self.propose_one(Record::RaiseLeaderEpochs(raises)).await;
                 raised.map_err(|error| error.message)?;
@@ -199,12 +203,14 @@ type Ready = Vec<(PartitionId, u32)>;
 type Raises = Vec<(PartitionId, LeaderEpoch)>;
 
 /// The partitions that can take their positions, the leader epochs that those need, and why another
-/// has to wait. An offset means the same record on both sides only in logs that are known to agree.
+/// has to wait. An offset means the same record on both sides only in logs that agree. That need not
+/// be known yet, as under a throttle, if the topic `is_cut` otherwise: a cut pulls positions back.
 fn sort_out(
     groups: &SourceGroups,
     topics: &Topics,
     statuses: &[PartitionStatus],
     source: &ClusterMetadata,
+    is_cut: impl Fn(&Topic) -> bool,
 ) -> (Ready, Raises, Option<String>) {
     let mut epochs = BTreeMap::new();
     for (&partition, offset) in groups.values().flatten() {
@@ -229,9 +235,13 @@ fn sort_out(
         if status.state == PartitionState::Failed || ids.is_some_and(|(old, new)| old != new) {
             continue;
         }
-        // Without IDs, only a fetch tells the topic from a later one of its name.
-        let is_same = there.error_code == 0 && (ids.is_some() || status.lag.is_some());
-        if is_same && status.state == PartitionState::Mirroring {
+        let is_aligned = status.state == PartitionState::Mirroring;
+        let may_sync = match ids {
+            Some(_) => is_aligned || is_cut(topic),
+            // Only a fetch tells the topic from a later one of its name.
+            None => is_aligned && status.lag.is_some(),
+        };
+        if may_sync && there.error_code == 0 {
             ready.push((id, topic.run.number));
             if epoch > here.leader_epoch {
                 raises.push((id, epoch.raised_by(EPOCH_MARGIN)));
