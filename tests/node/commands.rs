@@ -10,7 +10,8 @@ use crate::rig::{DOPPEL, Doppel, assert_names, run, scratch_dir, segment};
 fn the_demo_runs_and_leaves_no_file_or_process_behind() {
     let dir = scratch_dir();
     let mut demo = Command::new(DOPPEL);
-    demo.arg("demo").current_dir(&dir).env("TMPDIR", dir.path());
+    demo.args(["demo", "--size", "20"]);
+    demo.current_dir(&dir).env("TMPDIR", dir.path());
     let outcome = run(&mut demo, "").succeeds();
     let steps = ["verif", "resumed", "moved 1 record to diverged", "reverse"];
     assert_names(&outcome.stdout, &steps);
