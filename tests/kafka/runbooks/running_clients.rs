@@ -185,6 +185,7 @@ fn producers_and_consumers_carry_on_or_meet_an_error_that_the_runbook_covers() {
         assert_eq!(from_before.count(), 2, "{group} began anew: {worker:?}");
         errors.extend(worker.setbacks.iter().cloned());
     }
+    println!("The clients met {errors:#?}");
     let covered = errors_in_the_runbook();
     errors.retain(|error| !covered.iter().any(|name| error.contains(name)));
     assert_eq!(errors, [""; 0], "{APPLICATIONS} does not cover these");
