@@ -27,6 +27,8 @@ pub(super) struct Synced {
     /// Where an unclean election took away the records that lead up to `source`. The group has not
     /// read those that take their offsets.
     pub cut: Option<Position>,
+    /// No sync has come since the cut, so the group may have read further into the lost records.
+    pub is_cut_new: bool,
     /// No source vouches for it any more, since the time of the commit.
     pub is_ageing: bool,
 }
@@ -39,7 +41,7 @@ impl Position {
 
 impl Synced {
     pub fn goal(&self) -> Position {
-        self.cut.unwrap_or(self.source)
+        self.cut.map_or(self.source, |cut| self.source.at_most(cut))
     }
 }
 

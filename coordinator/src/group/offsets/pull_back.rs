@@ -64,11 +64,13 @@ impl Committed {
         let Some(mut synced) = self.synced_in(run) else {
             return self.moved_to(self.position().at_most(end));
         };
-        if let Some(offset) = ceiling.lost_from.filter(|&it| it < synced.goal().offset) {
+        let is_deepest = |offset: &Offset| synced.cut.is_none_or(|cut| *offset <= cut.offset);
+        if let Some(offset) = ceiling.lost_from.filter(is_deepest) {
             // A cut that has turned into a resync leaves no batch to take the epoch from.
             let epoch = LeaderEpoch::NONE;
             let unknown = Position { offset, epoch };
             synced.cut = Some(if offset == end.offset { end } else { unknown });
+            synced.is_cut_new = true;
         }
         let goal = match may_advance {
             true => synced.goal(),

@@ -70,7 +70,7 @@ impl Committed {
 impl Synced {
     fn encode(&self) -> Bytes {
         let mut content = Writer::tag();
-        content.fixed([u8::from(self.is_ageing), u8::from(self.cut.is_some())]);
+        content.fixed([self.is_ageing, self.cut.is_some(), self.is_cut_new].map(u8::from));
         for Position { offset, epoch } in std::iter::once(self.source).chain(self.cut) {
             content.fixed(offset.0.to_be_bytes());
             content.fixed(epoch.0.to_be_bytes());
@@ -79,7 +79,8 @@ impl Synced {
     }
 
     fn decode(content: &mut Reader) -> Result<Self, Unreadable> {
-        let (is_ageing, has_cut) = (content.i8()? != 0, content.i8()? != 0);
+        let mut flag = || content.i8().map(|it| it != 0);
+        let (is_ageing, has_cut, is_cut_new) = (flag()?, flag()?, flag()?);
         let mut position = || {
             let (offset, epoch) = (Offset(content.i64()?), LeaderEpoch(content.i32()?));
             Ok::<_, Unreadable>(Position { offset, epoch })
@@ -87,6 +88,7 @@ impl Synced {
         Ok(Self {
             source: position()?,
             cut: has_cut.then(position).transpose()?,
+            is_cut_new,
             is_ageing,
         })
     }

@@ -153,10 +153,13 @@ impl SourceOffset {
         let known = old.and_then(|old| old.synced_in(log.run));
         // An epoch that the log has after the cut shows that the group has read the new records.
         let holds = |cut: &Position| log.end.offset <= cut.offset || source.epoch < log.end.epoch;
-        let cut = known.filter(|it| it.source == source).and_then(|it| it.cut);
+        // A later commit ends the hold whatever its epoch, which some clients never change.
+        let known = known.filter(|it| it.is_cut_new || it.source == source);
+        let cut = known.and_then(|it| it.cut.filter(|cut| cut.offset < source.offset));
         let synced = Synced {
             source,
             cut: cut.filter(holds),
+            is_cut_new: false,
             is_ageing: false,
         };
         let position = synced.goal().at_most(log.end);

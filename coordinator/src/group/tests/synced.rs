@@ -236,16 +236,22 @@ fn pending_offsets_are_pulled_back_and_keep_their_order() {
 
 #[test]
 fn a_position_in_records_that_the_source_has_lost_stays_at_the_cut() {
-    let mut world = World::mirroring(&[]);
-    world.sync_offset((90, 3), (95, 3));
-    world.cut((80, 3), Some(80));
-    world.reload();
-    world.advance((120, 4));
-    assert!(!world.sync_offset((90, 3), (120, 4)).is_held);
-    assert_eq!(world.stored(), Some((80, 3)));
-    // Until the group commits again.
-    world.sync_offset((85, 4), (120, 4));
-    assert_eq!(world.stored(), Some((85, 4)));
+    // The group may have committed again between the last sync and the election.
+    for (synced, next) in [(92, (85, 4)), (90, (99, 3)), (70, (85, 4))] {
+        let mut world = World::mirroring(&[]);
+        world.sync_offset((synced, 3), (95, 3));
+        world.cut((80, 3), Some(80));
+        world.reload();
+        world.advance((120, 4));
+        assert_eq!(world.stored(), Some((synced.min(80), 3)));
+        for _ in 0..2 {
+            assert!(!world.sync_offset((92, 3), (120, 4)).is_held);
+            assert_eq!(world.stored(), Some((80, 3)));
+        }
+        // Until it commits again.
+        world.sync_offset(next, (120, 4));
+        assert_eq!(world.stored(), Some(next));
+    }
 }
 
 #[test]
