@@ -62,7 +62,9 @@ impl<H: ControlHost> MirrorControl<H> {
             let outcome = match diagnosis {
                 Err(cause) => undecided(&cause),
                 Ok((_, Diagnosis::Agrees)) => Realigned::Agrees,
-                Ok((_, Diagnosis::Unproven)) => Realigned::Refused(UNPROVEN.to_owned()),
+                Ok((pair, Diagnosis::Unproven)) => {
+                    Realigned::Refused(unproven(&mirror.name, &pair))
+                }
                 Ok((pair, Diagnosis::Lost(from))) => {
                     losses.push((pair, from));
                     continue;
@@ -95,7 +97,7 @@ impl<H: ControlHost> MirrorControl<H> {
                     if !TopicSettings::of_mirrored(&node, &image, topic)
                         .mirror_unclean_leader_election =>
                 {
-                    Realigned::Refused(forbidden(pair, *from))
+                    Realigned::Refused(forbidden(mirror, pair, *from))
                 }
                 Some(topic) => {
                     by_topic.entry(topic.id).or_default().push((pair, *from));
@@ -149,10 +151,15 @@ fn undecided(cause: &str) -> Realigned {
     Realigned::Undecided(format!("cannot compare the log with the source's: {cause}"))
 }
 
-const UNPROVEN: &str = "the source's log differs from this one, and nothing shows that they are one \
-    history, as when the topic was deleted there and created again. The records here are kept; `doppel \
-    mirror stop` makes them writable, and `doppel mirror resync` moves them to diverged/ and copies the \
-    source's";
+fn unproven(mirror: &str, pair: &Pair) -> String {
+    let which = format!("{mirror} --topics {}", pair.topic.name);
+    format!(
+        "the source's log differs from this one, and nothing shows that they are one history, as when \
+         the topic was deleted there and created again. The records here are kept; `doppel mirror stop \
+         {which}` makes them writable, and `doppel mirror resync {which}` moves them to diverged/ and \
+         copies the source's"
+    )
+}
 
 fn lost(pair: &Pair, from: Option<Offset>) -> String {
     let from = from.unwrap_or(pair.ours.start);
@@ -162,10 +169,12 @@ fn lost(pair: &Pair, from: Option<Offset>) -> String {
     )
 }
 
-fn forbidden(pair: &Pair, from: Option<Offset>) -> String {
+fn forbidden(mirror: &str, pair: &Pair, from: Option<Offset>) -> String {
+    let which = format!("{mirror} --topics {}", pair.topic.name);
     format!(
         "{}. They are kept, since mirror.unclean.leader.election.enable is false; set it to true and \
-         run `doppel mirror recover` to move them to diverged/, or fail over with `doppel mirror stop`",
+         run `doppel mirror recover {which}` to move them to diverged/, or fail over with `doppel \
+         mirror stop {which}`",
         lost(pair, from)
     )
 }
