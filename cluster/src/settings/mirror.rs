@@ -159,7 +159,7 @@ impl MirrorSettings {
         } else if self.bootstrap_servers.is_empty() {
             (
                 "bootstrap.servers",
-                "a mirror needs its source; give --source HOST:PORT".to_owned(),
+                "a mirror needs its source; give --source HOST:PORT to `create`, and set another address with `alter`".to_owned(),
             )
         } else {
             return Ok(());

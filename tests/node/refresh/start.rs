@@ -34,11 +34,15 @@ fn from_chooses_where_new_topics_begin_and_a_repeat_skips_no_more() {
         doppel.cli(&format!("{start} {from}")).succeeds();
         wire.append(topic, 0, &keyed(30_000, "e=5"));
     }
-    let repeated = doppel.cli("mirror start dr --from latest").succeeds();
-    assert_names(
-        &repeated.stderr,
-        &["--from changes nothing for topic 'time'"],
-    );
+    for from in ["latest", "earliest"] {
+        let repeated = doppel
+            .cli(&format!("mirror start dr --from {from}"))
+            .succeeds();
+        assert_names(
+            &repeated.stderr,
+            &["--from changes nothing for topic 'time'"],
+        );
+    }
     doppel.wait_for_end("dr", 5);
     doppel.kill().unwrap();
     doppel.restart().unwrap();

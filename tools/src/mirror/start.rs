@@ -104,7 +104,10 @@ async fn rehearse(
             output::print(format_args!("\n{}", output::table(&["TOPIC"], rows)))?;
         }
         if !changed.cuts.is_empty() {
-            output::print(format_args!("\n{}", lifecycle::cut_table(&changed.cuts)))?;
+            output::print(format_args!(
+                "\nThese offsets would be cut, and kept under diverged/:\n{}",
+                lifecycle::cut_table(&changed.cuts)
+            ))?;
         }
     }
     let refused = changed.refused.len();

@@ -54,7 +54,10 @@ impl<H: ControlHost> MirrorControl<H> {
             );
         }
 
-        let mut starts = find_starts(source, from, &asked).await?;
+        let mut starts = match from {
+            StartFrom::Earliest => Starts::new(),
+            _ => find_starts(source, from, &asked).await?,
+        };
         let warnings = &mut plan.changed.warnings;
         for (topic, offsets) in &starts {
             warnings.extend(left_out(

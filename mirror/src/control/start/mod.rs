@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use doppel_cluster::{Mirror, MirrorSettings, Record};
-use doppel_net::admin::{AdminError, RehearseStart, StartFrom, StartMirror, TopicsChanged};
+use doppel_net::admin::{AdminError, RehearseStart, StartMirror, TopicsChanged};
 use doppel_net::{Cluster, TopicMetadata, printable};
 use doppel_runtime::TokioNetwork;
 use kafka_protocol::ResponseError;
@@ -139,7 +139,7 @@ impl<H: ControlHost> MirrorControl<H> {
             }
         }
         let skips = match request.from {
-            None | Some(StartFrom::Earliest) => Vec::new(),
+            None => Vec::new(),
             Some(from) => {
                 self.plan_starts(&mirror.name, source, from, &mut plan)
                     .await?
