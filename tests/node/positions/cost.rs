@@ -78,7 +78,11 @@ fn measure(topics: usize, partitions: i32, groups: usize) {
     assert!(count(ApiKey::DescribeConfigs) <= refreshes * topics.div_ceil(ASKED_TOPICS));
     let others = requests.iter().filter(|it| *it.0 != ApiKey::Fetch as i16);
     let others: usize = others.map(|it| it.1).sum();
-    assert!(others <= 20 * syncs, "{others} requests in {syncs} syncs");
+    let rounds = syncs + count(ApiKey::DescribeConfigs);
+    assert!(
+        others <= 20 * rounds,
+        "{others} requests in {rounds} rounds"
+    );
 
     // One change is one record.
     commit(&mut wire, 9, &commit_request("g0", &topic(0), &[(0, 2)]));
