@@ -15,6 +15,7 @@ use kafka_protocol::ResponseError;
 
 use super::refresh::SyncKind;
 use super::start::left_out;
+use super::swap::closed_note;
 use super::{ControlHost, MirrorControl, check_matches, from_source, parse_topics, refuse};
 use crate::verify::{RemotePartition, VerifyTarget, verify_partition};
 
@@ -60,7 +61,10 @@ impl<H: ControlHost> MirrorControl<H> {
                     .next()
                     .and(running().map(|partition| partition.lag).sum()),
                 last_metadata_at,
-                error_message: trouble.or(error),
+                error_message: trouble
+                    .or(error)
+                    .or_else(|| self.reversal_note(&mirror.name))
+                    .or_else(|| closed_note(image.topics_of(&mirror.name))),
                 syncs: self.sync_statuses(&mirror.name),
             });
         }
@@ -104,7 +108,9 @@ impl<H: ControlHost> MirrorControl<H> {
             if list.is_none() {
                 warnings.extend(self.skipped_topics(&mirror.name));
             }
+            warnings.extend(self.reversal_note(&mirror.name));
         }
+        description.warnings.extend(closed_note(image.topics()));
         Ok(description)
     }
 

@@ -24,9 +24,15 @@ const QUESTIONS: [&str; 8] = [
 
 #[test]
 fn a_check_before_the_start_sizes_the_data_names_what_is_unprotected_and_changes_nothing() {
-    let (source, doppel) = (source_with(&["orders", "refunds"]), Doppel::start());
+    let (source, doppel) = (
+        source_with(&["orders", "private", "refunds"]),
+        Doppel::start(),
+    );
     doppel
-        .cli(&format!("mirror create dr --source {}", source.address()))
+        .cli(&format!(
+            "mirror create dr --source {} --config topics.exclude=private",
+            source.address()
+        ))
         .succeeds();
     let topic_bytes = 2 * batch::plain(&["a", "b", "c"]).len() as i64;
     let found = doppel.check("dr");
@@ -34,8 +40,11 @@ fn a_check_before_the_start_sizes_the_data_names_what_is_unprotected_and_changes
         found.the("disk", "ok", "to be copied").amount,
         Some(2 * topic_bytes)
     );
-    let unprotected = found.the("protection", "warning", "not selected");
-    assert_eq!(unprotected.subjects, ["orders", "refunds"]);
+    let unstarted = found.the("protection", "warning", "until");
+    assert_eq!(unstarted.subjects, ["orders", "refunds"]);
+    let unselected = found.the("protection", "warning", "not selected");
+    assert_eq!(unselected.subjects, ["private"]);
+    source.cli("topic delete private").succeeds();
     let found = doppel.check("dr --topics refunds");
     assert_eq!(
         found.the("disk", "ok", "to be copied").amount,

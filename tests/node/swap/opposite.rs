@@ -138,7 +138,8 @@ fn a_reverse_that_could_not_finish_is_refused_before_the_source_closes() {
 
 #[test]
 fn a_sync_that_fails_keeps_reverse_from_closing_the_source_and_promote_from_stopping() {
-    let (source, doppel) = (ProxiedSource::start(), Doppel::start());
+    let source = ProxiedSource::start();
+    let doppel = Doppel::start_with(|node| node.set("mirror.group.offset.sync.interval.ms", 100));
     source.node.wire().create_topic("orders", 1);
     doppel.mirror("dr", &source.address, "orders");
     source.tamper(|passing| {
@@ -155,7 +156,12 @@ fn a_sync_that_fails_keeps_reverse_from_closing_the_source_and_promote_from_stop
     doppel
         .cli("mirror promote dr --quiet-period 0 --force --timeout 1")
         .refuses(&["sync of group offsets failed"]);
-    doppel.check("dr").the("groups", "problem", "ListGroups");
+    eventually("the periodic sync has failed too", || {
+        let found = doppel.check("dr");
+        found.the("groups", "problem", "cannot be read");
+        ensure!(found.verdicts("groups") == ["problem"; 2], "{found:#?}");
+        Ok(())
+    });
     assert!(takes(&source.node, "orders", "a"));
     assert_read_only(&doppel, "orders");
 }

@@ -110,6 +110,16 @@ fn reverse_waits_for_open_transactions_and_carries_the_offsets_that_they_commit(
         });
     };
     waits_for("a transaction is open at the source: orders-0");
+    eventually("`list` shows it", || {
+        let listed = b.cli("mirror list").stdout;
+        ensure!(listed.contains("closed the source"), "{listed}");
+        Ok(())
+    });
+    assert_names(&b.cli("mirror describe dr").stderr, &["closed the source"]);
+    assert_names(
+        &a.cli("mirror describe").stderr,
+        &["closed these topics here: orders"],
+    );
     assert_read_only(&a, "orders");
     assert_read_only(&b, "orders");
     assert_eq!(writer.write(12, "orders", 1, 0), Err(PolicyViolation));
@@ -129,6 +139,13 @@ fn reverse_waits_for_open_transactions_and_carries_the_offsets_that_they_commit(
     );
     let positions = committed(&mut coordinating(b.wire()), "billing");
     assert_eq!(positions, [(0, 3), (1, 2)]);
+
+    // Once the way back has begun, the first swap is no longer something that holds.
+    let mut writer = b.wire().transactional("writer");
+    writer.write(12, "orders", 1, 0).unwrap();
+    close(&b, &a);
+    b.cli("mirror reverse dr")
+        .refuses(&["other cluster has closed", "--cancel"]);
 }
 
 /// A pair whose `reverse` is stuck, with the source closed.

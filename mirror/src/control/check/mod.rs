@@ -12,6 +12,7 @@ use doppel_net::admin::{AdminError, CheckMirror, Checked, Finding, Question, Ver
 use doppel_net::printable;
 use doppel_runtime::PartitionId;
 
+use super::refresh::SyncKind;
 use super::{ControlHost, MirrorControl, parse_topics};
 
 /// What `check` needs from the rest of the node.
@@ -66,6 +67,7 @@ impl<H: ControlHost> MirrorControl<H> {
                 let mut ends = access::check(&mut source, &remote, &wanted, &mut findings).await;
                 self.check_disk(&mut source, &local, &wanted, &mut findings)
                     .await;
+                self.check_syncs(&local, &mut findings);
                 protection::check(&local, &remote, &self.host.image(), &mut findings);
                 ends.extend(loss::ends_of_stopped(&mut source, &local, &remote).await);
                 loss::check(&local, Some((&remote, &ends)), &mut findings);
@@ -78,13 +80,33 @@ impl<H: ControlHost> MirrorControl<H> {
                 self.check_groups(&local, false, &mut findings).await;
                 use Question::{Disk, Groups, Permissions, Protection, Versions};
                 for question in [Versions, Permissions, Disk, Protection, Groups] {
-                    findings.unless_answered(question, Verdict::Unknown, "it takes the source");
+                    findings.unless_answered(
+                        question,
+                        Verdict::Unknown,
+                        "not known without the source",
+                    );
                 }
             }
         }
         let mut findings = findings.0;
         findings.sort_by_key(|finding| finding.question);
         Ok(Checked { findings, warnings })
+    }
+
+    fn check_syncs(&self, local: &survey::Local, findings: &mut Findings) {
+        if !local.topics.iter().any(|topic| topic.is_syncing()) {
+            return;
+        }
+        let syncs = self.sync_statuses(&local.mirror.name).into_iter();
+        for sync in syncs.filter(|sync| sync.failing) {
+            let question = match sync.name == SyncKind::GroupOffsets.name() {
+                true => Question::Groups,
+                false => Question::Protection,
+            };
+            let cause = sync.last_error.unwrap_or_default();
+            let text = format!("the last {} sync failed: {cause}", sync.name);
+            findings.add(question, Verdict::Problem, text);
+        }
     }
 
     async fn check_groups(&self, local: &survey::Local, has_source: bool, findings: &mut Findings) {

@@ -17,7 +17,7 @@ pub(super) fn check(local: &Local, remote: &Remote, image: &Image, findings: &mu
     };
     let (mut missing, mut unselected, mut partial, mut closed) =
         <(Vec<_>, Vec<_>, Vec<_>, Vec<_>)>::default();
-    let mut protected = 0;
+    let (mut protected, mut unstarted) = (0, Vec::new());
     for there in remote
         .metadata
         .topics
@@ -39,6 +39,7 @@ pub(super) fn check(local: &Local, remote: &Remote, image: &Image, findings: &mu
             // It has been failed over, and is a question of growth.
             _ if local.topic(&name).is_some() => {}
             _ if local.selects(&name) => missing.push(name),
+            _ if local.awaits_start(&name) => unstarted.push(name),
             _ => unselected.push(name),
         }
     }
@@ -53,6 +54,8 @@ pub(super) fn check(local: &Local, remote: &Remote, image: &Image, findings: &mu
     );
     findings.about(QUESTION, Verdict::Problem, &text, closed);
     check_states(local, findings);
+    let text = "these are not protected until `doppel mirror start`, which would select them";
+    findings.about(QUESTION, Verdict::Warning, text, unstarted);
     let text = "these topics of the source are not selected, and so not protected";
     findings.about(QUESTION, Verdict::Warning, text, unselected);
     let text = format!("no topic of the source is left out; mirrored: {protected}");

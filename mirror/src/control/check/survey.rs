@@ -56,7 +56,13 @@ impl Local {
         !self.mirror.stopped && self.selector.matches(name) && !self.excludes(name)
     }
 
-    pub(super) fn excludes(&self, name: &str) -> bool {
+    /// Whether the first `start` is still to come, and would select it without `--topics`.
+    pub(super) fn awaits_start(&self, name: &str) -> bool {
+        let is_included = self.settings.topics_include.matches(name) && !self.excludes(name);
+        self.mirror.selection.is_empty() && is_included
+    }
+
+    fn excludes(&self, name: &str) -> bool {
         self.settings.topics_exclude.matches(name)
     }
 
@@ -69,10 +75,7 @@ impl Local {
         match self.topic(name) {
             Some(topic) => topic.running_mirror().is_some(),
             None if self.list.is_some() => !self.excludes(name),
-            None if self.mirror.selection.is_empty() => {
-                self.settings.topics_include.matches(name) && !self.excludes(name)
-            }
-            None => self.selects(name),
+            None => self.awaits_start(name) || self.selects(name),
         }
     }
 

@@ -17,7 +17,7 @@ pub(in crate::control) enum SyncKind {
 }
 
 impl SyncKind {
-    fn name(self) -> &'static str {
+    pub(in crate::control) fn name(self) -> &'static str {
         match self {
             Self::Topics => "topics",
             Self::Configs => "configs",

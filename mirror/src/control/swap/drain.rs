@@ -155,6 +155,13 @@ impl<H: ControlHost> MirrorControl<H> {
         drained: &[Arc<Topic>],
         whole_mirror: bool,
     ) -> Result<Obstacles, AdminError> {
+        // Or a power loss could shorten a log after its stop has been stored.
+        let ids = drained.iter().flat_map(|topic| partition_ids(topic));
+        let synced = self.host.log_ends(ids.collect()).await;
+        if let Some(cause) = synced.into_iter().find_map(Result::err) {
+            let what = "a log here cannot be made durable";
+            return Ok(Obstacles::one(ObstacleKind::State, what, cause));
+        }
         let record = Record::StopDrained {
             mirror: mirror.name.clone(),
             topics: drained.iter().map(|topic| Drained::of(topic)).collect(),

@@ -37,8 +37,9 @@ pub(in crate::control) async fn source_ends<'a>(
         };
         for (place, partition) in partitions.into_iter().enumerate() {
             let end = match listed.as_ref().map(|listed| listed[place]) {
-                Ok(listed) if listed.error_code == 0 => Ok(listed.offset),
-                Ok(listed) => Err(error_name(listed.error_code)),
+                Ok(listed) if listed.error_code != 0 => Err(error_name(listed.error_code)),
+                Ok(listed) if listed.offset.0 < 0 => Err(format!("it says {}", listed.offset)),
+                Ok(listed) => Ok(listed.offset),
                 Err(cause) => Err(cause.clone()),
             };
             ends.insert(partition, end);

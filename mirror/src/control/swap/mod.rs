@@ -19,6 +19,7 @@ use doppel_runtime::PartitionId;
 
 pub(super) use self::drain::partition_ids;
 pub(super) use self::ends::{Ends, by_leader, source_ends};
+pub(super) use self::reverse::closed_note;
 
 /// What `reverse` needs from the rest of the node.
 #[expect(async_fn_in_trait, reason = "no future here needs to be Send")]

@@ -15,6 +15,7 @@ use kafka_protocol::ResponseError::{self, InvalidRequest};
 
 use super::drain::names_of;
 use super::obstacles::some_of;
+use super::reverse::closed_note;
 use crate::control::{ControlHost, MirrorControl, from_source, refuse, settings_of};
 
 /// What one `reverse` keeps between its steps.
@@ -36,6 +37,9 @@ impl<H: ControlHost> MirrorControl<H> {
     ) -> Result<(Plan, Reversed), AdminError> {
         let mirror = self.mirror(&request.name)?;
         let covered = self.covered(&request.name, request.topics.as_deref())?;
+        if let Some(note) = closed_note(&covered.topics) {
+            return Err(refuse(InvalidRequest, note));
+        }
         let mut plan = Plan {
             mirror: mirror.name.clone(),
             topics: request.topics.clone(),

@@ -3,8 +3,10 @@
 
 use std::cell::RefCell;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
+use doppel_cluster::Topic;
 use doppel_net::admin::{
     AdminError, CancelReverse, HandOverAction, ObstacleKind, Refusal, ReverseMirror, ReverseStep,
     Reversed, Role, TopicsChanged,
@@ -14,7 +16,7 @@ use kafka_protocol::ResponseError::{self, BrokerNotAvailable, KafkaStorageError}
 use tokio::sync::Mutex;
 
 use super::drain::names_of;
-use super::obstacles::Obstacles;
+use super::obstacles::{Obstacles, some_of};
 use super::plan::Plan;
 use crate::control::{ControlHost, MirrorControl, refuse};
 
@@ -122,8 +124,8 @@ impl<H: ControlHost> MirrorControl<H> {
             tracing::info!("mirror {name}: the reverse is cancelled, and the source is writable");
         }
         let reason = format!(
-            "it is writable here already; finish with `doppel mirror reverse {name}`, and then \
-             reverse again on the other cluster"
+            "it is writable here already; `doppel mirror reverse {name}` finishes the swap, or says \
+             how to fail back"
         );
         let refused = names_of(&stopped).into_iter();
         let refused = refused.map(|topic| Refusal {
@@ -135,6 +137,22 @@ impl<H: ControlHost> MirrorControl<H> {
             refused: refused.collect(),
             ..TopicsChanged::default()
         })
+    }
+
+    /// For `list` and `describe`, while a `reverse` keeps both sides from taking records.
+    pub(in crate::control) fn reversal_note(&self, mirror: &str) -> Option<String> {
+        let reversal = self.swaps.seats.borrow().get(mirror)?.latest()?;
+        let standing = reversal.standing.borrow();
+        let reversed = standing.as_ref().ok();
+        let reversed = reversed.filter(|it| it.step == ReverseStep::Draining)?;
+        let cause = reversed.obstacles.first();
+        Some(format!(
+            "a `reverse` has closed the source, and waits{}; `doppel mirror reverse {mirror} \
+             --cancel` reopens it",
+            cause
+                .map(|it| format!(" ({})", it.message))
+                .unwrap_or_default()
+        ))
     }
 
     fn seat(&self, mirror: &str) -> Result<Rc<Seat>, AdminError> {
@@ -175,6 +193,21 @@ impl<H: ControlHost> MirrorControl<H> {
             pause = LONGEST_PAUSE.min(pause * 2);
         }
     }
+}
+
+/// About those of `topics` that another cluster's `reverse` has closed here.
+pub(in crate::control) fn closed_note<'a>(
+    topics: impl IntoIterator<Item = &'a Arc<Topic>>,
+) -> Option<String> {
+    let closed = topics.into_iter().filter(|it| it.handed_to.is_some());
+    let closed = Vec::from_iter(closed.map(|topic| topic.name.to_string()));
+    (!closed.is_empty()).then(|| {
+        format!(
+            "a `reverse` on the other cluster has closed these topics here: {}; repeat it there, or \
+             end it there with --cancel",
+            some_of(&closed)
+        )
+    })
 }
 
 /// One of the clusters cannot reach the other, or cannot write.
