@@ -43,8 +43,12 @@ fn a_paused_topic_keeps_its_position_and_its_start_across_a_kill_and_a_move() {
     assert_read_only(&doppel, "held");
     for command in ["resync", "recover"] {
         let refused = doppel.cli(&format!("mirror {command} dr --topics held"));
-        assert_names(&refused.exits(1).stderr, &["held", "mirror resume"]);
+        let refused = refused.exits(1);
+        assert_names(&refused.stderr, &["refused held", "mirror resume"]);
+        assert_eq!(refused.stdout, "No topic of mirror dr has changed.\n");
     }
+    let rehearsed = doppel.cli("mirror resync dr --topics held --dry-run");
+    assert_names(&rehearsed.exits(1).stderr, &["would refuse held"]);
 
     for _ in 0..2 {
         doppel.cli("mirror resume dr").succeeds();

@@ -70,6 +70,15 @@ fn the_copy_of_a_deleted_topic_fails_and_no_command_gives_it_up() {
     assert_names(&refused.stderr, &["another ID"]);
     doppel.cli("mirror recover dr").exits(1);
 
+    // A start that ends on the failed topic still tells what it has cut from the other.
+    let cut = ["FAILED", "go to diverged/", "kept ", "markers"];
+    doppel.cli("mirror stop dr --topics kept").succeeds();
+    let failed = doppel.cli("mirror start dr").exits(1);
+    assert_names(&failed.stderr, &cut[..1]);
+    assert_names(&failed.stdout, &cut[1..]);
+    doppel.cli("mirror stop dr --topics kept").succeeds();
+    assert_names(&doppel.cli("mirror start dr --json").exits(1).stderr, &cut);
+
     source.kill().unwrap();
     doppel.cli("mirror resync dr").refuses(&["source"]);
     assert_names(

@@ -58,6 +58,7 @@ fn a_dry_run_names_what_stop_then_aborts_and_changes_nothing() {
     let line = "mirror stop dr --topics t --dry-run --json";
     let rehearsed: Value = doppel.cli(line).succeeds().json();
     assert_eq!(rehearsed["producersAtRisk"], json!([id]));
+    assert_eq!([&rehearsed["refused"], &rehearsed["cuts"]], [&json!([]); 2]);
     assert_read_only(&doppel, "t");
     assert_eq!(described(&doppel, "dr")["state"], "MIRRORING");
 

@@ -36,7 +36,9 @@ pub async fn rehearse(
     if json {
         return output::print_json(&serde_json::json!({
             "topics": topics,
+            "refused": [],
             "warnings": covered.warnings,
+            "cuts": [],
             "partitions": partitions,
             "producersAtRisk": at_risk,
         }));
@@ -111,7 +113,8 @@ fn lag(stopped: &[PartitionStatus], now_ms: i64) -> String {
     };
     let mut lines = Vec::new();
     if known().next().is_some() {
-        let total = count(known().fold(0, i64::saturating_add), "record");
+        let sum = known().fold(0, i64::saturating_add);
+        let total = count(sum, "record");
         let oldest = stopped
             .iter()
             .filter_map(|partition| partition.last_fetch_at)
@@ -121,7 +124,10 @@ fn lag(stopped: &[PartitionStatus], now_ms: i64) -> String {
             "Last known lag: {total}{}.",
             when.unwrap_or_default()
         ));
-        lines.push("Those, and whatever the source accepted since, are not here.".to_owned());
+        lines.push(match sum {
+            0 => "Whatever the source accepted since is not here.".to_owned(),
+            _ => "Those, and whatever the source accepted since, are not here.".to_owned(),
+        });
     }
     let unknown = stopped.len() - known().count();
     if unknown > 0 {

@@ -1,21 +1,17 @@
-//! The commands that change partitions' states: ask, wait, report.
+//! The commands that change partitions' states: their arguments and their results.
 
-use std::time::Duration;
-
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use doppel_net::admin::{
-    AdminRequest, DeleteMirror, PartitionState, PartitionStatus, PauseMirror, PlannedCut,
-    RecoverMirror, ResumeMirror, ResyncMirror, StopMirror, TopicsChanged,
+    AdminRequest, DeleteMirror, PartitionState, PauseMirror, RecoverMirror, ResumeMirror,
+    ResyncMirror, StopMirror, TopicsChanged,
 };
-use doppel_runtime::{ProducerId, now_ms};
-use serde::Serialize;
-use tokio::time::{Instant, timeout_at};
+use doppel_runtime::now_ms;
 
-use super::status::ranges;
-use super::wait::Goal;
+use super::change::{change, show_rehearsal};
+pub use super::change::{cut_table, none_refused, show_refusals};
 use super::{Selection, WaitArgs, failover};
 use crate::client::Client;
-use crate::output::{self, table};
+use crate::output;
 use crate::units::count;
 
 #[derive(Debug, clap::Subcommand)]
@@ -123,17 +119,6 @@ pub async fn run(command: Command, client: &mut Client, json: bool) -> Result<()
     }
 }
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Outcome {
-    #[serde(flatten)]
-    changed: TopicsChanged,
-    /// The covered partitions in their new state. Unknown with `--no-wait`.
-    partitions: Option<Vec<PartitionStatus>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    producers_at_risk: Option<Vec<ProducerId>>,
-}
-
 /// For any request that leads to `MIRRORING`.
 pub async fn start(
     client: &mut Client,
@@ -142,10 +127,11 @@ pub async fn start(
     wait: &WaitArgs,
     json: bool,
 ) -> Result<()> {
-    let outcome = change(client, name, request, PartitionState::Mirroring, wait).await?;
+    let outcome = change(client, name, request, PartitionState::Mirroring, wait, json).await?;
     let topics = count(outcome.changed.topics.len(), "topic");
     match &outcome.partitions {
         _ if json => output::print_json(&outcome)?,
+        _ if outcome.changed.topics.is_empty() => output::print(untouched(name))?,
         Some(partitions) => {
             let partitions = count(partitions.len(), "partition");
             output::print(format_args!(
@@ -153,10 +139,6 @@ pub async fn start(
             ))?;
         }
         None => output::print(format_args!("Mirror {name} is starting {topics}."))?,
-    }
-    if !json && !outcome.changed.cuts.is_empty() {
-        let cuts = cut_table(&outcome.changed.cuts);
-        output::print(format_args!("\nThese offsets go to diverged/:\n{cuts}"))?;
     }
     none_refused(&outcome.changed)
 }
@@ -170,7 +152,7 @@ pub async fn stop(
 ) -> Result<()> {
     let request = StopMirror { name, topics };
     let name = &request.name;
-    let outcome = change(client, name, &request, PartitionState::Stopped, wait).await?;
+    let outcome = change(client, name, &request, PartitionState::Stopped, wait, json).await?;
     let topics = count(outcome.changed.topics.len(), "topic");
     match &outcome.partitions {
         _ if json => output::print_json(&outcome)?,
@@ -197,7 +179,7 @@ async fn pause(client: &mut Client, target: Target, json: bool) -> Result<()> {
     let (name, topics, wait) = target.parts();
     let request = PauseMirror { name, topics };
     let name = &request.name;
-    let outcome = change(client, name, &request, PartitionState::Paused, &wait).await?;
+    let outcome = change(client, name, &request, PartitionState::Paused, &wait, json).await?;
     let topics = count(outcome.changed.topics.len(), "topic");
     let partitions = outcome.partitions.iter().flatten();
     let failed = partitions.filter(|it| it.state == PartitionState::Failed);
@@ -209,6 +191,7 @@ async fn pause(client: &mut Client, target: Target, json: bool) -> Result<()> {
     }
     match &outcome.partitions {
         _ if json => output::print_json(&outcome)?,
+        _ if outcome.changed.topics.is_empty() => output::print(untouched(name))?,
         Some(partitions) => output::print(format_args!(
             "Mirror {name} has paused {topics} ({}), still read-only.",
             count(partitions.len(), "partition")
@@ -218,25 +201,15 @@ async fn pause(client: &mut Client, target: Target, json: bool) -> Result<()> {
     none_refused(&outcome.changed)
 }
 
+fn untouched(name: &str) -> String {
+    format!("No topic of mirror {name} has changed.")
+}
+
 async fn rehearse_resync(client: &mut Client, request: &ResyncMirror, json: bool) -> Result<()> {
     let changed = client.admin(request).await?;
-    show_refusals(&changed);
-    if json {
-        output::print_json(&changed)?;
-    } else {
-        let topics = count(changed.topics.len(), "topic");
-        output::print(format_args!(
-            "Nothing was changed. Mirror {} would copy {topics} again.",
-            request.name
-        ))?;
-        if !changed.cuts.is_empty() {
-            let cuts = cut_table(&changed.cuts);
-            output::print(format_args!(
-                "\nThese offsets would go to diverged/:\n{cuts}"
-            ))?;
-        }
-    }
-    none_refused(&changed)
+    let (name, topics) = (&request.name, count(changed.topics.len(), "topic"));
+    let summary = format!("Mirror {name} would copy {topics} again. Nothing has changed.");
+    show_rehearsal(&changed, &summary, json)
 }
 
 async fn delete(client: &mut Client, request: DeleteMirror, json: bool) -> Result<()> {
@@ -255,67 +228,5 @@ async fn delete(client: &mut Client, request: DeleteMirror, json: bool) -> Resul
             "Deleted mirror {name}, and kept its {topics}."
         ))?;
     }
-    Ok(())
-}
-
-pub fn cut_table(cuts: &[PlannedCut]) -> String {
-    let rows = cuts.iter().map(|cut| {
-        vec![
-            cut.topic.clone(),
-            cut.partition.to_string(),
-            ranges(&[cut.offsets]),
-            cut.reason.clone(),
-        ]
-    });
-    table(&["TOPIC", "PARTITION", "OFFSETS", "REASON"], rows)
-}
-
-async fn change(
-    client: &mut Client,
-    name: &str,
-    request: &impl AdminRequest<Response = TopicsChanged>,
-    state: PartitionState,
-    wait: &WaitArgs,
-) -> Result<Outcome> {
-    let deadline = Instant::now() + Duration::from_secs(wait.timeout.into());
-    let changed = timeout_at(deadline, client.admin_unhurried(request)).await.ok().with_context(|| {
-        format!(
-            "timed out after {} s without an answer; the change may still happen, and the command \
-             is safe to repeat",
-            wait.timeout
-        )
-    })??;
-    show_refusals(&changed);
-    let (mut partitions, mut producers_at_risk) = (None, None);
-    if !wait.no_wait {
-        let goal = Goal::new(name, &changed.topics, state);
-        let mut all = goal.wait(client, deadline).await?;
-        let mirrored = all.len();
-        all.retain(|partition| goal.covers(partition));
-        if state == PartitionState::Stopped {
-            producers_at_risk = Some(failover::producers_at_risk(&all, mirrored));
-        }
-        partitions = Some(all);
-    }
-    Ok(Outcome {
-        changed,
-        partitions,
-        producers_at_risk,
-    })
-}
-
-pub fn show_refusals(changed: &TopicsChanged) {
-    changed.warnings.iter().for_each(output::warn);
-    for refusal in &changed.refused {
-        output::note(format_args!(
-            "refused {}: {}",
-            refusal.topic, refusal.reason
-        ));
-    }
-}
-
-pub fn none_refused(changed: &TopicsChanged) -> Result<()> {
-    let refused = changed.refused.len();
-    ensure!(refused == 0, "{} refused", count(refused, "topic"));
     Ok(())
 }

@@ -1,6 +1,7 @@
 //! `doppel mirror`: its arguments. Each command is one or more admin calls.
 
 mod alter;
+mod change;
 mod check;
 mod create;
 mod failover;
