@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwap;
-use doppel_cluster::{Endpoint, NodeSettings, Place, Placement};
+use doppel_cluster::{Endpoint, NodeEpoch, NodeSettings, Place, Placement};
 use doppel_coordinator::Memory;
 use doppel_replica::{Partition, Refused};
 use doppel_runtime::{Gone, Mailbox, PartitionId, ShardId};
@@ -21,6 +21,12 @@ pub(crate) struct Node {
     pub(crate) settings: Arc<NodeSettings>,
     pub(crate) folders: Arc<DataFolders>,
     pub(crate) advertised: Endpoint,
+    /// Where other nodes reach the control core, unless this one runs alone.
+    pub(crate) peer_address: Option<Endpoint>,
+    /// It changes only if the node loses its data.
+    pub(crate) storage_id: String,
+    /// Set by its registration, before the shards get an image.
+    pub(crate) epoch: OnceLock<NodeEpoch>,
     pub(crate) shards: Vec<Mailbox<Shard>>,
     pub(crate) control: Mailbox<Control>,
     pub(crate) quotas: Arc<Quotas>,

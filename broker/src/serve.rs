@@ -16,7 +16,7 @@ use doppel_runtime::{
 use doppel_storage::{DataFolders, FolderError, LiveWrites, StorageError};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::control::{Control, listener};
+use crate::control::{Control, listener, membership};
 use crate::node::Node;
 use crate::quotas::Quotas;
 use crate::shard::{self, Shard, ShardPlan};
@@ -145,6 +145,10 @@ async fn run(
         folders: folders.clone(),
         placement: ArcSwap::from_pointee(Placement::new(shards.len(), folders.paths.len())),
         advertised: settings.advertised_at(address.port()),
+        // UNBUILT(quorum)
+        peer_address: None,
+        storage_id: String::new(),
+        epoch: Default::default(),
         settings: settings.clone(),
         quotas: Arc::new(Quotas::new(&settings.connections)),
         group_memory: Memory::default(),
@@ -168,7 +172,10 @@ async fn run(
         pin_thread(cpu)?;
     }
     keep_ring_workers_here();
+    let epoch = membership::register(&node, &metadata).await?;
+    node.epoch.get_or_init(|| epoch);
     let control = Control::start(node.clone(), metadata, control_inbox).await?;
+    membership::join(&control).await;
 
     let (id, shards, cluster) = (settings.node_id, node.shards.len(), &folders.cluster_id);
     let paths = Vec::from_iter(folders.paths.iter().map(|path| format!("{path:?}"))).join(", ");
@@ -208,6 +215,7 @@ async fn disk_trouble(node: &Node) -> StorageError {
 }
 
 async fn shut_down(node: &Node, control: &Control) -> Result<(), ServeError> {
+    membership::leave(control).await;
     // On all shards first, since a mirror's state may be stored on any of them.
     node.on_shards(async |shard| shard.mirrors.close().await)
         .await?;

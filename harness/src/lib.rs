@@ -9,9 +9,11 @@ mod node;
 mod port;
 mod process;
 mod scratch;
+mod voters;
 
 pub use application::Application;
 pub use node::{Node, NodeBuilder};
 pub use port::Port;
 pub use process::run_to_end;
 pub use scratch::Scratch;
+pub use voters::Voters;

@@ -38,6 +38,13 @@ impl NodeBuilder {
 
     /// Starts the node on a free loopback port and waits until it is ready.
     pub fn start(self) -> Result<Node> {
+        let mut node = self.launch()?;
+        node.wait_until_ready()?;
+        Ok(node)
+    }
+
+    /// Like [`Self::start`], but does not wait. A cluster's node is not ready without the others.
+    pub fn launch(self) -> Result<Node> {
         let port = Port::reserve()?;
         let address = port.address();
         let mut node = Node {
@@ -46,7 +53,7 @@ impl NodeBuilder {
             address,
             _port: port,
         };
-        node.restart()?;
+        node.launch()?;
         Ok(node)
     }
 
@@ -141,6 +148,15 @@ impl Node {
         self.process.kill()
     }
 
+    /// Sends SIGSTOP, so that the node is silent though its sockets stay open.
+    pub fn freeze(&mut self) -> Result<()> {
+        self.process.signal(Signal::STOP)
+    }
+
+    pub fn thaw(&mut self) -> Result<()> {
+        self.process.signal(Signal::CONT)
+    }
+
     /// Sends SIGTERM and checks that the node exits with status 0.
     pub fn terminate(&mut self) -> Result<()> {
         self.shut_down(Signal::TERM)
@@ -155,6 +171,10 @@ impl Node {
     /// still running is killed first.
     pub fn restart(&mut self) -> Result<()> {
         self.launch()?;
+        self.wait_until_ready()
+    }
+
+    pub fn wait_until_ready(&mut self) -> Result<()> {
         let ready = format!("ready on {}", self.address);
         self.process.wait_for_line(&ready, TIMEOUT)
     }

@@ -103,9 +103,7 @@ impl Process {
 
     /// Sends a signal that should end the process, and waits for that.
     pub fn stop_with(&mut self, signal: Signal, timeout: Duration) -> Result<ExitStatus> {
-        self.check_running()?;
-        let pid = Pid::from_raw(self.pid.try_into()?).context("the process has no ID")?;
-        kill_process(pid, signal)?;
+        self.signal(signal)?;
         let deadline = Instant::now() + timeout;
         loop {
             if let Some(status) = self.exit_status()? {
@@ -130,6 +128,12 @@ impl Process {
 
     pub fn tail(&self) -> String {
         tail(&self.log().unwrap_or_else(|error| error.to_string()))
+    }
+
+    pub fn signal(&mut self, signal: Signal) -> Result<()> {
+        self.check_running()?;
+        let pid = Pid::from_raw(self.pid.try_into()?).context("the process has no ID")?;
+        Ok(kill_process(pid, signal)?)
     }
 
     fn exit_status(&mut self) -> Result<Option<ExitStatus>> {

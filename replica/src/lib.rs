@@ -11,10 +11,12 @@ mod meter;
 mod partition;
 mod produce;
 mod reads;
+mod role;
 mod watcher;
 
 pub use meter::Meter;
 pub use partition::{Gate, Partition, Refused};
 pub use produce::*;
 pub use reads::{OffsetQuery, ReadRequest};
+pub use role::{Assigned, Role};
 pub use watcher::Watcher;

@@ -1,4 +1,4 @@
-//! A partition that this shard leads.
+//! A partition that this shard holds a replica of.
 
 use std::cell::{Cell, RefCell};
 use std::cmp::Ordering;
@@ -12,10 +12,10 @@ use doppel_storage::{Log, StorageError};
 use kafka_protocol::ResponseError;
 use tokio::sync::{Mutex, MutexGuard};
 
-use crate::Meter;
 use crate::fetcher::Absence;
 use crate::log_start::SourceStarts;
 use crate::watcher::Watchers;
+use crate::{Meter, Role};
 
 /// Why a request to a partition failed, as a client is told.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -90,6 +90,7 @@ pub struct Partition {
     /// An error if recovery found damage.
     log: Result<Rc<Log>, StorageError>,
     leader_epoch: Cell<LeaderEpoch>,
+    pub(crate) role: Cell<Role>,
     pub(crate) gate: RefCell<Gate>,
     /// These two are apart from the gate, so that none of their three setters undoes another's work.
     closed: Cell<bool>,
@@ -119,6 +120,7 @@ impl Partition {
             traffic: Meter::default(),
             log,
             leader_epoch: Cell::new(LeaderEpoch::NONE),
+            role: Cell::default(),
             gate: RefCell::new(gate),
             closed: Cell::new(false),
             handed_to: RefCell::default(),

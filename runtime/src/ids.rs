@@ -56,6 +56,11 @@ impl LeaderEpoch {
     }
 }
 
+impl NodeId {
+    /// The leader of a partition that has none.
+    pub const NONE: Self = Self(-1);
+}
+
 impl ProducerId {
     /// The producer ID of a batch that has none.
     pub const NONE: Self = Self(-1);

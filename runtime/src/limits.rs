@@ -235,6 +235,14 @@ pub const REPEATED_RESOURCES: usize = 100;
 /// The partitions of one ElectLeaders or AlterPartitionReassignments request.
 pub const ASKED_PARTITIONS: usize = PARTITIONS;
 
+// The quorum, and calls between nodes.
+
+// The controller.
+
+// Leaders.
+
+// Followers.
+
 const _: () = {
     assert!(BUFFER_BYTES.is_power_of_two() && BUFFER_BYTES.is_multiple_of(BLOCK_BYTES));
     assert!(LARGE_APPEND_BYTES >= 2 * BLOCK_BYTES && LARGE_APPEND_BYTES <= TAIL_BYTES);

@@ -14,6 +14,7 @@ mod bad_start;
 mod bench;
 mod catching_up;
 mod check;
+mod cluster;
 mod commands;
 mod connections;
 mod failback;

@@ -47,6 +47,12 @@ impl Doppel {
     }
 
     pub fn start_with(adjust: impl FnOnce(NodeBuilder) -> NodeBuilder) -> Self {
+        let mut doppel = Self::launch_with(adjust);
+        doppel.wait_until_ready().unwrap();
+        doppel
+    }
+
+    pub fn launch_with(adjust: impl FnOnce(NodeBuilder) -> NodeBuilder) -> Self {
         let dir = scratch_dir();
         let builder = Node::builder(DOPPEL, dir.path().join("outer/data"))
             .set("auto.create.topics.enable", false)
@@ -54,7 +60,7 @@ impl Doppel {
             .set("shards.pin", false);
         // Most tests' records have timestamps that are long past any retention.
         let builder = builder.set("log.initial.task.delay.ms", i32::MAX);
-        let node = adjust(builder).start().unwrap();
+        let node = adjust(builder).launch().unwrap();
         Self { node, dir }
     }
 

@@ -6,6 +6,7 @@
 
 pub mod batch;
 pub mod calls;
+pub mod cluster;
 mod command;
 pub mod diverged;
 pub mod doppel;

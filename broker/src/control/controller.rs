@@ -33,6 +33,7 @@ pub(crate) struct Controller {
     producer_ids: Mutex<Range<i64>>,
     failure: RefCell<Option<LogError>>,
     on_failure: Signal,
+    on_published: Signal,
 }
 
 impl Controller {
@@ -54,6 +55,7 @@ impl Controller {
             producer_ids: Mutex::default(),
             failure: RefCell::default(),
             on_failure: Signal::default(),
+            on_published: Signal::default(),
         });
         controller.publish(whole).await?;
         controller.remove_deleted().await?;
@@ -62,6 +64,17 @@ impl Controller {
 
     pub(crate) fn image(&self) -> Image {
         self.log.image()
+    }
+
+    /// The node that leads the metadata log, as far as this one knows.
+    // UNBUILT(quorum)
+    pub(crate) fn active_controller(&self) -> Option<doppel_runtime::NodeId> {
+        Some(self.node.id())
+    }
+
+    /// Ends once the shards have applied a newer image than they have now.
+    pub(crate) async fn next_image(&self) {
+        self.on_published.next().await;
     }
 
     /// On return the records are durable, and every shard has applied them. Only a deletion, and the
@@ -116,6 +129,7 @@ impl Controller {
         let (deleted, delta) = (delta.deleted.clone(), Arc::new(delta));
         self.node.on_shards(move |shard| shard.apply(delta)).await?;
         self.unremoved.borrow_mut().extend(deleted);
+        self.on_published.raise();
         Ok(())
     }
 

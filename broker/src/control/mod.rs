@@ -4,8 +4,10 @@ mod auto_create;
 mod controller;
 pub(crate) mod listener;
 mod local_log;
+pub(crate) mod membership;
 mod mirror_host;
 mod moves;
+mod peer_calls;
 mod placement;
 mod placer;
 

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use doppel_cluster::{Delta, Image, MIRROR_STATE_TOPIC, Topic, TopicSettings};
-use doppel_replica::{Gate, Partition};
+use doppel_replica::{Assigned, Gate, Partition};
 use doppel_runtime::limits::{GATHERED_CALLS, LOGS_AT_ONCE};
 use doppel_runtime::{PartitionId, yield_if_needed};
 use doppel_storage::{Compaction, Log, LogConfig, Past};
@@ -105,7 +105,12 @@ impl Shard {
         let metadata = topic
             .partition(partition.id.index)
             .expect("it is the topic's");
-        partition.set_leader_epoch(metadata.leader_epoch);
+        // UNBUILT(follower): roles.
+        partition.lead(Assigned {
+            node: self.node.id(),
+            metadata,
+            min_insync_replicas: 1,
+        });
         partition.set_handed_to(topic.handed_to.clone());
         self.cleaner.follow(partition);
         self.partitions

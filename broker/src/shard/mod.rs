@@ -157,13 +157,19 @@ impl Shard {
         self.settings.borrow().clone()
     }
 
-    /// Another shard may learn of a partition a moment before its owner has opened it.
+    /// A partition that this node leads.
     pub(crate) fn partition(&self, id: PartitionId) -> Result<Rc<Partition>, Refused> {
+        let partition = self.replica(id)?;
+        partition.check_leads().map(|()| partition)
+    }
+
+    /// In any role. Another shard may learn of a partition a moment before its owner has opened it.
+    pub(crate) fn replica(&self, id: PartitionId) -> Result<Rc<Partition>, Refused> {
         let found = self.partitions.borrow().get(&id).cloned();
         found.ok_or_else(|| {
             Refused::new(
                 ResponseError::NotLeaderOrFollower,
-                "the partition is not open yet; try again",
+                "this node does not hold the partition, or has not opened it yet; try again",
             )
         })
     }

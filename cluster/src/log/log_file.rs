@@ -19,7 +19,8 @@ use super::raft_types::{Entry, LogId, Vote};
 /// Version 2 adds the record `AlterSettings`.
 /// Version 3 adds deleted topics, added partitions, client quotas and groups' settings.
 /// Version 4 adds pauses, runs, cuts, hand-overs and deleted mirrors.
-const VERSION: u8 = 4;
+/// Version 5 adds nodes, in-sync replicas and reassignments.
+const VERSION: u8 = 5;
 /// Room for what goes with a proposal's records: its log ID, padding and the empty frame.
 const OVERHEAD_BYTES: u64 = 3 * BLOCK_BYTES as u64;
 const RESERVE_STEP_BYTES: u64 = 64 * 1024;

@@ -13,7 +13,8 @@ const MAGIC: [u8; 3] = *b"DPS";
 /// Version 2 adds the nodes' run-time settings.
 /// Version 3 adds deleted topics, added partitions, client quotas and groups' settings.
 /// Version 4 adds pauses, runs, cuts, hand-overs and deleted mirrors.
-const VERSION: u8 = 4;
+/// Version 5 adds nodes, in-sync replicas and reassignments.
+const VERSION: u8 = 5;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct SnapshotFile {

@@ -31,6 +31,11 @@ impl Image {
                 count,
                 partition,
             } => self.add_partitions(*topic, *count, partition, changes),
+            Record::AppendPartitions {
+                topic,
+                held,
+                partitions,
+            } => self.append_partitions(*topic, *held, partitions, changes),
             Record::GrowMirroredTopic { topic, partitions } => {
                 self.grow(*topic, partitions, changes)
             }
@@ -74,6 +79,16 @@ impl Image {
             Record::AllocateProducerIds { count, base } => self.allocate(*count, *base),
             Record::AlterSettings { of, changes: edits } => self.alter(of, edits, changes),
             Record::AlterQuotas { entity, changes } => self.alter_quotas(entity, changes),
+            Record::RegisterNode(registration) => self.register(registration, changes),
+            Record::SetNodeState { node, epoch, state } => {
+                self.set_member_state((*node, *epoch), *state, changes)
+            }
+            Record::ChangeIsrs(wishes) => self.change_isrs(wishes, changes),
+            Record::ElectLeaders {
+                election,
+                partitions,
+            } => self.elect(*election, partitions, changes),
+            Record::Reassign(targets) => self.reassign(targets, changes),
         }?;
         if applied != Applied::Unchanged {
             self.version += 1;
@@ -111,7 +126,11 @@ impl Image {
             name: name.as_str().into(),
             id: create.id,
             configs: create.configs.clone(),
-            partitions: create.partitions.iter().cloned().collect(),
+            partitions: create
+                .partitions
+                .iter()
+                .map(|it| self.settled(it))
+                .collect(),
             mirror: create.mirror.clone(),
             run: Run::default(),
             handed_to: None,
@@ -179,6 +198,25 @@ impl Image {
         Ok(self.change_topics([topic], changes))
     }
 
+    fn append_partitions(
+        &mut self,
+        id: TopicId,
+        held: usize,
+        partitions: &[Partition],
+        changes: &mut Changes,
+    ) -> Outcome {
+        check_partitions(partitions)?;
+        let mut topic = self.known_topic(id)?.clone();
+        topic.check_not_mirroring()?;
+        if topic.partitions.len() != held {
+            let (held, topic) = (topic.partitions.len(), topic.name.to_string());
+            return Err(Refusal::NoMorePartitions { topic, held });
+        }
+        self.check_room(partitions.len())?;
+        (topic.partitions).extend(partitions.iter().map(|it| self.settled(it)));
+        Ok(self.change_topics([topic], changes))
+    }
+
     /// Whether this many more partitions fit.
     pub fn check_room(&self, asked: usize) -> Result<(), Refusal> {
         let held = self.partition_count();
@@ -195,7 +233,9 @@ impl Image {
             return Ok(Applied::Unchanged);
         }
         self.check_room(added.len())?;
-        topic.partitions.extend(added.iter().cloned());
+        topic
+            .partitions
+            .extend(added.iter().map(|it| self.settled(it)));
         Ok(self.change_topics([topic], changes))
     }
 

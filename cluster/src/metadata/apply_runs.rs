@@ -28,10 +28,14 @@ impl Image {
                 .max(floor.unwrap_or(partition.leader_epoch));
             partition.mirror_from = again.partitions.get(index).and_then(|it| it.mirror_from);
         }
-        topic
-            .partitions
-            .extend(again.partitions.iter().skip(held).cloned());
-        add_cuts(&mut topic, &again.cuts)?;
+        topic.partitions.extend(
+            again
+                .partitions
+                .iter()
+                .skip(held)
+                .map(|it| self.settled(it)),
+        );
+        add_cuts(self, &mut topic, &again.cuts)?;
         topic.run = Run {
             number: topic.run.number + 1,
             began_at_ms: again.at_ms,
@@ -48,7 +52,7 @@ impl Image {
         changes: &mut Changes,
     ) -> Outcome {
         let mut topic = self.mirrored_in(id, run)?.clone();
-        add_cuts(&mut topic, cuts)?;
+        add_cuts(self, &mut topic, cuts)?;
         Ok(self.change_topics((!cuts.is_empty()).then_some(topic), changes))
     }
 
@@ -130,7 +134,7 @@ fn partition_mut(topic: &mut Topic, index: i32) -> Result<&mut Partition, Refusa
 }
 
 /// A cut was decided on the log that the one before it left, so it must have the next number.
-fn add_cuts(topic: &mut Topic, cuts: &[(i32, Cut)]) -> Result<(), Refusal> {
+fn add_cuts(image: &Image, topic: &mut Topic, cuts: &[(i32, Cut)]) -> Result<(), Refusal> {
     for &(index, cut) in cuts {
         let partition = partition_mut(topic, index)?;
         if cut.number != partition.next_cut_number() {
@@ -140,6 +144,13 @@ fn add_cuts(topic: &mut Topic, cuts: &[(i32, Cut)]) -> Result<(), Refusal> {
             partition.cuts.remove(0);
         }
         partition.cuts.push(cut);
+        if !image.members.is_empty() {
+            partition.counted_cuts_from.get_or_insert(cut.number);
+        }
+        // So that no replica which knows of the cut fetches from one that does not, or serves it.
+        if partition.replicas.len() > 1 {
+            partition.leader_epoch = partition.leader_epoch.raised_by(1);
+        }
     }
     Ok(())
 }

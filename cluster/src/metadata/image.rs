@@ -7,7 +7,7 @@ use doppel_runtime::{NodeId, PartitionId, ProducerId, TopicId};
 use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 
-use super::{DeletedTopic, Mirror, Partition, QuotaEntity, Quotas, Topic};
+use super::{DeletedTopic, Member, Mirror, Partition, QuotaEntity, Quotas, Topic};
 
 type Settings = BTreeMap<String, String>;
 
@@ -19,6 +19,7 @@ static NONE: Settings = BTreeMap::new();
 pub struct Image {
     pub(super) version: u64,
     pub(super) next_producer_id: Option<ProducerId>,
+    pub(super) members: OrdMap<NodeId, Arc<Member>>,
     pub(super) mirrors: OrdMap<String, Arc<Mirror>>,
     pub(super) node_settings: OrdMap<Option<NodeId>, Arc<Settings>>,
     pub(super) group_settings: OrdMap<String, Arc<Settings>>,
@@ -155,6 +156,9 @@ struct Stored {
     group_settings: Vec<(String, Arc<Settings>)>,
     #[serde(default)]
     quotas: Vec<(QuotaEntity, Quotas)>,
+    /// Since format version 5.
+    #[serde(default)]
+    members: Vec<Arc<Member>>,
 }
 
 impl From<Image> for Stored {
@@ -164,6 +168,7 @@ impl From<Image> for Stored {
             next_producer_id: image.next_producer_id,
             topics: image.topics().cloned().collect(),
             mirrors: image.mirrors().cloned().collect(),
+            members: image.members().cloned().collect(),
             deleted: image.deleted_topics().cloned().collect(),
             node_settings: image.node_settings.into_iter().collect(),
             group_settings: image.group_settings.into_iter().collect(),
@@ -182,6 +187,7 @@ impl From<Stored> for Image {
                 .into_iter()
                 .map(|m| (m.name.clone(), m))
                 .collect(),
+            members: stored.members.into_iter().map(|m| (m.id(), m)).collect(),
             node_settings: stored.node_settings.into_iter().collect(),
             group_settings: stored.group_settings.into_iter().collect(),
             quotas: stored.quotas.into_iter().collect(),
@@ -206,6 +212,7 @@ pub struct Delta {
     /// Those of `topics` whose logs are to be removed.
     pub deleted: Vec<DeletedTopic>,
     pub mirrors: Vec<String>,
+    pub members: Vec<NodeId>,
 }
 
 impl Delta {
@@ -222,12 +229,14 @@ impl Delta {
 pub(crate) struct Changes {
     pub(super) topics: BTreeSet<TopicId>,
     pub(super) mirrors: BTreeSet<String>,
+    pub(super) members: BTreeSet<NodeId>,
 }
 
 impl Changes {
     pub(crate) fn add_all_of(&mut self, image: &Image) {
         self.topics.extend(image.by_id.keys());
         self.topics.extend(image.deleted_names.keys());
+        self.members.extend(image.members.keys());
         self.mirrors.extend(image.mirrors.keys().cloned());
     }
 
@@ -238,6 +247,7 @@ impl Changes {
             image,
             topics: self.topics.into_iter().collect(),
             mirrors: self.mirrors.into_iter().collect(),
+            members: self.members.into_iter().collect(),
         }
     }
 }

@@ -4,12 +4,17 @@
 mod admin_tests;
 mod alter;
 mod apply;
+mod apply_members;
 mod apply_mirrors;
+mod apply_replicas;
 mod apply_runs;
+mod assign;
 mod delete;
 mod drained;
 mod image;
+mod member;
 mod mirror;
+mod partition;
 mod quotas;
 mod record;
 #[cfg(test)]
@@ -18,10 +23,13 @@ mod run_tests;
 pub(crate) mod tests;
 mod topic;
 
+pub use apply_replicas::{Election, IsrChange};
 pub use drained::Drained;
 pub(crate) use image::Changes;
 pub use image::{Delta, Image};
+pub use member::{Member, MemberState, NodeEpoch, Registration};
 pub use mirror::{Mirror, Selection, Selector};
+pub use partition::{Cut, CutCause, Partition, Reassignment};
 pub use quotas::{ANONYMOUS, ClientQuota, QuotaEntity, QuotaKey, QuotaName, QuotaValue, Quotas};
 pub use record::{Applied, CreateTopic, MirrorAgain, Record, Refusal, SettingsOf};
-pub use topic::{Cut, CutCause, DeletedTopic, Desired, Partition, Run, Topic, TopicMirror};
+pub use topic::{DeletedTopic, Desired, Run, Topic, TopicMirror};

@@ -11,7 +11,10 @@ use doppel_runtime::limits::{
 use doppel_runtime::{LeaderEpoch, NodeId, Offset, PartitionId, ProducerId, TopicId};
 use serde::{Deserialize, Serialize};
 
-use super::{Cut, Drained, Partition, QuotaEntity, QuotaKey, QuotaValue, Selection, TopicMirror};
+use super::{
+    Cut, Drained, Election, IsrChange, MemberState, NodeEpoch, Partition, QuotaEntity, QuotaKey,
+    QuotaValue, Registration, Selection, TopicMirror,
+};
 use crate::quoted::Quoted;
 
 /// Where a cluster's producer IDs may start: far above any that a Kafka source hands out.
@@ -31,6 +34,12 @@ pub enum Record {
         topic: TopicId,
         count: usize,
         partition: Partition,
+    },
+    /// Like `AddPartitions`, with replicas for each, if the topic still has `held` partitions.
+    AppendPartitions {
+        topic: TopicId,
+        held: usize,
+        partitions: Vec<Partition>,
     },
     /// Gives a mirrored topic those of `partitions` that come after its own, unless it has been told
     /// to stop.
@@ -115,6 +124,21 @@ pub enum Record {
         entity: QuotaEntity,
         changes: BTreeMap<QuotaKey, Option<QuotaValue>>,
     },
+    /// Takes the place of the node's earlier registration. The node is fenced, unless it is the only one.
+    RegisterNode(Registration),
+    /// Fences a node, lets it lead or lets it leave, unless it has registered again.
+    SetNodeState {
+        node: NodeId,
+        epoch: NodeEpoch,
+        state: MemberState,
+    },
+    ChangeIsrs(Vec<IsrChange>),
+    ElectLeaders {
+        election: Election,
+        partitions: Vec<PartitionId>,
+    },
+    /// Gives partitions other replicas, or with `None` cancels that.
+    Reassign(Vec<(PartitionId, Option<Vec<NodeId>>)>),
 }
 
 /// What can have settings in the metadata.
@@ -187,6 +211,7 @@ pub enum Applied {
     Changed,
     /// The image already said what the record asked for.
     Unchanged,
+    Registered(NodeEpoch),
     ProducerIds {
         first: ProducerId,
         count: u32,
@@ -249,6 +274,21 @@ pub enum Refusal {
     TooManyConfiguredGroups,
     #[error("the cluster has used up its producer IDs")]
     ProducerIdsExhausted,
+    #[error("node {0} has registered again, or has been removed")]
+    StaleNode(NodeId),
+    #[error(
+        "a replication factor of {factor} needs that many nodes, and the cluster has {nodes}; add \
+         nodes, or ask for 1 to {nodes}"
+    )]
+    TooFewNodes { factor: usize, nodes: usize },
+    #[error("the replicas cannot be used: {0}")]
+    BadReplicas(String),
+    #[error("the partition is not being reassigned")]
+    NoReassignment,
+    #[error(
+        "that would leave the partition without a live replica that is in sync; wait until another has caught up"
+    )]
+    DropsIsr,
     /// A mistake of the proposer's, which no image would accept.
     #[error("the metadata record is malformed: {0}")]
     Malformed(String),

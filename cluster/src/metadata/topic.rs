@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use doppel_runtime::{LeaderEpoch, NodeId, Offset, TopicId};
+use doppel_runtime::{PartitionId, TopicId};
 use serde::{Deserialize, Serialize};
 
-use super::Refusal;
+use super::{Partition, Refusal};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Topic {
@@ -39,6 +39,11 @@ impl Topic {
         self.partitions.get(usize::try_from(index).ok()?)
     }
 
+    pub fn partition_ids(&self) -> impl Iterator<Item = PartitionId> + use<> {
+        let topic = self.id;
+        (0..self.partitions.len() as i32).map(move |index| PartitionId { topic, index })
+    }
+
     /// The mirror that this topic belongs to, unless it has been told to stop.
     pub fn running_mirror(&self) -> Option<&TopicMirror> {
         self.mirror
@@ -67,57 +72,6 @@ pub struct DeletedTopic {
     pub id: TopicId,
     pub name: Arc<str>,
     pub partitions: usize,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Partition {
-    pub leader: NodeId,
-    pub replicas: Vec<NodeId>,
-    pub leader_epoch: LeaderEpoch,
-    /// The latest cuts, oldest first. Since format version 4, like the field below.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub cuts: Vec<Cut>,
-    /// The mirror leaves out what the source has before this offset.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub mirror_from: Option<Offset>,
-}
-
-/// An order to move the end of a log to `diverged/`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Cut {
-    /// A partition's cuts count from 1.
-    pub number: u32,
-    /// The first offset that goes. With `None` the whole log does, and it begins anew.
-    pub offset: Option<Offset>,
-    pub cause: CutCause,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum CutCause {
-    UncleanElection,
-    Failback,
-    /// All that goes was written by `stop`.
-    OwnMarkers,
-    /// `start --truncate`.
-    Truncate,
-    Resync,
-}
-
-impl Partition {
-    /// A partition whose only replica is on `node`.
-    pub fn on(node: NodeId, leader_epoch: LeaderEpoch) -> Self {
-        Self {
-            leader: node,
-            replicas: vec![node],
-            leader_epoch,
-            cuts: Vec::new(),
-            mirror_from: None,
-        }
-    }
-
-    pub fn next_cut_number(&self) -> u32 {
-        self.cuts.last().map_or(1, |last| last.number + 1)
-    }
 }
 
 /// A topic's tie to its mirror.

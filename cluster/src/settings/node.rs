@@ -13,7 +13,8 @@ use super::node_layers::Dynamic;
 use super::values::{Ignored, Values};
 use super::{CleanerSettings, Endpoint, GroupSettings, SettingsError, TransactionSettings};
 use super::{
-    ConnectionSettings, cpu_list, listeners, node_keys, read_properties, unmet_topic_default,
+    ConnectionSettings, ControllerSettings, FollowerSettings, LeaderSettings, QuorumSettings,
+    cpu_list, listeners, node_keys, read_properties, unmet_topic_default,
 };
 
 /// Each field is the setting of that name in `node_declarations.rs`, which has its help.
@@ -51,6 +52,10 @@ pub struct NodeSettings {
     pub mirror_state_topic_num_partitions: i32,
     /// Not yet capped at the node count.
     pub mirror_state_topic_replication_factor: i16,
+    pub quorum: QuorumSettings,
+    pub controller: ControllerSettings,
+    pub leader: LeaderSettings,
+    pub follower: FollowerSettings,
     pub groups: GroupSettings,
     pub transactions: TransactionSettings,
     pub cleaner: CleanerSettings,
@@ -151,6 +156,10 @@ impl NodeSettings {
             mirror_state_topic_num_partitions: values.get("mirror.state.topic.num.partitions"),
             mirror_state_topic_replication_factor: values
                 .get("mirror.state.topic.replication.factor"),
+            quorum: QuorumSettings::read(&values)?,
+            controller: ControllerSettings::read(&values)?,
+            leader: LeaderSettings::read(&values)?,
+            follower: FollowerSettings::read(&values)?,
             groups: GroupSettings::read(&values)?,
             transactions: TransactionSettings::read(&values)?,
             cleaner: CleanerSettings::read(&values)?,

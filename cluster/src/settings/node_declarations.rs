@@ -8,7 +8,10 @@ use super::cpu_list::{self, CPUS};
 use super::declaration::Kind::{self, Boolean, Form, Int, Long, Short};
 use super::declaration::{INT_MAX, LONG_MAX, RATE, Setting, TEXT, items};
 use super::topic_declarations::TOPIC;
-use super::{Endpoint, ValueType, cleaner, connections, group, listeners, transaction};
+use super::{
+    Endpoint, ValueType, cleaner, connections, controller, follower, group, leader, listeners,
+    quorum, transaction,
+};
 
 /// The greatest `shard.memory.bytes`.
 const POOL_MAX_BYTES: i64 = 1 << 40;
@@ -58,6 +61,10 @@ pub(super) static NODE: LazyLock<Vec<Setting>> = LazyLock::new(|| {
 pub(super) fn own_settings() -> Vec<Setting> {
     let parts = [
         declarations(),
+        quorum::declarations(),
+        controller::declarations(),
+        leader::declarations(),
+        follower::declarations(),
         connections::declarations(),
         group::declarations(),
         transaction::declarations(),

@@ -104,6 +104,9 @@ impl Machine {
         let node = Node {
             folders: Arc::new(folders.unwrap()),
             advertised: settings.advertised_at(1),
+            peer_address: None,
+            storage_id: String::new(),
+            epoch: Default::default(),
             shards: vec![address],
             control: mailbox().0,
             quotas: Arc::new(Quotas::new(&settings.connections)),

@@ -1,0 +1,11 @@
+//! Clusters of several doppel processes.
+
+mod administration;
+mod controller;
+mod coordinators;
+mod faults;
+mod following;
+mod leading;
+mod mirror_commands;
+mod mirroring;
+mod quorum;

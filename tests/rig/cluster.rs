@@ -1,0 +1,113 @@
+//! Several nodes that form one cluster.
+
+use std::collections::BTreeSet;
+use std::ops::{Index, IndexMut};
+
+use anyhow::ensure;
+use doppel_harness::{NodeBuilder, Voters};
+use kafka_protocol::messages::metadata_response::MetadataResponsePartition;
+use kafka_protocol::messages::{MetadataRequest, MetadataResponse};
+
+use super::{Doppel, eventually};
+
+/// Index it by node ID, which counts from 1.
+pub struct Cluster {
+    pub nodes: Vec<Doppel>,
+    pub voters: Voters,
+}
+
+impl Cluster {
+    /// Three voters of two shards each.
+    pub fn start() -> Self {
+        Self::start_with(3, |_, node| node)
+    }
+
+    pub fn start_with(count: usize, adjust: impl Fn(i32, NodeBuilder) -> NodeBuilder) -> Self {
+        let mut cluster = Self {
+            nodes: Vec::new(),
+            voters: Voters::reserve(count).unwrap(),
+        };
+        for id in 1..=count as i32 {
+            cluster.launch_next(|node| adjust(id, node));
+        }
+        for node in &mut cluster.nodes {
+            node.wait_until_ready().unwrap();
+        }
+        cluster.await_nodes(1..=count as i32);
+        cluster
+    }
+
+    /// Launches a node with the next ID, and does not wait for it.
+    pub fn launch_next(&mut self, adjust: impl FnOnce(NodeBuilder) -> NodeBuilder) -> i32 {
+        let id = self.nodes.len() as i32 + 1;
+        let node = Doppel::launch_with(|node| {
+            let node = (self.voters.enrol(id, node))
+                .set("shards", 2)
+                .set("offsets.topic.num.partitions", 3)
+                .set("transaction.state.log.num.partitions", 3)
+                .set("mirror.state.topic.num.partitions", 3);
+            adjust(node)
+        });
+        self.nodes.push(node);
+        id
+    }
+
+    pub fn bootstrap(&self) -> String {
+        Vec::from_iter(self.nodes.iter().map(|node| node.address())).join(",")
+    }
+
+    /// All of it, as one node has it.
+    pub fn metadata(&self, id: i32) -> MetadataResponse {
+        let request = MetadataRequest::default().with_topics(None);
+        self[id].wire().call(12, &request)
+    }
+
+    /// Waits until each of these nodes lists just these.
+    #[track_caller]
+    pub fn await_nodes(&self, ids: impl IntoIterator<Item = i32>) {
+        let ids = BTreeSet::from_iter(ids);
+        eventually(&format!("the live nodes are {ids:?}"), || {
+            for &id in &ids {
+                let brokers = self.metadata(id).brokers;
+                let listed = BTreeSet::from_iter(brokers.iter().map(|it| it.node_id.0));
+                ensure!(listed == ids, "node {id} lists {listed:?}");
+            }
+            Ok(())
+        });
+    }
+
+    /// Waits until every partition of a topic passes `test`, as node `id` has them.
+    #[track_caller]
+    pub fn await_partitions(
+        &self,
+        id: i32,
+        topic: &str,
+        test: impl Fn(&MetadataResponsePartition) -> bool,
+    ) -> Vec<MetadataResponsePartition> {
+        eventually(
+            &format!("the partitions of {topic} are as expected"),
+            || {
+                let topics = self.metadata(id).topics.into_iter();
+                let named =
+                    topics.filter(|it| it.name.as_ref().is_some_and(|it| it.as_str() == topic));
+                let all = Vec::from_iter(named.flat_map(|it| it.partitions));
+                ensure!(!all.is_empty() && all.iter().all(&test), "{all:#?}");
+                Ok(all)
+            },
+        )
+    }
+}
+
+impl Index<i32> for Cluster {
+    type Output = Doppel;
+
+    fn index(&self, id: i32) -> &Doppel {
+        &self.nodes[id as usize - 1]
+    }
+}
+
+impl IndexMut<i32> for Cluster {
+    fn index_mut(&mut self, id: i32) -> &mut Doppel {
+        &mut self.nodes[id as usize - 1]
+    }
+}
