@@ -9,7 +9,7 @@ use super::Log;
 use super::cut::Plan;
 use crate::error::During;
 use crate::sealed::{self, Kind};
-use crate::{StorageError, read_file};
+use crate::{StorageError, read_file, replace_file};
 
 const HISTORY_FILE: &str = "history";
 const KIND: Kind = *b"DPH\x01";
@@ -24,6 +24,12 @@ pub(super) struct History {
     pub(super) compacted_to: Offset,
     /// One that is under way.
     pub(super) cut: Option<Plan>,
+}
+
+impl History {
+    fn to_file(&self) -> Vec<u8> {
+        sealed::seal(KIND, &postcard::to_stdvec(self).expect("it is plain data"))
+    }
 }
 
 impl Log {
@@ -63,7 +69,13 @@ impl Log {
         };
         if relied_on > history.compacted_to {
             history.compacted_to = relied_on;
-            self.store_history(&history).await?;
+            // A pass ends on a full disk. Waiting would hold up the retention that makes room.
+            let (store, path) = (&self.store, self.folder.join(HISTORY_FILE));
+            let file = history.to_file();
+            let written = store
+                .files
+                .with_descriptor(replace_file(&*store.disk, &path, &file));
+            written.await.during("write", &path)?;
             self.state.borrow_mut().history = history;
         }
         Ok(())
@@ -78,9 +90,8 @@ impl Log {
     }
 
     pub(super) async fn store_history(&self, history: &History) -> Result<(), StorageError> {
-        let content = postcard::to_stdvec(history).expect("it is plain data");
-        let file = sealed::seal(KIND, &content);
-        self.replace(&self.folder.join(HISTORY_FILE), &file).await
+        self.replace(&self.folder.join(HISTORY_FILE), &history.to_file())
+            .await
     }
 
     /// `names` are the folder's.
