@@ -1,10 +1,12 @@
-//! Removes what deleted topics leave behind: logs, journal entries, synced points and mirror states.
+//! Removes what deleted topics leave behind: logs, journal entries, synced points, mirror states and
+//! group offsets.
 
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use doppel_cluster::DeletedTopic;
+use doppel_coordinator::group::GroupCoordinator;
 use doppel_runtime::{ControlDisk, Gone, Network, ShardNetwork, TopicId, spawn};
 use doppel_storage::DeletedLogs;
 use futures::channel::oneshot;
@@ -45,7 +47,11 @@ impl Node {
         let forgotten = points.forget(&ControlDisk, roots, &logs).await;
         outcomes.push(forgotten.map_err(|error| error.to_string()));
         let forget = async move |shard: Rc<Shard>| {
-            let work = shard.clone().forget_mirror_states(ids);
+            let owner = shard.clone();
+            let work = async move {
+                owner.forget_group_offsets().await;
+                owner.forget_mirror_states(ids).await
+            };
             shard.unless_disk_stays_full(work).await
         };
         outcomes.extend(self.on_shards(forget).await?);
@@ -88,6 +94,15 @@ impl Shard {
             }
         }
         Ok(())
+    }
+
+    /// A coordinator drops the offsets at its next step, but knows them only by the topic's ID. So it takes
+    /// that step before a mirror can bring the ID back. One that is not available holds no name up.
+    async fn forget_group_offsets(self: &Rc<Self>) {
+        let mut ids = self.coordinators::<GroupCoordinator>();
+        ids.retain(|&id| self.node.place(id).shard == self.id);
+        let step = |id| self.coordinate_here(id, async |_: &mut GroupCoordinator, _| ());
+        join_all(ids.into_iter().map(step)).await;
     }
 
     /// A removal holds up the next, and moves, so it does not wait for disk space. The work goes on in a

@@ -6,7 +6,6 @@ use kafka_protocol::messages::ListGroupsRequest;
 
 use super::*;
 use crate::groups::calls::committed;
-use crate::rig::calls::list_offsets_request;
 
 /// The groups that one OffsetFetch names.
 const ASKED_GROUPS: usize = 256;
@@ -99,18 +98,10 @@ struct Written {
 }
 
 fn written(doppel: &Doppel) -> Written {
-    let records = |topic: &str| {
-        let mut wire = doppel.wire();
-        let all = Vec::from_iter(0..wire.topic(topic).partitions.len() as i32);
-        let mut response = wire.call(6, &list_offsets_request(topic, &all, -1));
-        let ends = response.topics.remove(0).partitions;
-        assert!(ends.iter().all(|it| it.error_code == 0), "{ends:?}");
-        ends.iter().map(|it| it.offset).sum()
-    };
     let metadata = fs::read(doppel.data_dir().join("metadata/log")).unwrap();
     Written {
-        offset_records: records("__consumer_offsets"),
-        state_records: records("__mirror_state"),
+        offset_records: records_in(doppel, "__consumer_offsets"),
+        state_records: records_in(doppel, "__mirror_state"),
         metadata_bytes: metadata.iter().filter(|&&byte| byte != 0).count(),
     }
 }

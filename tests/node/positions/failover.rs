@@ -3,6 +3,7 @@
 use std::thread;
 
 use super::*;
+use crate::groups::calls::delete_topic;
 use crate::mirroring::{back_up, restore};
 use crate::rig::segment::edit_batch;
 use crate::rig::{assert_names, count};
@@ -176,4 +177,22 @@ fn stop_does_not_wait_for_a_coordinator_that_is_offline() {
         &doppel.log().unwrap(),
         &["without the groups of an offline coordinator"],
     );
+}
+
+#[test]
+fn a_topic_that_is_deleted_here_and_mirrored_again_at_once_keeps_no_commit_of_its_first_life() {
+    let watched = Watched::start();
+    commit_at(&watched.proxy.node, "g", "t", (4, 0), "");
+    let doppel = watched.mirrored("t");
+    for _ in 0..3 {
+        await_position(&doppel, "g", (4, 0));
+        doppel.cli("mirror stop dr").succeeds();
+        commit_at(&doppel, "g", "t", (9, 0), "");
+        let before = records_in(&doppel, "__consumer_offsets");
+        delete_topic(&mut doppel.wire(), "t");
+        // The tombstone is there as soon as the name is free, since the topic's ID comes back.
+        assert_eq!(records_in(&doppel, "__consumer_offsets"), before + 1);
+        doppel.cli("mirror start dr").succeeds();
+    }
+    await_position(&doppel, "g", (4, 0));
 }

@@ -14,7 +14,7 @@ use kafka_protocol::messages::{ApiKey, FindCoordinatorRequest, OffsetFetchReques
 
 use crate::groups::calls::{commit, commit_request, coordinating, group_id};
 use crate::proxy::{ProxiedSource, Verdict};
-use crate::rig::calls::text;
+use crate::rig::calls::{list_offsets_request, text};
 use crate::rig::{Doppel, batch, eventually};
 
 /// An offset and its leader epoch.
@@ -78,6 +78,16 @@ fn await_position(node: &Doppel, group: &str, expected: At) {
         ensure!(found == Some(expected), "{found:?}");
         Ok(())
     });
+}
+
+/// All that have been written to a topic.
+fn records_in(node: &Doppel, topic: &str) -> i64 {
+    let mut wire = node.wire();
+    let all = Vec::from_iter(0..wire.topic(topic).partitions.len() as i32);
+    let mut response = wire.call(6, &list_offsets_request(topic, &all, -1));
+    let ends = response.topics.remove(0).partitions;
+    assert!(ends.iter().all(|it| it.error_code == 0), "{ends:?}");
+    ends.iter().map(|it| it.offset).sum()
 }
 
 /// A source whose requests are counted, and which can hang up on one kind of them.
