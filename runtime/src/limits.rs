@@ -183,6 +183,8 @@ pub const SWEPT_BYTES: usize = MIB;
 pub const GROUP_RESPONSE_BYTES: usize = COORDINATOR_BYTES;
 /// The groups that a mirror names in one request to its source.
 pub const ASKED_GROUPS: usize = 256;
+/// The groups that a source's brokers list, together. Each counts 256 bytes and its strings.
+pub const LISTED_GROUP_BYTES: usize = 256 * MIB;
 /// The positions that one sync reads from its source. Each counts 64 bytes and its metadata.
 pub const SYNCED_BYTES: usize = 256 * MIB;
 /// A step of a sync takes further groups until it has this many positions.

@@ -1,5 +1,6 @@
 //! The calls that read many groups, in as few requests as a broker's versions allow.
 
+use doppel_runtime::limits::RESPONSE_BYTES;
 use doppel_runtime::{Network, NodeId};
 use kafka_protocol::messages::list_groups_response::ListedGroup;
 use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestGroup;
@@ -11,7 +12,7 @@ use kafka_protocol::messages::{
     ListGroupsRequest, OffsetFetchRequest, consumer_group_describe_response,
     describe_groups_response,
 };
-use kafka_protocol::protocol::Request;
+use kafka_protocol::protocol::{Encodable, Request};
 
 use super::{ClientError, Cluster, Connection};
 
@@ -64,7 +65,7 @@ impl<N: Network> Cluster<N> {
     }
 
     /// All that the groups have committed. Before v8 it takes a request for each group, and before v7
-    /// `require_stable` has no effect.
+    /// `require_stable` has no effect. The answers have the limit of one response together.
     pub async fn group_offsets(
         &mut self,
         broker: NodeId,
@@ -89,10 +90,18 @@ impl<N: Network> Cluster<N> {
                     found.map(|it| answer(it.group_id, it.error_code, it.topics)),
                 ));
             }
-            let (request, mut answers) = (request.with_topics(None), Vec::new());
+            let (request, mut answers, mut size) = (request.with_topics(None), Vec::new(), 0);
             for group in groups {
+                if size > RESPONSE_BYTES {
+                    return Err(ClientError::Oversized {
+                        address: connection.address().to_owned(),
+                        size,
+                        limit: RESPONSE_BYTES,
+                    });
+                }
                 let request = request.clone().with_group_id(group.clone());
                 let found = connection.call_at(&request, version).await?;
+                size += found.compute_size(version).unwrap_or(RESPONSE_BYTES);
                 let topics = found.topics.into_iter().map(as_new_topic).collect();
                 answers.push(answer(group.clone(), found.error_code, topics));
             }

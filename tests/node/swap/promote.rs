@@ -1,11 +1,12 @@
 //! `promote` with a source that is doppel. tests/kafka has the refusals.
 
-use kafka_protocol::messages::{ApiKey, ListOffsetsResponse};
+use kafka_protocol::ResponseError::GroupAuthorizationFailed;
+use kafka_protocol::messages::{ApiKey, DescribeGroupsResponse, ListOffsetsResponse, MetadataResponse};
 use serde_json::Value;
 
 use super::{assert_read_only, takes};
 use crate::check::edit;
-use crate::groups::calls::{commit, commit_request, committed, coordinating};
+use crate::groups::calls::{Classic, assignment, commit, commit_request, committed, coordinating};
 use crate::mirroring::mirrored_pair;
 use crate::proxy::{ProxiedSource, Verdict};
 use crate::rig::{Doppel, assert_names, batch};
@@ -113,4 +114,59 @@ fn promote_waits_out_the_quiet_period_and_a_leader_that_has_less_than_was_seen()
         .cli("mirror promote dr --quiet-period 0 --dry-run")
         .refuses(&["less than it had", "ends at 2, not 3"]);
     assert_read_only(&doppel, "orders");
+}
+
+#[test]
+fn promote_refuses_while_a_coordinator_of_the_source_is_offline_or_moves() {
+    let (source, doppel) = (ProxiedSource::start(), Doppel::start());
+    coordinating(source.node.wire()).create_topic("orders", 1);
+    doppel.mirror("dr", &source.address, "orders");
+    let offline: fn(&mut MetadataResponse) = |answer| {
+        for topic in answer.topics.iter_mut().filter(|it| it.is_internal) {
+            topic.partitions[3].leader_id.0 = -1;
+        }
+    };
+    // Only the second look asks for that topic alone.
+    let moved: fn(&mut MetadataResponse) = |answer| match &mut answer.topics[..] {
+        [topic] if topic.is_internal => topic.partitions[3].leader_epoch += 1,
+        _ => {}
+    };
+    for (how, cause) in [(offline, "offsets-3 has no leader"), (moved, "moved")] {
+        source.tamper(move |passing| {
+            if passing.is_response && passing.api_key == ApiKey::Metadata as i16 {
+                edit(passing.bytes, 9, 13, how);
+            }
+            Verdict::Untouched
+        });
+        doppel
+            .cli("mirror promote dr --quiet-period 0 --timeout 1 --force")
+            .refuses(&["sync of group offsets failed", cause]);
+        doppel.check("dr").the("groups", "problem", cause);
+    }
+    assert_read_only(&doppel, "orders");
+}
+
+#[test]
+fn a_group_that_the_mirror_may_not_describe_is_in_the_way_until_it_is_excluded() {
+    let source = ProxiedSource::start_with(|node| node.set("group.initial.rebalance.delay.ms", 0));
+    let doppel = Doppel::start();
+    source.node.wire().create_topic("orders", 1);
+    doppel.mirror("dr", &source.address, "orders");
+    let mut member = Classic::new(source.node.wire(), "private", "other");
+    member.settle(assignment("other", &[0]));
+    source.tamper(|passing| {
+        if passing.is_response && passing.api_key == ApiKey::DescribeGroups as i16 {
+            edit(passing.bytes, 9, 6, |answer: &mut DescribeGroupsResponse| {
+                answer.groups[0].error_code = GroupAuthorizationFailed.code();
+            });
+        }
+        Verdict::Untouched
+    });
+    doppel
+        .cli("mirror promote dr --quiet-period 0 --dry-run")
+        .refuses(&["'private'", "groups.exclude"]);
+    let alter = "mirror alter dr --config groups.exclude=private";
+    doppel.cli(alter).succeeds();
+    assert_eq!(doppel.check("dr").verdicts("groups"), ["ok"]);
+    doppel.cli("mirror promote dr --quiet-period 0").succeeds();
 }

@@ -7,7 +7,7 @@ use doppel_cluster::{Mirror, Topic};
 use doppel_coordinator::group::subscribed_topics;
 
 use super::survey::Survey;
-use crate::control::{ControlHost, MirrorControl};
+use crate::control::{ControlHost, MirrorControl, settings_of};
 
 impl<H: ControlHost> MirrorControl<H> {
     /// The source's groups whose live members read any of these topics, whether or not they are synced.
@@ -18,10 +18,11 @@ impl<H: ControlHost> MirrorControl<H> {
     ) -> Result<Vec<String>, String> {
         let names: HashSet<&str> = topics.iter().map(|topic| &*topic.name).collect();
         let mut source = self.connect(mirror).await.map_err(|error| error.message)?;
-        let mut survey = Survey::of(&mut source);
+        let settings = settings_of(mirror).map_err(|error| error.message)?;
+        let mut survey = Survey::of(&mut source, &settings);
         // The members of the last kind do not show what they read, so their offsets decide.
         let (mut classic, mut consumer, mut unclear) = (Vec::new(), Vec::new(), Vec::new());
-        for (broker, group) in survey.list().await.map_err(|error| error.to_string())? {
+        for (broker, group) in survey.list_all().await.map_err(|error| error.to_string())? {
             let kind = match &*group.group_type.to_lowercase() {
                 _ if matches!(&*group.group_state, "Empty" | "Dead") => continue,
                 "" | "classic" => &mut classic,

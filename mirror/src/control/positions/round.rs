@@ -122,18 +122,19 @@ async fn read(
     source: &mut Source,
     settings: &MirrorSettings,
     topics: &Topics<'_>,
-    require_stable: bool,
+    is_last: bool,
 ) -> Result<Reading, ClientError> {
-    let mut survey = Survey::of(source);
-    let listed = survey.list().await?.into_iter();
-    let listed = listed.map(|(broker, group)| (broker, group.group_id));
-    let selected = listed.filter(|(_, group)| {
-        settings.groups_include.matches(group) && !settings.groups_exclude.matches(group)
-    });
+    let mut survey = Survey::of(source, settings);
+    let listed = match is_last {
+        true => survey.list_all().await?,
+        false => survey.list().await?,
+    };
+    let listed = listed.into_iter().map(|(broker, it)| (broker, it.group_id));
+    let selected = Vec::from_iter(listed.filter(|(_, group)| survey.is_selected(group)));
     let (mut groups, mut bytes) = (SourceGroups::new(), 0);
     let asked = survey.ask(
-        selected.collect(),
-        async |source, broker, ids| source.group_offsets(broker, ids, require_stable).await,
+        selected,
+        async |source, broker, ids| source.group_offsets(broker, ids, is_last).await,
         |(_, group), answer| {
             let (offsets, code) = offsets_in(topics, answer);
             let weights = offsets

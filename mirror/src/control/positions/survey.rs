@@ -2,12 +2,16 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use doppel_net::{ClientError, Cluster, GroupAnswers, WireError, error_name, printable};
-use doppel_runtime::limits::ASKED_GROUPS;
-use doppel_runtime::{NodeId, TokioNetwork};
-use kafka_protocol::ResponseError::{self, GroupIdNotFound, InvalidRequest, NotCoordinator};
+use doppel_cluster::{MirrorSettings, OFFSETS_TOPIC};
+use doppel_net::{ClientError, Cluster, ClusterMetadata, GroupAnswers, WireError, error_name, printable};
+use doppel_runtime::limits::{ASKED_GROUPS, LISTED_GROUP_BYTES};
+use doppel_runtime::{LeaderEpoch, NodeId, TokioNetwork};
+use kafka_protocol::ResponseError::{self, GroupAuthorizationFailed, GroupIdNotFound, InvalidRequest, NotCoordinator};
 use kafka_protocol::messages::GroupId;
 use kafka_protocol::messages::list_groups_response::ListedGroup;
+
+/// What a listed group is taken to weigh, beside its strings.
+const GROUP_BYTES: usize = 256;
 
 pub(super) type Source = Cluster<TokioNetwork>;
 
@@ -16,14 +20,42 @@ pub(super) type Placed = (NodeId, GroupId);
 
 pub(super) struct Survey<'a> {
     pub(super) source: &'a mut Source,
-    /// The first thing that went wrong. Without it, the survey has missed no group.
+    settings: &'a MirrorSettings,
+    /// The first thing that went wrong.
     pub(super) trouble: Option<String>,
 }
 
 impl<'a> Survey<'a> {
-    pub(super) fn of(source: &'a mut Source) -> Self {
-        let trouble = None;
-        Self { source, trouble }
+    pub(super) fn of(source: &'a mut Source, settings: &'a MirrorSettings) -> Self {
+        Self {
+            source,
+            settings,
+            trouble: None,
+        }
+    }
+
+    pub(super) fn is_selected(&self, group: &str) -> bool {
+        self.settings.groups_include.matches(group) && !self.settings.groups_exclude.matches(group)
+    }
+
+    /// Like [`Self::list`], but without trouble it has missed no group. No broker lists those of a
+    /// partition of `__consumer_offsets` that has no leader, or that moves to one that has been asked.
+    pub(super) async fn list_all(&mut self) -> Result<Vec<(NodeId, ListedGroup)>, ClientError> {
+        // Old brokers create an internal topic that is asked for by name, whatever the request says.
+        let before = coordinators(&self.source.metadata(None).await?);
+        let listed = self.list().await?;
+        if let Some((index, ..)) = before.iter().find(|(_, leader, _)| leader.is_none()) {
+            self.fail(format!(
+                "{OFFSETS_TOPIC}-{index} has no leader at the source, so its groups cannot be read; \
+                 bring one of its brokers back"
+            ));
+        } else if !before.is_empty() {
+            let names = [OFFSETS_TOPIC.to_owned()];
+            if coordinators(&self.source.metadata(Some(&names)).await?) != before {
+                self.fail("a group coordinator of the source moved during the look; try again");
+            }
+        }
+        Ok(listed)
     }
 
     /// A broker lists the groups that it coordinates, which saves asking who does.
@@ -33,7 +65,7 @@ impl<'a> Survey<'a> {
             self.source.ask_elsewhere();
             self.fail("a broker of the source is still starting, and knows no others");
         }
-        let (mut listed, mut seen) = (Vec::new(), HashSet::new());
+        let (mut listed, mut seen, mut bytes) = (Vec::new(), HashSet::new(), 0);
         for &broker in brokers.keys() {
             match self.source.list_groups(broker).await {
                 Ok(mut groups) => {
@@ -42,6 +74,14 @@ impl<'a> Survey<'a> {
                         !it.group_type.eq_ignore_ascii_case("share")
                             && seen.insert(it.group_id.clone())
                     });
+                    bytes += groups.iter().map(weight).sum::<usize>();
+                    if bytes > LISTED_GROUP_BYTES {
+                        self.fail(format!(
+                            "the source's groups take more than the limit of {LISTED_GROUP_BYTES} \
+                             bytes; delete unused ones there"
+                        ));
+                        break;
+                    }
                     listed.extend(groups.into_iter().map(|group| (broker, group)));
                 }
                 Err(error @ ClientError::WrongCluster { .. }) => return Err(error),
@@ -99,6 +139,7 @@ impl<'a> Survey<'a> {
                     let taken = match answer {
                         Ok(value) => take((broker, group), value),
                         Err(code) if code == GroupIdNotFound.code() => Ok(()),
+                        Err(code) if self.is_hidden(&group, code) => Ok(()),
                         Err(code) if code == NotCoordinator.code() => {
                             moved.push(group);
                             Ok(())
@@ -133,9 +174,26 @@ impl<'a> Survey<'a> {
         answers
     }
 
+    /// A group that is not synced need not be open to the mirror.
+    fn is_hidden(&self, group: &str, code: i16) -> bool {
+        code == GroupAuthorizationFailed.code() && !self.is_selected(group)
+    }
+
     fn fail(&mut self, cause: impl ToString) {
         self.trouble.get_or_insert_with(|| cause.to_string());
     }
+}
+
+fn weight(group: &ListedGroup) -> usize {
+    let strings = [&group.protocol_type, &group.group_state, &group.group_type];
+    GROUP_BYTES + group.group_id.len() + strings.iter().map(|it| it.len()).sum::<usize>()
+}
+
+/// Empty if no group has been used yet, or the mirror may not describe the topic.
+fn coordinators(metadata: &ClusterMetadata) -> Vec<(i32, Option<NodeId>, LeaderEpoch)> {
+    let topic = metadata.topic(OFFSETS_TOPIC).into_iter();
+    let partitions = topic.flat_map(|topic| &topic.partitions);
+    Vec::from_iter(partitions.map(|it| (it.index, it.leader, it.leader_epoch)))
 }
 
 /// Whether an answer has met a limit on its size, here or at a source that is doppel.
@@ -154,7 +212,7 @@ pub(super) fn refusal(group: &str, code: i16) -> String {
         Some(ResponseError::UnstableOffsetCommit) => {
             "a transaction there has not ended; wait for it, or stop its producer"
         }
-        Some(ResponseError::GroupAuthorizationFailed | ResponseError::TopicAuthorizationFailed) => {
+        Some(GroupAuthorizationFailed | ResponseError::TopicAuthorizationFailed) => {
             "let the mirror describe it and its topics, or add it to groups.exclude"
         }
         _ => "if that lasts, check the group's coordinator there",
