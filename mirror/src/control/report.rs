@@ -107,6 +107,7 @@ impl<H: ControlHost> MirrorControl<H> {
             }));
             if list.is_none() {
                 warnings.extend(self.skipped_topics(&mirror.name));
+                warnings.extend(self.unsynced_groups(&mirror.name));
             }
             warnings.extend(self.reversal_note(&mirror.name));
         }
@@ -132,6 +133,11 @@ impl<H: ControlHost> MirrorControl<H> {
     /// Why discovery has left alone topics that the mirror selects.
     pub(super) fn skipped_topics(&self, mirror: &str) -> Vec<String> {
         self.notes(mirror, SyncKind::Topics, |_| true)
+    }
+
+    /// Why the last sync has left groups alone.
+    pub(super) fn unsynced_groups(&self, mirror: &str) -> Vec<String> {
+        self.notes(mirror, SyncKind::GroupOffsets, |_| true)
     }
 
     pub async fn verify(&self, request: VerifyMirror) -> Result<Vec<Verification>, AdminError> {

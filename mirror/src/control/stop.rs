@@ -13,6 +13,7 @@ impl<H: ControlHost> MirrorControl<H> {
         covered
             .warnings
             .extend(self.gaps(&request.name, &covered.topics));
+        covered.warnings.extend(self.unsynced_groups(&request.name));
         let record = Record::StopTopics {
             mirror: request.name.clone(),
             topics: covered.topics.iter().map(|topic| topic.id).collect(),

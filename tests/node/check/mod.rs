@@ -136,7 +136,7 @@ fn a_source_that_mirrors_this_cluster_has_not_grown_and_needs_no_protection() {
 }
 
 #[test]
-fn a_check_lists_the_groups_that_the_sync_skips() {
+fn a_group_that_the_sync_skips_is_named_by_check_list_describe_stop_and_the_log() {
     let source = source_with(&["orders"]);
     let doppel = Doppel::start_with(|node| {
         node.set("group.initial.rebalance.delay.ms", 0)
@@ -157,6 +157,11 @@ fn a_check_lists_the_groups_that_the_sync_skips() {
         &found.the("groups", "warning", "left").subjects[0],
         &["busy-here", "member"],
     );
+    let skip = "group 'busy-here' is not synced: it has live members";
+    for line in ["mirror list", "mirror describe dr", "mirror stop dr"] {
+        assert_names(&doppel.cli(line).succeeds().stderr, &[skip]);
+    }
+    assert_eq!(doppel.log().unwrap().matches(skip).count(), 1);
 }
 
 /// Edits the body of a response frame, which follows `head` bytes.

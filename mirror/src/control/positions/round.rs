@@ -14,6 +14,7 @@ use kafka_protocol::messages::offset_fetch_response::OffsetFetchResponseTopics;
 
 use super::survey::{Source, Survey, refusal};
 use super::{SkippedGroup, Syncer};
+use crate::control::refresh::{Notes, SyncKind};
 use crate::control::{ControlHost, MirrorControl, settings_of};
 use crate::machine::EPOCH_MARGIN;
 
@@ -62,7 +63,7 @@ impl<H: ControlHost> MirrorControl<H> {
         let topics: Topics = topics.map(|topic| (&*topic.name, topic)).collect();
         let Some(mirror) = image.mirror(name).filter(|_| !topics.is_empty()) else {
             link.close();
-            syncer.skipped.take();
+            self.note_outcomes(name, syncer, &[]);
             return Ok(Round::Idle);
         };
         let settings = settings_of(mirror).map_err(|error| error.message)?;
@@ -101,7 +102,7 @@ impl<H: ControlHost> MirrorControl<H> {
             }
             outcomes = self.host.store_positions(groups.clone(), ready).await?;
         }
-        syncer.note(&outcomes);
+        self.note_outcomes(name, syncer, &outcomes);
         if let Some(trouble) = trouble {
             return Err(trouble);
         }
@@ -115,6 +116,15 @@ impl<H: ControlHost> MirrorControl<H> {
             early = Some("the node's metadata changed during the sync; try again".to_owned());
         }
         Ok(early.map_or(Round::Whole, Round::Early))
+    }
+
+    fn note_outcomes(&self, mirror: &str, syncer: &Syncer, outcomes: &[(String, SyncOutcome)]) {
+        syncer.note(outcomes);
+        let mut notes = Notes::default();
+        for SkippedGroup { group, reason } in &*syncer.skipped.borrow() {
+            notes.add(group, &format!("group '{group}' is not synced: {reason}"));
+        }
+        self.replace_notes(mirror, SyncKind::GroupOffsets, notes);
     }
 }
 

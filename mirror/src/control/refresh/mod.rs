@@ -22,7 +22,7 @@ use doppel_runtime::{Network, Signal, TokioNetwork};
 use self::configs::Holds;
 use self::deletions::Absences;
 pub(super) use self::link::Link;
-pub(super) use self::syncs::SyncKind;
+pub(super) use self::syncs::{Notes, SyncKind};
 use self::syncs::Syncs;
 use super::{ControlHost, MirrorControl, settings_of};
 

@@ -30,14 +30,14 @@ pub(super) type Syncs = BTreeMap<SyncKind, (SyncStatus, Notes)>;
 
 /// What a sync has left out or held back.
 #[derive(Default)]
-pub(super) struct Notes {
-    /// Each with its topic.
+pub(in crate::control) struct Notes {
+    /// Each with its topic or group.
     named: Vec<(String, String)>,
     unnamed: usize,
 }
 
 impl Notes {
-    pub(super) fn add(&mut self, topic: &str, text: &str) {
+    pub(in crate::control) fn add(&mut self, topic: &str, text: &str) {
         if self.named.len() < SYNC_NOTES {
             self.named
                 .push((topic.to_owned(), printable(text).into_owned()));
@@ -50,7 +50,7 @@ impl Notes {
         let named = self.named.iter().filter(|(topic, _)| covers(topic));
         let more = (self.unnamed > 0).then(|| {
             format!(
-                "{} more topics or settings are skipped or held back",
+                "{} more topics, settings or groups are skipped or held back",
                 self.unnamed
             )
         });
@@ -88,7 +88,7 @@ impl<H: ControlHost> MirrorControl<H> {
     }
 
     /// Logs those that are new.
-    pub(super) fn replace_notes(&self, mirror: &str, kind: SyncKind, notes: Notes) {
+    pub(in crate::control) fn replace_notes(&self, mirror: &str, kind: SyncKind, notes: Notes) {
         self.update_sync(mirror, kind, |_, before| {
             for (_, text) in notes
                 .named
