@@ -7,7 +7,8 @@ use serde_json::Value;
 use super::{assert_read_only, takes};
 use crate::check::edit;
 use crate::groups::calls::{Classic, assignment, commit, commit_request, committed, coordinating};
-use crate::mirroring::mirrored_pair;
+use crate::mirroring::{mirrored_pair, source_with};
+use crate::protocol::retention::keyed::delete_before;
 use crate::proxy::{ProxiedSource, Verdict};
 use crate::rig::{Doppel, assert_names, batch};
 
@@ -169,4 +170,37 @@ fn a_group_that_the_mirror_may_not_describe_is_in_the_way_until_it_is_excluded()
     doppel.cli(alter).succeeds();
     assert_eq!(doppel.check("dr").verdicts("groups"), ["ok"]);
     doppel.cli("mirror promote dr --quiet-period 0").succeeds();
+}
+
+#[test]
+fn promote_takes_a_topic_that_its_pattern_matches_only_after_the_last_refresh() {
+    let (source, doppel) = (source_with(&["shop-old"]), Doppel::start());
+    doppel.mirror("dr", source.address(), "shop-.*");
+    doppel.wait_for_end("dr", 3);
+    // This one returns only after a refresh, so none is under way afterwards.
+    doppel.cli("mirror start dr").succeeds();
+    source.wire().create_topic("shop-new", 1);
+    assert!(takes(&source, "shop-new", "there"));
+    let line = "mirror promote dr --topics shop-.* --quiet-period 0";
+    assert_names(&doppel.cli(line).succeeds().stdout, &["2 topics"]);
+    assert!(takes(&doppel, "shop-new", "here"));
+    assert_eq!(doppel.consume("shop-new", 0), ["there", "here"]);
+}
+
+#[test]
+fn promote_warns_of_the_offsets_that_were_missed_or_left_out() {
+    let (source, doppel) = mirrored_pair(&["orders"]);
+    source.wire().create_topic("events", 1);
+    assert!(takes(&source, "events", "early"));
+    let start = "mirror start dr --topics events --from latest";
+    doppel.cli(start).succeeds();
+    doppel.cli("mirror pause dr").succeeds();
+    source.produce("orders", 0, &["d", "e"]);
+    delete_before(&mut source.wire(), "orders", 5);
+    doppel.cli("mirror resume dr").succeeds();
+    let done = doppel.cli("mirror promote dr --quiet-period 0").succeeds();
+    assert_names(
+        &done.stderr,
+        &["missed offsets", "lists: orders-0", "'events' before offset 1"],
+    );
 }

@@ -1,15 +1,16 @@
 //! What `promote` and `reverse` share: is a partition drained, the last sync, and the stop.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use doppel_cluster::{Drained, Mirror, Record, Refusal, Topic};
+use doppel_cluster::{Drained, Mirror, NameList, Record, Refusal, Topic};
 use doppel_net::admin::{AdminError, ObstacleKind, PartitionState, PartitionStatus};
 use doppel_runtime::{Offset, PartitionId};
 use kafka_protocol::ResponseError;
 
 use super::obstacles::{Obstacles, some_of};
+use crate::control::start::left_out;
 use crate::control::{ControlHost, MirrorControl, refuse};
 
 pub(in crate::control) fn partition_ids(
@@ -148,13 +149,24 @@ impl<H: ControlHost> MirrorControl<H> {
         }
     }
 
-    /// `drained` must be as the topics were before they were seen to be drained.
+    /// `drained` must be as the topics were before they were seen to be drained. `list` chose them.
     pub(super) async fn stop_drained(
         self: &Rc<Self>,
         mirror: &Mirror,
         drained: &[Arc<Topic>],
-        whole_mirror: bool,
+        list: Option<&NameList>,
     ) -> Result<Obstacles, AdminError> {
+        const CHANGED: &str = "a topic was added or changed at the last moment";
+        // The last refresh may have found another that the list matches.
+        let (image, seen) = (self.host.image(), drained.iter().map(|topic| topic.id));
+        let seen = HashSet::<_>::from_iter(seen);
+        let unseen = image.topics_of(&mirror.name).find(|topic| {
+            let is_new = topic.running_mirror().is_some() && !seen.contains(&topic.id);
+            is_new && list.is_some_and(|list| list.matches(&topic.name))
+        });
+        if let Some(topic) = unseen {
+            return Ok(Obstacles::one(ObstacleKind::State, CHANGED, &topic.name));
+        }
         // Or a power loss could shorten a log after its stop has been stored.
         let ids = drained.iter().flat_map(|topic| partition_ids(topic));
         let synced = self.host.log_ends(ids.collect()).await;
@@ -165,23 +177,20 @@ impl<H: ControlHost> MirrorControl<H> {
         let record = Record::StopDrained {
             mirror: mirror.name.clone(),
             topics: drained.iter().map(|topic| Drained::of(topic)).collect(),
-            whole_mirror,
+            whole_mirror: list.is_none(),
         };
         match self.propose(vec![record]).await?.remove(0) {
             Ok(_) => {
                 self.rouse(&mirror.name);
                 Ok(Obstacles::default())
             }
-            Err(Refusal::Outdated(topic)) => {
-                let cause = "a topic was added or changed at the last moment";
-                Ok(Obstacles::one(ObstacleKind::State, cause, topic))
-            }
+            Err(Refusal::Outdated(topic)) => Ok(Obstacles::one(ObstacleKind::State, CHANGED, topic)),
             Err(refusal) => Err(refuse(ResponseError::InvalidRequest, refusal)),
         }
     }
 
     /// What the last syncs have left as it was, or not mirrored at all.
-    pub(super) fn left_behind(
+    pub(super) async fn left_behind(
         &self,
         mirror: &str,
         topics: &[Arc<Topic>],
@@ -190,6 +199,21 @@ impl<H: ControlHost> MirrorControl<H> {
         let mut warnings = self.gaps(mirror, topics);
         if whole {
             warnings.extend(self.skipped_topics(mirror));
+        }
+        let (statuses, mut missed) = (self.statuses_by_topic(mirror).await, Vec::new());
+        for topic in topics {
+            let starts = topic.partitions.iter().map(|it| it.mirror_from);
+            warnings.extend(left_out(&topic.name, (0..).zip(starts)));
+            let known = partition_ids(topic).filter_map(|id| statuses.get(&topic.name, id.index));
+            let holed = known.filter(|it| !it.missed_ranges.is_empty());
+            missed.extend(holed.map(|it| format!("{}-{}", it.topic, it.partition)));
+        }
+        if !missed.is_empty() {
+            warnings.push(format!(
+                "these partitions have missed offsets that the source deleted or compacted, which \
+                 `doppel mirror describe {mirror}` lists: {}",
+                some_of(&missed)
+            ));
         }
         let groups = self.skipped_groups(mirror).into_iter();
         let groups = Vec::from_iter(groups.map(|it| format!("{} ({})", it.group, it.reason)));

@@ -82,7 +82,8 @@ impl<H: ControlHost> MirrorControl<H> {
                     found = self.look_for_obstacles(&mirror, &running, &request).await;
                 }
             }
-            warnings.extend(self.left_behind(&mirror.name, &running, covered.list.is_none()));
+            let left = self.left_behind(&mirror.name, &running, covered.list.is_none());
+            warnings.extend(left.await);
         }
         let limit = request.within_ms.map(Duration::from_millis);
         if found.is_empty() && !request.dry_run {
@@ -90,8 +91,8 @@ impl<H: ControlHost> MirrorControl<H> {
                 let (cause, remedy) = ("the time ran out during the last sync", "allow more");
                 found = Obstacles::one(ObstacleKind::Sync, cause, remedy);
             } else {
-                let whole = covered.list.is_none();
-                found = self.stop_drained(&mirror, &running, whole).await?;
+                let list = covered.list.as_ref();
+                found = self.stop_drained(&mirror, &running, list).await?;
             }
             if found.is_empty() && !running.is_empty() {
                 let (name, topics) = (&mirror.name, running.len());

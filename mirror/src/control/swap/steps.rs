@@ -88,9 +88,10 @@ impl<H: ControlHost> MirrorControl<H> {
             found = self.look_at_drain(&mirror, &running, plan).await?;
         }
         if found.is_empty() {
-            let whole = covered.list.is_none();
-            let skipped = self.left_behind(&mirror.name, &running, whole);
-            found = self.stop_drained(&mirror, &running, whole).await?;
+            let list = covered.list.as_ref();
+            let skipped = self.left_behind(&mirror.name, &running, list.is_none());
+            let skipped = skipped.await;
+            found = self.stop_drained(&mirror, &running, list).await?;
             if found.is_empty() {
                 reversed.step = ReverseStep::Stopping;
                 reversed.warnings.extend(skipped);
