@@ -165,3 +165,27 @@ fn a_sync_that_fails_keeps_reverse_from_closing_the_source_and_promote_from_stop
     assert!(takes(&source.node, "orders", "a"));
     assert_read_only(&doppel, "orders");
 }
+
+#[test]
+fn an_opposite_mirror_whose_selection_is_full_still_takes_the_topics() {
+    let (a, b) = (source_with(&["orders"]), Doppel::start());
+    b.wire().create_topic("theirs", 1);
+    // Sixteen of these leave no room for another.
+    let start = |node: &Doppel, topic: &str, number: usize| {
+        let exclude = vec![format!("{number:0>199}"); 320].join(",");
+        let line = format!("mirror start dr --topics {topic} --exclude {exclude}");
+        node.cli(&line).succeeds();
+    };
+    for (node, source) in [(&a, &b), (&b, &a)] {
+        let create = format!("mirror create dr --source {}", source.address());
+        node.cli(&create).succeeds();
+    }
+    (0..16).for_each(|number| start(&a, "theirs", number));
+    a.cli("mirror stop dr").succeeds();
+    start(&b, "orders", 0);
+
+    b.cli("mirror reverse dr").succeeds();
+    assert!(takes(&b, "orders", "d"));
+    wait_for_values(&a, "orders", &["a", "b", "c", "d"]);
+    assert_names(&a.log().unwrap(), &["not to discovery"]);
+}

@@ -137,16 +137,24 @@ impl<H: ControlHost> MirrorControl<H> {
             let name = name.clone();
             self.create(CreateMirror { name, config }).await?;
         }
-        // This also revives a mirror that an earlier `reverse` stopped.
-        let select = |(include, exclude)| Record::SelectTopics {
+        // One that it has already revives a mirror that an earlier `reverse` stopped.
+        let earlier = self.mirror(&name)?.selection.first().cloned();
+        let added = selection.into_iter();
+        let added = added.map(|(include, exclude)| Selection { include, exclude });
+        let select = |selection| Record::SelectTopics {
             mirror: name.clone(),
-            selection: Selection { include, exclude },
+            selection,
         };
-        for outcome in self
-            .propose(selection.into_iter().map(select).collect())
-            .await?
-        {
-            outcome.map_err(|refusal| refuse(InvalidRequest, refusal))?;
+        let records = earlier.into_iter().chain(added).map(select);
+        for outcome in self.propose(records.collect()).await? {
+            match outcome {
+                Ok(_) => {}
+                // The other side is writable by now, so its topics come before the discovery of later ones.
+                Err(refusal @ Refusal::SelectionFull(_)) => {
+                    tracing::warn!("a `reverse` adds topics, but not to discovery: {refusal}");
+                }
+                Err(refusal) => return Err(refuse(InvalidRequest, refusal)),
+            }
         }
 
         let mirror = self.mirror(&name)?;

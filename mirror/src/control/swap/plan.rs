@@ -16,6 +16,7 @@ use kafka_protocol::ResponseError::{self, InvalidRequest};
 use super::drain::names_of;
 use super::obstacles::some_of;
 use super::reverse::closed_note;
+use super::steps::selection;
 use crate::control::{ControlHost, MirrorControl, from_source, refuse, settings_of};
 
 /// What one `reverse` keeps between its steps.
@@ -89,6 +90,9 @@ impl<H: ControlHost> MirrorControl<H> {
             warnings.push(message);
         }
         self.refuse_held(&mirror.name, &running).await?;
+        let mut left_out = covered.topics.clone();
+        left_out.retain(|topic| plan.left_out.contains(&topic.id));
+        selection(&mirror, covered.list.as_ref(), &left_out)?;
         if !pending.is_empty() {
             let action = HandOverAction::Plan(plan.wish.clone());
             let planned = self.ask_source(&mirror, &mut plan.source, &pending, action);
