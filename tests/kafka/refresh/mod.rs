@@ -3,10 +3,12 @@
 mod oldest;
 mod rack;
 
+use std::collections::BTreeSet;
+use std::fs;
 use std::process::Command;
 
 use anyhow::ensure;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::peer::{Java, assert_mirrored, records, shared};
 use crate::rig::{DOPPEL, Doppel, assert_names, eventually, run};
@@ -26,6 +28,22 @@ fn on_kafka(source: &str, line: &str) {
         "",
     )
     .succeeds();
+}
+
+/// Kafka spells some values in its own way, which must not count as a change each time.
+#[track_caller]
+fn assert_refreshes_write_nothing(doppel: &Doppel) {
+    let stored = || fs::read(doppel.data_dir().join("metadata/log")).unwrap();
+    let (before, mut successes) = (stored(), BTreeSet::new());
+    eventually("a whole refresh has passed", || {
+        let list: Value = doppel.cli("mirror list --json").succeeds().json();
+        let mut syncs = list[0]["syncs"].as_array().unwrap().iter();
+        let configs = syncs.find(|sync| sync["name"] == "configs").unwrap();
+        successes.insert(configs["lastSuccessAt"].as_i64());
+        ensure!(successes.len() >= 3, "{successes:?}");
+        Ok(())
+    });
+    assert!(stored() == before, "the metadata log has changed");
 }
 
 #[test]
@@ -64,6 +82,7 @@ fn a_topic_is_followed_from_its_creation_to_its_deletion() {
     );
     let [_, (_, brokers_retention)] = shared::BROKER_DEFAULTS[0];
     wait_for_settings([brokers_retention, "producer"]);
+    assert_refreshes_write_nothing(&doppel);
 
     let copy = java.logs(doppel.address(), topic);
     java.call::<()>("deleteTopic", json!({"cluster": source, "topic": topic}))

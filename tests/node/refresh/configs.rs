@@ -4,7 +4,7 @@ use anyhow::ensure;
 use kafka_protocol::messages::ApiKey;
 use serde_json::Value;
 
-use super::{let_refresh_pass, refreshing, replace, wait_for_sync, wait_for_topics};
+use super::{commit_offset, wait_for_offset, let_refresh_pass, refreshing, replace, wait_for_sync, wait_for_topics};
 use crate::mirroring::source_with;
 use crate::protocol::retention::keyed::{
     HOUR_MS, delete_before, keyed, now_ms, range, wait_for_range, wait_for_words,
@@ -232,6 +232,8 @@ fn a_failing_sync_is_counted_and_shown_and_stops_nothing_else() {
         Ok(())
     });
     wait_for_sync(&doppel, "topics", |sync| sync["failing"] == false);
+    commit_offset(&source.node, 1);
+    wait_for_offset(&doppel, 1);
 
     // A topic is not mirrored before its settings are known.
     wire.create_configured(
@@ -256,4 +258,27 @@ fn a_failing_sync_is_counted_and_shown_and_stops_nothing_else() {
     let skip = ["topic 't2'", "'compression.kind' is not a setting here"];
     assert_names(&doppel.cli("mirror describe dr").stderr, &skip);
     assert_names(&doppel.log().unwrap(), &skip);
+}
+
+#[test]
+fn a_failing_sync_of_groups_stops_neither_the_refresh_nor_the_records() {
+    let (source, doppel) = (ProxiedSource::start(), Doppel::start_with(refreshing));
+    source.node.wire().create_topic("t", 1);
+    source.tamper(|frame| match frame.api_key == ApiKey::ListGroups as i16 {
+        true => Verdict::Last,
+        false => Verdict::Untouched,
+    });
+    doppel.mirror("dr", &source.address, "t.*");
+    wait_for_sync(&doppel, "groupOffsets", |sync| {
+        sync["failing"] == true && sync["failures"].as_u64() > Some(1)
+    });
+    source.node.wire().create_topic("t2", 1);
+    let change = "config set --topic t max.message.bytes=999";
+    source.node.cli(change).succeeds();
+    for topic in ["t", "t2"] {
+        source.node.wire().append(topic, 0, &batch::plain(&["a"]));
+    }
+    wait_for_topics(&doppel, &["t", "t2"]);
+    wait_for_setting(&doppel, "t", "max.message.bytes", "999");
+    doppel.wait_for_end("dr", 1);
 }

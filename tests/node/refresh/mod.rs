@@ -11,11 +11,31 @@ use anyhow::{Context, ensure};
 use doppel_harness::NodeBuilder;
 use serde_json::Value;
 
+use crate::groups::calls::{commit, commit_request, committed, coordinating};
 use crate::proxy::{Passing, Verdict};
 use crate::rig::{Doppel, eventually};
 
 fn refreshing(node: NodeBuilder) -> NodeBuilder {
     node.set("mirror.metadata.refresh.interval.ms", 50)
+        .set("mirror.group.offset.sync.interval.ms", 50)
+}
+
+/// For the group `g`, in the topic `t`.
+#[track_caller]
+fn commit_offset(node: &Doppel, offset: i64) {
+    let request = commit_request("g", "t", &[(0, offset)]);
+    let codes = commit(&mut coordinating(node.wire()), 8, &request);
+    assert_eq!(codes, [(0, None)]);
+}
+
+#[track_caller]
+fn wait_for_offset(node: &Doppel, offset: i64) {
+    let mut wire = coordinating(node.wire());
+    eventually("the group is synced", || {
+        let found = committed(&mut wire, "g");
+        ensure!(found == [(0, offset)], "{found:?}");
+        Ok(())
+    });
 }
 
 /// Waits until a sync of the node's first mirror, as `list` shows it, passes `test`.

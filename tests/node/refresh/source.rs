@@ -4,7 +4,8 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ApiKey;
 use serde_json::Value;
 
-use super::{let_refresh_pass, refreshing, replace, wait_for_sync, wait_for_topics};
+use super::{commit_offset, wait_for_offset, let_refresh_pass, refreshing, replace, wait_for_sync, wait_for_topics};
+use crate::groups::calls::{committed, coordinating};
 use crate::mirroring::{assert_same_topic, source_with};
 use crate::protocol::admin::calls::delete_request;
 use crate::proxy::{ProxiedSource, Verdict};
@@ -37,12 +38,15 @@ fn another_cluster_id_on_open_connections_ends_fetching_and_syncing_until_it_is_
     });
     wire.append("t", 0, &batch::plain(&["a"]));
     wire.create_topic("t2", 1);
-    let failures =
-        wait_for_sync(&doppel, "topics", |sync| sync["failing"] == true)["failures"].as_u64();
-    let sync = wait_for_sync(&doppel, "topics", |sync| {
-        sync["failures"].as_u64() > failures.map(|it| it + 2)
-    });
-    assert_names(sync["lastError"].as_str().unwrap(), &[&pinned, &stranger]);
+    commit_offset(&source.node, 1);
+    for name in ["topics", "configs", "groupOffsets"] {
+        let failures = wait_for_sync(&doppel, name, |sync| sync["failing"] == true)["failures"].as_u64();
+        let sync = wait_for_sync(&doppel, name, |sync| {
+            sync["failures"].as_u64() > failures.map(|it| it + 2)
+        });
+        assert_names(sync["lastError"].as_str().unwrap(), &[&pinned, &stranger]);
+    }
+    assert_eq!(committed(&mut coordinating(doppel.wire()), "g"), []);
     let ends = Vec::from_iter(doppel.describe("dr").iter().map(|p| p.destination_offset));
     assert_eq!(ends, [Some(0)]);
 
@@ -51,6 +55,7 @@ fn another_cluster_id_on_open_connections_ends_fetching_and_syncing_until_it_is_
     doppel.wait_for("dr", "it goes on", |p| {
         p.topic == "t2" || p.destination_offset == Some(1)
     });
+    wait_for_offset(&doppel, 1);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! `kill -9` of either node, or of the command, around each call that `reverse` makes to its source.
+//! `kill -9` of either node, or of the command, around each call that `reverse` makes between them.
 
 use std::sync::mpsc::channel;
 
@@ -10,6 +10,7 @@ use crate::mirroring::assert_same_topic;
 use crate::proxy::{ProxiedSource, Verdict};
 use crate::rig::{Doppel, PATIENCE, count, eventually};
 
+const DESCRIBE_HISTORY: i16 = 32018;
 const HAND_OVER: i16 = 32021;
 const REVERSE: &str = "mirror reverse dr --timeout 120";
 
@@ -18,6 +19,8 @@ const REVERSE: &str = "mirror reverse dr --timeout 120";
 const FRAMES: usize = 16;
 /// From this frame on, the command has been told that the node has begun.
 const BEGUN: usize = 6;
+/// Stands for the old source's first question about the logs. It has its mirror then, but not the topics.
+const ALIGNING: usize = FRAMES;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Victim {
@@ -41,8 +44,9 @@ fn rounds() -> Vec<(usize, Victim)> {
             (12, Source),
             (12, Destination),
             (13, Source),
+            (ALIGNING, Source),
         ],
-        _ => Vec::from_iter((0..FRAMES).flat_map(|frame| all.map(|victim| (frame, victim)))),
+        _ => Vec::from_iter((0..=ALIGNING).flat_map(|frame| all.map(|victim| (frame, victim)))),
     }
 }
 
@@ -71,9 +75,13 @@ fn a_reverse_that_kill_9_interrupts_loses_nothing_and_never_has_two_writable_sid
 
         let ((reached, held), (release, released)) = (channel(), channel::<()>());
         let mut frames = 0;
-        old.tamper(move |passing| {
-            frames += usize::from(passing.api_key == HAND_OVER);
-            if passing.api_key == HAND_OVER && frames == frame + 1 {
+        let (asked, api_key, place) = match frame {
+            ALIGNING => (&new, DESCRIBE_HISTORY, 0),
+            _ => (&old, HAND_OVER, frame),
+        };
+        asked.tamper(move |passing| {
+            frames += usize::from(passing.api_key == api_key);
+            if passing.api_key == api_key && frames == place + 1 {
                 reached.send(()).unwrap();
                 let _ = released.recv();
             }
