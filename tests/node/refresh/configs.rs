@@ -4,7 +4,10 @@ use anyhow::ensure;
 use kafka_protocol::messages::ApiKey;
 use serde_json::Value;
 
-use super::{commit_offset, wait_for_offset, let_refresh_pass, refreshing, replace, wait_for_sync, wait_for_topics};
+use super::{
+    commit_offset, let_refresh_pass, refreshing, replace, wait_for_offset, wait_for_sync,
+    wait_for_topics,
+};
 use crate::mirroring::source_with;
 use crate::protocol::retention::keyed::{
     HOUR_MS, delete_before, keyed, now_ms, range, wait_for_range, wait_for_words,

@@ -4,7 +4,10 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ApiKey;
 use serde_json::Value;
 
-use super::{commit_offset, wait_for_offset, let_refresh_pass, refreshing, replace, wait_for_sync, wait_for_topics};
+use super::{
+    commit_offset, let_refresh_pass, refreshing, replace, wait_for_offset, wait_for_sync,
+    wait_for_topics,
+};
 use crate::groups::calls::{committed, coordinating};
 use crate::mirroring::{assert_same_topic, source_with};
 use crate::protocol::admin::calls::delete_request;
@@ -40,7 +43,8 @@ fn another_cluster_id_on_open_connections_ends_fetching_and_syncing_until_it_is_
     wire.create_topic("t2", 1);
     commit_offset(&source.node, 1);
     for name in ["topics", "configs", "groupOffsets"] {
-        let failures = wait_for_sync(&doppel, name, |sync| sync["failing"] == true)["failures"].as_u64();
+        let failures =
+            wait_for_sync(&doppel, name, |sync| sync["failing"] == true)["failures"].as_u64();
         let sync = wait_for_sync(&doppel, name, |sync| {
             sync["failures"].as_u64() > failures.map(|it| it + 2)
         });

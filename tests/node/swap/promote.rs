@@ -1,7 +1,9 @@
 //! `promote` with a source that is doppel. tests/kafka has the refusals.
 
 use kafka_protocol::ResponseError::GroupAuthorizationFailed;
-use kafka_protocol::messages::{ApiKey, DescribeGroupsResponse, ListOffsetsResponse, MetadataResponse};
+use kafka_protocol::messages::{
+    ApiKey, DescribeGroupsResponse, ListOffsetsResponse, MetadataResponse,
+};
 use serde_json::Value;
 
 use super::{assert_read_only, takes};
@@ -157,9 +159,14 @@ fn a_group_that_the_mirror_may_not_describe_is_in_the_way_until_it_is_excluded()
     member.settle(assignment("other", &[0]));
     source.tamper(|passing| {
         if passing.is_response && passing.api_key == ApiKey::DescribeGroups as i16 {
-            edit(passing.bytes, 9, 6, |answer: &mut DescribeGroupsResponse| {
-                answer.groups[0].error_code = GroupAuthorizationFailed.code();
-            });
+            edit(
+                passing.bytes,
+                9,
+                6,
+                |answer: &mut DescribeGroupsResponse| {
+                    answer.groups[0].error_code = GroupAuthorizationFailed.code();
+                },
+            );
         }
         Verdict::Untouched
     });
@@ -201,6 +208,10 @@ fn promote_warns_of_the_offsets_that_were_missed_or_left_out() {
     let done = doppel.cli("mirror promote dr --quiet-period 0").succeeds();
     assert_names(
         &done.stderr,
-        &["missed offsets", "lists: orders-0", "'events' before offset 1"],
+        &[
+            "missed offsets",
+            "lists: orders-0",
+            "'events' before offset 1",
+        ],
     );
 }

@@ -3,10 +3,14 @@
 use std::collections::{BTreeMap, HashSet};
 
 use doppel_cluster::{MirrorSettings, OFFSETS_TOPIC};
-use doppel_net::{ClientError, Cluster, ClusterMetadata, GroupAnswers, WireError, error_name, printable};
+use doppel_net::{
+    ClientError, Cluster, ClusterMetadata, GroupAnswers, WireError, error_name, printable,
+};
 use doppel_runtime::limits::{ASKED_GROUPS, LISTED_GROUP_BYTES};
 use doppel_runtime::{LeaderEpoch, NodeId, TokioNetwork};
-use kafka_protocol::ResponseError::{self, GroupAuthorizationFailed, GroupIdNotFound, InvalidRequest, NotCoordinator};
+use kafka_protocol::ResponseError::{
+    self, GroupAuthorizationFailed, GroupIdNotFound, InvalidRequest, NotCoordinator,
+};
 use kafka_protocol::messages::GroupId;
 use kafka_protocol::messages::list_groups_response::ListedGroup;
 

@@ -22,8 +22,8 @@ use doppel_runtime::{Network, Signal, TokioNetwork};
 use self::configs::Holds;
 use self::deletions::Absences;
 pub(super) use self::link::Link;
-pub(super) use self::syncs::{Notes, SyncKind};
 use self::syncs::Syncs;
+pub(super) use self::syncs::{Notes, SyncKind};
 use super::{ControlHost, MirrorControl, settings_of};
 
 /// The wait after a refresh has failed. It doubles, up to the interval.

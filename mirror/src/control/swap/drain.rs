@@ -184,7 +184,9 @@ impl<H: ControlHost> MirrorControl<H> {
                 self.rouse(&mirror.name);
                 Ok(Obstacles::default())
             }
-            Err(Refusal::Outdated(topic)) => Ok(Obstacles::one(ObstacleKind::State, CHANGED, topic)),
+            Err(Refusal::Outdated(topic)) => {
+                Ok(Obstacles::one(ObstacleKind::State, CHANGED, topic))
+            }
             Err(refusal) => Err(refuse(ResponseError::InvalidRequest, refusal)),
         }
     }
