@@ -27,6 +27,8 @@ use crate::summary::{Segment, Summary};
 
 /// In a data folder. It has a folder for each log, and in that one for each cut.
 pub const DIVERGED_FOLDER: &str = "diverged";
+/// The copied part of a segment, until its cut has taken effect.
+const REST_FILE: &str = "rest.tmp";
 
 /// All that is needed to finish a cut.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -43,11 +45,13 @@ struct LastSegment {
     bytes: u64,
     /// What stays of its last block, whose rewrite may tear.
     last_block: Vec<u8>,
+    /// The base offset of what goes of it.
+    rest: Option<Offset>,
 }
 
 impl Log {
     /// Moves the batches from the one that holds `offset` on to `diverged/<log>/<label>/`, durably, and
-    /// gives the offsets that went. `label` must be a plain name, and new for each cut.
+    /// gives the offsets that went. `label` must be a plain name. It gets a number if an earlier cut has it.
     ///
     /// The whole log goes, and begins again at offset 0, if there is no `offset`, if nothing readable
     /// would stay, or if compaction has dropped records in favour of those that go.
@@ -169,10 +173,26 @@ impl Log {
         root.join(DIVERGED_FOLDER).join(&*self.name).join(label)
     }
 
+    /// A topic that is deleted and mirrored again has the same ID, and counts its cuts anew.
+    async fn free_label(&self, wanted: &str) -> Result<String, StorageError> {
+        let (mut label, mut number) = (wanted.to_owned(), 1);
+        loop {
+            let names = self.store.list(&self.diverged_folder(&label)).await?;
+            if names.iter().all(|name| name == REST_FILE) {
+                return Ok(label);
+            }
+            number += 1;
+            label = format!("{wanted}.{number}");
+        }
+    }
+
     /// Does all that changes nothing of the log.
     async fn prepare(&self, kept: &Summary, label: &str) -> Result<Plan, StorageError> {
         // A log that has only ever skipped has no folder for its history.
         self.create_folder().await?;
+        let label = self.free_label(label).await?;
+        let copy = self.diverged_folder(&label).join(REST_FILE);
+        self.store.remove_file(&copy).await?;
         let mut last = None;
         if let Some(active) = &kept.active {
             let (base_offset, bytes) = (active.base_offset, active.bytes);
@@ -182,23 +202,24 @@ impl Log {
                 .contiguous((bytes - align_down(bytes)) as usize)
                 .await?;
             cursor.skip(last_block.len());
-            if let Some(header) = cursor.header(kept.end).await? {
-                let folder = self.create_diverged_folder(label).await?;
-                self.copy_rest(cursor, &segment_path(&folder, header.base_offset))
-                    .await?;
+            let rest = cursor.header(kept.end).await?.map(|it| it.base_offset);
+            if rest.is_some() {
+                let folder = self.create_diverged_folder(&label).await?;
+                self.copy_rest(cursor, &copy).await?;
                 self.store.sync_folder(&folder).await?;
             }
             last = Some(LastSegment {
                 base_offset,
                 bytes,
                 last_block: last_block.into(),
+                rest,
             });
         }
         if self.size_bytes() > 0 {
-            self.create_diverged_folder(label).await?;
+            self.create_diverged_folder(&label).await?;
         }
         Ok(Plan {
-            label: label.to_owned(),
+            label,
             last,
             snapshot: kept.snapshot(),
         })
@@ -276,13 +297,16 @@ impl Log {
             self.close_segment(base_offset);
             store.remove_file(&self.index_path(base_offset)).await?;
         }
-        if !gone.is_empty() {
+        // What an earlier attempt has moved may not be durable yet.
+        let there = store.list(&self.diverged_folder(&plan.label)).await?;
+        if !gone.is_empty() || !there.is_empty() {
             let folder = self.create_diverged_folder(&plan.label).await?;
-            for base_offset in gone {
-                let (from, to) = (
-                    self.segment_path(base_offset),
-                    segment_path(&folder, base_offset),
-                );
+            let rest = plan.last.as_ref().and_then(|last| last.rest);
+            let rest = rest.filter(|_| there.iter().any(|name| name == REST_FILE));
+            let copied = rest.map(|base_offset| (folder.join(REST_FILE), base_offset));
+            let whole = gone.into_iter().map(|it| (self.segment_path(it), it));
+            for (from, base_offset) in whole.chain(copied) {
+                let to = segment_path(&folder, base_offset);
                 store.disk.rename(&from, &to).await.during("move", &from)?;
             }
             store.sync_folder(&folder).await?;

@@ -30,7 +30,8 @@ impl Log {
     }
 
     /// Like [`Self::read`], with the aborted transactions among the batches. Asked apart, compaction
-    /// could drop one in between, and its records would pass for committed.
+    /// could drop one in between, and its records would pass for committed. It stops at the last stable
+    /// offset, which a cut may have lowered since the caller looked.
     pub async fn read_with_aborted(
         &self,
         offsets: Range<Offset>,
@@ -38,8 +39,8 @@ impl Log {
         at_least_one: bool,
     ) -> Result<(Vec<Bytes>, Offset, Vec<AbortedTransaction>), StorageError> {
         let _reading = self.reads.read().await;
-        let offsets = offsets.start.max(self.start_offset())..offsets.end;
-        let from = offsets.start;
+        let from = offsets.start.max(self.start_offset());
+        let offsets = from..offsets.end.min(self.last_stable_offset());
         let (pieces, next) = self.read_batches(offsets, max_bytes, at_least_one).await?;
         let aborted = match pieces.is_empty() {
             true => Vec::new(),

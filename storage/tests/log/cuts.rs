@@ -126,6 +126,44 @@ fn a_crash_at_any_step_of_a_cut_loses_no_batch_and_the_cut_can_be_repeated() {
 }
 
 #[test]
+fn a_cut_never_takes_the_folder_of_an_earlier_one() {
+    on_shard(async {
+        let disk = SimDisk::new(1);
+        let (_, log) = boot_log(&disk, SEGMENT_BYTES).await;
+        let mut cuts = Vec::new();
+        for (size, offset) in [(100, 0), (200, 0), (300, 1), (400, 1)] {
+            let mut batches = fill(&log, &[size; 2]).await;
+            let gone = log.cut(Some(Offset(offset)), "x").await.unwrap();
+            cuts.push(batches.split_off(2 - (gone.end - gone.start) as usize));
+        }
+        for (label, batches) in ["x", "x.2", "x.3", "x.4"].into_iter().zip(cuts) {
+            assert!(diverged(&disk, label).await == batches, "{label}");
+        }
+    });
+}
+
+#[test]
+fn a_read_that_a_cut_overtakes_gives_nothing_of_a_transaction_that_is_open_again() {
+    on_shard(async {
+        let (_, log) = boot_log(&SimDisk::new(1), SEGMENT_BYTES).await;
+        let builder = Builder::new(Codec::None).at(Offset(0), LeaderEpoch(0));
+        let mut builder = builder.producer(ProducerId(1), 0, 0).transactional();
+        builder.push(0, None, Some(b"aborted"));
+        let marker = Control::Abort.batch(ProducerId(1), 0, 0);
+        let mut header = Header::parse(&marker).unwrap();
+        (header.base_offset, header.leader_epoch) = (Offset(1), LeaderEpoch(0));
+        let marker = [&header.encode(), &marker[HEADER_BYTES..]].concat();
+        write(&log, &[builder.finish(), marker.into()]).await;
+
+        let stable = Offset(0)..log.last_stable_offset();
+        assert_eq!(stable.end, Offset(2));
+        log.cut(Some(Offset(1)), "x").await.unwrap();
+        let (pieces, ..) = log.read_with_aborted(stable, 1000, true).await.unwrap();
+        assert!(pieces.is_empty());
+    });
+}
+
+#[test]
 fn a_cut_reads_no_segment_before_its_open_transactions() {
     on_shard(async {
         let disk = SimDisk::new(1);

@@ -44,6 +44,16 @@ fn resync_mends_a_copy_and_keeps_the_old_one_readable() {
         &doppel.log().unwrap(),
         &["offsets 0 to 3 of t-0 to diverged/"],
     );
+
+    // The topic comes back with the same ID, and its cuts count from 1 again.
+    doppel.cli("mirror stop dr --topics t").succeeds();
+    delete_topic(&mut doppel.wire(), "t");
+    doppel.cli("mirror start dr --topics t").succeeds();
+    doppel.wait_for("dr", "it has caught up", |p| p.lag == Some(0));
+    doppel.cli("mirror resync dr --topics t").succeeds();
+    let mut cuts = doppel.diverged("t", 0);
+    cuts.sort();
+    assert_eq!(cuts, [["a", "b", "b", "d"], ["a", "b", "c", "d"]]);
 }
 
 #[test]
