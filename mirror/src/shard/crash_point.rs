@@ -1,15 +1,13 @@
-//! Lets a test end the process between any two steps of a partition's machine. A release build has none
-//! of it.
+//! Lets a test have the process killed between any two steps of a partition's machine. A release build
+//! has none of it.
 
 use std::cell::Cell;
 use std::sync::LazyLock;
 
 use doppel_net::admin::PartitionState;
+use rustix::process::{Signal, getpid, kill_process};
 
 use crate::machine::Action;
-
-/// As a shell reports `kill -9`.
-const EXIT_STATUS: i32 = 137;
 
 static STEPS: LazyLock<Option<u32>> = LazyLock::new(|| {
     let text = std::env::var("DOPPEL_CRASH_AFTER_STEPS").ok()?;
@@ -34,8 +32,8 @@ impl CrashPoint {
             // The order has been carried out.
             Some(_) if state() == PartitionState::Mirroring => {}
             Some(0) => {
-                tracing::error!("DOPPEL_CRASH_AFTER_STEPS ends the process before {action:?}");
-                std::process::exit(EXIT_STATUS)
+                tracing::error!("DOPPEL_CRASH_AFTER_STEPS kills the process before {action:?}");
+                kill_process(getpid(), Signal::KILL).expect("a process may signal itself");
             }
             Some(left) => self.0.set(Some(left - 1)),
         }

@@ -1,4 +1,4 @@
-//! The node dies between each two steps of a command, and ends where it would have.
+//! The node gets SIGKILL between each two steps of a command, and ends where it would have.
 
 use anyhow::ensure;
 use serde_json::Value;
@@ -12,7 +12,8 @@ fn survive(doppel: &mut Doppel, command: &str, state: &str) -> bool {
     let answer = doppel.cli(&format!("mirror {command} dr --no-wait"));
     let mut died = false;
     eventually(&format!("{command} ends in {state}: {answer:?}"), || {
-        if doppel.check_running().is_err() {
+        if let Err(end) = doppel.check_running() {
+            assert!(end.to_string().contains("(SIGKILL)"), "{end}");
             assert!(!std::mem::replace(&mut died, true), "{:?}", doppel.log());
             doppel.restart().unwrap();
         }
@@ -67,10 +68,9 @@ fn in_stop_and_in_the_alignment_of_the_next_start() {
         let died_again = survive(doppel, "start", "MIRRORING");
         assert_eq!(doppel.wire().log("t", 0), source.wire().log("t", 0));
         assert_eq!(doppel.wire().stable("t", 0), (0, vec![]));
-        assert_eq!(
-            (doppel.diverged("t", 0).len(), position(doppel)),
-            (round + 1, 1)
-        );
+        let cut = ["ABORT", "PRODUCER_RESET"];
+        assert_eq!(doppel.diverged("t", 0), vec![cut; round + 1]);
+        assert_eq!(position(doppel), 1);
         assert_read_only(doppel, "t");
         died || died_again
     });
@@ -89,10 +89,8 @@ fn in_pause_resume_and_resync() {
         died |= survive(doppel, "resync", "MIRRORING");
         doppel.wait_for_end("dr", 1);
         assert_eq!(doppel.wire().log("t", 0), source.wire().log("t", 0));
-        assert_eq!(
-            (doppel.diverged("t", 0).len(), position(doppel)),
-            (round + 1, 0)
-        );
+        assert_eq!(doppel.diverged("t", 0), vec![["value"]; round + 1]);
+        assert_eq!(position(doppel), 0);
         assert!(leader_epoch(doppel, "t") > epoch);
         died
     });
