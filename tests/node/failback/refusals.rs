@@ -80,11 +80,14 @@ fn two_sides_that_reached_the_same_epoch_with_other_records_are_told_apart() {
     };
     assert_eq!(epochs(&one), epochs(&other));
 
+    commit(&one, "readers", 6);
+    commit(&other, "readers", 5);
     assert_refused(&one, other.address(), "", &["no failback", "--truncate"]);
     one.cli("mirror start back --topics t --truncate")
         .succeeds();
     await_same_log(&other, &one);
     assert_eq!(one.diverged(TOPIC, 0), [[RESET, "one-1", "one-2"]]);
+    await_position(&one, "readers", 5);
 
     // From here on it is one history again, with an ordinary failback.
     one.cli("mirror stop back").succeeds();

@@ -32,6 +32,14 @@ fn a_failback_cuts_the_tail_that_the_other_side_never_got() {
 }
 
 #[test]
+fn a_failback_is_one_though_the_tail_has_reached_the_other_sides_epoch() {
+    let elected = (0..1000).fold(shared(), |log, _| log.elects());
+    let ours = elected.writes("tail", 20);
+    assert_eq!(ours.epochs, new_source().epochs);
+    assert_eq!(start(&ours, &new_source()), Cut(at(100), Failback));
+}
+
+#[test]
 fn a_longer_route_is_a_failback_by_the_markers_in_the_log() {
     let third = new_source().stops(0, 2).writes("newer", 5);
     assert_eq!(start(&old_source(), &third), Cut(at(100), Failback));
