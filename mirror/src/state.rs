@@ -34,6 +34,12 @@ pub struct StateRecord {
     /// When the source was last heard, before a cut made `source_end` void.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) heard_at_ms: Option<i64>,
+    /// The batches before this were written during a long absence, and have not all been fetched.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) unseen_to: Option<Offset>,
+    /// Where the last cut was ordered, if it left nothing and so took the log back to offset 0.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) emptied_at: Option<Offset>,
     /// Oldest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) earlier_failovers: Vec<FailoverPoint>,
@@ -53,6 +59,8 @@ impl StateRecord {
             run,
             cut: 0,
             heard_at_ms: None,
+            unseen_to: None,
+            emptied_at: None,
             earlier_failovers: Vec::new(),
         }
     }

@@ -5,7 +5,7 @@
 
 use doppel_cluster::{Cut, CutCause};
 use doppel_net::admin::PartitionState;
-use doppel_runtime::LeaderEpoch;
+use doppel_runtime::{LeaderEpoch, Offset};
 
 use super::{Action, Facts, LogFacts, Machine, Wanted};
 
@@ -63,6 +63,7 @@ impl Machine {
         }
         self.store(facts, then, |record| {
             record.cut = cut.number;
+            record.emptied_at = cut.offset.filter(|_| log.end == Offset(0));
             record.missed_ranges.retain_mut(|missed| {
                 missed.to = missed.to.min(log.end);
                 missed.from < missed.to

@@ -49,6 +49,8 @@ pub(crate) struct LogFacts {
     pub(crate) is_durable: bool,
     pub(crate) in_transaction: bool,
     pub(crate) last_reset: Option<Offset>,
+    /// Up to where the batches still to come were written during a long absence.
+    pub(crate) unseen_to: Option<Offset>,
     /// Needed only for a failover.
     pub(crate) open_transactions: Vec<FailoverAbort>,
 }

@@ -101,11 +101,11 @@ impl Machine {
         let message = match facts.source {
             Whereabouts::Replaced(id) => format!(
                 "the topic was deleted at the source and created again, with ID {id}. The records \
-                 here are kept; `doppel mirror stop` makes them writable"
+                 here are kept; `doppel mirror stop NAME --topics TOPIC` makes them writable"
             ),
             Whereabouts::Deleted => "the topic was deleted at the source. The records here are \
-                 kept; `doppel mirror stop` makes them writable, and `doppel mirror recover` goes on \
-                 if the topic is back"
+                 kept; `doppel mirror stop NAME --topics TOPIC` makes them writable, and `doppel \
+                 mirror recover` goes on if the topic is back"
                 .to_owned(),
             Whereabouts::Led(_) | Whereabouts::Unknown(_) => {
                 return self.setback.as_ref()?.failure(self.policy);

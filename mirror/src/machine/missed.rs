@@ -7,7 +7,8 @@ use doppel_runtime::limits::MISSED_RANGES;
 use super::{Action, Facts, LogFacts, Machine};
 use crate::state::{Failure, StateRecord};
 
-pub(crate) const COPY_AFRESH: &str = "To copy the topic afresh, run `doppel mirror resync`";
+pub(crate) const COPY_AFRESH: &str =
+    "To copy the topic afresh, run `doppel mirror resync NAME --topics TOPIC`";
 
 impl Machine {
     /// The source no longer has the offsets from the log's end to `start`.
@@ -17,14 +18,15 @@ impl Machine {
         let first = facts.wanted.mirror_from.filter(|_| record.cut > 0);
         let has_begun =
             end > first.unwrap_or_default().min(log.start) || record.source_end.is_some();
-        let range = OffsetRange {
-            from: end,
-            to: start,
+        let owed_from = match has_begun {
+            true => Some(end),
+            false => record.emptied_at.map(|offset| offset.max(end)),
         };
-        if is_reported(record, range) || !has_begun {
-            return Action::SkipTo(start);
+        let missed = owed_from.map(|from| OffsetRange { from, to: start });
+        match missed.filter(|&it| it.from < it.to && !is_reported(record, it)) {
+            Some(range) => self.store(facts, record.state, |record| add_missed(record, range)),
+            None => Action::SkipTo(start),
         }
-        self.store(facts, record.state, |record| add_missed(record, range))
     }
 
     /// Whether the range that is being reported was compacted, and not deleted whole.
@@ -33,20 +35,25 @@ impl Machine {
     }
 
     /// Without its marker, an open transaction would hold up `read_committed` consumers for ever.
+    /// The range and the failure are one record, since a crash between two would forget the second.
     pub(super) fn report_compacted(&self, facts: &Facts, log: &LogFacts) -> Option<Action> {
         let (range, record) = (self.compacted?, self.record()?);
-        if !is_reported(record, range) {
-            return Some(self.store(facts, record.state, |record| add_missed(record, range)));
+        if !log.in_transaction {
+            let report = || self.store(facts, record.state, |record| add_missed(record, range));
+            return (!is_reported(record, range)).then(report);
         }
-        log.in_transaction.then(|| {
-            let message = format!(
-                "a transaction is open here, and the source may have compacted its marker away while \
-                 the mirror was absent for longer than delete.retention.ms. {COPY_AFRESH}; or go on \
-                 with `doppel mirror recover`"
-            );
-            let failure = Some(Failure { message, attempts: 0 });
-            self.store(facts, PartitionState::Failed, |record| record.failure = failure)
-        })
+        let message = format!(
+            "a transaction is open here, and the source may have compacted its marker away while the \
+             mirror was absent for longer than delete.retention.ms. {COPY_AFRESH}; or go on with \
+             `doppel mirror recover`"
+        );
+        Some(self.store(facts, PartitionState::Failed, |record| {
+            add_missed(record, range);
+            record.failure = Some(Failure {
+                message,
+                attempts: 0,
+            });
+        }))
     }
 }
 

@@ -216,7 +216,7 @@ impl Machine {
             let mut earlier = record.failovers();
             earlier.drain(..earlier.len().saturating_sub(EARLIER_FAILOVERS));
             (record.run, record.earlier_failovers) = (facts.wanted.run, earlier);
-            (record.failover, record.failure) = (None, None);
+            (record.failover, record.failure, record.unseen_to) = (None, None, None);
             (record.source_end, record.heard_at_ms) = (None, None);
         })
     }
@@ -237,6 +237,7 @@ impl Machine {
         };
         (record.state, record.leader_epoch) = (state, facts.leader_epoch);
         record.source_end = facts.source_end.or(record.source_end);
+        record.unseen_to = (facts.log.as_ref()).map_or(record.unseen_to, |log| log.unseen_to);
         record.failure.take_if(|_| state != PartitionState::Failed);
         change(&mut record);
         Action::Store(Box::new(record))

@@ -71,7 +71,8 @@ impl Setback {
             Kind::Final => cause.clone(),
             Kind::Counted if attempts > policy.attempts => {
                 format!(
-                    "{cause}. Mend that and run `doppel mirror recover`, or fail over with `doppel mirror stop`"
+                    "{cause}. Mend that and run `doppel mirror recover`, or fail over with `doppel mirror \
+                     stop NAME --topics TOPIC`"
                 )
             }
             Kind::Counted | Kind::Passing => return None,
@@ -132,7 +133,7 @@ impl Machine {
             Halt::BadBatch(error @ (BatchError::Magic { .. } | BatchError::TooLarge { .. })) => {
                 let remedy = "`doppel mirror start NAME --from` begins past them, and `doppel mirror \
                     recover` goes on once the source's log starts after them. The records here are \
-                    kept; `doppel mirror stop` makes them writable";
+                    kept; `doppel mirror stop NAME --topics TOPIC` makes them writable";
                 (Kind::Final, format!("{error}; {remedy}"))
             }
             Halt::BadBatch(error) => (Kind::Counted, format!("at the source, {error}")),

@@ -168,6 +168,7 @@ impl Mirrored {
             is_durable: log.is_durable(),
             in_transaction: producers.open_transactions().next().is_some(),
             last_reset: producers.last_reset(),
+            unseen_to: self.partition.unseen_to(),
             open_transactions: match is_stopping {
                 true => named_transactions(log),
                 false => Vec::new(),

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use doppel_cluster::Topic;
 use doppel_replica::Partition;
-use doppel_runtime::PartitionId;
+use doppel_runtime::{Offset, PartitionId};
 use futures::future::join_all;
 
 use super::ShardMirrors;
@@ -19,6 +19,7 @@ pub struct Progress {
     unloaded: Option<String>,
     source_end: Option<SourceEnd>,
     behind_since_ms: Option<i64>,
+    unseen_to: Option<Offset>,
 }
 
 impl ShardMirrors {
@@ -52,6 +53,7 @@ impl ShardMirrors {
             unloaded: mirrored.unloaded.clone(),
             source_end: mirrored.source_end(),
             behind_since_ms: mirrored.behind_since_ms.get(),
+            unseen_to: mirrored.partition.unseen_to(),
         })
     }
 
@@ -62,7 +64,9 @@ impl ShardMirrors {
             unloaded,
             source_end,
             behind_since_ms,
+            unseen_to,
         } = progress;
+        partition.recall_unseen(unseen_to);
         let mirrored = Mirrored::new(source.clone(), partition.clone(), topic, machine, unloaded);
         mirrored.heard_before.set(source_end);
         mirrored.behind_since_ms.set(behind_since_ms);

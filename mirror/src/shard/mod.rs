@@ -180,7 +180,9 @@ impl ShardMirrors {
         let source = self.source_of(topic).expect("it has a mirror");
         let loaded = self.context.host.load_state(partition.id).await;
         let unloaded = loaded.as_ref().err().map(ToString::to_string);
-        let machine = Machine::new(loaded.unwrap_or_default(), self.context.retry_policy());
+        let record = loaded.unwrap_or_default();
+        partition.recall_unseen(record.as_ref().and_then(|record| record.unseen_to));
+        let machine = Machine::new(record, self.context.retry_policy());
         let mirrored = Mirrored::new(source.clone(), partition.clone(), topic, machine, unloaded);
         (mirrored.held).set(self.leaving.borrow().contains(&partition.id));
         mirrored.want(&source, topic);

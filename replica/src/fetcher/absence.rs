@@ -7,6 +7,8 @@ use doppel_runtime::Offset;
 use doppel_storage::Log;
 use doppel_storage::batch::Header;
 
+use crate::Partition;
+
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Absence {
     /// The source's end at the return from a long absence.
@@ -14,6 +16,21 @@ pub(crate) struct Absence {
     reported_to: Offset,
     /// Whether the source has answered since the log was opened or cut.
     pub(super) has_heard: bool,
+}
+
+impl Partition {
+    /// Up to where the batches still to come were written during a long absence. Its owner keeps this
+    /// across restarts and moves, after which the absence would look short.
+    pub fn unseen_to(&self) -> Option<Offset> {
+        let (absence, end) = (self.absence.get(), self.log().ok()?.end_offset());
+        Some(absence.unseen_to).filter(|&to| to > end.max(absence.reported_to))
+    }
+
+    /// Takes back what [`Self::unseen_to`] gave.
+    pub fn recall_unseen(&self, to: Option<Offset>) {
+        let unseen_to = to.unwrap_or_default();
+        self.absence.update(|it| Absence { unseen_to, ..it });
+    }
 }
 
 impl Absence {

@@ -171,6 +171,52 @@ fn a_mirror_that_was_away_for_too_long_reports_what_was_compacted_meanwhile() {
 }
 
 #[test]
+fn a_long_absence_is_remembered_across_a_move_and_a_restart_during_the_catch_up() {
+    let (source, mut doppel) = (Doppel::start_cleaning(), Doppel::start());
+    let config = [("segment.ms", "1000"), ("delete.retention.ms", "3600000")];
+    let config = [&[EAGER[0], EAGER[2]][..], &config].concat();
+    source.wire().create_configured("t", 1, &config);
+    let write = |hours: i64, words: &str| {
+        let batch = keyed(now_ms() - hours * HOUR_MS, words);
+        source.wire().append("t", 0, &batch)
+    };
+    doppel.mirror("dr", source.address(), "t");
+    write(9, "a=1");
+    doppel.wait_for_end("dr", 1);
+    // A new run has been away since its last record.
+    doppel.cli("mirror stop dr").succeeds();
+    for key in 0..8 {
+        write(8, &format!("whole{key}={}", "x".repeat(70_000)));
+    }
+    for (hours, word) in [(8, "b=1"), (8, "b=2"), (7, "c=1")] {
+        write(hours, word);
+    }
+    eventually("the source has dropped offset 9", || {
+        ensure!(words(&mut source.wire(), "t")?.len() == 11);
+        Ok(())
+    });
+
+    let throttle = "mirror alter dr --config throttled.rate=1";
+    doppel.cli(throttle).succeeds();
+    doppel.cli("mirror start dr").succeeds();
+    for shard in [0, 1] {
+        let line = format!("placement move t-0 --shard {shard}");
+        doppel.cli(&line).succeeds();
+    }
+    doppel.cli("mirror pause dr").succeeds();
+    let status = doppel.describe("dr").remove(0);
+    assert!(status.destination_offset < Some(9), "{status:?}");
+    doppel.kill().unwrap();
+    doppel.restart().unwrap();
+    let lift = "mirror alter dr --delete-config throttled.rate";
+    doppel.cli(lift).succeeds();
+    doppel.cli("mirror resume dr").succeeds();
+    let status = doppel.wait_for_end("dr", 12).remove(0);
+    let missed = serde_json::json!({"from": 9, "to": 12});
+    assert_eq!(status.missed_ranges, [missed]);
+}
+
+#[test]
 fn the_coordinators_are_read_back_from_compacted_logs() {
     let mut doppel = Doppel::start_with(|node| {
         cleaning(node)

@@ -11,6 +11,7 @@ use kafka_protocol::ResponseError;
 use super::source::{Kind, lead};
 use super::world::World;
 use crate::Realigned;
+use crate::machine::Action;
 use crate::source_view::Whereabouts;
 
 fn range(from: i64, to: i64) -> OffsetRange {
@@ -201,6 +202,24 @@ fn a_tail_that_the_source_never_had_is_cut_before_its_start_is_followed() {
 }
 
 #[test]
+fn a_cut_that_leaves_nothing_does_not_hide_what_expires_after_it() {
+    for (start, missed) in [(100, vec![]), (130, vec![range(100, 130)])] {
+        let mut world = World::mirroring();
+        (world.log.start, world.log.durable) = (100, 100);
+        world.wanted.desired = Desired::Stopped;
+        world.settle();
+        world.source.start = start;
+        world.start_again();
+        world.settle();
+        assert_eq!(world.log.end(), Offset(0));
+        world.crash(0);
+        world.run();
+        assert_eq!(world.log.start, start);
+        assert_eq!(world.record().missed_ranges, missed);
+    }
+}
+
+#[test]
 fn a_chosen_start_is_no_missed_range_and_leads_out_of_a_failure() {
     let mut world = World::mirroring();
     world.halt_and_settle(Halt::Shorter);
@@ -261,7 +280,10 @@ fn compaction_during_an_absence_is_reported_and_fails_a_partition_with_an_open_t
         let mut world = World::mirroring();
         world.write_at_source(last, 1);
         world.run();
-        world.halt_and_settle(Halt::Compacted { to: Offset(200) });
+        world.halt(Halt::Compacted { to: Offset(200) });
+        while !matches!(world.step(), Action::Store(_)) {}
+        world.crash(usize::MAX);
+        world.settle();
         assert_eq!(world.record().missed_ranges, [range(151, 200)]);
         assert_eq!(world.state(), state);
         world.machine.recover();

@@ -59,6 +59,7 @@ impl Log {
             is_durable: self.durable == self.batches.len(),
             in_transaction: open.is_some(),
             last_reset: self.batches.iter().rposition(is_reset).map(offset),
+            unseen_to: None,
             open_transactions: open.into_iter().collect(),
         }
     }
