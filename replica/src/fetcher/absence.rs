@@ -3,9 +3,9 @@
 //! The source keeps a tombstone or an idle marker for `delete.retention.ms`. A mirror that was away
 //! for longer, and finds compacted what was written meanwhile, may never see some of them.
 
-use doppel_runtime::Offset;
+use doppel_runtime::{Offset, now_ms};
 use doppel_storage::Log;
-use doppel_storage::batch::Header;
+use doppel_storage::batch::{Checked, Control, Header};
 
 use crate::Partition;
 
@@ -42,12 +42,23 @@ impl Absence {
     }
 
     pub(super) fn ended(self, log: &Log, away_ms: i64, high_watermark: Offset) -> Self {
-        let compaction = log.config().compaction;
-        let was_long = compaction.is_some_and(|it| away_ms > it.delete_retention_ms);
         // An empty log holds nothing that a tombstone could have deleted.
-        match was_long && log.end_offset() > log.start_offset() {
+        match is_long(log, away_ms) && log.end_offset() > log.start_offset() {
             true => Self {
                 unseen_to: high_watermark,
+                ..self
+            },
+            false => self,
+        }
+    }
+
+    /// Whatever follows a failover's reset record was written after it. So a recent one shows that a
+    /// failback has missed nothing, however old the records before it are.
+    pub(super) fn past(self, batch: &Checked, log: &Log) -> Self {
+        let age_ms = || now_ms().saturating_sub(batch.header.max_timestamp);
+        match batch.control == Some(Control::ProducerReset) && !is_long(log, age_ms()) {
+            true => Self {
+                unseen_to: Offset(0),
                 ..self
             },
             false => self,
@@ -74,4 +85,9 @@ impl Absence {
             ..self
         }
     }
+}
+
+fn is_long(log: &Log, away_ms: i64) -> bool {
+    let compaction = log.config().compaction;
+    compaction.is_some_and(|it| away_ms > it.delete_retention_ms)
 }

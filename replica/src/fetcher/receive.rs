@@ -246,9 +246,9 @@ pub(super) async fn under_turn<T>(
 /// from the first that fails.
 fn vet(slot: &Slot, batches: &mut Vec<Checked>, high_watermark: Offset) -> Result<(), Stop> {
     let (partition, log) = (&slot.assignment.partition, &slot.assignment.log);
-    let (leader_epoch, absence) = (partition.leader_epoch(), partition.absence.get());
+    let (leader_epoch, absence) = (partition.leader_epoch(), &partition.absence);
     let mut expected = log.end_offset();
-    for (number, &Checked { header, .. }) in batches.iter().enumerate() {
+    for (number, batch @ Checked { header, .. }) in batches.iter().enumerate() {
         // Kafka takes the high watermark before it reads, so batches may run on past it. They
         // cannot jump past it.
         let halt = if header.base_offset > expected.max(high_watermark) {
@@ -258,10 +258,11 @@ fn vet(slot: &Slot, batches: &mut Vec<Checked>, high_watermark: Offset) -> Resul
             })
         } else if header.leader_epoch > leader_epoch {
             Halt::EpochAhead(header.leader_epoch)
-        } else if let Some(to) = absence.compacted_to(&header, expected) {
+        } else if let Some(to) = absence.get().compacted_to(header, expected) {
             Halt::Compacted { to }
         } else {
             expected = header.next_offset();
+            absence.update(|it| it.past(batch, log));
             continue;
         };
         batches.truncate(number);

@@ -181,10 +181,13 @@ impl Slot {
             Some(heard) => (!heard.is_current).then_some(heard.at_ms),
             None => *heard_at_ms,
         };
-        // A failback has never heard from its source, and has been away since its last record.
+        // A failback has never heard from its source, and has been away since its last record. One
+        // from the future could be of any age.
         let is_first = !partition.absence.get().has_heard;
-        let last_record_ms = log.last_batch().map(|last| last.max_timestamp);
-        let since_ms = since_ms.or(last_record_ms.filter(|_| is_first));
+        let last_record_ms = (log.last_batch().filter(|_| is_first))
+            .map(|last| last.max_timestamp)
+            .map(|at_ms| if at_ms > now_ms() { 0 } else { at_ms });
+        let since_ms = since_ms.or(last_record_ms);
         partition.absence.update(Absence::heard);
         if let Some(away_ms) = since_ms.map(|since_ms| now_ms().saturating_sub(since_ms)) {
             partition

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::mirroring::{back_up, restore};
-use crate::protocol::retention::keyed::{keyed, now_ms, wait_for_range, wait_for_words};
+use crate::protocol::retention::keyed::{HOUR_MS, keyed, now_ms, wait_for_range, wait_for_words};
 use crate::proxy::ProxiedSource;
 
 /// Each batch gets a segment of its own.
@@ -89,6 +89,41 @@ fn a_cut_below_what_was_compacted_here_copies_the_whole_log_again() {
     old.wait_for_end("back", 3);
     wait_for_words(&mut old.wire(), TOPIC, "0:kept=first 1:a=mirrored");
     assert_eq!(old.diverged(TOPIC, 0), [["first", "lost", "too"]]);
+}
+
+#[test]
+fn a_failback_has_been_away_since_the_failover_whatever_its_last_records_time() {
+    let (old, new) = (Doppel::start_with(idle), cleaning_node());
+    // With how far its record is from now, and how long tombstones are kept.
+    let topics = [
+        ("idle", -9 * HOUR_MS, "3600000"),
+        ("overdue", -9 * HOUR_MS, "0"),
+        ("stamped-ahead", HOUR_MS / 2, "0"),
+    ];
+    for (topic, ms, kept_ms) in topics {
+        let config = [COMPACTED, &[("delete.retention.ms", kept_ms)]].concat();
+        old.wire().create_configured(topic, 1, &config);
+        old.wire().append(topic, 0, &keyed(now_ms() + ms, "a=1"));
+    }
+    new.mirror("dr", old.address(), ".*");
+    new.wait_for_end("dr", 1);
+    new.cli("mirror stop dr").succeeds();
+    for (topic, ..) in topics {
+        for words in ["b=1", "b=2", "c=1"] {
+            new.wire().append(topic, 0, &keyed(now_ms(), words));
+        }
+        eventually("offset 2 has been compacted away", || {
+            let batches = crate::rig::calls::batches(&new.wire().fetch(topic, 0, 2));
+            ensure!(batches[0].base_offset() == 3, "{batches:?}");
+            Ok(())
+        });
+    }
+
+    old.mirror("back", new.address(), ".*");
+    let statuses = old.wait_for_end("back", 5);
+    let missed = Vec::from_iter(statuses.iter().map(|it| &it.missed_ranges));
+    let range = serde_json::json!({"from": 2, "to": 5});
+    assert_eq!(serde_json::json!(missed), serde_json::json!([[], [range], [range]]));
 }
 
 #[test]
