@@ -20,7 +20,10 @@ impl Machine {
             (None, _) => IDLE,
             (Some(log), Some(cut)) => self.carry_out(cut, facts, log, Pausing),
             (Some(log), None) if !log.is_durable => Action::Sync,
-            (Some(_), None) => self.enter(facts, Paused),
+            // The fetcher reports it only once.
+            (Some(log), None) => {
+                (self.report_compacted(facts, log)).unwrap_or_else(|| self.enter(facts, Paused))
+            }
         }
     }
 }

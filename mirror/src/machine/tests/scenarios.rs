@@ -291,3 +291,16 @@ fn compaction_during_an_absence_is_reported_and_fails_a_partition_with_an_open_t
         assert!(world.fetch.is_some());
     }
 }
+
+#[test]
+fn a_pause_does_not_hide_compaction_that_has_just_been_found() {
+    for (last, state) in [(Kind::Marker, Paused), (Kind::Transactional, Failed)] {
+        let mut world = World::mirroring();
+        world.write_at_source(last, 1);
+        world.run();
+        world.wanted.desired = Desired::Paused;
+        world.halt_and_settle(Halt::Compacted { to: Offset(200) });
+        assert_eq!(world.record().missed_ranges, [range(151, 200)]);
+        assert_eq!(world.state(), state);
+    }
+}
