@@ -276,6 +276,10 @@ impl Log {
         };
         let copied = copied.await;
         store.files.close(path);
+        if copied.is_err() {
+            // On a full disk it has taken the room that the other logs need.
+            let _ = store.remove_file(path).await;
+        }
         copied
     }
 

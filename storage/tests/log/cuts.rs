@@ -143,6 +143,21 @@ fn a_cut_never_takes_the_folder_of_an_earlier_one() {
 }
 
 #[test]
+fn a_copy_that_fails_takes_no_room_and_changes_nothing() {
+    on_shard(async {
+        let disk = SimDisk::new(1);
+        let (_, log) = boot_log(&disk, SEGMENT_BYTES).await;
+        let batches = fill(&log, &[100; 3]).await;
+        disk.fail_next_write("/diverged/t-0/x/rest.tmp".as_ref());
+        log.cut(Some(Offset(1)), "x").await.unwrap_err();
+        assert!(diverged(&disk, "x").await.is_empty());
+        assert!(read_from(&log, Offset(0)).await.unwrap() == batches);
+        log.cut(Some(Offset(1)), "x").await.unwrap();
+        assert!(diverged(&disk, "x").await == batches[1..]);
+    });
+}
+
+#[test]
 fn a_read_that_a_cut_overtakes_gives_nothing_of_a_transaction_that_is_open_again() {
     on_shard(async {
         let (_, log) = boot_log(&SimDisk::new(1), SEGMENT_BYTES).await;
