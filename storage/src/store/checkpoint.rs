@@ -47,6 +47,16 @@ impl Store {
         outcome
     }
 
+    /// Ends the store's tasks and lets go of its logs, writing nothing. For tests that simulate many
+    /// crashes in one process: a store and its logs otherwise keep each other alive.
+    pub fn abandon(&self) {
+        let cause = "its store has been abandoned".to_owned();
+        self.journal.fail(StorageError::Journal(cause));
+        self.unsynced.take();
+        self.with_room_ahead.take();
+        self.deleted.take();
+    }
+
     /// Makes sure that no replay will meet what the checkpoints so far have dropped.
     pub(crate) async fn confirm_old_journals_gone(&self) -> Result<(), StorageError> {
         self.stale_journal.borrow().clone().map_or(Ok(()), Err)?;

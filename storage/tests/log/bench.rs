@@ -1,8 +1,11 @@
 //! What the tests share: a booted store, and batches to put in it.
 
+use std::cell::RefCell;
+use std::future::poll_fn;
 use std::path::Path;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
+use std::task::Poll;
 
 use bytes::Bytes;
 use doppel_runtime::{LeaderEpoch, Offset, Pool, ShardId, ShardOptions, SimDisk, run_shard};
@@ -12,8 +15,28 @@ use doppel_storage::{
 };
 use fastrand::Rng;
 
+thread_local! {
+    static STORES: RefCell<Vec<Weak<Store>>> = RefCell::default();
+}
+
+/// One buffer of a store that outlives the shard would keep the shard's whole arena.
 pub fn on_shard<T>(test: impl Future<Output = T>) -> T {
-    run_shard(ShardOptions::default(), test).unwrap()
+    let run = async {
+        let output = test.await;
+        // A write that waits for room on a full disk never ends.
+        let (mut stores, mut turns) = (STORES.take(), 0..10_000);
+        let end_stores = poll_fn(|task| {
+            stores.retain(|it| it.upgrade().inspect(|it| it.abandon()).is_some());
+            task.waker().wake_by_ref();
+            match stores.is_empty() || turns.next().is_none() {
+                true => Poll::Ready(()),
+                false => Poll::Pending,
+            }
+        });
+        end_stores.await;
+        output
+    };
+    run_shard(ShardOptions::default(), run).unwrap()
 }
 
 /// How many seeds a test runs, unless `DOPPEL_SEEDS` says otherwise.
@@ -34,7 +57,7 @@ pub async fn boot(disk: &SimDisk, shard: usize) -> Result<Rc<Store>, StorageErro
 }
 
 pub fn store_on(disk: &SimDisk, shard: usize, synced_points: Arc<SyncedPoints>) -> Rc<Store> {
-    Store::start(StoreOptions {
+    let store = Store::start(StoreOptions {
         disk: Rc::new(disk.clone()),
         root: "/".into(),
         synced_points,
@@ -43,7 +66,9 @@ pub fn store_on(disk: &SimDisk, shard: usize, synced_points: Arc<SyncedPoints>) 
         descriptors: 4,
         write_queue_bytes: 1 << 17,
         live_writes: Default::default(),
-    })
+    });
+    STORES.with_borrow_mut(|stores| stores.push(Rc::downgrade(&store)));
+    store
 }
 
 pub async fn open(
