@@ -109,6 +109,7 @@ fn a_cut_that_was_only_recorded_is_carried_out_after_a_kill() {
         .succeeds()
         .json();
     assert_eq!(rehearsal["cuts"][0]["offsets"], json!({"from": 3, "to": 5}));
+    assert_eq!(rehearsal["warnings"], json!([]));
     old.assert_nothing_cut();
     write(&old, "later");
 
@@ -164,7 +165,12 @@ fn the_tail_is_kept_though_the_sources_retention_has_passed_it() {
     let (old, new) = failed_over();
     write(&new, "p q r s");
     assert_eq!(delete_before(&mut new.wire(), TOPIC, 7), (0, 7));
-    old.mirror("back", new.address(), TOPIC);
+    old.cli(&format!("mirror create back --source {}", new.address()))
+        .succeeds();
+    let rehearsal = old.cli("mirror start back --dry-run").succeeds();
+    let warning = ["older than the source's first", "0 to 2 of partition 0."];
+    assert_names(&rehearsal.stderr, &warning);
+    old.cli("mirror start back").succeeds();
     await_same_log(&new, &old);
     assert_eq!(old.diverged(TOPIC, 0), [["lost", "too"]]);
 }

@@ -68,7 +68,30 @@ impl Candidate<'_> {
                 reason,
             });
         }
+        changed.warnings.extend(self.expiring(cuts));
         changed.topics.push(topic);
+    }
+
+    /// Nothing tells records that the source has deleted from those that never reached it, as after a
+    /// `start --from` further up its route.
+    fn expiring(&self, cuts: &[(i32, Cut)]) -> Option<String> {
+        let mut all = self.partitions.iter().filter_map(|(pair, _)| {
+            let cut = cuts.binary_search_by_key(&pair.id.index, |it| it.0);
+            let kept_to = cut.map_or(pair.ours.end, |at| offsets(pair, cuts[at].1.offset).from);
+            let (from, to) = (pair.ours.start, kept_to.min(pair.theirs.range.from));
+            (from < to).then_some((pair.id.index, from, to + -1))
+        });
+        let (index, from, last) = all.next()?;
+        let others = match all.count() {
+            0 => String::new(),
+            count => format!(", and the like in {count} more"),
+        };
+        Some(format!(
+            "topic '{}' has records here that are older than the source's first: offsets {from} to \
+             {last} of partition {index}{others}. They are deleted as the log start follows the \
+             source's, unless mirror.delete.delay.ms holds that back",
+            self.local.name
+        ))
     }
 }
 
