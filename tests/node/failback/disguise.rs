@@ -18,6 +18,7 @@ const OLD_VERSIONS: [(ApiKey, i16); 4] = [
     (ApiKey::OffsetForLeaderEpoch, 2),
 ];
 const FIRST_PRIVATE_KEY: i16 = 32_000;
+const DESCRIBE_HISTORY: i16 = 32_018;
 
 thread_local! {
     /// Of the last request. Each of the proxy's connections has a thread.
@@ -61,6 +62,18 @@ impl ProxiedSource {
                         let api = it.api_keys.iter_mut().find(|api| api.api_key == key as i16);
                         api.unwrap().max_version = version;
                     }
+                },
+            )
+        });
+    }
+
+    pub fn pose_as_doppel_without_history(&self) {
+        self.tamper(|frame| {
+            rewrite(
+                ApiKey::ApiVersions,
+                frame,
+                |it: &mut ApiVersionsResponse| {
+                    it.api_keys.retain(|api| api.api_key != DESCRIBE_HISTORY);
                 },
             )
         });

@@ -6,6 +6,7 @@ use std::net::TcpStream;
 use serde_json::{Value, json};
 
 use super::*;
+use crate::proxy::ProxiedSource;
 use crate::rig::PATIENCE;
 use crate::rig::wire::{framed, header, read_frame};
 
@@ -50,4 +51,22 @@ fn the_history_names_the_source_until_the_failover_and_the_failover_from_then_on
     source.mirror("back", doppel.address(), TOPIC);
     await_same_log(&doppel, &source);
     assert_eq!(source.diverged(TOPIC, 0), [["lost"]]);
+}
+
+#[test]
+fn a_source_that_tells_no_history_is_judged_by_its_batches() {
+    let (old, new) = (origin(), ProxiedSource::start_with(brisk));
+    new.pose_as_doppel_without_history();
+    new.node.mirror("dr", old.address(), TOPIC);
+    await_same_log(&old, &new.node);
+    new.node.cli("mirror pause dr").succeeds();
+    write(&old, "lost too");
+    let by_batches = ["comes from this cluster", "mirrored back"];
+    assert_refused(&old, &new.address, "--truncate", &by_batches);
+
+    new.node.cli("mirror stop dr").succeeds();
+    write(&new.node, "new");
+    old.cli("mirror start back").succeeds();
+    await_same_log(&new.node, &old);
+    assert_eq!(old.diverged(TOPIC, 0), [["lost", "too"]]);
 }

@@ -19,8 +19,8 @@ use crate::control::adopt::{lists_all_partitions, refusal};
 use crate::control::{ControlHost, MirrorControl, from_source, refuse};
 use crate::machine::EPOCH_MARGIN;
 
-const COPY_OF_OURS: &str = "the source's copy comes from this cluster by way of another, and a topic \
-    cannot be mirrored back; to fail back, first run `doppel mirror stop` there";
+const COPY_OF_OURS: &str = "the source's copy comes from this cluster, directly or by way of another, \
+    and a topic cannot be mirrored back; to fail back, first run `doppel mirror stop` there";
 
 impl<H: ControlHost> MirrorControl<H> {
     /// Begins the next run of local topics that no mirror is copying, with the cuts that the rules allow.

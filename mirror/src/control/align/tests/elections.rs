@@ -2,7 +2,7 @@ use super::*;
 use crate::control::align::election_rules::Diagnosis::{self, Agrees, Lost, Unproven};
 use crate::control::align::election_rules::diagnose;
 
-const ALL: [Kind; 4] = [Kind::Doppel, Kind::Kafka, Kind::OldKafka, Kind::Silent];
+const ALL: [Kind; 5] = [Kind::Doppel, Kind::OldDoppel, Kind::Kafka, Kind::OldKafka, Kind::Silent];
 
 fn realign(kind: Kind, ours: &Log, theirs: &Log) -> Diagnosis {
     let (mut logs, ours, theirs) = Both::of(ours, theirs, kind);
@@ -35,6 +35,7 @@ fn a_shorter_source_causes_a_cut_only_if_its_leader_has_ended_the_epoch() {
     assert_eq!(realign(Kind::Silent, &copy(), &elected), Agrees);
     // A mirror's leader epoch is above its batches' even when it is only behind.
     assert_eq!(realign(Kind::Doppel, &copy(), &elected), Agrees);
+    assert_eq!(realign(Kind::OldDoppel, &copy(), &elected), Agrees);
 }
 
 #[test]

@@ -104,6 +104,8 @@ impl Log {
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Kind {
     Doppel,
+    /// Without DescribeHistory.
+    OldDoppel,
     Kafka,
     /// Without topic IDs.
     OldKafka,
@@ -125,9 +127,9 @@ impl<'a> Both<'a> {
                 from: theirs.start,
                 to: theirs.end,
             },
-            has_same_id: matches!(kind, Kind::Doppel | Kind::Kafka),
+            has_same_id: matches!(kind, Kind::Doppel | Kind::OldDoppel | Kind::Kafka),
             leader_epoch: theirs.leader_epoch,
-            is_doppel: kind == Kind::Doppel,
+            is_doppel: matches!(kind, Kind::Doppel | Kind::OldDoppel),
             failover: theirs.outline().failover().filter(|_| kind == Kind::Doppel),
             mirror_from: None,
         };

@@ -49,6 +49,18 @@ fn a_longer_route_is_a_failback_by_the_markers_in_the_log() {
 }
 
 #[test]
+fn a_source_that_names_no_failover_must_still_have_its_markers() {
+    let start = |theirs: &Log| start_from(Kind::OldDoppel, &old_source(), theirs);
+    assert_eq!(start(&new_source()), Cut(at(100), Failback));
+    assert_eq!(start(&Log::default().stops(0, 1)), Cut(None, Failback));
+    assert_eq!(start(&shared()), NeedsTruncate(at(100), NoFailoverThere));
+    for first in [110, 140] {
+        let trimmed = new_source().starting_at(first);
+        assert_eq!(start(&trimmed), NeedsTruncate(None, NoFailoverThere));
+    }
+}
+
+#[test]
 fn the_way_back_is_a_failback_again_but_the_old_direction_is_not() {
     let (newest, overtaken) = (new_source().stops(0, 2), new_source().writes("tail", 3));
     assert_eq!(start(&overtaken, &newest), Cut(at(153), Failback));
