@@ -27,6 +27,16 @@ impl<H: ControlHost> MirrorControl<H> {
         let there = source.metadata(Some(&names)).await.map_err(from_source)?;
         covered.refuse(|topic| cannot_copy(topic, &there));
         let statuses = self.host.statuses(name, covered.list.clone()).await;
+        // Its cut would wait, and take the log by surprise once that has been restored.
+        let offline = statuses.iter().filter(|it| it.destination_offset.is_none());
+        let offline = HashMap::<_, _>::from_iter(offline.map(|it| (&*it.topic, it.partition)));
+        covered.refuse(|topic| {
+            let index = offline.get(&*topic.name)?;
+            Some(format!(
+                "the log of its partition {index} is offline, and cannot be cut. Restore it; or, to \
+                 copy the topic afresh, stop it, delete it here and start it again"
+            ))
+        });
 
         if !request.dry_run && !covered.topics.is_empty() {
             let records = covered.topics.iter().map(|topic| whole_cuts(topic));

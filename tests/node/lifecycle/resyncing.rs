@@ -57,6 +57,25 @@ fn resync_mends_a_copy_and_keeps_the_old_one_readable() {
 }
 
 #[test]
+fn a_copy_that_is_offline_is_replaced_by_deleting_it() {
+    let (source, mut doppel) = mirrored_pair(&["t"]);
+    doppel.terminate().unwrap();
+    std::fs::write(&segment::list(doppel.data_dir(), "t", 0)[0], "").unwrap();
+    doppel.restart().unwrap();
+    let refused = doppel.cli("mirror resync dr").exits(1);
+    assert_names(&refused.stderr, &["partition 0 is offline", "delete it here"]);
+
+    doppel.cli("mirror stop dr --topics t --no-wait").succeeds();
+    doppel.wait_for("dr", "the others have stopped", |it| {
+        it.state == ["FAILED", "STOPPED"][it.partition as usize]
+    });
+    doppel.cli("topic delete t").succeeds();
+    doppel.cli("mirror start dr --topics t").succeeds();
+    doppel.wait_for_end("dr", 3);
+    assert_same_topic(&source, &doppel, "t");
+}
+
+#[test]
 fn the_copy_of_a_deleted_topic_fails_and_no_command_gives_it_up() {
     let mut source = source_with(&["gone", "kept"]);
     let mut doppel = Doppel::start_with(|it| it.set("mirror.metadata.refresh.interval.ms", 200));
