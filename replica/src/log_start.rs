@@ -2,8 +2,8 @@
 
 use std::collections::VecDeque;
 
-use doppel_runtime::Offset;
 use doppel_runtime::limits::HELD_LOG_STARTS;
+use doppel_runtime::{Offset, now_ms};
 use kafka_protocol::ResponseError;
 
 use crate::{Gate, Partition, Refused};
@@ -15,6 +15,8 @@ pub(crate) struct SourceStarts {
     /// Ascending, each with when it was first heard.
     held: VecDeque<(Offset, i64)>,
     released: Offset,
+    /// When the partition opened to writes, if files were being held back then.
+    opened_at_ms: Option<i64>,
 }
 
 impl SourceStarts {
@@ -76,11 +78,23 @@ impl Partition {
     /// Files stay from here on, even before the log's start. A mirror that its source's retention has
     /// overtaken must move its start at once, but holds back the removal all the same.
     pub fn removal_limit(&self) -> Offset {
-        let delays = self.log().is_ok_and(|log| log.config().delete_delay_ms > 0);
-        match delays && *self.gate.borrow() != Gate::Open {
-            true => self.source_starts.borrow().released,
+        let delay_ms = self.log().map_or(0, |log| log.config().delete_delay_ms);
+        let starts = self.source_starts.borrow();
+        let is_recent = |at_ms| now_ms().saturating_sub(at_ms) < delay_ms;
+        let holds = *self.gate.borrow() != Gate::Open || starts.opened_at_ms.is_some_and(is_recent);
+        match delay_ms > 0 && holds {
+            true => starts.released,
             false => Offset(i64::MAX),
         }
+    }
+
+    /// A failover is the likely answer to a mistake at the source, so it must not end the delay.
+    pub(crate) fn hold_files_once_open(&self) {
+        let starts = &mut *self.source_starts.borrow_mut();
+        let has_held = self.log().is_ok_and(|log| {
+            log.start_offset() > starts.released && log.has_expired(Offset(i64::MAX))
+        });
+        starts.opened_at_ms = has_held.then(now_ms);
     }
 }
 

@@ -197,7 +197,10 @@ impl Partition {
     }
 
     pub fn set_gate(&self, gate: Gate) {
-        self.gate.replace(gate);
+        let opens = gate == Gate::Open;
+        if self.gate.replace(gate) != Gate::Open && opens {
+            self.hold_files_once_open();
+        }
     }
 
     /// Makes waiting fetches look at the partition again.

@@ -74,6 +74,9 @@ fn the_delete_delay_holds_back_a_moved_start_and_the_files_of_an_overtaken_log()
     let_retention_run(&doppel, "local");
     // The new segment begins with the batch at 4, and gets its file at the next checkpoint.
     assert_eq!(segments_before(&doppel, 4), 4);
+    doppel.cli("mirror stop dr").succeeds();
+    let_retention_run(&doppel, "after-the-failover");
+    assert_eq!(segments_before(&doppel, 4), 4);
     delay(&doppel, 1);
     wait_for_removal(&doppel, 4);
 }
