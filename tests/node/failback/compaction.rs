@@ -123,7 +123,10 @@ fn a_failback_has_been_away_since_the_failover_whatever_its_last_records_time() 
     let statuses = old.wait_for_end("back", 5);
     let missed = Vec::from_iter(statuses.iter().map(|it| &it.missed_ranges));
     let range = serde_json::json!({"from": 2, "to": 5});
-    assert_eq!(serde_json::json!(missed), serde_json::json!([[], [range], [range]]));
+    assert_eq!(
+        serde_json::json!(missed),
+        serde_json::json!([[], [range], [range]])
+    );
 }
 
 #[test]

@@ -63,7 +63,10 @@ fn a_copy_that_is_offline_is_replaced_by_deleting_it() {
     std::fs::write(&segment::list(doppel.data_dir(), "t", 0)[0], "").unwrap();
     doppel.restart().unwrap();
     let refused = doppel.cli("mirror resync dr").exits(1);
-    assert_names(&refused.stderr, &["partition 0 is offline", "delete it here"]);
+    assert_names(
+        &refused.stderr,
+        &["partition 0 is offline", "delete it here"],
+    );
 
     doppel.cli("mirror stop dr --topics t --no-wait").succeeds();
     doppel.wait_for("dr", "the others have stopped", |it| {

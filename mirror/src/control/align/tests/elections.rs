@@ -2,7 +2,13 @@ use super::*;
 use crate::control::align::election_rules::Diagnosis::{self, Agrees, Lost, Unproven};
 use crate::control::align::election_rules::diagnose;
 
-const ALL: [Kind; 5] = [Kind::Doppel, Kind::OldDoppel, Kind::Kafka, Kind::OldKafka, Kind::Silent];
+const ALL: [Kind; 5] = [
+    Kind::Doppel,
+    Kind::OldDoppel,
+    Kind::Kafka,
+    Kind::OldKafka,
+    Kind::Silent,
+];
 
 fn realign(kind: Kind, ours: &Log, theirs: &Log) -> Diagnosis {
     let (mut logs, ours, theirs) = Both::of(ours, theirs, kind);
