@@ -105,7 +105,15 @@ impl Cli {
             let message = format!("--{flag} does not apply to `doppel {name}`; leave it out");
             return Err(tree.error(ErrorKind::ArgumentConflict, message));
         }
-        Self::from_arg_matches(&matches)
+        let cli = Self::from_arg_matches(&matches)?;
+        // As from a script's unset variable. The default may be another cluster than it meant.
+        if cli.cluster.bootstrap_server.as_deref() == Some("")
+            && matches.value_source("bootstrap_server") == Some(ValueSource::CommandLine)
+        {
+            let message = "--bootstrap-server is empty; give HOST:PORT, or leave it out";
+            return Err(tree.error(ErrorKind::InvalidValue, message));
+        }
+        Ok(cli)
     }
 }
 
@@ -165,6 +173,18 @@ mod tests {
             assert!(error.to_string().contains("does not apply"), "{error}");
         }
         assert!(parse("doppel log dump x --json").unwrap().json);
+    }
+
+    #[test]
+    fn an_empty_address_does_not_stand_for_the_default() {
+        for line in [
+            "doppel mirror stop dr --bootstrap-server ",
+            "doppel --bootstrap-server= mirror --stop --mirror dr",
+        ] {
+            let error = parse(line).unwrap_err();
+            assert_eq!(error.exit_code(), 2, "{line}");
+            assert!(error.to_string().contains("is empty"), "{error}");
+        }
     }
 
     #[test]
