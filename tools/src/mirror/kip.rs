@@ -13,9 +13,22 @@ pub fn respell(tree: &Command, mut words: Vec<OsString>) -> Result<Vec<OsString>
     let Some(mirror) = tree.find_subcommand("mirror") else {
         return Ok(words);
     };
-    let first = words.get(skip_shared_flags(tree, &words, at + 1));
-    let begins_with_flag = first.is_some_and(|it| it.as_bytes().starts_with(b"--") && !is_help(it));
-    if !begins_with_flag || words[at] != "mirror" {
+    if words.get(at).is_none_or(|word| word != "mirror") {
+        return Ok(words);
+    }
+    let first_at = skip_shared_flags(tree, &words, at + 1);
+    let Some(first) = words.get(first_at) else {
+        return Ok(words);
+    };
+    if let Some(command) = mirror.find_subcommand(first) {
+        // The two are easily mixed, as in `stop --mirror dr`.
+        let flags = words[first_at..].iter().take_while(|&word| word != "--");
+        let mut flags = flags.filter_map(|word| flag(word));
+        if !flags.any(|(key, _)| matches!(key, "mirror" | "mirror-config")) {
+            return Ok(words);
+        }
+        words[first_at] = format!("--{}", command.get_name()).into();
+    } else if !first.as_bytes().starts_with(b"--") || is_help(first) {
         return Ok(words);
     }
     let rest = words.split_off(at + 1);
@@ -153,6 +166,7 @@ mod tests {
                 "mirror alter dr --config-file=-a=b",
             ),
             ("mirror --recover --mirror -x", "mirror recover -- -x"),
+            ("mirror --json stop --mirror dr", "mirror stop dr --json"),
             ("mirror --json --list", "mirror list --json"),
             ("mirror --describe --failed", "mirror describe --failed"),
             ("mirror --describe --mirror dr", "mirror describe dr"),
@@ -167,6 +181,7 @@ mod tests {
             ("mirror --mirror dr", "exactly one of --create, "),
             ("mirror --start --stop --mirror dr", "exactly one of"),
             ("mirror --start", "--start needs --mirror NAME"),
+            ("mirror create dr --mirror-config f", "needs --mirror NAME"),
             ("mirror --start --mirror", "--mirror needs a value"),
             ("mirror --mirror --start", "--mirror needs a value"),
             ("mirror --stop --mirror a --mirror b", "given twice"),
