@@ -107,7 +107,7 @@ pub fn none_refused(changed: &TopicsChanged) -> Result<()> {
     Ok(())
 }
 
-pub fn cut_table(cuts: &[PlannedCut]) -> String {
+fn cut_table(cuts: &[PlannedCut]) -> String {
     let rows = cuts.iter().map(|cut| {
         vec![
             cut.topic.clone(),

@@ -7,8 +7,7 @@ use doppel_net::admin::{
 };
 use doppel_runtime::now_ms;
 
-use super::change::{change, show_rehearsal};
-pub use super::change::{cut_table, none_refused, show_refusals};
+use super::change::{change, none_refused, show_rehearsal};
 use super::{Selection, WaitArgs, failover};
 use crate::client::Client;
 use crate::output;

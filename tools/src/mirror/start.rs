@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use doppel_net::admin::{RehearseStart, StartFrom, StartMirror};
 
+use super::change::show_rehearsal;
 use super::{WaitArgs, lifecycle};
 use crate::client::Client;
 use crate::output;
@@ -85,32 +86,12 @@ async fn rehearse(
         .ok();
     let changed = answer
         .with_context(|| format!("timed out after {} s; raise --timeout", wait.timeout))??;
-    changed.warnings.iter().for_each(output::warn);
-    for refusal in &changed.refused {
-        output::note(format_args!(
-            "would refuse {}: {}",
-            refusal.topic, refusal.reason
-        ));
+    let (name, topics) = (&request.0.name, count(changed.topics.len(), "topic"));
+    let mut summary =
+        format!("Mirror {name} would be mirroring the selected {topics}. Nothing has changed.");
+    if !changed.topics.is_empty() {
+        let rows = changed.topics.iter().map(|topic| vec![topic.clone()]);
+        summary += &format!("\n\n{}", output::table(&["TOPIC"], rows));
     }
-    if json {
-        output::print_json(&changed)?;
-    } else {
-        let (name, topics) = (&request.0.name, count(changed.topics.len(), "topic"));
-        output::print(format_args!(
-            "Mirror {name} would be mirroring the selected {topics}. Nothing has changed."
-        ))?;
-        if !changed.topics.is_empty() {
-            let rows = changed.topics.iter().map(|topic| vec![topic.clone()]);
-            output::print(format_args!("\n{}", output::table(&["TOPIC"], rows)))?;
-        }
-        if !changed.cuts.is_empty() {
-            output::print(format_args!(
-                "\nThese offsets would be cut, and kept under diverged/:\n{}",
-                lifecycle::cut_table(&changed.cuts)
-            ))?;
-        }
-    }
-    let refused = changed.refused.len();
-    ensure!(refused == 0, "{} would be refused", count(refused, "topic"));
-    Ok(())
+    show_rehearsal(&changed, &summary, json)
 }

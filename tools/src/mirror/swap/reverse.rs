@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
 use super::{ReverseArgs, Waiting, note_all, seconds};
 use crate::client::Client;
-use crate::mirror::lifecycle::{none_refused, show_refusals};
+use crate::mirror::change::{none_refused, show_refusals};
 use crate::output;
 use crate::units::count;
 
