@@ -108,10 +108,19 @@ fn a_bad_pattern_setting_or_mirror_name_is_named_and_changes_nothing() {
     for command in ["start", "stop", "describe", "verify"] {
         doppel
             .cli(&format!("mirror {command} dr"))
-            .refuses(&["no mirror", "dr"]);
+            .refuses(&["no mirror", "dr", doppel.address(), "has none"]);
     }
 
     doppel.cli(&create).succeeds();
+    doppel
+        .cli("mirror stop rd")
+        .refuses(&["'rd'", "has 'dr'", "--bootstrap-server"]);
+    for (pattern, is_hinted) in [("ord*", true), ("pay.*", false)] {
+        let line = format!("mirror start dr --topics {pattern} --dry-run");
+        let warned = doppel.cli(&line).succeeds().stderr;
+        assert!(warned.contains("matches no topic"), "{warned}");
+        assert_eq!(warned.contains("write .*"), is_hinted, "{warned}");
+    }
     doppel
         .cli("mirror start dr --topics orders,pay[")
         .refuses(&["pay["]);

@@ -42,6 +42,9 @@ pub use self::swap::*;
 use self::watch::Watch;
 use crate::{BatchSource, SourceView};
 
+/// How many other mirrors the error for a wrong name lists.
+const MIRRORS_NAMED: usize = 5;
+
 /// What mirror control needs from the rest of the node.
 #[expect(async_fn_in_trait, reason = "no future here needs to be Send")]
 pub trait ControlHost: AlignHost + CheckHost + PositionsHost + SwapHost + 'static {
@@ -116,10 +119,19 @@ impl<H: ControlHost> MirrorControl<H> {
     }
 
     fn mirror(&self, name: &str) -> Result<Arc<Mirror>, AdminError> {
-        self.host.image().mirror(name).cloned().ok_or_else(|| {
-            let name = printable(name);
+        let image = self.host.image();
+        image.mirror(name).cloned().ok_or_else(|| {
+            let others = Vec::from_iter(image.mirrors().map(|it| it.name.as_str()));
+            let others = match others.len() {
+                0 => "none".to_owned(),
+                1..=MIRRORS_NAMED => format!("'{}'", others.join("', '")),
+                all => format!("{all} that `doppel mirror list` shows"),
+            };
             let message = format!(
-                "there is no mirror named '{name}'; `doppel mirror list` shows those that exist"
+                "there is no mirror named '{}' on {}, which has {others}; check the name, and that \
+                 --bootstrap-server is the cluster that mirrors, not its source",
+                printable(name),
+                self.host.advertised_address()
             );
             refuse(ResponseError::ResourceNotFound, message)
         })
@@ -223,10 +235,14 @@ pub fn check_matches<'a>(
         return Err(refuse(ResponseError::UnknownTopicOrPartition, message));
     }
     let warning = |pattern: &String| {
-        format!(
-            "the pattern '{}' matches no topic of {place}",
-            printable(pattern)
-        )
+        // In a shell's pattern, `*` follows a letter or a dash.
+        let mut pairs = pattern.as_bytes().windows(2);
+        let hint = match pairs.any(|it| it[1] == b'*' && !b".])".contains(&it[0])) {
+            true => "; it is a regular expression, so write .* for any text",
+            false => "",
+        };
+        let pattern = printable(pattern);
+        format!("the pattern '{pattern}' matches no topic of {place}{hint}")
     };
     Ok(patterns.iter().map(warning).collect())
 }
