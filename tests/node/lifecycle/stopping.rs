@@ -55,6 +55,7 @@ fn a_dry_run_names_what_stop_then_aborts_and_changes_nothing() {
         &at_risk,
     ];
     assert_names(&rehearsed.stdout, &parts);
+    assert_names(&rehearsed.stderr, &["source still answers", "promote"]);
     let line = "mirror stop dr --topics t --dry-run --json";
     let rehearsed: Value = doppel.cli(line).succeeds().json();
     assert_eq!(rehearsed["producersAtRisk"], json!([id]));

@@ -46,6 +46,9 @@ pub async fn rehearse(
     if partitions.is_empty() {
         return output::print(format_args!("Mirror {name} has no topics to stop."));
     }
+    if partitions.iter().all(|it| it.lag.is_some()) {
+        output::note("The source still answers. Only `promote` and `reverse` lose nothing.");
+    }
     output::print(format_args!(
         "Nothing was changed. Mirror {name} would stop {} ({}).\n\n{}",
         count(topics.len(), "topic"),
