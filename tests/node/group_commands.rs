@@ -53,6 +53,12 @@ fn offsets_are_reset_to_either_end_an_offset_or_a_time_or_shifted() {
         assert_eq!(offsets(&doppel, "g"), json!(expected), "{flags}");
     }
 
+    for (year, warns) in [(2000, false), (2100, true)] {
+        let line = format!("group reset g --to {year}-01-01T00:00:00Z --dry-run");
+        let said = doppel.cli(&line).succeeds().stderr;
+        assert_eq!(said.contains("forward in 1 partition"), warns, "{said}");
+    }
+
     let planned = doppel
         .cli("group reset g --shift 7 --partition 0 --dry-run --json")
         .succeeds();

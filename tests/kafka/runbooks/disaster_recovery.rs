@@ -11,6 +11,7 @@ fn production_is_lost_mirrors_the_standby_and_takes_over_again() {
     let places = [
         ("production:9092", &*production.0),
         ("standby:9092", &standby.0),
+        ("2026-01-31", "2000-01-31"),
         ("/var/lib/doppel", first.data_dir().to_str().unwrap()),
     ];
     let mut page = Page::open(DISASTER_RECOVERY, &places);
@@ -36,6 +37,8 @@ fn production_is_lost_mirrors_the_standby_and_takes_over_again() {
     assert_names(&page.run("4. Move the applications").stdout, &["billing"]);
     standby.write("orders", 0, "d");
     assert_eq!(standby.read_as("billing", "orders"), "c d");
+    let rehearsed = applications.run("Rewind a group");
+    assert!(!rehearsed.stderr.contains("warning"), "{rehearsed:#?}");
     for _by_time_and_by_count in 0..2 {
         applications.run("Rewind a group");
         assert_eq!(standby.read_as("billing", "orders"), "a b c d");

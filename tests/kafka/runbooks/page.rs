@@ -38,7 +38,7 @@ pub struct Page {
 }
 
 impl Page {
-    /// Each pair is an address or a folder of the page, and what takes its place.
+    /// Each pair is an address, a folder or a date of the page, and what takes its place.
     pub fn open(page: &str, places: &[(&str, &str)]) -> Self {
         let mut blocks = blocks(&text_of(page));
         for block in &mut blocks {

@@ -15,6 +15,7 @@ use crate::client::Client;
 use crate::output::{self, or_dash, table};
 use crate::topic::position::Position;
 use crate::topic::route::Route;
+use crate::units::count;
 
 /// Move the offsets of a group that has no members
 #[derive(Debug, Args)]
@@ -79,6 +80,9 @@ pub async fn run(client: &mut Client, args: ResetArgs, json: bool) -> Result<()>
         !changes.is_empty(),
         "group {name} has no offsets to move; set some with --to and --topics"
     );
+    if matches!(args.to, Some(Position::Time(_))) {
+        warn_of_skips(&changes);
+    }
     if args.dry_run {
         output::note("Nothing was changed. Leave out --dry-run to commit these offsets.");
     } else {
@@ -97,6 +101,18 @@ pub async fn run(client: &mut Client, args: ResetArgs, json: bool) -> Result<()>
         ]
     });
     output::print(table(&["TOPIC", "PARTITION", "PREVIOUS", "OFFSET"], rows))
+}
+
+/// A time is mostly meant as a rewind, but it may be later than a group's position.
+fn warn_of_skips(changes: &[Change]) {
+    let is_forward = |it: &&Change| it.previous_offset.is_some_and(|before| before < it.offset);
+    if let forward @ 1.. = changes.iter().filter(is_forward).count() {
+        output::warn(format_args!(
+            "that time is a move forward in {}, past unread records; to rewind, give an earlier \
+             one or use --shift",
+            count(forward, "partition")
+        ));
+    }
 }
 
 async fn topics(
