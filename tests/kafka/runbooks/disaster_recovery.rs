@@ -46,6 +46,8 @@ fn production_is_lost_mirrors_the_standby_and_takes_over_again() {
     applications.finish();
 
     first.restart().unwrap();
+    let rehearsed = page.run("5. Mirror back").stdout;
+    assert_names(&rehearsed, &["would go to diverged/", "orders"]);
     page.run("5. Mirror back");
     let cut = page.run("6. Look at what was lost").stdout;
     let values = Vec::from_iter(cut.lines().filter_map(|it| it.split_once(" value=")));

@@ -73,6 +73,16 @@ fn topics_move_to_doppel_and_mirror_maker_brings_back_only_what_was_written_ther
     kafka.write("invoices", 1, "b4");
     assert_eq!(kafka.read_as("accounting", "invoices"), "b4");
 
+    let rehearsed = page.run("6. Protect Kafka again").stdout;
+    for line in &parting {
+        let words = Vec::from_iter(line.split(' '));
+        let cut = format!("{} {} {}", words[0], words[1], words[2]);
+        let mut rows = rehearsed.lines().map(|row| {
+            let cells = row.split([' ', '-']).filter(|cell| !cell.is_empty());
+            Vec::from_iter(cells.take(3)).join(" ")
+        });
+        assert!(rows.any(|row| row == cut), "{cut}: {rehearsed}");
+    }
     page.run("6. Protect Kafka again");
     page.finish();
     kafka.write("refunds", 0, "r2");
