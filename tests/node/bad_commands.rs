@@ -106,9 +106,12 @@ fn a_bad_pattern_setting_or_mirror_name_is_named_and_changes_nothing() {
             .refuses(parts);
     }
     for command in ["start", "stop", "describe", "verify"] {
-        doppel
-            .cli(&format!("mirror {command} dr"))
-            .refuses(&["no mirror", "dr", doppel.address(), "has none"]);
+        doppel.cli(&format!("mirror {command} dr")).refuses(&[
+            "no mirror",
+            "dr",
+            doppel.address(),
+            "has none",
+        ]);
     }
 
     doppel.cli(&create).succeeds();
