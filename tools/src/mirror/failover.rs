@@ -47,7 +47,7 @@ pub async fn rehearse(
         return output::print(format_args!("Mirror {name} has no topics to stop."));
     }
     if partitions.iter().all(|it| it.lag.is_some()) {
-        output::note("The source still answers. Only `promote` and `reverse` lose nothing.");
+        output::note("If the source still answers, `promote` or `reverse` would lose nothing.");
     }
     output::print(format_args!(
         "Nothing was changed. Mirror {name} would stop {} ({}).\n\n{}",
