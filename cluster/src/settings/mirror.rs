@@ -10,6 +10,8 @@ use super::listeners::is_secure_protocol;
 use super::mirror_declarations::{
     EXCLUDED_TOPICS, MIRROR, MIRROR_RATE, NOT_YET, ONCE_UNCHECKED, parse_servers,
 };
+use super::node_declarations::NODE;
+use super::topic_declarations::TopicSetting;
 use super::values::{Ignored, Values};
 use super::{SettingsError, client, kafka_keys};
 use crate::{ListError, NameList};
@@ -192,6 +194,7 @@ fn reason_to_ignore(key: &str) -> Result<&'static str, SettingsError> {
         _ if NOT_YET.contains(&key) => Ignored::NOT_YET,
         _ if kafka_keys::is_client_key(key) => "a Kafka client's, which do not apply to a mirror",
         _ => {
+            refuse_misplaced(key)?;
             let own = MIRROR
                 .iter()
                 .map(|setting| setting.name)
@@ -202,4 +205,19 @@ fn reason_to_ignore(key: &str) -> Result<&'static str, SettingsError> {
             ));
         }
     })
+}
+
+/// Several settings of nodes and topics are about mirroring, and so get tried on a mirror.
+fn refuse_misplaced(key: &str) -> Result<(), SettingsError> {
+    let (key, problem) = if let Some(found) = TopicSetting::find(key) {
+        let problem = "it is a topic's setting, not a mirror's; see `doppel config set --topic`";
+        (found.setting.name, problem)
+    } else if let Some(found) = NODE.iter().find(|it| it.name == key) {
+        let problem = "it is a node's setting, not a mirror's; see `doppel config set`, or the \
+                       node's file";
+        (found.name, problem)
+    } else {
+        return Ok(());
+    };
+    Err(SettingsError::unusable(key, problem))
 }

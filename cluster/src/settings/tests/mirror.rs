@@ -51,6 +51,8 @@ fn bad_mirror_settings_say_what_to_do() {
         ("topics.exclude", "a # old", "a line of its own"),
         ("replication.factor", "3", "must be 1"),
         ("fetch.wait.max.ms", "30000", "below request.timeout.ms"),
+        ("retention.ms", "5", "a topic's setting"),
+        ("mirror.replication.throttled.rate", "5", "a node's setting"),
         ("topic.include", "a", "did you mean topics.include?"),
     ] {
         let message = parse(&[(key, value)]).unwrap_err();
