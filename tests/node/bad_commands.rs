@@ -7,8 +7,8 @@ use std::process::Command;
 
 use doppel_harness::Port;
 
-use crate::mirroring::source_with;
-use crate::rig::{DOPPEL, Doppel, run};
+use crate::mirroring::{mirrored_pair, source_with};
+use crate::rig::{DOPPEL, Doppel, assert_names, run};
 
 /// Starts a server that answers whatever it hears with `greeting`, and hangs up.
 fn impostor(greeting: &'static [u8]) -> String {
@@ -133,6 +133,20 @@ fn a_bad_pattern_setting_or_mirror_name_is_named_and_changes_nothing() {
         .refuses(&["retention.ms", "soon"]);
     doppel.cli("mirror start dr --no-such-flag").exits(2);
     assert_eq!(doppel.wire().topic_names(), [""; 0]);
+}
+
+#[test]
+fn excluding_a_topic_that_is_mirrored_already_warns_that_it_goes_on() {
+    let (_source, doppel) = mirrored_pair(&["orders"]);
+    let exclude = |list: &str| {
+        let line = format!("mirror alter dr --config topics.exclude={list}");
+        doppel.cli(&line).succeeds().stderr
+    };
+    assert_eq!(exclude("other"), "");
+    assert_names(&exclude("ord.*"), &["mirror stop dr --topics orders"]);
+    assert_eq!(doppel.describe("dr")[0].state, "MIRRORING");
+    doppel.cli("mirror stop dr --topics orders").succeeds();
+    assert_eq!(exclude("orders"), "");
 }
 
 #[test]

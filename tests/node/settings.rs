@@ -114,7 +114,7 @@ fn a_refused_change_names_the_setting_and_the_remedy() {
         ("config set --broker 5 log.roll.ms=1", &["no broker 5"]),
         (
             "config set --topic orders segment.ms=1",
-            &["segment.ms", "mirror stop"],
+            &["segment.ms", "topic.properties.exclude"],
         ),
         (
             "config set --topic __mirror_state segment.ms=1",

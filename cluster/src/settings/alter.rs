@@ -56,7 +56,7 @@ pub enum AlterError {
     NoEffect(String),
     #[error(
         "{key} follows the source while mirror '{mirror}' copies this topic; change it after \
-         `doppel mirror stop`, or first add it to the mirror's topic.properties.exclude"
+         its failover, or first add it to the mirror's topic.properties.exclude"
     )]
     Mirrored { key: &'static str, mirror: String },
     #[error("there is no mirror named {}; `doppel mirror list` shows those that exist", Quoted(.0))]

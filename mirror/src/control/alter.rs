@@ -21,6 +21,20 @@ impl<H: ControlHost> MirrorControl<H> {
                            `doppel mirror start --topics`";
             warnings.push(warning.to_owned());
         }
+        if request.set.contains_key("topics.exclude") {
+            let image = self.host.image();
+            let mut topics = image.topics_of(&mirror.name);
+            let stays = topics.find(|it| {
+                it.running_mirror().is_some() && settings.topics_exclude.matches(&it.name)
+            });
+            warnings.extend(stays.map(|topic| {
+                format!(
+                    "topics.exclude leaves out only new topics, so '{0}' is still mirrored; `doppel \
+                     mirror stop {1} --topics {0}` ends that",
+                    topic.name, mirror.name
+                )
+            }));
+        }
         if !settings_of(&mirror)
             .is_ok_and(|old| old.bootstrap_servers == settings.bootstrap_servers)
         {
