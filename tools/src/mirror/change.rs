@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use doppel_net::admin::{AdminRequest, PartitionState, PartitionStatus, PlannedCut, TopicsChanged};
 use doppel_runtime::ProducerId;
 use serde::Serialize;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::status::ranges;
 use super::wait::Goal;
@@ -69,6 +69,17 @@ pub async fn change(
         partitions,
         producers_at_risk,
     })
+}
+
+/// For a request that changes nothing.
+pub async fn ask_in_time(
+    client: &mut Client,
+    request: &impl AdminRequest<Response = TopicsChanged>,
+    wait: &WaitArgs,
+) -> Result<TopicsChanged> {
+    let limit = Duration::from_secs(wait.timeout.into());
+    let answer = timeout(limit, client.admin_unhurried(request)).await.ok();
+    answer.with_context(|| format!("timed out after {} s; raise --timeout", wait.timeout))?
 }
 
 /// For a dry run, which gets the exit status that the change would have.

@@ -7,7 +7,7 @@ use doppel_net::admin::{
 };
 use doppel_runtime::now_ms;
 
-use super::change::{change, none_refused, show_rehearsal};
+use super::change::{ask_in_time, change, none_refused, show_rehearsal};
 use super::{Selection, WaitArgs, failover};
 use crate::client::Client;
 use crate::output;
@@ -110,7 +110,7 @@ pub async fn run(command: Command, client: &mut Client, json: bool) -> Result<()
                 dry_run,
             };
             match dry_run {
-                true => rehearse_resync(client, &request, json).await,
+                true => rehearse_resync(client, &request, &wait, json).await,
                 false => start(client, &request.name, &request, &wait, json).await,
             }
         }
@@ -204,8 +204,8 @@ fn untouched(name: &str) -> String {
     format!("No topic of mirror {name} has changed.")
 }
 
-async fn rehearse_resync(client: &mut Client, request: &ResyncMirror, json: bool) -> Result<()> {
-    let changed = client.admin(request).await?;
+async fn rehearse_resync(client: &mut Client, request: &ResyncMirror, wait: &WaitArgs, json: bool) -> Result<()> {
+    let changed = ask_in_time(client, request, wait).await?;
     let (name, topics) = (&request.name, count(changed.topics.len(), "topic"));
     let summary = format!("Mirror {name} would copy {topics} again. Nothing has changed.");
     show_rehearsal(&changed, &summary, json)

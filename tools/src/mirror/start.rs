@@ -1,11 +1,9 @@
 //! `mirror start`.
 
-use std::time::Duration;
-
-use anyhow::{Context, Result};
+use anyhow::Result;
 use doppel_net::admin::{RehearseStart, StartFrom, StartMirror};
 
-use super::change::show_rehearsal;
+use super::change::{ask_in_time, show_rehearsal};
 use super::{WaitArgs, lifecycle};
 use crate::client::Client;
 use crate::output;
@@ -80,12 +78,7 @@ async fn rehearse(
     wait: &WaitArgs,
     json: bool,
 ) -> Result<()> {
-    let timeout = Duration::from_secs(wait.timeout.into());
-    let answer = tokio::time::timeout(timeout, client.admin_unhurried(&request))
-        .await
-        .ok();
-    let changed = answer
-        .with_context(|| format!("timed out after {} s; raise --timeout", wait.timeout))??;
+    let changed = ask_in_time(client, &request, wait).await?;
     let (name, topics) = (&request.0.name, count(changed.topics.len(), "topic"));
     let mut summary =
         format!("Mirror {name} would be mirroring the selected {topics}. Nothing has changed.");
