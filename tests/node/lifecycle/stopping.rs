@@ -27,7 +27,11 @@ fn a_dry_run_names_what_stop_then_aborts_and_changes_nothing() {
     let mut producer = source.wire().transactional("id");
     (0..2).for_each(|partition| producer.write(12, "t", partition, 0).unwrap());
     doppel.wait_for_end("dr", 4);
+    doppel.wait_for("dr", "the lag is known", |p| p.lag.is_some());
+    let needless = doppel.cli("mirror stop dr --dry-run").succeeds();
+    assert_names(&needless.stderr, &["source still answers", "promote"]);
     source.kill().unwrap();
+    doppel.wait_for("dr", "the source is missed", |p| p.lag.is_none());
     let (id, epoch) = (producer.producer_id, producer.epoch);
     let open = json!([{"producerId": id, "producerEpoch": epoch, "firstOffset": 3}]);
     assert_eq!(described(&doppel, "dr")["openTransactions"], open);
@@ -55,7 +59,7 @@ fn a_dry_run_names_what_stop_then_aborts_and_changes_nothing() {
         &at_risk,
     ];
     assert_names(&rehearsed.stdout, &parts);
-    assert_names(&rehearsed.stderr, &["source still answers", "promote"]);
+    assert!(!rehearsed.stderr.contains("promote"), "{rehearsed:#?}");
     let line = "mirror stop dr --topics t --dry-run --json";
     let rehearsed: Value = doppel.cli(line).succeeds().json();
     assert_eq!(rehearsed["producersAtRisk"], json!([id]));

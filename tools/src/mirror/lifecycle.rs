@@ -204,7 +204,12 @@ fn untouched(name: &str) -> String {
     format!("No topic of mirror {name} has changed.")
 }
 
-async fn rehearse_resync(client: &mut Client, request: &ResyncMirror, wait: &WaitArgs, json: bool) -> Result<()> {
+async fn rehearse_resync(
+    client: &mut Client,
+    request: &ResyncMirror,
+    wait: &WaitArgs,
+    json: bool,
+) -> Result<()> {
     let changed = ask_in_time(client, request, wait).await?;
     let (name, topics) = (&request.name, count(changed.topics.len(), "topic"));
     let summary = format!("Mirror {name} would copy {topics} again. Nothing has changed.");
