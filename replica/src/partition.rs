@@ -35,7 +35,7 @@ impl Refused {
     pub fn read_only(topic: &str, mirror: &str) -> Self {
         let message = format!(
             "topic '{topic}' is read-only while mirror '{mirror}' copies it; write to the source, \
-             or fail over with `doppel mirror stop {mirror}`"
+             or fail over with `doppel mirror stop {mirror} --topics {topic}`"
         );
         Self::new(ResponseError::PolicyViolation, message)
     }

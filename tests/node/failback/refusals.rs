@@ -55,7 +55,10 @@ fn local_writes_are_cut_only_with_truncate_and_never_by_discovery() {
         });
     }
     let refused = doppel.cli("mirror start dr --topics t").exits(1);
-    assert_names(&refused.stderr, &["offsets 3 to 4", "--truncate"]);
+    assert_names(
+        &refused.stderr,
+        &["offsets 3 to 4", "--topics t --truncate"],
+    );
     let line = "mirror start dr --topics t --truncate";
     doppel.cli(&format!("{line} --dry-run")).succeeds();
     doppel.assert_nothing_cut();

@@ -20,7 +20,7 @@ use crate::control::{ControlHost, MirrorControl, from_source, refuse};
 use crate::machine::EPOCH_MARGIN;
 
 const COPY_OF_OURS: &str = "the source's copy comes from this cluster, directly or by way of another, \
-    and a topic cannot be mirrored back; to fail back, first run `doppel mirror stop` there";
+    and a topic cannot be mirrored back; to fail back, first run `doppel mirror stop NAME --topics TOPIC` there";
 
 impl<H: ControlHost> MirrorControl<H> {
     /// Begins the next run of local topics that no mirror is copying, with the cuts that the rules allow.

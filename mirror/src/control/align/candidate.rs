@@ -128,7 +128,8 @@ fn needs_truncate(pair: &Pair, from: Option<Offset>, doubt: Doubt) -> String {
     };
     format!(
         "offsets {from} to {last} of its partition {index} would be cut, and {cause}. Check the mirror's \
-         direction; `doppel mirror start --truncate` moves them to diverged/, and with --dry-run lists all \
-         that would go"
+         direction; `doppel mirror start NAME --topics {} --truncate` moves them to diverged/, and with \
+         --dry-run lists all that would go",
+        pair.topic.name
     )
 }

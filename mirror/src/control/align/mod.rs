@@ -28,7 +28,7 @@ pub use self::outline::LogOutline;
 
 /// Why a topic is refused that the source is mirroring from this cluster.
 pub(super) const MIRRORED_BACK: &str = "the source is mirroring it from this cluster, and a topic \
-    cannot be mirrored back; to change the direction, run `doppel mirror reverse` there";
+    cannot be mirrored back; to change the direction, run `doppel mirror reverse NAME --topics TOPIC` there";
 
 #[expect(async_fn_in_trait, reason = "no future here needs to be Send")]
 pub trait AlignHost {
