@@ -35,7 +35,7 @@ impl Refused {
     pub fn read_only(topic: &str, mirror: &str) -> Self {
         let message = format!(
             "topic '{topic}' is read-only while mirror '{mirror}' copies it; write to the source, \
-             or fail over with `doppel mirror stop {mirror}`"
+             or fail over with `doppel mirror stop {mirror} --topics {topic}`"
         );
         Self::new(ResponseError::PolicyViolation, message)
     }
@@ -199,7 +199,10 @@ impl Partition {
     }
 
     pub fn set_gate(&self, gate: Gate) {
-        self.gate.replace(gate);
+        let opens = gate == Gate::Open;
+        if self.gate.replace(gate) != Gate::Open && opens {
+            self.hold_files_once_open();
+        }
     }
 
     /// Makes waiting fetches look at the partition again.

@@ -3,9 +3,11 @@
 //! The source keeps a tombstone or an idle marker for `delete.retention.ms`. A mirror that was away
 //! for longer, and finds compacted what was written meanwhile, may never see some of them.
 
-use doppel_runtime::Offset;
+use doppel_runtime::{Offset, now_ms};
 use doppel_storage::Log;
-use doppel_storage::batch::Header;
+use doppel_storage::batch::{Checked, Control, Header};
+
+use crate::Partition;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Absence {
@@ -14,6 +16,21 @@ pub(crate) struct Absence {
     reported_to: Offset,
     /// Whether the source has answered since the log was opened or cut.
     pub(super) has_heard: bool,
+}
+
+impl Partition {
+    /// Up to where the batches still to come were written during a long absence. Its owner keeps this
+    /// across restarts and moves, after which the absence would look short.
+    pub fn unseen_to(&self) -> Option<Offset> {
+        let (absence, end) = (self.absence.get(), self.log().ok()?.end_offset());
+        Some(absence.unseen_to).filter(|&to| to > end.max(absence.reported_to))
+    }
+
+    /// Takes back what [`Self::unseen_to`] gave.
+    pub fn recall_unseen(&self, to: Option<Offset>) {
+        let unseen_to = to.unwrap_or_default();
+        self.absence.update(|it| Absence { unseen_to, ..it });
+    }
 }
 
 impl Absence {
@@ -25,12 +42,23 @@ impl Absence {
     }
 
     pub(super) fn ended(self, log: &Log, away_ms: i64, high_watermark: Offset) -> Self {
-        let compaction = log.config().compaction;
-        let was_long = compaction.is_some_and(|it| away_ms > it.delete_retention_ms);
         // An empty log holds nothing that a tombstone could have deleted.
-        match was_long && log.end_offset() > log.start_offset() {
+        match is_long(log, away_ms) && log.end_offset() > log.start_offset() {
             true => Self {
                 unseen_to: high_watermark,
+                ..self
+            },
+            false => self,
+        }
+    }
+
+    /// Whatever follows a failover's reset record was written after it. So a recent one shows that a
+    /// failback has missed nothing, however old the records before it are.
+    pub(super) fn past(self, batch: &Checked, log: &Log) -> Self {
+        let age_ms = || now_ms().saturating_sub(batch.header.max_timestamp);
+        match batch.control == Some(Control::ProducerReset) && !is_long(log, age_ms()) {
+            true => Self {
+                unseen_to: Offset(0),
                 ..self
             },
             false => self,
@@ -57,4 +85,9 @@ impl Absence {
             ..self
         }
     }
+}
+
+fn is_long(log: &Log, away_ms: i64) -> bool {
+    let compaction = log.config().compaction;
+    compaction.is_some_and(|it| away_ms > it.delete_retention_ms)
 }

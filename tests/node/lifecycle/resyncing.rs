@@ -44,6 +44,38 @@ fn resync_mends_a_copy_and_keeps_the_old_one_readable() {
         &doppel.log().unwrap(),
         &["offsets 0 to 3 of t-0 to diverged/"],
     );
+
+    // The topic comes back with the same ID, and its cuts count from 1 again.
+    doppel.cli("mirror stop dr --topics t").succeeds();
+    delete_topic(&mut doppel.wire(), "t");
+    doppel.cli("mirror start dr --topics t").succeeds();
+    doppel.wait_for("dr", "it has caught up", |p| p.lag == Some(0));
+    doppel.cli("mirror resync dr --topics t").succeeds();
+    let mut cuts = doppel.diverged("t", 0);
+    cuts.sort();
+    assert_eq!(cuts, [["a", "b", "b", "d"], ["a", "b", "c", "d"]]);
+}
+
+#[test]
+fn a_copy_that_is_offline_is_replaced_by_deleting_it() {
+    let (source, mut doppel) = mirrored_pair(&["t"]);
+    doppel.terminate().unwrap();
+    std::fs::write(&segment::list(doppel.data_dir(), "t", 0)[0], "").unwrap();
+    doppel.restart().unwrap();
+    let refused = doppel.cli("mirror resync dr").exits(1);
+    assert_names(
+        &refused.stderr,
+        &["partition 0 is offline", "delete it here"],
+    );
+
+    doppel.cli("mirror stop dr --topics t --no-wait").succeeds();
+    doppel.wait_for("dr", "the others have stopped", |it| {
+        it.state == ["FAILED", "STOPPED"][it.partition as usize]
+    });
+    doppel.cli("topic delete t").succeeds();
+    doppel.cli("mirror start dr --topics t").succeeds();
+    doppel.wait_for_end("dr", 3);
+    assert_same_topic(&source, &doppel, "t");
 }
 
 #[test]

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use doppel_net::admin::{AdminRequest, PartitionState, PartitionStatus, PlannedCut, TopicsChanged};
 use doppel_runtime::ProducerId;
 use serde::Serialize;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::status::ranges;
 use super::wait::Goal;
@@ -71,6 +71,17 @@ pub async fn change(
     })
 }
 
+/// For a request that changes nothing.
+pub async fn ask_in_time(
+    client: &mut Client,
+    request: &impl AdminRequest<Response = TopicsChanged>,
+    wait: &WaitArgs,
+) -> Result<TopicsChanged> {
+    let limit = Duration::from_secs(wait.timeout.into());
+    let answer = timeout(limit, client.admin_unhurried(request)).await.ok();
+    answer.with_context(|| format!("timed out after {} s; raise --timeout", wait.timeout))?
+}
+
 /// For a dry run, which gets the exit status that the change would have.
 pub fn show_rehearsal(changed: &TopicsChanged, summary: &str, json: bool) -> Result<()> {
     show_objections(changed, "would refuse");
@@ -107,7 +118,7 @@ pub fn none_refused(changed: &TopicsChanged) -> Result<()> {
     Ok(())
 }
 
-pub fn cut_table(cuts: &[PlannedCut]) -> String {
+fn cut_table(cuts: &[PlannedCut]) -> String {
     let rows = cuts.iter().map(|cut| {
         vec![
             cut.topic.clone(),

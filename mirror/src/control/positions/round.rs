@@ -14,6 +14,7 @@ use kafka_protocol::messages::offset_fetch_response::OffsetFetchResponseTopics;
 
 use super::survey::{Source, Survey, refusal};
 use super::{SkippedGroup, Syncer};
+use crate::control::refresh::{Notes, SyncKind};
 use crate::control::{ControlHost, MirrorControl, settings_of};
 use crate::machine::EPOCH_MARGIN;
 
@@ -62,7 +63,7 @@ impl<H: ControlHost> MirrorControl<H> {
         let topics: Topics = topics.map(|topic| (&*topic.name, topic)).collect();
         let Some(mirror) = image.mirror(name).filter(|_| !topics.is_empty()) else {
             link.close();
-            syncer.skipped.take();
+            self.note_outcomes(name, syncer, &[]);
             return Ok(Round::Idle);
         };
         let settings = settings_of(mirror).map_err(|error| error.message)?;
@@ -101,7 +102,7 @@ impl<H: ControlHost> MirrorControl<H> {
             }
             outcomes = self.host.store_positions(groups.clone(), ready).await?;
         }
-        syncer.note(&outcomes);
+        self.note_outcomes(name, syncer, &outcomes);
         if let Some(trouble) = trouble {
             return Err(trouble);
         }
@@ -116,24 +117,34 @@ impl<H: ControlHost> MirrorControl<H> {
         }
         Ok(early.map_or(Round::Whole, Round::Early))
     }
+
+    fn note_outcomes(&self, mirror: &str, syncer: &Syncer, outcomes: &[(String, SyncOutcome)]) {
+        syncer.note(outcomes);
+        let mut notes = Notes::default();
+        for SkippedGroup { group, reason } in &*syncer.skipped.borrow() {
+            notes.add(group, &format!("group '{group}' is not synced: {reason}"));
+        }
+        self.replace_notes(mirror, SyncKind::GroupOffsets, notes);
+    }
 }
 
 async fn read(
     source: &mut Source,
     settings: &MirrorSettings,
     topics: &Topics<'_>,
-    require_stable: bool,
+    is_last: bool,
 ) -> Result<Reading, ClientError> {
-    let mut survey = Survey::of(source);
-    let listed = survey.list().await?.into_iter();
-    let listed = listed.map(|(broker, group)| (broker, group.group_id));
-    let selected = listed.filter(|(_, group)| {
-        settings.groups_include.matches(group) && !settings.groups_exclude.matches(group)
-    });
+    let mut survey = Survey::of(source, settings);
+    let listed = match is_last {
+        true => survey.list_all().await?,
+        false => survey.list().await?,
+    };
+    let listed = listed.into_iter().map(|(broker, it)| (broker, it.group_id));
+    let selected = Vec::from_iter(listed.filter(|(_, group)| survey.is_selected(group)));
     let (mut groups, mut bytes) = (SourceGroups::new(), 0);
     let asked = survey.ask(
-        selected.collect(),
-        async |source, broker, ids| source.group_offsets(broker, ids, require_stable).await,
+        selected,
+        async |source, broker, ids| source.group_offsets(broker, ids, is_last).await,
         |(_, group), answer| {
             let (offsets, code) = offsets_in(topics, answer);
             let weights = offsets

@@ -32,12 +32,32 @@ fn a_failback_cuts_the_tail_that_the_other_side_never_got() {
 }
 
 #[test]
+fn a_failback_is_one_though_the_tail_has_reached_the_other_sides_epoch() {
+    let elected = (0..1000).fold(shared(), |log, _| log.elects());
+    let ours = elected.writes("tail", 20);
+    assert_eq!(ours.epochs, new_source().epochs);
+    assert_eq!(start(&ours, &new_source()), Cut(at(100), Failback));
+}
+
+#[test]
 fn a_longer_route_is_a_failback_by_the_markers_in_the_log() {
     let third = new_source().stops(0, 2).writes("newer", 5);
     assert_eq!(start(&old_source(), &third), Cut(at(100), Failback));
     let compacted = third.without(|offset| (90..100).contains(&offset));
     assert_eq!(start(&old_source(), &compacted), Cut(at(90), Failback));
     assert_eq!(start(&shared(), &compacted), Keep);
+}
+
+#[test]
+fn a_source_that_names_no_failover_must_still_have_its_markers() {
+    let start = |theirs: &Log| start_from(Kind::OldDoppel, &old_source(), theirs);
+    assert_eq!(start(&new_source()), Cut(at(100), Failback));
+    assert_eq!(start(&Log::default().stops(0, 1)), Cut(None, Failback));
+    assert_eq!(start(&shared()), NeedsTruncate(at(100), NoFailoverThere));
+    for first in [110, 140] {
+        let trimmed = new_source().starting_at(first);
+        assert_eq!(start(&trimmed), NeedsTruncate(None, NoFailoverThere));
+    }
 }
 
 #[test]
