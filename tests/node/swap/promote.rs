@@ -28,7 +28,7 @@ fn promote_first_takes_what_no_refresh_has_seen_and_can_be_repeated_without_the_
     doppel.cli("mirror pause dr --topics refunds").succeeds();
     doppel
         .cli("mirror promote dr")
-        .refuses(&["refunds", "paused", "resume"]);
+        .refuses(&["paused", "resume dr --topics refunds"]);
 
     source.cli("topic alter orders --partitions 3").succeeds();
     source
@@ -61,6 +61,9 @@ fn promote_first_takes_what_no_refresh_has_seen_and_can_be_repeated_without_the_
     doppel
         .cli("mirror promote dr --quiet-period 0 --timeout 1 --force")
         .refuses(&["`stop`", "nothing has changed"]);
+    doppel
+        .cli("mirror reverse dr")
+        .refuses(&["Only `stop` works"]);
     assert_read_only(&doppel, "refunds");
     let again = doppel.cli("mirror promote dr --topics orders").succeeds();
     assert_names(&again.stdout, &["already"]);

@@ -96,18 +96,20 @@ impl<H: ControlHost> MirrorControl<H> {
         running: &[Arc<Topic>],
     ) -> Result<(), AdminError> {
         let statuses = self.statuses_by_topic(mirror).await;
-        let failed =
-            |topic: &Arc<Topic>| statuses.first_not(topic, |state| state != PartitionState::Failed);
+        let failed = |topic: &Arc<Topic>| {
+            let first = statuses.first_not(topic, |state| state != PartitionState::Failed);
+            Some((first?, format!("{mirror} --topics {}", topic.name)))
+        };
         let message = if let Some(topic) = running.iter().find(|topic| !topic.is_syncing()) {
             format!(
-                "topic '{}' is paused, so it cannot catch up; run `doppel mirror resume {mirror}` \
-                 first",
+                "topic '{0}' is paused, so it cannot catch up; run `doppel mirror resume {mirror} \
+                 --topics {0}` first",
                 topic.name
             )
-        } else if let Some(failed) = running.iter().find_map(failed) {
+        } else if let Some((failed, which)) = running.iter().find_map(failed) {
             format!(
-                "{failed}, so it cannot catch up; run `doppel mirror recover {mirror}` first, or \
-                 fail over with `doppel mirror stop {mirror}`"
+                "{failed}, so it cannot catch up; run `doppel mirror recover {which}` first, or \
+                 fail over with `doppel mirror stop {which}`"
             )
         } else {
             return Ok(());

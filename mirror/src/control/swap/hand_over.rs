@@ -97,7 +97,8 @@ impl<H: ControlHost> MirrorControl<H> {
                 .filter(|_| list.has_name(&topic.name))
             {
                 warnings.push(format!(
-                    "topic '{}' belongs to mirror '{1}'; `doppel mirror stop {1}` makes it writable",
+                    "topic '{0}' belongs to mirror '{1}'; `doppel mirror stop {1} --topics {0}` makes \
+                     it writable",
                     topic.name, tie.name
                 ));
             }

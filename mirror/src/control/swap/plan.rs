@@ -51,7 +51,13 @@ impl<H: ControlHost> MirrorControl<H> {
         };
         let look = HandOverAction::Look;
         let seen = self.ask_source(&mirror, &mut plan.source, &covered.topics, look);
-        let roles = seen.await?.roles;
+        let seen = seen.await.map_err(|mut error| {
+            if error.code == ResponseError::BrokerNotAvailable.code() {
+                error.message += ". Only `stop` works without the source";
+            }
+            error
+        });
+        let roles = seen?.roles;
 
         let (mut warnings, mut topics) = (covered.warnings, Vec::new());
         let (mut running, mut running_roles, mut pending) = (Vec::new(), Vec::new(), Vec::new());
