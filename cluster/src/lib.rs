@@ -3,6 +3,7 @@
 //! The log runs on the control core. Everything else is plain data that any core may hold.
 //! This crate is internal to the `doppel` binary.
 
+mod controller;
 mod internal_topics;
 mod log;
 mod metadata;
@@ -12,6 +13,7 @@ mod placement;
 mod quoted;
 mod settings;
 
+pub use controller::{Dismissal, Duties, Heartbeat, Phase, Verdict, awaited_by_leaver};
 pub use internal_topics::{
     KAFKA_METADATA_TOPIC, MIRROR_STATE_TOPIC, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, is_internal_topic,
 };

@@ -241,6 +241,11 @@ pub const ASKED_PARTITIONS: usize = PARTITIONS;
 
 // The controller.
 
+/// The partitions in one record of the controller's own elections or reassignments. The rest follow.
+pub const PARTITIONS_A_DUTY: usize = 1000;
+/// The features of one UpdateFeatures request.
+pub const UPDATED_FEATURES: usize = 100;
+
 // Leaders.
 
 // Followers.

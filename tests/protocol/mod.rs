@@ -5,6 +5,7 @@
 
 pub mod admin;
 mod configs;
+pub mod features;
 mod fetch;
 mod frames;
 mod groups;
@@ -23,6 +24,7 @@ pub fn covered() -> Vec<kafka_protocol::messages::ApiKey> {
         transactions::COVERED,
         retention::COVERED,
         admin::COVERED,
+        features::COVERED,
     ];
     lists.concat()
 }

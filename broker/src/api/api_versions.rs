@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 
 use bytes::Bytes;
+use doppel_cluster::Feature;
 use doppel_net::{RequestHead, WireError, admin, encode_response};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::api_versions_response::{
@@ -11,9 +12,7 @@ use kafka_protocol::messages::api_versions_response::{
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
 
 use super::table::{Api, apis};
-use super::{Caller, groups, text, transactions};
-
-const FEATURES: &[(&str, i16)] = &[("mirror.version", 1)];
+use super::{Caller, text};
 
 fn entry(api_key: i16, versions: &RangeInclusive<i16>) -> ApiVersion {
     ApiVersion::default()
@@ -27,7 +26,7 @@ fn kafka_entry(api: &Api) -> ApiVersion {
 }
 
 pub(super) async fn answer(
-    Caller { version, .. }: Caller<'_>,
+    Caller { shard, version, .. }: Caller<'_>,
     request: ApiVersionsRequest,
 ) -> ApiVersionsResponse {
     let software = [
@@ -42,19 +41,24 @@ pub(super) async fn answer(
     let ours = admin::KEYS.iter().map(|&key| entry(key, &(0..=0)));
     let mut response = ApiVersionsResponse::default().with_api_keys(kafkas.chain(ours).collect());
     if version >= 3 {
-        for (name, level) in [FEATURES, groups::FEATURES, transactions::FEATURES].concat() {
+        let image = shard.image();
+        for feature in Feature::ALL {
+            let (name, level) = (feature.name(), image.level(feature));
+            let unstable = shard.node.settings.controller.unstable_features;
+            let (lowest, highest) = feature.supported(unstable);
             let supported = SupportedFeatureKey::default()
                 .with_name(text(name))
-                .with_min_version(level)
-                .with_max_version(level);
+                .with_min_version(lowest)
+                .with_max_version(highest);
             let finalized = FinalizedFeatureKey::default()
                 .with_name(text(name))
                 .with_min_version_level(level)
                 .with_max_version_level(level);
             response.supported_features.push(supported);
-            response.finalized_features.push(finalized);
+            // Kafka's clients take a feature that is left out to be at level 0.
+            (response.finalized_features).extend((level > 0).then_some(finalized));
         }
-        response.finalized_features_epoch = 0;
+        response.finalized_features_epoch = image.levels_epoch() as i64;
     }
     response
 }

@@ -18,6 +18,8 @@ mod produce;
 mod table;
 mod throttled;
 mod transactions;
+mod unregister_broker;
+mod update_features;
 
 use std::net::SocketAddr;
 use std::rc::Rc;

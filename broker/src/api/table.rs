@@ -10,7 +10,7 @@ use kafka_protocol::messages::ApiKey;
 use super::{
     Client, Closing, Reply, admin, api_versions, delete_records, describe_cluster, fetch,
     find_coordinator, groups, list_offsets, metadata, offset_for_leader_epoch, produce,
-    transactions,
+    transactions, unregister_broker, update_features,
 };
 use crate::quotas::Metered;
 
@@ -57,6 +57,9 @@ const APIS: &[Api] = &[
     api!(ApiVersions, 0..=4, api_versions::answer,
         "It also lists the [admin calls](admin-protocol.md)."),
     api!(OffsetForLeaderEpoch, 2..=4, offset_for_leader_epoch::answer, ""),
+    api!(UpdateFeatures, 0..=2, update_features::answer, "A level can only be raised."),
+    api!(UnregisterBroker, 0..=0, unregister_broker::answer,
+        "The node must be down, hold no replica, and not be a voter."),
     api!(DescribeCluster, 0..=2, describe_cluster::answer, ""),
 ];
 

@@ -32,7 +32,7 @@ throttled! {
     ListGroupsResponse ListOffsetsResponse ListPartitionReassignmentsResponse
     ListTransactionsResponse MetadataResponse OffsetCommitResponse OffsetDeleteResponse
     OffsetFetchResponse OffsetForLeaderEpochResponse SyncGroupResponse TxnOffsetCommitResponse
-    UpdateFeaturesResponse
+    UnregisterBrokerResponse UpdateFeaturesResponse
 }
 
 impl Throttled for WriteTxnMarkersResponse {

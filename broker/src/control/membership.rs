@@ -2,7 +2,9 @@
 
 use std::rc::Rc;
 
-use doppel_cluster::{Applied, LogError, MetadataLog, NodeEpoch, Record, Registration};
+use doppel_cluster::{
+    Feature, LogError, MemberState, MetadataLog, NodeEpoch, Record, Registration,
+};
 
 use super::Control;
 use crate::node::Node;
@@ -16,20 +18,27 @@ pub(crate) async fn register(node: &Node, log: &MetadataLog) -> Result<NodeEpoch
         address: node.advertised.clone(),
         peer_address: node.peer_address.clone(),
         rack: node.settings.rack.clone(),
-        features: Default::default(),
+        features: Feature::supported_ranges(node.settings.controller.unstable_features),
     };
-    let outcomes = log
-        .propose(vec![Record::RegisterNode(registration)])
+    log.propose(vec![Record::register(&log.image(), registration)])
         .await?;
-    match outcomes[0] {
-        Ok(Applied::Registered(epoch)) => Ok(epoch),
-        _ => unreachable!("a registration is never refused"),
-    }
+    Ok(log
+        .image()
+        .member(node.id())
+        .expect("it has registered")
+        .epoch)
 }
 
 /// Starts the heartbeats and the controller's duties, and returns once this node is active.
 // UNBUILT(controller)
-pub(crate) async fn join(_control: &Rc<Control>) {}
+pub(crate) async fn join(control: &Rc<Control>) {
+    let (controller, id) = (&control.controller, control.controller.node.id());
+    while let Some(member) = controller.image().member(id).filter(|it| it.is_fenced()) {
+        _ = controller
+            .propose(vec![member.becomes(MemberState::Active)])
+            .await;
+    }
+}
 
 /// Hands this node's partitions to other leaders, as far as that is possible in time.
 // UNBUILT(controller)

@@ -22,6 +22,7 @@ impl Image {
     }
 
     pub(crate) fn apply_noting(&mut self, record: &Record, changes: &mut Changes) -> Outcome {
+        self.check_level_for(record)?;
         let applied = match record {
             Record::CreateTopic(create) => self.create_topic(create, changes),
             Record::DeleteTopic(id) => self.delete_topic(*id, changes),
@@ -79,7 +80,13 @@ impl Image {
             Record::AllocateProducerIds { count, base } => self.allocate(*count, *base),
             Record::AlterSettings { of, changes: edits } => self.alter(of, edits, changes),
             Record::AlterQuotas { entity, changes } => self.alter_quotas(entity, changes),
-            Record::RegisterNode(registration) => self.register(registration, changes),
+            Record::RegisterNode {
+                registration,
+                after,
+            } => self.register(registration, *after, changes),
+            Record::UnregisterNode(id) => self.unregister(*id, changes),
+            Record::RaiseFeatures(levels) => self.raise_features(levels),
+            Record::AddReplicas(targets) => self.add_replicas(targets, changes),
             Record::SetNodeState { node, epoch, state } => {
                 self.set_member_state((*node, *epoch), *state, changes)
             }
@@ -194,7 +201,7 @@ impl Image {
         self.check_room(count - held)?;
         topic
             .partitions
-            .extend(vec![partition.clone(); count - held]);
+            .extend(vec![self.settled(partition); count - held]);
         Ok(self.change_topics([topic], changes))
     }
 

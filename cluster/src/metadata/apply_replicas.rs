@@ -1,7 +1,7 @@
 //! Folds the records about a partition's replicas: ISR changes, elections and reassignments.
 //!
 //! One record covers many partitions. Each is judged alone, and the proposer reads the outcome from the
-//! image.
+//! image. Only `Reassign` is refused as a whole.
 
 use std::collections::BTreeMap;
 
@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::apply::Outcome;
 use super::{Applied, Changes, Image, NodeEpoch, Partition, Reassignment, Refusal, Topic};
+use crate::is_internal_topic;
 
 /// A leader's wish. Taken or refused, it raises the partition epoch that it names, so the leader learns
 /// the outcome from the image, and may send it any number of times until then.
@@ -19,6 +20,7 @@ pub struct IsrChange {
     pub partition_epoch: i32,
     /// Each with the registration under which it has fetched.
     pub adding: Vec<(NodeId, NodeEpoch)>,
+    /// A leader whose log is offline names itself. It stays unless another member can take over.
     pub removing: Vec<NodeId>,
 }
 
@@ -26,7 +28,7 @@ pub struct IsrChange {
 pub enum Election {
     /// The first replica, if it is active and in sync.
     Preferred,
-    /// For a partition without a leader: any active replica, though committed records may be lost.
+    /// For a partition without a leader: an active replica, though committed records may be lost.
     Unclean,
 }
 
@@ -40,10 +42,14 @@ impl Image {
                 self.is_active(id) && self.members[&id].epoch == epoch
             };
             let added = wish.adding.iter().filter(|it| is_current(it));
-            let stays = |id: &NodeId| *id == partition.leader || !wish.removing.contains(id);
-            let isr = partition.isr().filter(stays).chain(added.map(|it| it.0));
-            let isr = Vec::from_iter(isr);
+            let kept = partition.isr().filter(|it| !wish.removing.contains(it));
+            let mut isr = Vec::from_iter(kept.chain(added.map(|it| it.0)));
+            if !isr.iter().any(|&it| self.is_active(it)) {
+                isr = partition.isr().collect();
+            }
             partition.set_isr(&isr);
+            // The leader may have resigned, or be leaving and have found its successor.
+            self.follow_members(&mut partition);
             Some((wish.partition, partition))
         });
         let edits = edits.collect();
@@ -72,13 +78,43 @@ impl Image {
 
     /// Who would take the lead in such an election. `None` if it would change nothing.
     pub fn winner(&self, election: Election, partition: &Partition) -> Option<NodeId> {
-        let mut replicas = partition.replicas.iter().copied();
+        let first = partition.replicas.first().copied();
         let winner = match election {
-            Election::Preferred => replicas.next().filter(|&it| partition.is_in_sync(it)),
+            Election::Preferred => first.filter(|&it| partition.is_in_sync(it)),
             Election::Unclean if partition.leader != NodeId::NONE => None,
-            Election::Unclean => replicas.find(|&it| self.is_active(it)),
+            Election::Unclean => self.fullest_active(partition),
         };
         winner.filter(|&it| it != partition.leader && self.is_active(it))
+    }
+
+    /// A replica that has lost its disk would make the others drop all that they have. So it wins only
+    /// once no replica that is to stay has kept its data.
+    fn fullest_active(&self, partition: &Partition) -> Option<NodeId> {
+        let move_ = partition.reassignment.as_deref();
+        let is_wiped = |id: &NodeId| partition.wiped.contains(id);
+        let is_new = |id: &NodeId| move_.is_some_and(|it| !it.from.contains(id));
+        let staying = move_.map_or(&partition.replicas, |it| &it.to);
+        let has_better = staying.iter().any(|it| !is_wiped(it) && !is_new(it));
+        let replicas = partition.replicas.iter().copied();
+        let candidates = replicas.filter(|it| self.is_active(*it) && !(is_wiped(it) && has_better));
+        candidates.min_by_key(|it| is_wiped(it) || is_new(it))
+    }
+
+    /// Begins the reassignments that only add to what a partition has, unless an operator has a say.
+    pub(super) fn add_replicas(
+        &mut self,
+        targets: &[(PartitionId, Vec<NodeId>)],
+        changes: &mut Changes,
+    ) -> Outcome {
+        let edits = targets.iter().filter_map(|(id, to)| {
+            let before = self.partition(*id).filter(|it| it.may_grow())?;
+            let mut after = self.reassigned(*id, Some(to)).ok()?;
+            after.is_placed_by_hand = false;
+            let grows = to.starts_with(&before.replicas) && *to != before.replicas;
+            grows.then_some((*id, after))
+        });
+        let edits = edits.collect();
+        Ok(self.put_partitions(edits, changes))
     }
 
     /// With `None` a reassignment is cancelled.
@@ -132,7 +168,10 @@ impl Image {
         if let Some(successor) = successor.filter(|_| leader_goes) {
             partition.elect(successor);
         }
-        partition.reassignment = (move_.from != move_.to).then(|| move_.into());
+        partition.is_placed_by_hand =
+            is_internal_topic(&topic.name) && move_.to.len() < self.members.len();
+        let moves = move_.adding().chain(move_.removing()).next().is_some();
+        partition.reassignment = moves.then(|| move_.into());
         Ok(partition)
     }
 
@@ -169,6 +208,11 @@ impl Image {
         for (id, mut after) in edits {
             self.complete_reassignment(&mut after);
             after.partition_epoch = after.partition_epoch.wrapping_add(1);
+            // A removed replica drops its log. Should it return, what it has fetched must not count.
+            let before = self.partition(id).expect("it exists");
+            if (before.replicas.iter()).any(|it| !after.replicas.contains(it)) {
+                after.leader_epoch = after.leader_epoch.max(before.leader_epoch.raised_by(1));
+            }
             let copy = || Topic::clone(self.topic_by_id(id.topic).expect("it exists"));
             let topic = topics.entry(id.topic).or_insert_with(copy);
             topic.partitions.set(id.index as usize, after);
@@ -181,7 +225,7 @@ impl Image {
     pub(super) fn settled(&self, partition: &Partition) -> Partition {
         let mut partition = partition.clone();
         // An image from before format version 5 has no members.
-        let is_away = |&id: &NodeId| self.member(id).is_some() && !self.is_active(id);
+        let is_away = |&id: &NodeId| !self.members.is_empty() && !self.is_active(id);
         let isr = Vec::from_iter(partition.isr().filter(|it| !is_away(it)));
         match isr.first() {
             None => partition.leader = NodeId::NONE,

@@ -22,13 +22,19 @@ impl Image {
         }
         let [active, others] = [true, false].map(|active| self.across_racks(active));
         let replicas = |turn: usize| {
-            let mut chosen = self.choose(&active, factor, turn);
-            chosen.extend(self.choose(&others, factor - chosen.len(), turn));
-            chosen
+            let chosen = self.choose(Vec::new(), &active, factor, turn);
+            self.choose(chosen, &others, factor, turn)
         };
         Ok((0..count)
             .map(|it| replicas(turn.wrapping_add(it)))
             .collect())
+    }
+
+    /// `replicas`, and after them active nodes, until there are `factor` or no more.
+    pub fn assign_more(&self, replicas: &[NodeId], factor: usize, turn: usize) -> Vec<NodeId> {
+        let mut others = self.across_racks(true);
+        others.retain(|it| !replicas.contains(it));
+        self.choose(replicas.to_vec(), &others, factor, turn)
     }
 
     /// `factor`, or the node count if that is lower.
@@ -65,15 +71,21 @@ impl Image {
     }
 
     /// The followers shift with each round of leaders, so that a dead node's load goes to all the others.
-    fn choose(&self, nodes: &[NodeId], count: usize, turn: usize) -> Vec<NodeId> {
-        let (mut left, mut chosen) = (nodes.to_vec(), Vec::<NodeId>::new());
+    fn choose(
+        &self,
+        mut chosen: Vec<NodeId>,
+        nodes: &[NodeId],
+        count: usize,
+        turn: usize,
+    ) -> Vec<NodeId> {
+        let mut left = nodes.to_vec();
         left.rotate_left(turn.checked_rem(nodes.len()).unwrap_or(0));
         if let [_, followers @ ..] = &mut left[..] {
             let shift = (turn / nodes.len()).checked_rem(followers.len());
             followers.rotate_left(shift.unwrap_or(0));
         }
-        let rack = |id: &NodeId| &self.members[id].registration.rack;
-        while chosen.len() < count.min(nodes.len()) {
+        let rack = |id: &NodeId| self.member(*id).map(|it| &it.registration.rack);
+        while chosen.len() < count && !left.is_empty() {
             let crowding = |at: &usize| {
                 chosen
                     .iter()

@@ -7,7 +7,7 @@ use doppel_runtime::{NodeId, PartitionId, ProducerId, TopicId};
 use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 
-use super::{DeletedTopic, Member, Mirror, Partition, QuotaEntity, Quotas, Topic};
+use super::{DeletedTopic, Levels, Member, Mirror, Partition, QuotaEntity, Quotas, Topic};
 
 type Settings = BTreeMap<String, String>;
 
@@ -20,6 +20,7 @@ pub struct Image {
     pub(super) version: u64,
     pub(super) next_producer_id: Option<ProducerId>,
     pub(super) members: OrdMap<NodeId, Arc<Member>>,
+    pub(super) levels: Arc<Levels>,
     pub(super) mirrors: OrdMap<String, Arc<Mirror>>,
     pub(super) node_settings: OrdMap<Option<NodeId>, Arc<Settings>>,
     pub(super) group_settings: OrdMap<String, Arc<Settings>>,
@@ -159,6 +160,8 @@ struct Stored {
     /// Since format version 5.
     #[serde(default)]
     members: Vec<Arc<Member>>,
+    #[serde(default)]
+    levels: Arc<Levels>,
 }
 
 impl From<Image> for Stored {
@@ -169,6 +172,7 @@ impl From<Image> for Stored {
             topics: image.topics().cloned().collect(),
             mirrors: image.mirrors().cloned().collect(),
             members: image.members().cloned().collect(),
+            levels: image.levels.clone(),
             deleted: image.deleted_topics().cloned().collect(),
             node_settings: image.node_settings.into_iter().collect(),
             group_settings: image.group_settings.into_iter().collect(),
@@ -188,6 +192,7 @@ impl From<Stored> for Image {
                 .map(|m| (m.name.clone(), m))
                 .collect(),
             members: stored.members.into_iter().map(|m| (m.id(), m)).collect(),
+            levels: stored.levels,
             node_settings: stored.node_settings.into_iter().collect(),
             group_settings: stored.group_settings.into_iter().collect(),
             quotas: stored.quotas.into_iter().collect(),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use doppel_runtime::NodeId;
 use serde::{Deserialize, Serialize};
 
-use super::Image;
+use super::{Feature, Image, Record, Refusal};
 use crate::Endpoint;
 
 /// What a node says of itself at each start.
@@ -45,7 +45,52 @@ pub enum MemberState {
     Leaving,
 }
 
+impl Registration {
+    /// A node of this release on this host, for tests and simulations.
+    pub fn local(id: NodeId) -> Self {
+        Self {
+            id,
+            storage_id: format!("disk-{id}"),
+            address: Endpoint {
+                host: "localhost".to_owned(),
+                port: 9092u16.wrapping_add(id.0 as u16),
+            },
+            peer_address: None,
+            rack: None,
+            features: Feature::supported_ranges(false),
+        }
+    }
+
+    /// Whether both are starts of one node. Its folder's lock then shows that the earlier has ended.
+    pub fn is_restart_of(&self, earlier: &Self) -> bool {
+        self.storage_id == earlier.storage_id && self.address == earlier.address
+    }
+}
+
+impl Record {
+    /// A registration that follows the one in `image`.
+    pub fn register(image: &Image, registration: Registration) -> Self {
+        Self::RegisterNode {
+            after: image.member(registration.id).map(|it| it.epoch),
+            registration,
+        }
+    }
+}
+
 impl Member {
+    pub fn is_fenced(&self) -> bool {
+        self.state == MemberState::Fenced
+    }
+
+    /// The record that gives this registration another state.
+    pub fn becomes(&self, state: MemberState) -> Record {
+        Record::SetNodeState {
+            node: self.id(),
+            epoch: self.epoch,
+            state,
+        }
+    }
+
     pub fn id(&self) -> NodeId {
         self.registration.id
     }
@@ -64,6 +109,31 @@ impl Image {
     /// Whether the node may be elected, or join an ISR.
     pub fn is_active(&self, id: NodeId) -> bool {
         (self.member(id)).is_some_and(|member| member.state == MemberState::Active)
+    }
+
+    /// Whether the cluster has no node but this one, which may not have registered yet.
+    pub fn is_alone(&self, id: NodeId) -> bool {
+        self.members.keys().all(|&other| other == id)
+    }
+
+    /// Whether another process may take this ID.
+    pub fn check_gone(&self, id: NodeId) -> Result<(), Refusal> {
+        match self.member(id).filter(|member| !member.is_fenced()) {
+            Some(member) => Err(Refusal::DuplicateNode {
+                id,
+                address: member.registration.address.to_string(),
+            }),
+            None => Ok(()),
+        }
+    }
+
+    /// Registers [`Registration::local`] and makes it active, in this copy alone.
+    pub fn admit(&mut self, id: NodeId) -> NodeEpoch {
+        let record = Record::register(self, Registration::local(id));
+        self.apply(&record).expect("the node may register");
+        let record = self.members[&id].becomes(MemberState::Active);
+        self.apply(&record).expect("it has registered");
+        self.members[&id].epoch
     }
 
     /// The node that does a mirror's refresh and takes its commands. The mirrors are dealt to the active

@@ -11,12 +11,17 @@ mod apply_runs;
 mod assign;
 mod delete;
 mod drained;
+mod features;
 mod image;
 mod member;
+#[cfg(test)]
+pub(crate) mod member_tests;
 mod mirror;
 mod partition;
 mod quotas;
 mod record;
+#[cfg(test)]
+mod replica_tests;
 #[cfg(test)]
 mod run_tests;
 #[cfg(test)]
@@ -25,6 +30,7 @@ mod topic;
 
 pub use apply_replicas::{Election, IsrChange};
 pub use drained::Drained;
+pub use features::{Feature, Levels};
 pub(crate) use image::Changes;
 pub use image::{Delta, Image};
 pub use member::{Member, MemberState, NodeEpoch, Registration};

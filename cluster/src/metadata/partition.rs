@@ -9,7 +9,7 @@ pub struct Partition {
     pub leader: NodeId,
     /// The preferred leader comes first.
     pub replicas: Vec<NodeId>,
-    /// It rises with each election, and whenever a mirror needs a higher one.
+    /// It rises with each election, when a replica is removed, and whenever a mirror needs a higher one.
     pub leader_epoch: LeaderEpoch,
     /// The latest cuts, oldest first. Since format version 4, like the field below.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -36,6 +36,12 @@ pub struct Partition {
     /// knows whether an earlier one has been carried out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub counted_cuts_from: Option<u32>,
+    /// The replicas that have lost their disks, and have not been in sync since.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub wiped: Vec<NodeId>,
+    /// An operator has left nodes out of an internal topic's partition, so it does not grow by itself.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_placed_by_hand: bool,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -100,6 +106,8 @@ impl Partition {
             unclean_in: None,
             reassignment: None,
             counted_cuts_from: None,
+            wiped: Vec::new(),
+            is_placed_by_hand: false,
         }
     }
 
@@ -113,6 +121,16 @@ impl Partition {
         self.replicas.contains(&node) && !self.out_of_sync.contains(&node)
     }
 
+    /// The number of replicas, without those that a reassignment is adding.
+    pub fn replication_factor(&self) -> usize {
+        (self.reassignment.as_ref()).map_or(self.replicas.len(), |it| it.from.len())
+    }
+
+    /// Whether the controller may add replicas.
+    pub fn may_grow(&self) -> bool {
+        !self.is_placed_by_hand && self.reassignment.is_none() && self.leader != NodeId::NONE
+    }
+
     pub fn next_cut_number(&self) -> u32 {
         self.cuts.last().map_or(1, |last| last.number + 1)
     }
@@ -120,6 +138,7 @@ impl Partition {
     pub(super) fn set_isr(&mut self, isr: &[NodeId]) {
         let others = self.replicas.iter().filter(|it| !isr.contains(it));
         self.out_of_sync = others.copied().collect();
+        self.wiped.retain(|it| self.out_of_sync.contains(it));
     }
 
     pub(super) fn elect(&mut self, leader: NodeId) {

@@ -125,7 +125,15 @@ pub enum Record {
         changes: BTreeMap<QuotaKey, Option<QuotaValue>>,
     },
     /// Takes the place of the node's earlier registration. The node is fenced, unless it is the only one.
-    RegisterNode(Registration),
+    RegisterNode {
+        registration: Registration,
+        /// That of the earlier one, so that a record which comes late cannot supersede a running node.
+        after: Option<NodeEpoch>,
+    },
+    /// Removes a fenced node that holds no replica.
+    UnregisterNode(NodeId),
+    /// Raises the features' levels, if every node supports them all.
+    RaiseFeatures(BTreeMap<String, i16>),
     /// Fences a node, lets it lead or lets it leave, unless it has registered again.
     SetNodeState {
         node: NodeId,
@@ -139,6 +147,8 @@ pub enum Record {
     },
     /// Gives partitions other replicas, or with `None` cancels that.
     Reassign(Vec<(PartitionId, Option<Vec<NodeId>>)>),
+    /// The controller's own reassignments. Each list must begin with the partition's replicas.
+    AddReplicas(Vec<(PartitionId, Vec<NodeId>)>),
 }
 
 /// What can have settings in the metadata.
@@ -276,6 +286,48 @@ pub enum Refusal {
     ProducerIdsExhausted,
     #[error("node {0} has registered again, or has been removed")]
     StaleNode(NodeId),
+    #[error(
+        "node {id} is already running, at {}; give this node another node.id, or stop that one first",
+        Quoted(address)
+    )]
+    DuplicateNode { id: NodeId, address: String },
+    #[error("the cluster has no node {0}")]
+    UnknownNode(NodeId),
+    #[error("node {0} is running; stop it first")]
+    NodeRuns(NodeId),
+    #[error(
+        "node {id} holds replicas ({count}, the first is {first}); reassign them to other nodes first"
+    )]
+    NodeHasReplicas {
+        id: NodeId,
+        count: usize,
+        first: String,
+    },
+    #[error(
+        "the cluster is at level {level} of {feature}, which node {id} does not support (it has \
+         {supported}); run the release and the settings that the other nodes have"
+    )]
+    UnsupportedLevel {
+        id: NodeId,
+        feature: String,
+        level: i16,
+        supported: String,
+    },
+    #[error("{} cannot be set to level {level}: {problem}", Quoted(feature))]
+    BadLevel {
+        feature: String,
+        level: i16,
+        problem: String,
+    },
+    #[error(
+        "that needs level {needed} of {feature}, and the cluster is at {level}; upgrade every node, \
+         then run `kafka-features upgrade --feature {feature}={needed}`"
+    )]
+    NeedsLevel {
+        feature: String,
+        needed: i16,
+        level: i16,
+    },
     #[error(
         "a replication factor of {factor} needs that many nodes, and the cluster has {nodes}; add \
          nodes, or ask for 1 to {nodes}"

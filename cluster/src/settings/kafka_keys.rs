@@ -38,10 +38,10 @@ const BROKER: &str = "
     add.partitions.to.txn.retry.backoff.max.ms add.partitions.to.txn.retry.backoff.ms
     advertised.host.name advertised.port alter.log.dirs.replication.quota.window.num
     alter.log.dirs.replication.quota.window.size.seconds auto.include.jmx.reporter
-    auto.leader.rebalance.enable background.threads broker.heartbeat.interval.ms
-    broker.id.generation.enable broker.session.timeout.ms client.quota.callback.class
+    background.threads
+    broker.id.generation.enable client.quota.callback.class
     config.providers connection.failed.authentication.delay.ms connections.max.reauth.ms
-    control.plane.listener.name controlled.shutdown.enable controlled.shutdown.max.retries
+    control.plane.listener.name controlled.shutdown.max.retries
     controlled.shutdown.retry.backoff.ms controller.performance.always.log.threshold.ms
     controller.performance.sample.period.ms controller.quorum.append.linger.ms
     controller.quorum.auto.join.enable controller.quorum.bootstrap.servers
@@ -56,7 +56,7 @@ const BROKER: &str = "
     group.coordinator.rebalance.protocols group.coordinator.threads host.name
     initial.broker.registration.timeout.ms inter.broker.listener.name inter.broker.protocol.version
     kafka.csv.metrics.dir kafka.csv.metrics.reporter.enabled kafka.metrics.polling.interval.secs
-    kafka.metrics.reporters leader.imbalance.check.interval.seconds
+    kafka.metrics.reporters
     leader.imbalance.per.broker.percentage leader.replication.throttled.rate
     log.cleaner.io.buffer.load.factor log.cleaner.io.buffer.size log.cleaner.threads
     log.dir.failure.timeout.ms log.flush.offset.checkpoint.interval.ms
@@ -70,7 +70,7 @@ const BROKER: &str = "
     num.io.threads num.network.threads num.recovery.threads.per.data.dir
     num.replica.alter.log.dirs.threads num.replica.fetchers offsets.commit.required.acks
     offsets.commit.timeout.ms offsets.load.buffer.size offsets.topic.compression.codec
-    offsets.topic.replication.factor port process.roles producer.purgatory.purge.interval.requests
+    port process.roles producer.purgatory.purge.interval.requests
     queued.max.request.bytes queued.max.requests quota.consumer.default quota.producer.default
     remote.fetch.max.wait.ms remote.list.offsets.request.timeout.ms
     replica.alter.log.dirs.io.max.bytes.per.second replica.fetch.backoff.ms replica.fetch.max.bytes
@@ -84,10 +84,9 @@ const BROKER: &str = "
     socket.send.buffer.bytes telemetry.max.bytes
     transaction.abort.timed.out.transaction.cleanup.interval.ms
     transaction.remove.expired.transaction.cleanup.interval.ms
-    transaction.state.log.load.buffer.size transaction.state.log.min.isr
-    transaction.state.log.replication.factor transaction.two.phase.commit.enable
+    transaction.state.log.load.buffer.size
+    transaction.two.phase.commit.enable
     unclean.leader.election.interval.ms unstable.api.versions.enable
-    unstable.feature.versions.enable
 ";
 
 const CLIENT: &str = "

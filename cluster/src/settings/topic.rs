@@ -35,6 +35,7 @@ pub struct TopicSettings {
     pub compression_zstd_level: i32,
     /// Not yet capped at the replica count.
     pub min_insync_replicas: usize,
+    pub unclean_leader_election: bool,
     pub segment_jitter_ms: i64,
     pub flush_messages: i64,
     pub flush_ms: i64,
@@ -136,6 +137,7 @@ impl TopicSettings {
             compression_lz4_level: number("compression.lz4.level") as i32,
             compression_zstd_level: number("compression.zstd.level") as i32,
             min_insync_replicas: number("min.insync.replicas") as usize,
+            unclean_leader_election: text("unclean.leader.election.enable") == "true",
             segment_jitter_ms: number("segment.jitter.ms"),
             flush_messages: number("flush.messages"),
             flush_ms: number("flush.ms"),

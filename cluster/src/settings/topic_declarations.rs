@@ -283,7 +283,8 @@ fn declarations() -> Vec<TopicSetting> {
             "The most that is taken off `segment.ms` at random.")
             .node("log.roll.jitter.ms").node_in("log.roll.jitter.hours", HOUR_MS),
         topic("unclean.leader.election.enable", Boolean, false,
-            "Whether a replica that is behind may become leader. On one node none is.")
+            "Whether a replica that is behind becomes leader when none that is in sync is alive. \
+             The records that it lacks are lost.")
             .same_on_node().copied(Never),
     ]
 }

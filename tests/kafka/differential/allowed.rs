@@ -48,9 +48,9 @@ const ALLOWED: &[Allowed] = &[
     Allowed {
         apis: &["ApiVersions"],
         when: |it| it.is_in("SupportedFeatures.MinVersion") || it.is_in(".FinalizedFeaturesEpoch")
-            || it.kafka.is_none() && it.is_in(".SupportedFeatures")
+            || it.kafka.is_none() && (it.is_in(".SupportedFeatures") || it.is_about("cluster.version"))
             || it.doppel.is_none() && it.is_in("Features") && !it.is_about("group.") && !it.is_about("transaction."),
-        reason: "Of Kafka's features doppel has `group.version` and `transaction.version`, and they cannot be lowered.",
+        reason: "Of Kafka's features doppel has `group.version` and `transaction.version`, and they cannot be lowered. `cluster.version` is its own.",
     },
     Allowed {
         apis: &["Fetch"],

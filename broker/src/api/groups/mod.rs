@@ -33,9 +33,6 @@ pub(super) const APIS: &[Api] = &[
     api!(ConsumerGroupDescribe, 0..=1, admin::describe_consumer, ""),
 ];
 
-/// Finalized features that ApiVersions lists, with their levels.
-pub(super) const FEATURES: &[(&str, i16)] = &[("group.version", 1)];
-
 /// The groups of one request that a coordinator takes in one step.
 const GROUPS_A_STEP: usize = 256;
 

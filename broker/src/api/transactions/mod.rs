@@ -31,9 +31,6 @@ pub(super) const APIS: &[Api] = &[
     api!(ListTransactions, 0..=2, list_transactions::answer, ""),
 ];
 
-/// Finalized features that ApiVersions lists, with their levels.
-pub(super) const FEATURES: &[(&str, i16)] = &[("transaction.version", 2)];
-
 fn producer(id: messages::ProducerId, epoch: i16) -> Producer {
     let id = ProducerId(id.0);
     Producer { id, epoch }

@@ -5,6 +5,7 @@
 
 mod admin;
 mod cluster;
+mod controller;
 mod groups;
 mod records;
 mod transactions;
