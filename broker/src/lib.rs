@@ -8,6 +8,7 @@
 mod api;
 mod connection;
 mod control;
+mod new_partitions;
 mod node;
 mod peers;
 mod positions;

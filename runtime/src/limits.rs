@@ -236,6 +236,8 @@ pub const CONFIGURED_NAME_BYTES: usize = KIB;
 pub const REPEATED_RESOURCES: usize = 100;
 /// The partitions of one ElectLeaders or AlterPartitionReassignments request.
 pub const ASKED_PARTITIONS: usize = PARTITIONS;
+/// How long an admin call waits to reach the active controller.
+pub const CONTROLLER_WAIT_MS: u64 = 10_000;
 
 // The quorum, and calls between nodes.
 

@@ -4,6 +4,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
 use kafka_protocol::messages::{BrokerId, DescribeClusterRequest, DescribeClusterResponse};
 
+use super::nodes::Nodes;
 use super::{message, text};
 use crate::api::Caller;
 
@@ -32,13 +33,19 @@ pub(super) async fn answer(
     if request.include_cluster_authorized_operations {
         response.cluster_authorized_operations = CLUSTER_OPERATIONS;
     }
-    let broker = DescribeClusterBroker::default()
-        .with_broker_id(BrokerId(node.settings.node_id.0))
-        .with_host(text(&node.advertised.host))
-        .with_port(node.advertised.port.into())
-        .with_rack(node.settings.rack.as_ref().map(text));
+    let image = shard.image();
+    let nodes = Nodes::of(&image, node);
+    let listed = (nodes.all().iter()).filter(|it| request.include_fenced_brokers || !it.is_fenced);
+    let brokers = listed.map(|it| {
+        DescribeClusterBroker::default()
+            .with_broker_id(BrokerId(it.id.0))
+            .with_host(text(&it.address.host))
+            .with_port(it.address.port.into())
+            .with_rack(it.rack.map(text))
+            .with_is_fenced(it.is_fenced)
+    });
     response
         .with_cluster_id(text(&node.folders.cluster_id))
-        .with_controller_id(broker.broker_id)
-        .with_brokers(vec![broker])
+        .with_controller_id(nodes.controller())
+        .with_brokers(brokers.collect())
 }

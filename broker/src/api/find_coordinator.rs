@@ -2,12 +2,15 @@
 //!
 //! The first question about a kind of key creates its internal topic.
 
-use doppel_cluster::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
+use doppel_cluster::{Image, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
+use doppel_coordinator::partition_for;
 use doppel_replica::Refused;
-use kafka_protocol::ResponseError;
+use doppel_runtime::yield_if_needed;
+use kafka_protocol::ResponseError::{CoordinatorNotAvailable, InvalidRequest};
 use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::{BrokerId, FindCoordinatorRequest, FindCoordinatorResponse};
 
+use super::nodes::{Listed, NO_BROKER, Nodes};
 use super::{Caller, message, text};
 
 const GROUP: i8 = 0;
@@ -17,29 +20,32 @@ pub(super) async fn answer(
     Caller { shard, version, .. }: Caller<'_>,
     request: FindCoordinatorRequest,
 ) -> FindCoordinatorResponse {
-    let exists = match request.key_type {
-        GROUP => shard.ensure_internal_topic(OFFSETS_TOPIC).await,
-        TRANSACTION => shard.ensure_internal_topic(TRANSACTIONS_TOPIC).await,
+    let ensure = async |name| shard.ensure_internal_topic(name).await.map(|()| name);
+    let topic = match request.key_type {
+        GROUP => ensure(OFFSETS_TOPIC).await,
+        TRANSACTION => ensure(TRANSACTIONS_TOPIC).await,
         other => Err(Refused::new(
-            ResponseError::InvalidRequest,
+            InvalidRequest,
             format!("keys of type {other} have no coordinator; ask for a group or a transaction"),
         )),
     };
-    let node = &shard.node;
-    let found = match exists {
-        Ok(()) => Coordinator::default()
+    let image = shard.image();
+    let nodes = Nodes::of(&image, &shard.node);
+    let find = |key: &str| match (topic.clone()).and_then(|it| leader(&image, &nodes, it, key)) {
+        Ok(leader) => Coordinator::default()
             .with_error_message(None)
-            .with_node_id(BrokerId(node.settings.node_id.0))
-            .with_host(text(&node.advertised.host))
-            .with_port(node.advertised.port.into()),
+            .with_node_id(BrokerId(leader.id.0))
+            .with_host(text(&leader.address.host))
+            .with_port(leader.address.port.into()),
         Err(refused) => Coordinator::default()
             .with_error_code(refused.code.code())
             .with_error_message(message(refused))
-            .with_node_id(BrokerId(-1))
+            .with_node_id(NO_BROKER)
             .with_port(-1),
     };
-    let response = FindCoordinatorResponse::default();
+    let mut response = FindCoordinatorResponse::default();
     if version < 4 {
+        let found = find(&request.key);
         return response
             .with_error_code(found.error_code)
             .with_error_message(found.error_message)
@@ -47,6 +53,28 @@ pub(super) async fn answer(
             .with_host(found.host)
             .with_port(found.port);
     }
-    let keys = request.coordinator_keys.into_iter();
-    response.with_coordinators(keys.map(|key| found.clone().with_key(key)).collect())
+    for key in request.coordinator_keys {
+        response.coordinators.push(find(&key).with_key(key));
+        yield_if_needed().await;
+    }
+    response
+}
+
+/// Of the partition of an internal topic that has the key.
+fn leader<'a>(
+    image: &Image,
+    nodes: &'a Nodes<'a>,
+    topic: &str,
+    key: &str,
+) -> Result<&'a Listed<'a>, Refused> {
+    let unavailable = |cause: String| Refused::new(CoordinatorNotAvailable, cause);
+    let missing = || unavailable(format!("{topic} is being created; try again"));
+    let partitions = &image.topic(topic).ok_or_else(missing)?.partitions;
+    let index = partition_for(key, partitions.len());
+    let leader = nodes.find_live(partitions[index as usize].leader);
+    leader.ok_or_else(|| {
+        unavailable(format!(
+            "{topic}-{index} has no leader; start a node that holds it"
+        ))
+    })
 }

@@ -1,4 +1,4 @@
-//! Metadata, v0 to v13. In v0 an empty list means all topics. v4 lets a client ask for a topic
+//! Metadata, v0 to v13. In v0 an empty list means all topics, and replicas that are down are left out. v4 lets a client ask for a topic
 //! without creating it, v7 adds leader epochs, v8 the authorized operations, v10 topic IDs, and v12
 //! look-ups by ID.
 
@@ -7,9 +7,10 @@ use std::collections::HashSet;
 use doppel_cluster::{
     Image, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, Topic, check_topic_name, is_internal_topic,
 };
-use doppel_runtime::{NodeId, TopicId};
+use doppel_runtime::TopicId;
 use kafka_protocol::ResponseError::{
-    self, InvalidRequest, InvalidTopicException, UnknownTopicId, UnknownTopicOrPartition,
+    self, InvalidRequest, InvalidTopicException, LeaderNotAvailable, ReplicaNotAvailable,
+    UnknownTopicId, UnknownTopicOrPartition,
 };
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::metadata_response::{
@@ -18,6 +19,7 @@ use kafka_protocol::messages::metadata_response::{
 use kafka_protocol::messages::{BrokerId, MetadataRequest, MetadataResponse, TopicName};
 
 use super::describe_cluster::CLUSTER_OPERATIONS;
+use super::nodes::{NO_BROKER, Nodes, broker_ids};
 use super::text;
 use crate::api::Caller;
 
@@ -30,6 +32,8 @@ pub(super) async fn answer(
     request: MetadataRequest,
 ) -> MetadataResponse {
     let (node, image) = (&shard.node, shard.image());
+    let nodes = Nodes::of(&image, node);
+    let describe = |topic: &Topic| describe(topic, &nodes, version);
     let has_id = |topic: &MetadataRequestTopic| !topic.topic_id.is_nil();
     let asked = request
         .topics
@@ -40,9 +44,9 @@ pub(super) async fn answer(
             return refuse(asked);
         }
         // As in Kafka, one ID makes a request's names count for nothing.
-        Some(asked) if asked.iter().any(has_id) => by_id(&image, &asked),
+        Some(asked) if asked.iter().any(has_id) => by_id(&image, &asked, describe),
         Some(asked) => {
-            let topics = by_name(&image, asked);
+            let topics = by_name(&image, asked, describe);
             if request.allow_auto_topic_creation && node.settings.auto_create_topics_enable {
                 create_unknown(caller, &topics).await;
             }
@@ -54,14 +58,16 @@ pub(super) async fn answer(
             topic.topic_authorized_operations = TOPIC_OPERATIONS;
         }
     }
-    let broker = MetadataResponseBroker::default()
-        .with_node_id(BrokerId(node.settings.node_id.0))
-        .with_host(text(&node.advertised.host))
-        .with_port(node.advertised.port.into())
-        .with_rack(node.settings.rack.as_ref().map(text));
+    let brokers = nodes.live().map(|it| {
+        MetadataResponseBroker::default()
+            .with_node_id(BrokerId(it.id.0))
+            .with_host(text(&it.address.host))
+            .with_port(it.address.port.into())
+            .with_rack(it.rack.map(text))
+    });
     let mut response = MetadataResponse::default()
-        .with_controller_id(broker.node_id)
-        .with_brokers(vec![broker])
+        .with_controller_id(nodes.controller())
+        .with_brokers(brokers.collect())
         .with_cluster_id(Some(text(&node.folders.cluster_id)))
         .with_topics(topics);
     if request.include_cluster_authorized_operations {
@@ -81,7 +87,11 @@ fn refuse(asked: Vec<MetadataRequestTopic>) -> MetadataResponse {
     MetadataResponse::default().with_topics(topics.collect())
 }
 
-fn by_id(image: &Image, asked: &[MetadataRequestTopic]) -> Vec<MetadataResponseTopic> {
+fn by_id(
+    image: &Image,
+    asked: &[MetadataRequestTopic],
+    describe: impl Fn(&Topic) -> MetadataResponseTopic,
+) -> Vec<MetadataResponseTopic> {
     let mut seen = HashSet::new();
     let ids = asked.iter().map(|topic| TopicId(topic.topic_id));
     let look_up = |id| match image.topic_by_id(id) {
@@ -96,7 +106,11 @@ fn by_id(image: &Image, asked: &[MetadataRequestTopic]) -> Vec<MetadataResponseT
         .collect()
 }
 
-fn by_name(image: &Image, asked: Vec<MetadataRequestTopic>) -> Vec<MetadataResponseTopic> {
+fn by_name(
+    image: &Image,
+    asked: Vec<MetadataRequestTopic>,
+    describe: impl Fn(&Topic) -> MetadataResponseTopic,
+) -> Vec<MetadataResponseTopic> {
     let mut seen = HashSet::new();
     let names = asked
         .into_iter()
@@ -145,18 +159,24 @@ pub(super) fn error_of_unknown(name: &str) -> ResponseError {
     }
 }
 
-pub(super) fn broker_ids(nodes: &[NodeId]) -> Vec<BrokerId> {
-    nodes.iter().map(|node| BrokerId(node.0)).collect()
-}
-
-fn describe(topic: &Topic) -> MetadataResponseTopic {
+fn describe(topic: &Topic, nodes: &Nodes<'_>, version: i16) -> MetadataResponseTopic {
     let partitions = topic.partitions.iter().zip(0..).map(|(partition, index)| {
+        let (leader, offline) = (nodes.leader(partition), nodes.offline(partition));
+        let is_listed = |id: &_| version > 0 || nodes.find_live(*id).is_some();
+        let replicas = partition.replicas.iter().copied();
+        let code = match leader {
+            NO_BROKER => LeaderNotAvailable.code(),
+            _ if version == 0 && !offline.is_empty() => ReplicaNotAvailable.code(),
+            _ => 0,
+        };
         MetadataResponsePartition::default()
+            .with_error_code(code)
             .with_partition_index(index)
-            .with_leader_id(BrokerId(partition.leader.0))
+            .with_leader_id(leader)
             .with_leader_epoch(partition.leader_epoch.0)
-            .with_replica_nodes(broker_ids(&partition.replicas))
-            .with_isr_nodes(broker_ids(&partition.replicas))
+            .with_replica_nodes(broker_ids(replicas.filter(is_listed)))
+            .with_isr_nodes(broker_ids(partition.isr().filter(is_listed)))
+            .with_offline_replicas(offline)
     });
     MetadataResponseTopic::default()
         .with_name(Some(TopicName(text(&topic.name))))

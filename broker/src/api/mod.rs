@@ -1,6 +1,6 @@
 //! The APIs that the node serves, one file each, and the table that leads to them.
 
-mod admin;
+pub(crate) mod admin;
 mod api_versions;
 #[cfg(test)]
 mod compatibility;
@@ -12,6 +12,7 @@ mod groups;
 mod list_offsets;
 pub(crate) mod lookup;
 mod metadata;
+mod nodes;
 mod offset_for_leader_epoch;
 mod private;
 mod produce;

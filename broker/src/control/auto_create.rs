@@ -4,14 +4,19 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use doppel_cluster::{
-    CreateTopic, Image, KAFKA_METADATA_TOPIC, Mirror, Record, Selector, is_internal_topic,
+    Image, KAFKA_METADATA_TOPIC, Mirror, Record, Refusal, Selector, is_internal_topic,
 };
 use doppel_runtime::limits::AUTO_CREATED_TOPICS;
+use tokio::time::timeout;
 
 use super::Control;
+use crate::new_partitions::{for_new_topic, topic_on};
 
 /// Clients ask again several times a second.
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
+
+/// Without a quorum a proposal is slow to fail, and clients need Metadata's answer all the same.
+const TURN_WAIT: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(super) struct AutoCreation {
@@ -25,9 +30,15 @@ impl Control {
     /// a topic was not created, so the log does.
     pub(crate) async fn auto_create(&self, names: Vec<String>) -> usize {
         // One request at a time, so that many clients that ask for one topic make one record.
-        let mut state = self.auto_creation.lock().await;
+        let turn = self.auto_creation.lock();
+        let turn = match self.node().peer_address {
+            Some(_) => timeout(TURN_WAIT, turn).await.ok(),
+            None => Some(turn.await),
+        };
+        let Some(mut state) = turn else { return 0 };
         let (settings, image) = (&self.controller.node.settings, self.controller.image());
         let count = settings.num_partitions as usize;
+        let factor = settings.default_replication_factor as usize;
         state.follow(&image);
         let (mut trial, mut wanted) = (image.without_deleted_topics(), Vec::new());
         for name in names {
@@ -35,16 +46,18 @@ impl Control {
             if trial.topic(&name).is_some() {
                 continue;
             }
-            let planned = state
-                .check(&name, settings.default_replication_factor)
-                .and_then(|()| {
-                    let record = trial.check_room(count).and_then(|()| {
-                        let record =
-                            Record::CreateTopic(CreateTopic::on(settings.node_id, &name, count));
-                        trial.apply(&record).map(|_| record)
-                    });
-                    record.map_err(|refusal| refusal.to_string())
+            let planned = state.check(&name).and_then(|()| {
+                let record = for_new_topic(&trial, count, factor).and_then(|replicas| {
+                    let record = Record::CreateTopic(topic_on(&name, replicas));
+                    trial.apply(&record).map(|_| record)
                 });
+                record.map_err(|refusal| match refusal {
+                    Refusal::TooFewNodes { .. } => {
+                        format!("default.replication.factor is {factor}, but {refusal}")
+                    }
+                    _ => refusal.to_string(),
+                })
+            });
             match planned {
                 Ok(record) => wanted.push((name, record)),
                 Err(cause) => state.warn(&name, &cause),
@@ -54,6 +67,10 @@ impl Control {
             }
         }
         let (names, records): (Vec<_>, _) = wanted.into_iter().unzip();
+        if !names.is_empty() && self.controller.active_controller().is_none() {
+            state.warn(&names[0], "the cluster has no controller");
+            return 0;
+        }
         let outcomes = self.controller.propose(records).await;
         let outcomes = outcomes.inspect_err(|cause| state.warn(&names[0], cause));
         let mut partitions = 0;
@@ -63,6 +80,8 @@ impl Control {
                     tracing::info!("created topic '{name}', since a client asked for it");
                     partitions += count;
                 }
+                // Another node was asked too.
+                Err(Refusal::TopicExists { .. }) => {}
                 Err(refusal) => state.warn(name, &refusal.to_string()),
             }
         }
@@ -83,7 +102,7 @@ impl AutoCreation {
     }
 
     /// A local topic with records would keep a mirror from ever copying the source's.
-    fn check(&self, name: &str, replication_factor: i16) -> Result<(), String> {
+    fn check(&self, name: &str) -> Result<(), String> {
         // A selection that does not compile might take any name.
         let selects =
             |selector: &Option<Selector>| selector.as_ref().is_none_or(|it| it.matches(name));
@@ -93,11 +112,6 @@ impl AutoCreation {
             Err(format!(
                 "mirror '{}' selects that name. If the topic belongs here, use `doppel topic create`",
                 mirror.name
-            ))
-        } else if replication_factor != 1 {
-            Err(format!(
-                "default.replication.factor is {replication_factor}, but the cluster has one node. \
-                 Set it to 1"
             ))
         } else {
             Ok(())

@@ -1,6 +1,7 @@
 //! The control core: metadata changes, mirror control, placement, token buckets, and the listener.
 
 mod auto_create;
+mod catch_up;
 mod controller;
 pub(crate) mod listener;
 mod local_log;

@@ -43,6 +43,9 @@ pub(super) async fn answer(
         // Mirror control.
 
         // Administration.
+        super::catch_up::LatestVersion,
+        crate::api::admin::AreStopped,
+        crate::api::admin::DescribeNodeSettings,
     }
     Err(format!(
         "this node does not know the call {name:?}; upgrade it"

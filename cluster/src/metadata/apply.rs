@@ -79,6 +79,7 @@ impl Image {
             Record::HandOverTopics { topics, to } => self.hand_over(topics, to, changes),
             Record::AllocateProducerIds { count, base } => self.allocate(*count, *base),
             Record::AlterSettings { of, changes: edits } => self.alter(of, edits, changes),
+            Record::AlterHeldSettings(alter) => self.alter_held(alter, changes),
             Record::AlterQuotas { entity, changes } => self.alter_quotas(entity, changes),
             Record::RegisterNode {
                 registration,

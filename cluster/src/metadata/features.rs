@@ -82,6 +82,7 @@ impl Record {
             | Self::ChangeIsrs(_)
             | Self::ElectLeaders { .. }
             | Self::Reassign(_)
+            | Self::AlterHeldSettings(_)
             | Self::AddReplicas(_) => (Feature::Cluster, 1),
             Self::GrowMirroredTopic { .. }
             | Self::CreateMirror { .. }

@@ -3,6 +3,7 @@
 #[cfg(test)]
 mod admin_tests;
 mod alter;
+mod alter_held;
 mod apply;
 mod apply_members;
 mod apply_mirrors;
@@ -28,6 +29,7 @@ mod run_tests;
 pub(crate) mod tests;
 mod topic;
 
+pub use alter_held::AlterHeld;
 pub use apply_replicas::{Election, IsrChange};
 pub use drained::Drained;
 pub use features::{Feature, Levels};

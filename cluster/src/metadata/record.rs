@@ -119,6 +119,7 @@ pub enum Record {
         of: SettingsOf,
         changes: BTreeMap<String, Option<String>>,
     },
+    AlterHeldSettings(super::AlterHeld),
     /// Sets each quota that has a value, and removes each that has none.
     AlterQuotas {
         entity: QuotaEntity,
@@ -262,6 +263,8 @@ pub enum Refusal {
     NotInMirror { topic: String, mirror: String },
     #[error("another command has changed the mirroring of topic '{0}' meanwhile; try again")]
     Outdated(String),
+    #[error("other requests keep changing these settings; try again")]
+    SettingsChanged,
     #[error("mirror '{0}' already exists")]
     MirrorExists(String),
     #[error("there is no mirror named {}", Quoted(.0))]

@@ -2,7 +2,9 @@
 
 use std::borrow::Cow;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Described {
     pub name: Cow<'static, str>,
     pub value: Option<String>,
@@ -15,7 +17,7 @@ pub struct Described {
     pub synonyms: Vec<Synonym>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Synonym {
     pub name: Cow<'static, str>,
     pub value: String,
@@ -23,7 +25,7 @@ pub struct Synonym {
 }
 
 /// Where a value comes from. `as i8` gives its code on the wire.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[repr(i8)]
 pub enum ValueSource {
     Topic = 1,
@@ -38,7 +40,7 @@ pub enum ValueSource {
 }
 
 /// A value's type. `as i8` gives its code on the wire.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[repr(i8)]
 pub enum ValueType {
     Boolean = 1,

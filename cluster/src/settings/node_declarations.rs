@@ -121,7 +121,7 @@ fn declarations() -> Vec<Setting> {
         Setting::new("num.partitions", Int(1, PARTITIONS as i64), 1,
             "The partitions of a topic that is created without a count."),
         Setting::new("default.replication.factor", REPLICAS, 1,
-            "The replicas of a topic that is created without a count. One node can hold only one."),
+            "The replicas of a topic that is created without a count. It cannot be above the node count."),
         Setting::new("auto.create.topics.enable", Boolean, true,
             "Whether a topic is created when a client asks for its metadata and allows that. A name \
              that a running mirror selects never is."),

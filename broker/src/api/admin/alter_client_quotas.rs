@@ -25,11 +25,14 @@ pub(super) async fn answer(
     request: AlterClientQuotasRequest,
 ) -> AlterClientQuotasResponse {
     let asked = once_each(&request.entries, |&entry| parts(entry));
+    let current = shard.node.catch_up(None).await;
     let (mut trial, mut plans) = (shard.image(), Vec::new());
     for (entry, _) in &asked {
         plans.push(if asked.len() > QUOTA_ENTITIES {
             let cause = format!("one request takes at most {QUOTA_ENTITIES} entities");
             Err(Refused::new(PolicyViolation, cause))
+        } else if let Err(refused) = &current {
+            Err(refused.clone())
         } else {
             let record = plan(entry).map_err(|cause| Refused::new(InvalidRequest, cause));
             record.and_then(|record| trial.apply(&record).map(|_| record).map_err(refused))

@@ -3,16 +3,15 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
+use std::time::{Duration, Instant};
 
-use doppel_cluster::{AlterError, Alteration, Edit, Image, NodeSettings, Record};
+use doppel_cluster::{AlterError, Alteration, Edit, Image, NodeSettings, Record, Refusal};
 use doppel_mirror::STATE_TOPIC;
 use doppel_net::TOPIC_RESOURCE;
 use doppel_net::printable;
 use doppel_replica::Refused;
-use doppel_runtime::limits::ALTERED_RESOURCES;
-use kafka_protocol::ResponseError::{
-    InvalidConfig, InvalidRequest, KafkaStorageError, PolicyViolation,
-};
+use doppel_runtime::limits::{ALTERED_RESOURCES, CONTROLLER_WAIT_MS};
+use kafka_protocol::ResponseError::{InvalidConfig, InvalidRequest, PolicyViolation};
 use kafka_protocol::messages::{
     AlterConfigsRequest, AlterConfigsResponse, IncrementalAlterConfigsRequest,
     IncrementalAlterConfigsResponse, alter_configs_response, incremental_alter_configs_response,
@@ -102,6 +101,9 @@ async fn alter(shard: &Shard, asked: Vec<Asked>, validate_only: bool) -> Vec<Out
         let cause = format!("one request alters at most {ALTERED_RESOURCES} resources");
         return vec![Err(Refused::new(PolicyViolation, cause)); count];
     }
+    if let Err(refused) = shard.node.catch_up(None).await {
+        return vec![Err(refused); count];
+    }
     let call =
         async move |control: Rc<Control>| store(&control, &node, &asked, validate_only).await;
     let outcomes = shard.node.control.call(call).await;
@@ -121,38 +123,46 @@ async fn store(
             .entry((asked.resource_type, &asked.name))
             .or_default() += 1;
     }
-    let _turn = control.altering.lock().await;
-    let (image, mut plans) = (control.controller.image(), Vec::new());
-    for asked in asked {
-        plans.push(match counts[&(asked.resource_type, &asked.name)] {
-            1 => plan(&image, node, asked),
-            _ => Err(Refused::new(
-                InvalidRequest,
-                "the request names the resource twice",
-            )),
-        });
-        tokio::task::coop::consume_budget().await;
-    }
-    if validate_only {
-        return plans.into_iter().map(|plan| plan.map(drop)).collect();
-    }
-    let records = plans.iter().flatten().flatten().cloned().collect();
-    let mut applied = control
-        .controller
-        .propose(records)
-        .await
-        .map(Vec::into_iter);
-    let outcome = |plan: Result<Vec<Record>, Refused>| {
-        let records = plan?.len();
-        let applied = applied
-            .as_mut()
-            .map_err(|cause| Refused::new(KafkaStorageError, cause))?;
-        match applied.take(records).filter_map(Result::err).last() {
-            Some(refusal) => Err(refused(refusal)),
-            None => Ok(()),
-        }
+    let once = |asked: &Asked| match counts[&(asked.resource_type, &asked.name)] {
+        1 => Ok(()),
+        _ => Err(Refused::new(
+            InvalidRequest,
+            "the request names the resource twice",
+        )),
     };
-    plans.into_iter().map(outcome).collect()
+    let mut outcomes = Vec::from_iter(asked.iter().map(once));
+    let mut open = Vec::from_iter((0..asked.len()).filter(|&at| outcomes[at].is_ok()));
+    let _turn = control.altering.lock().await;
+    let deadline = Instant::now() + Duration::from_millis(CONTROLLER_WAIT_MS);
+    // A change that one through another node has overtaken is worked out again.
+    while !open.is_empty() && Instant::now() < deadline {
+        let (image, mut places, mut records) = (control.controller.image(), Vec::new(), Vec::new());
+        for at in std::mem::take(&mut open) {
+            outcomes[at] = plan(&image, node, &asked[at]).map(|planned| {
+                places.extend(planned.iter().map(|_| at));
+                records.extend(planned);
+            });
+            tokio::task::coop::consume_budget().await;
+        }
+        if validate_only {
+            break;
+        }
+        if control.node().peer_address.is_some() {
+            records = Vec::from_iter(records.into_iter().map(|it| image.if_still_held(it)));
+        }
+        let applied = control.controller.propose(records).await;
+        for (number, at) in places.into_iter().enumerate() {
+            match applied.as_ref().map(|all| &all[number]) {
+                Ok(Ok(_)) => {}
+                Ok(Err(refusal)) => {
+                    open.extend((*refusal == Refusal::SettingsChanged).then_some(at));
+                    outcomes[at] = Err(refused(refusal.clone()));
+                }
+                Err(cause) => outcomes[at] = Err(control.node().unstored(cause)),
+            }
+        }
+    }
+    outcomes
 }
 
 fn plan(image: &Image, node: &NodeSettings, asked: &Asked) -> Result<Vec<Record>, Refused> {
@@ -175,8 +185,8 @@ fn plan(image: &Image, node: &NodeSettings, asked: &Asked) -> Result<Vec<Record>
     }
     // Kafka answers a broker's bad value with another code than a topic's.
     let (planned, bad_value) =
-        match config_resource(node.node_id, asked.resource_type, &asked.name)? {
-            ConfigResource::Topic(STATE_TOPIC) => {
+        match config_resource((image, node.node_id), asked.resource_type, &asked.name)? {
+            ConfigResource::Topic(STATE_TOPIC) if !is_about_throttles(asked) => {
                 let cause =
                     format!("the settings of {STATE_TOPIC} are the node's own; leave it out");
                 return Err(Refused::new(PolicyViolation, cause));
@@ -213,6 +223,13 @@ fn plan(image: &Image, node: &NodeSettings, asked: &Asked) -> Result<Vec<Record>
         AlterError::Mirrored { .. } => Refused::new(PolicyViolation, error),
         _ => Refused::new(bad_value, error),
     })
+}
+
+/// A reassignment's tool sets these on each topic that it moves.
+fn is_about_throttles(asked: &Asked) -> bool {
+    let throttles = ["leader", "follower"].map(|it| format!("{it}.replication.throttled.replicas"));
+    let is_throttle = |key: &StrBytes| throttles.iter().any(|it| it == key.as_str());
+    !asked.replaces_all && asked.edits.iter().all(|(key, ..)| is_throttle(key))
 }
 
 fn edits(asked: &Asked) -> Result<BTreeMap<String, Edit>, Refused> {

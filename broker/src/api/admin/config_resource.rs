@@ -1,6 +1,6 @@
 //! What a request about settings names.
 
-use doppel_cluster::check_topic_name;
+use doppel_cluster::{Image, check_topic_name};
 use doppel_net::{BROKER_RESOURCE, TOPIC_RESOURCE};
 use doppel_replica::Refused;
 use doppel_runtime::NodeId;
@@ -21,32 +21,39 @@ pub(super) const RESOURCE_TYPES: [i8; 5] = [
 pub(super) enum ConfigResource<'a> {
     /// The name is valid. The topic may not exist.
     Topic(&'a str),
-    /// This node, or with `None` the cluster default.
+    /// A node, or with `None` the cluster default.
     Node(Option<NodeId>),
-    /// This node's.
+    /// A node's.
     Loggers,
     Group(&'a str),
 }
 
-pub(super) fn config_resource(
-    node: NodeId,
+/// Kafka's brokers each answer for themselves alone. Here any node answers for any other.
+pub(super) fn config_resource<'a>(
+    (image, here): (&Image, NodeId),
     resource_type: i8,
-    name: &str,
-) -> Result<ConfigResource<'_>, Refused> {
+    name: &'a str,
+) -> Result<ConfigResource<'a>, Refused> {
     let invalid = |cause: &str| Err(Refused::new(InvalidRequest, cause));
-    let is_this_node = name.parse() == Ok(node.0);
+    let node = name.parse().ok().map(NodeId);
+    let node = node.filter(|&id| id == here || image.member(id).is_some());
+    let known = || {
+        let ids = Vec::from_iter(image.members().map(|it| it.id().to_string()));
+        format!("name one of the brokers: {}", ids.join(", "))
+    };
     match resource_type {
         TOPIC_RESOURCE => match check_topic_name(name) {
             Ok(()) => Ok(ConfigResource::Topic(name)),
             Err(error) => Err(Refused::new(InvalidTopicException, error)),
         },
         BROKER_RESOURCE if name.is_empty() => Ok(ConfigResource::Node(None)),
-        BROKER_RESOURCE if is_this_node => Ok(ConfigResource::Node(Some(node))),
+        BROKER_RESOURCE if node.is_some() => Ok(ConfigResource::Node(node)),
         BROKER_RESOURCE => invalid(&format!(
-            "this is broker {node}; name it, or give an empty name for the cluster default"
+            "{}; or give an empty name for the cluster default",
+            known()
         )),
-        LOGGERS_RESOURCE if is_this_node => Ok(ConfigResource::Loggers),
-        LOGGERS_RESOURCE => invalid(&format!("this is broker {node}; name it")),
+        LOGGERS_RESOURCE if node.is_some() => Ok(ConfigResource::Loggers),
+        LOGGERS_RESOURCE => invalid(&known()),
         GROUP_RESOURCE if name.is_empty() => invalid("groups have no default; name one"),
         GROUP_RESOURCE => Ok(ConfigResource::Group(name)),
         CLIENT_METRICS_RESOURCE => invalid("doppel does not collect clients' metrics"),

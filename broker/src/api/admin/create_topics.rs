@@ -10,7 +10,7 @@ use doppel_cluster::{
 use doppel_net::printable;
 use doppel_replica::Refused;
 use doppel_runtime::limits::{CREATED_TOPICS, PARTITIONS};
-use doppel_runtime::yield_if_needed;
+use doppel_runtime::{NodeId, yield_if_needed};
 use kafka_protocol::ResponseError::{
     InvalidConfig, InvalidPartitions, InvalidReplicaAssignment, InvalidReplicationFactor,
     InvalidRequest, PolicyViolation,
@@ -22,15 +22,17 @@ use kafka_protocol::messages::create_topics_response::{
 use kafka_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse};
 
 use super::proposal::{on_the_wire, propose, refused};
-use super::topic_change::{check_replicas, check_topic_count, once_each};
+use super::topic_change::{check_topic_count, named_replicas, once_each};
 use crate::api::{Caller, text};
+use crate::new_partitions::{for_new_topic, topic_on};
 
 pub(super) async fn answer(
     caller @ Caller { shard, version, .. }: Caller<'_>,
     request: CreateTopicsRequest,
 ) -> CreateTopicsResponse {
+    let current = shard.node.catch_up(Some(request.timeout_ms)).await;
     let settings = &*shard.settings();
-    let size = check_size(&request, settings);
+    let size = current.and_then(|()| check_size(&request, settings));
     let mut asked = once_each(&request.topics, |topic| &topic.name);
     asked.sort_by_key(|(_, once)| once.is_err());
     // Each topic is tried on a copy of the image first, which bounds what one request can build.
@@ -80,7 +82,7 @@ fn check_size(request: &CreateTopicsRequest, settings: &NodeSettings) -> Result<
         asked => Err(Refused::new(
             PolicyViolation,
             format!(
-                "the request asks for {asked} partitions, and the node's limit is {PARTITIONS}"
+                "the request asks for {asked} partitions, and the cluster's limit is {PARTITIONS}"
             ),
         )),
     }
@@ -99,12 +101,14 @@ fn plan(
         return Err(Refused::new(InvalidRequest, cause));
     }
     let configs = configs(asked)?;
-    let count = partition_count(asked, settings)?;
-    trial.check_room(count).map_err(refused)?;
-    caller.quotas.mutate(count, caller.version >= 6)?;
+    let replicas = match asked.assignments.is_empty() {
+        true => chosen_replicas(asked, settings, trial)?,
+        false => assigned_replicas(asked, trial)?,
+    };
+    caller.quotas.mutate(replicas.len(), caller.version >= 6)?;
     let topic = CreateTopic {
         configs,
-        ..CreateTopic::on(settings.node_id, name, count)
+        ..topic_on(name, replicas)
     };
     trial
         .apply(&Record::CreateTopic(topic.clone()))
@@ -125,10 +129,11 @@ fn configs(asked: &CreatableTopic) -> Result<BTreeMap<String, String>, Refused> 
     Ok(configs)
 }
 
-fn partition_count(asked: &CreatableTopic, settings: &NodeSettings) -> Result<usize, Refused> {
-    if !asked.assignments.is_empty() {
-        return assigned_count(asked, settings);
-    }
+fn chosen_replicas(
+    asked: &CreatableTopic,
+    settings: &NodeSettings,
+    image: &Image,
+) -> Result<Vec<Vec<NodeId>>, Refused> {
     let factor = match asked.replication_factor {
         -1 => settings.default_replication_factor,
         factor => factor,
@@ -139,34 +144,33 @@ fn partition_count(asked: &CreatableTopic, settings: &NodeSettings) -> Result<us
     };
     // Kafka finds a factor that is not positive before it looks at the count, and one that is too
     // large after.
-    if count < 1 && factor >= 1 {
+    if factor < 1 {
+        let cause = format!("the replication factor is {factor}; use 1 or more");
+        return Err(Refused::new(InvalidReplicationFactor, cause));
+    }
+    if count < 1 {
         let cause = format!("a topic cannot have {count} partitions; use 1 or more");
         return Err(Refused::new(InvalidPartitions, cause));
     }
-    if factor != 1 {
-        let cause =
-            format!("the replication factor is {factor}, but the cluster has one node; use 1");
-        return Err(Refused::new(InvalidReplicationFactor, cause));
-    }
-    Ok(count as usize)
+    for_new_topic(image, count as usize, factor as usize).map_err(refused)
 }
 
-fn assigned_count(asked: &CreatableTopic, settings: &NodeSettings) -> Result<usize, Refused> {
+fn assigned_replicas(asked: &CreatableTopic, image: &Image) -> Result<Vec<Vec<NodeId>>, Refused> {
     if (asked.num_partitions, asked.replication_factor) != (-1, -1) {
         let cause = "with an assignment, the partition count and the replication factor must be -1";
         return Err(Refused::new(InvalidRequest, cause));
     }
-    let mut indexes = Vec::new();
-    for assigned in &asked.assignments {
-        check_replicas(&assigned.broker_ids, settings.node_id)?;
-        indexes.push(assigned.partition_index);
-    }
-    indexes.sort_unstable();
-    if !indexes.iter().copied().eq(0..indexes.len() as i32) {
+    let mut assigned = Vec::from_iter(&asked.assignments);
+    assigned.sort_by_key(|it| it.partition_index);
+    let indexes = assigned.iter().map(|it| it.partition_index);
+    if !indexes.eq(0..assigned.len() as i32) {
         let cause = "assign each partition from 0 up, once";
         return Err(Refused::new(InvalidReplicaAssignment, cause));
     }
-    Ok(indexes.len())
+    let named = assigned.iter().map(|it| &it.broker_ids[..]);
+    let replicas = named_replicas(image, named, assigned[0].broker_ids.len())?;
+    image.check_room(replicas.len()).map_err(refused)?;
+    Ok(replicas)
 }
 
 fn describe(
@@ -188,6 +192,6 @@ fn describe(
     result
         .with_topic_id(topic.id.0)
         .with_num_partitions(topic.partitions.len() as i32)
-        .with_replication_factor(1)
+        .with_replication_factor(topic.partitions[0].replicas.len() as i16)
         .with_configs(Some(configs.collect()))
 }

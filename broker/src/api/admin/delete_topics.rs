@@ -44,6 +44,10 @@ pub(super) async fn answer(
     let asked = Vec::from_iter(names.chain(topics));
     let allowed =
         check_enabled(shard, version).and_then(|()| check_topic_count(asked.len(), ALTERED_TOPICS));
+    let allowed = match allowed {
+        Ok(()) => shard.node.catch_up(Some(request.timeout_ms)).await,
+        refused => refused,
+    };
     let (topics, plans) = match allowed {
         Ok(()) => delete(caller, asked).await,
         Err(refused) => {

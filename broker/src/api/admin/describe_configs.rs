@@ -1,21 +1,27 @@
-//! DescribeConfigs, v1 to v4, for topics, groups, this node and the cluster default. v3 adds types
+//! DescribeConfigs, v1 to v4, for topics, groups, nodes and the cluster default. v3 adds types
 //! and documentation.
 
 use std::collections::HashSet;
+use std::rc::Rc;
 
 use doppel_cluster::{Described, GroupOverrides, NodeSettings, TopicSettings};
 use doppel_replica::Refused;
 use doppel_runtime::limits::REPEATED_RESOURCES;
 use doppel_runtime::yield_if_needed;
+use kafka_protocol::ResponseError::BrokerNotAvailable;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::describe_configs_response::{
     DescribeConfigsResourceResult, DescribeConfigsResult, DescribeConfigsSynonym,
 };
 use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
+use serde::{Deserialize, Serialize};
 
 use super::config_resource::{ConfigResource, RESOURCE_TYPES, config_resource, unknown_type};
 use crate::api::lookup::topic_named;
+use crate::api::nodes::Nodes;
 use crate::api::{Caller, message, text};
+use crate::control::Control;
+use crate::peers::PeerCall;
 use crate::shard::Shard;
 
 pub(super) async fn answer(
@@ -38,7 +44,7 @@ pub(super) async fn answer(
             .with_resource_name(resource.resource_name.clone());
         let settings = match unknown {
             Some(kind) => Err(unknown_type(kind)),
-            None => settings_of(shard, resource),
+            None => settings_of(shard, resource).await,
         };
         results.push(match settings {
             Ok(mut settings) => {
@@ -57,13 +63,13 @@ pub(super) async fn answer(
     DescribeConfigsResponse::default().with_results(results)
 }
 
-fn settings_of(
+async fn settings_of(
     shard: &Shard,
     resource: &DescribeConfigsResource,
 ) -> Result<Vec<Described>, Refused> {
     let (node, image) = (shard.settings(), shard.image());
     let resource = config_resource(
-        node.node_id,
+        (&image, node.node_id),
         resource.resource_type,
         &resource.resource_name,
     )?;
@@ -72,13 +78,36 @@ fn settings_of(
             let topic = topic_named(&image, name)?;
             TopicSettings::describe(&node, &TopicSettings::overrides_with_mirrors(&image, topic))
         }
-        ConfigResource::Node(Some(_)) => node.describe(),
+        ConfigResource::Node(Some(id)) if id == node.node_id => node.describe(),
+        ConfigResource::Node(Some(id)) => {
+            let unavailable = |cause: String| Refused::new(BrokerNotAvailable, cause);
+            if Nodes::of(&image, &shard.node).find_live(id).is_none() {
+                let cause = format!("node {id} is down, and only it knows its settings; start it");
+                return Err(unavailable(cause));
+            }
+            let described = shard.node.ask(id, DescribeNodeSettings).await;
+            described.map_err(|error| unavailable(error.to_string()))?
+        }
         ConfigResource::Node(None) => NodeSettings::describe_cluster_default(&image),
         ConfigResource::Loggers => Vec::new(),
         ConfigResource::Group(group) => {
             GroupOverrides::describe(&node, image.group_settings(group))
         }
     })
+}
+
+/// Only a node knows what its file says.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct DescribeNodeSettings;
+
+impl PeerCall for DescribeNodeSettings {
+    const NAME: &'static str = "DescribeNodeSettings";
+    type Answer = Vec<Described>;
+
+    async fn serve(self, control: Rc<Control>) -> Vec<Described> {
+        let settings = &control.node().settings;
+        settings.under(&control.controller.image()).describe()
+    }
 }
 
 fn entry(setting: Described, request: &DescribeConfigsRequest) -> DescribeConfigsResourceResult {

@@ -1,4 +1,4 @@
-//! DescribeLogDirs, v1 to v4: each data folder, with the sizes of its partitions. v4 adds the room
+//! DescribeLogDirs, v1 to v4: each data folder, with the sizes of the replicas in it. v4 adds the room
 //! on its disk.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -27,10 +27,16 @@ pub(super) async fn answer(
     request: DescribeLogDirsRequest,
 ) -> DescribeLogDirsResponse {
     let node = &shard.node;
-    let ids = partitions(&shard.image(), request.topics.as_deref());
+    let image = shard.image();
+    let mut ids = partitions(&image, request.topics.as_deref());
+    ids.retain(|&id| (image.partition(id)).is_some_and(|it| it.replicas.contains(&node.id())));
     let items = ids.iter().map(|&id| Ok((id, ()))).collect();
-    let sizes = node.on_partitions(items, async |partition, ()| {
-        Ok((partition.topic.clone(), partition.log()?.size_bytes()))
+    let sizes = node.scatter(items, async |shard, items| {
+        let size = |(id, ())| {
+            let replica = shard.replica(id)?;
+            Ok((replica.topic.clone(), replica.log()?.size_bytes()))
+        };
+        items.into_iter().map(size).collect()
     });
     let mut folders: Vec<BTreeMap<Arc<str>, Vec<_>>> =
         vec![BTreeMap::new(); node.folders.paths.len()];

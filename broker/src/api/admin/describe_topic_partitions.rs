@@ -10,10 +10,11 @@ use kafka_protocol::messages::describe_topic_partitions_response::{
     DescribeTopicPartitionsResponseTopic as TopicEntry,
 };
 use kafka_protocol::messages::{
-    BrokerId, DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse, TopicName,
+    DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse, TopicName,
 };
 
-use crate::api::metadata::{TOPIC_OPERATIONS, broker_ids, error_of_unknown};
+use crate::api::metadata::{TOPIC_OPERATIONS, error_of_unknown};
+use crate::api::nodes::{Nodes, broker_ids};
 use crate::api::{Caller, text};
 
 pub(super) async fn answer(
@@ -36,16 +37,18 @@ pub(super) async fn answer(
     }
     let most = shard.node.settings.max_request_partition_size_limit;
     let room = request.response_partition_limit.clamp(1, most) as usize;
+    let nodes = Nodes::of(&image, &shard.node);
     if named.is_empty() {
         let names = image.topics_from(start.0).map(|topic| &*topic.name);
-        page(&image, names, start, room)
+        page(&image, &nodes, names, start, room)
     } else {
-        page(&image, named.range(start.0..).copied(), start, room)
+        page(&image, &nodes, named.range(start.0..).copied(), start, room)
     }
 }
 
 fn page<'a>(
     image: &Image,
+    nodes: &Nodes<'_>,
     names: impl Iterator<Item = &'a str>,
     start: (&str, usize),
     mut room: usize,
@@ -73,7 +76,7 @@ fn page<'a>(
             0
         };
         let end = count.min(first + room);
-        response.topics.push(describe(topic, first..end));
+        response.topics.push(describe(topic, nodes, first..end));
         if end < count {
             return response.with_next_cursor(cursor(end));
         }
@@ -88,15 +91,16 @@ fn failed(name: &str, error: ResponseError) -> TopicEntry {
         .with_error_code(error.code())
 }
 
-fn describe(topic: &Topic, indexes: Range<usize>) -> TopicEntry {
+fn describe(topic: &Topic, nodes: &Nodes<'_>, indexes: Range<usize>) -> TopicEntry {
     let partitions = indexes.map(|index| {
         let partition = &topic.partitions[index];
         PartitionEntry::default()
             .with_partition_index(index as i32)
-            .with_leader_id(BrokerId(partition.leader.0))
+            .with_leader_id(nodes.leader(partition))
             .with_leader_epoch(partition.leader_epoch.0)
-            .with_replica_nodes(broker_ids(&partition.replicas))
-            .with_isr_nodes(broker_ids(&partition.replicas))
+            .with_replica_nodes(broker_ids(partition.replicas.iter().copied()))
+            .with_isr_nodes(broker_ids(partition.isr()))
+            .with_offline_replicas(nodes.offline(partition))
             .with_eligible_leader_replicas(Some(Vec::new()))
             .with_last_known_elr(Some(Vec::new()))
     });

@@ -6,6 +6,7 @@ use kafka_protocol::messages::list_config_resources_response::ConfigResource;
 use kafka_protocol::messages::{ListConfigResourcesRequest, ListConfigResourcesResponse};
 
 use super::config_resource::{GROUP_RESOURCE, LOGGERS_RESOURCE, RESOURCE_TYPES};
+use crate::api::nodes::Nodes;
 use crate::api::{Caller, text};
 
 pub(super) async fn answer(
@@ -23,11 +24,12 @@ pub(super) async fn answer(
         return response.with_error_code(UnsupportedVersion.code());
     }
     let image = shard.image();
+    let nodes = Nodes::of(&image, &shard.node);
     for kind in RESOURCE_TYPES {
-        let names = match kind {
+        let names: Vec<_> = match kind {
             _ if !asked.is_empty() && !asked.contains(&kind) => continue,
             GROUP_RESOURCE => image.configured_groups().map(text).collect(),
-            BROKER_RESOURCE | LOGGERS_RESOURCE => vec![text(shard.node.settings.node_id)],
+            BROKER_RESOURCE | LOGGERS_RESOURCE => nodes.live().map(|it| text(it.id)).collect(),
             TOPIC_RESOURCE => image.topics().map(|topic| text(&topic.name)).collect(),
             _ => continue,
         };

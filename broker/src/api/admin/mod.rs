@@ -19,19 +19,21 @@ mod quota_entity;
 mod reassignments;
 mod topic_change;
 
+pub(crate) use self::describe_configs::DescribeNodeSettings;
+pub(crate) use self::topic_change::AreStopped;
 use super::table::{Api, api};
 
 #[rustfmt::skip]
 pub(super) const APIS: &[Api] = &[
     api!(CreateTopics, 2..=7, create_topics::answer,
-        "The replication factor must be 1. Only the node creates internal topics."),
+        "Only the node creates internal topics."),
     api!(DeleteTopics, 1..=6, delete_topics::answer,
         "An internal topic, or one that a mirror is copying, gets `POLICY_VIOLATION`."),
     api!(CreatePartitions, 0..=3, create_partitions::answer,
         "An internal topic, or one that a mirror is copying, gets `POLICY_VIOLATION`."),
     api!(DescribeTopicPartitions, 0..=0, describe_topic_partitions::answer, ""),
     api!(DescribeConfigs, 1..=4, describe_configs::answer,
-        "A broker has no loggers, and client metrics are refused."),
+        "Any node answers for any other. A broker has no loggers, and client metrics are refused."),
     api!(AlterConfigs, 0..=2, alter_configs::replace,
         "It deletes the keys that it leaves out, except mirrors' rates."),
     api!(IncrementalAlterConfigs, 0..=1, alter_configs::edit,
@@ -42,10 +44,10 @@ pub(super) const APIS: &[Api] = &[
     api!(AlterClientQuotas, 0..=1, alter_client_quotas::answer,
         "An `ip` must be an address, not a host name."),
     api!(DescribeLogDirs, 1..=4, describe_log_dirs::answer, ""),
-    api!(ElectLeaders, 0..=2, elect_leaders::answer, "With one node, no election is ever needed."),
+    api!(ElectLeaders, 0..=2, elect_leaders::answer, ""),
     api!(AlterPartitionReassignments, 0..=1, reassignments::alter,
-        "With one node, the only valid assignment is the present one."),
-    api!(ListPartitionReassignments, 0..=0, reassignments::list, "None is ever in progress."),
+        "A cancellation that would leave no replica in sync is refused, even where unclean elections are enabled."),
+    api!(ListPartitionReassignments, 0..=0, reassignments::list, ""),
     api!(DescribeAcls, 1..=3, acls::describe, "`SECURITY_DISABLED`, as from a Kafka without an authorizer."),
     api!(CreateAcls, 1..=3, acls::create, "`SECURITY_DISABLED`, as from a Kafka without an authorizer."),
     api!(DeleteAcls, 1..=3, acls::delete, "`SECURITY_DISABLED`, as from a Kafka without an authorizer."),

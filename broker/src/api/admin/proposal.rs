@@ -14,7 +14,18 @@ pub(super) async fn propose<T>(
     plans: &mut [Result<T, Refused>],
     record: impl Fn(&T) -> Record,
 ) {
-    let records = Vec::from_iter(plans.iter().flatten().map(record));
+    propose_some(shard, plans, |plan| Some(record(plan))).await;
+}
+
+/// The same, where a plan may need no record.
+pub(super) async fn propose_some<T>(
+    shard: &Shard,
+    plans: &mut [Result<T, Refused>],
+    record: impl Fn(&T) -> Option<Record>,
+) {
+    let with_record = |plan: &mut Result<T, Refused>| record(plan.as_ref().ok()?);
+    let proposed = (plans.iter_mut()).filter_map(|plan| with_record(plan).map(|it| (plan, it)));
+    let (plans, records): (Vec<_>, Vec<_>) = proposed.unzip();
     if records.is_empty() {
         return;
     }
@@ -22,14 +33,14 @@ pub(super) async fn propose<T>(
     let proposed = control.call(async |control| control.controller.propose(records).await);
     let proposed = proposed.await.map_err(|gone| gone.to_string()).flatten();
     let mut outcomes = proposed.map(Vec::into_iter);
-    for plan in plans.iter_mut().filter(|plan| plan.is_ok()) {
+    for plan in plans {
         match outcomes
             .as_mut()
             .map(|all| all.next().expect("one for each record"))
         {
             Ok(Ok(_)) => {}
             Ok(Err(refusal)) => *plan = Err(refused(refusal)),
-            Err(cause) => *plan = Err(Refused::new(KafkaStorageError, cause)),
+            Err(cause) => *plan = Err(shard.node.unstored(cause)),
         }
     }
 }
@@ -38,8 +49,12 @@ pub(super) fn refused(refusal: Refusal) -> Refused {
     let code: ResponseError = match refusal {
         Refusal::TopicExists { .. } | Refusal::TopicBeingDeleted(_) => TopicAlreadyExists,
         Refusal::InvalidName(_) | Refusal::NameCollision { .. } => InvalidTopicException,
-        Refusal::UnknownTopic(_) => UnknownTopicOrPartition,
+        Refusal::UnknownTopic(_) | Refusal::UnknownPartition { .. } => UnknownTopicOrPartition,
         Refusal::NoMorePartitions { .. } => InvalidPartitions,
+        Refusal::TooFewNodes { .. } => InvalidReplicationFactor,
+        Refusal::BadReplicas(_) | Refusal::DropsIsr => InvalidReplicaAssignment,
+        Refusal::NoReassignment => NoReassignmentInProgress,
+        Refusal::SettingsChanged => RequestTimedOut,
         Refusal::TooManyPartitions { .. }
         | Refusal::TooManyQuotas
         | Refusal::TooManyConfiguredGroups

@@ -1,14 +1,22 @@
 //! What CreateTopics, CreatePartitions and DeleteTopics all check.
 
 use std::hash::Hash;
+use std::rc::Rc;
 
-use doppel_cluster::{Topic, is_internal_topic};
+use doppel_cluster::{Image, Topic, is_internal_topic};
 use doppel_replica::Refused;
 use doppel_runtime::{NodeId, PartitionId};
 use hashlink::LinkedHashMap;
-use kafka_protocol::ResponseError::{InvalidReplicaAssignment, InvalidRequest, PolicyViolation};
+use kafka_protocol::ResponseError::{
+    InvalidReplicaAssignment, InvalidRequest, PolicyViolation, RequestTimedOut,
+};
 use kafka_protocol::messages::BrokerId;
+use serde::{Deserialize, Serialize};
 
+use super::proposal::refused;
+use crate::api::nodes::node_ids;
+use crate::control::Control;
+use crate::peers::{PeerCall, PeerError};
 use crate::shard::Shard;
 
 /// The first entry with each key, in order, with an error if the key comes again.
@@ -46,12 +54,25 @@ pub(super) fn check_topic_count(count: usize, limit: usize) -> Result<(), Refuse
     Ok(())
 }
 
-pub(super) fn check_replicas(replicas: &[BrokerId], node: NodeId) -> Result<(), Refused> {
-    if replicas != [BrokerId(node.0)] {
-        let cause = format!("assign each partition to broker {node} alone, which is the only one");
-        return Err(Refused::new(InvalidReplicaAssignment, cause));
-    }
-    Ok(())
+/// The replicas that a request names for new partitions, each of which must have `factor`.
+pub(super) fn named_replicas<'a>(
+    image: &Image,
+    named: impl Iterator<Item = &'a [BrokerId]>,
+    factor: usize,
+) -> Result<Vec<Vec<NodeId>>, Refused> {
+    let check = |brokers: &[BrokerId]| {
+        let replicas = node_ids(brokers);
+        image.check_replicas(&replicas).map_err(refused)?;
+        let cause = match replicas.len() {
+            count if count != factor => format!(
+                "one partition is given {count} replicas, and others have {factor}; give all the same"
+            ),
+            _ if replicas.iter().any(|&it| image.is_active(it)) => return Ok(replicas),
+            _ => "all the nodes of one partition are down; name at least one that runs".to_owned(),
+        };
+        Err(Refused::new(InvalidReplicaAssignment, cause))
+    };
+    named.map(check).collect()
 }
 
 /// Whether a client may delete the topic or add partitions to it.
@@ -72,27 +93,38 @@ pub(super) async fn check_changeable(shard: &Shard, topic: &Topic) -> Result<(),
     if topic.running_mirror().is_some() {
         return Err(Refused::read_only(name, &tie.name));
     }
-    let indexes = 0..topic.partitions.len() as i32;
-    let partitions = indexes.map(|index| {
-        Ok((
-            PartitionId {
-                topic: topic.id,
-                index,
-            },
-            (),
-        ))
-    });
-    // An offline partition would never get there.
-    let stopped = shard
-        .node
-        .on_partitions(partitions.collect(), async |partition, ()| {
-            Ok(partition.is_writable() || partition.log().is_err())
-        });
-    if stopped.await.iter().any(|stopped| *stopped != Ok(true)) {
-        return refuse(format!(
-            "topic '{name}' is still failing over from mirror '{}'; try again once it is STOPPED",
-            tie.name
-        ));
+    let partitions = topic.partition_ids().map(|id| (id, ())).collect();
+    let call = |items: Vec<(_, ())>| AreStopped(items.into_iter().map(|it| it.0).collect());
+    for answer in (shard.node.ask_leaders(&shard.image(), partitions, call)).await {
+        match answer {
+            // An offline partition would never get there.
+            Ok(true) | Err(PeerError::Leaderless) => {}
+            Ok(false) => {
+                return refuse(format!(
+                    "topic '{name}' is still failing over from mirror '{}'; try again once it is \
+                     STOPPED",
+                    tie.name
+                ));
+            }
+            Err(error) => return Err(Refused::new(RequestTimedOut, error)),
+        }
     }
     Ok(())
+}
+
+/// Asks a leader whether these partitions of a mirror have failed over, or are offline.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct AreStopped(Vec<PartitionId>);
+
+impl PeerCall for AreStopped {
+    const NAME: &'static str = "AreStopped";
+    type Answer = Vec<bool>;
+
+    async fn serve(self, control: Rc<Control>) -> Vec<bool> {
+        let items = self.0.into_iter().map(|id| Ok((id, ()))).collect();
+        let stopped = control.node().on_partitions(items, async |partition, ()| {
+            Ok(partition.is_writable() || partition.log().is_err())
+        });
+        Vec::from_iter(stopped.await.into_iter().map(|it| it == Ok(true)))
+    }
 }
