@@ -9,6 +9,7 @@ mod api;
 mod connection;
 mod control;
 mod new_partitions;
+mod joining;
 mod node;
 mod peers;
 mod positions;

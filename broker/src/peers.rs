@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::sync::atomic::Ordering;
 
 use doppel_cluster::Image;
 use doppel_runtime::{Gone, NodeId, PartitionId};
@@ -19,6 +20,8 @@ use crate::node::Node;
 pub(crate) trait PeerCall: Serialize + DeserializeOwned + Send + 'static {
     /// Its name on the wire.
     const NAME: &'static str;
+    /// Without the waits for metadata, a large change does not delay the call.
+    const WAITS_FOR_METADATA: bool = true;
     type Answer: Serialize + DeserializeOwned + Send + 'static;
 
     async fn serve(self, control: Rc<Control>) -> Self::Answer;
@@ -43,6 +46,12 @@ impl Node {
         self.settings.node_id
     }
 
+    /// The node that leads the metadata log, as far as this one knows.
+    pub(crate) fn active_controller(&self) -> Option<NodeId> {
+        Some(NodeId(self.controller_id.load(Ordering::Relaxed))).filter(|&it| it != NodeId::NONE)
+    }
+
+    /// A call may take any time. One to a node that has fallen silent fails after ten seconds.
     pub(crate) async fn ask<C: PeerCall>(
         &self,
         to: NodeId,

@@ -1,22 +1,22 @@
 //! Start-up and shutdown. The calling thread becomes the control core.
 
 use std::io;
-use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use doppel_cluster::{Endpoint, LogError, MetadataLog, NodeSettings, Placement};
+use doppel_cluster::{Endpoint, LogError, NodeSettings, Placement};
 use doppel_coordinator::Memory;
 use doppel_runtime::limits::OPEN_FILES;
 use doppel_runtime::{
-    ControlDisk, CpuError, CpuLayout, CpuWishes, Gone, Inbox, Network, ShardId, StartError,
+    ControlDisk, CpuError, CpuLayout, CpuWishes, Gone, Inbox, Network, NodeId, ShardId, StartError,
     TokioNetwork, keep_ring_workers_here, mailbox, pin_thread, raise_open_file_limit, run_control,
 };
 use doppel_storage::{DataFolders, FolderError, LiveWrites, StorageError};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::control::{Control, listener, membership};
+use crate::joining::{open_metadata, turn_clients_away};
 use crate::node::Node;
 use crate::quotas::Quotas;
 use crate::shard::{self, Shard, ShardPlan};
@@ -50,6 +50,10 @@ pub enum ServeError {
     PortTaken(Endpoint),
     #[error("cannot listen on {0}: {1}. Set `listeners` to an address of this machine")]
     Listen(Endpoint, io::Error),
+    #[error(
+        "cannot listen for other nodes on {0}: {1}. Check node.id, its entry in controller.quorum.voters, and any controller listener in `listeners`"
+    )]
+    PeerPort(Endpoint, io::Error),
     #[error(
         "the limit of {limit} open files is too low for {shards} shards, which need {needed}. Raise it with `ulimit -n` or systemd's LimitNOFILE, or lower `shards`"
     )]
@@ -131,12 +135,20 @@ async fn run(
         _ = interrupt.recv() => {}
         }
     };
-    let folders =
-        Arc::new(DataFolders::open(&ControlDisk, &settings.log_dirs, settings.node_id).await?);
+    let id = settings.node_id;
+    let mut folders = DataFolders::open(&ControlDisk, &settings.log_dirs, id).await?;
     let (listener, address) = listener::bind(&settings.listener).await?;
-    let metadata_folder = folders.main.join("metadata");
-    let metadata =
-        MetadataLog::open(Rc::new(ControlDisk), &metadata_folder, settings.node_id).await?;
+    // A lone node's start waits for nobody, so a signal can wait for it.
+    let has_peers = settings.quorum.peer_listener.is_some();
+    let (metadata, peer_address) = tokio::select! {
+        opened = open_metadata(&settings, &mut folders) => opened?,
+        never = turn_clients_away(&listener), if has_peers => match never {},
+        () = signalled(), if has_peers => {
+            tracing::info!("node {id} is shutting down");
+            return Ok(());
+        }
+    };
+    let folders = Arc::new(folders);
 
     let (shards, inboxes): (Vec<_>, Vec<Inbox<Shard>>) =
         layout.shards.iter().map(|_| mailbox()).unzip();
@@ -145,9 +157,9 @@ async fn run(
         folders: folders.clone(),
         placement: ArcSwap::from_pointee(Placement::new(shards.len(), folders.paths.len())),
         advertised: settings.advertised_at(address.port()),
-        // UNBUILT(quorum)
-        peer_address: None,
-        storage_id: String::new(),
+        peer_address,
+        storage_id: metadata.storage_id(),
+        controller_id: NodeId::NONE.0.into(),
         epoch: Default::default(),
         settings: settings.clone(),
         quotas: Arc::new(Quotas::new(&settings.connections)),
@@ -172,21 +184,35 @@ async fn run(
         pin_thread(cpu)?;
     }
     keep_ring_workers_here();
-    let epoch = membership::register(&node, &metadata).await?;
+    let registered = tokio::select! {
+        epoch = membership::register(&node, &metadata) => epoch.map(Some),
+        error = metadata.failure() => Err(error),
+        never = turn_clients_away(&listener), if has_peers => match never {},
+        () = signalled(), if has_peers => Ok(None),
+    };
+    let Ok(Some(epoch)) = registered else {
+        tracing::info!("node {id} is shutting down");
+        metadata.shutdown().await;
+        std::mem::forget(folders);
+        return Ok(registered.map(drop)?);
+    };
     node.epoch.get_or_init(|| epoch);
     let control = Control::start(node.clone(), metadata, control_inbox).await?;
-    membership::join(&control).await;
 
-    let (id, shards, cluster) = (settings.node_id, node.shards.len(), &folders.cluster_id);
-    let paths = Vec::from_iter(folders.paths.iter().map(|path| format!("{path:?}"))).join(", ");
-    tracing::info!(
-        "node {id} is ready on {address} (cluster {cluster}, shards: {shards}, data in {paths})"
-    );
     let most_clients = descriptors
         .for_clients
         .min(settings.max_connections.unwrap_or(usize::MAX));
+    let serving = async {
+        membership::join(&control).await;
+        let (shards, cluster) = (node.shards.len(), &folders.cluster_id);
+        let paths = Vec::from_iter(folders.paths.iter().map(|path| format!("{path:?}"))).join(", ");
+        tracing::info!(
+            "node {id} is ready on {address} (cluster {cluster}, shards: {shards}, data in {paths})"
+        );
+        listener::accept(listener, &node, &control, most_clients).await;
+    };
     let outcome = tokio::select! {
-        () = listener::accept(listener, &node, &control, most_clients) => Ok(()),
+        () = serving => Ok(()),
         () = signalled() => Ok(()),
         error = control.controller.failure() => Err(error.into()),
     };

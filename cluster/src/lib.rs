@@ -17,7 +17,9 @@ pub use controller::{Dismissal, Duties, Heartbeat, Phase, Verdict, awaited_by_le
 pub use internal_topics::{
     KAFKA_METADATA_TOPIC, MIRROR_STATE_TOPIC, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, is_internal_topic,
 };
-pub use log::{LogError, MetadataLog};
+pub use log::{
+    CallServer, EarlyServer, Joining, LogError, MetadataLog, QuorumDescription, QuorumMember,
+};
 pub use metadata::*;
 pub use name_list::{ListError, NameList, Unmatched};
 pub use names::{NameError, check_mirror_name, check_topic_name};

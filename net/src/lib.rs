@@ -10,6 +10,7 @@ mod fetch_reply;
 mod frame;
 mod guard;
 mod head;
+pub mod peer;
 mod text;
 pub mod throttle;
 

@@ -241,6 +241,27 @@ pub const CONTROLLER_WAIT_MS: u64 = 10_000;
 
 // The quorum, and calls between nodes.
 
+/// The voters of the metadata log.
+pub const VOTERS: usize = 9;
+/// The nodes that hold the metadata log, voters included.
+pub const QUORUM_MEMBERS: usize = 200;
+/// A snapshot of the metadata that one node takes from another.
+pub const SNAPSHOT_BYTES: usize = 1024 * MIB;
+/// The entries of one message, unless the first is larger, or a piece of a snapshot.
+pub const RAFT_MESSAGE_BYTES: usize = MIB;
+/// A call between nodes, or its answer.
+pub const PEER_FRAME_BYTES: usize = 2 * PROPOSAL_BYTES;
+/// The connections of the peer port. Each other node keeps up to three.
+pub const PEER_CONNECTIONS: usize = 5 * QUORUM_MEMBERS;
+/// The calls under way on one of them. Past it, callers wait.
+pub const PEER_CALLS: usize = 1024;
+/// The larger calls that a node is serving, together. Past it, their connections are not read.
+pub const PEER_CALL_BYTES: usize = 4 * PEER_FRAME_BYTES;
+/// A call that does not count among those.
+pub const SMALL_PEER_CALL_BYTES: usize = 4 * KIB;
+/// How long a peer connection may carry nothing, not even a sign of life.
+pub const PEER_SILENCE_MS: u64 = 10_000;
+
 // The controller.
 
 /// The partitions in one record of the controller's own elections or reassignments. The rest follow.

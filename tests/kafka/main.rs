@@ -23,6 +23,7 @@ mod many_partitions;
 mod missed_records;
 mod offsets;
 mod positions;
+mod quorum_tool;
 mod refresh;
 mod releases;
 mod retention;

@@ -24,6 +24,7 @@ pub const COVERED: &[ApiKey] = &[
     ApiKey::CreateTopics,
     ApiKey::DescribeCluster,
     ApiKey::DescribeConfigs,
+    ApiKey::DescribeQuorum,
     ApiKey::Fetch,
     ApiKey::FindCoordinator,
     ApiKey::IncrementalAlterConfigs,
@@ -93,6 +94,28 @@ fn a_too_new_api_versions_gets_a_version_0_answer_that_allows_a_retry() {
         own.min_version..=own.max_version,
         advertised(&mut wire, ApiKey::ApiVersions)
     );
+}
+
+#[test]
+fn describe_quorum_names_the_one_voter_at_every_version() {
+    let broker = Broker::start();
+    let mut wire = broker.wire();
+    let node = wire.call(12, &MetadataRequest::default()).brokers[0].node_id;
+    for version in advertised(&mut wire, ApiKey::DescribeQuorum) {
+        let response = wire.call(version, &calls::describe_quorum_request());
+        let log = &response.topics[0].partitions[0];
+        assert_eq!(
+            (response.error_code, log.error_code, log.leader_id),
+            (0, 0, node)
+        );
+        let [voter] = &log.current_voters[..] else {
+            panic!("v{version}: {response:?}");
+        };
+        assert_eq!(voter.replica_id, node);
+        assert!(log.high_watermark > 0 && voter.log_end_offset >= log.high_watermark);
+        assert_eq!(voter.last_caught_up_timestamp > 0, version >= 1);
+        assert_eq!(response.nodes.len(), usize::from(version >= 2));
+    }
 }
 
 #[test]

@@ -30,6 +30,15 @@ pub fn name(topic: &str) -> TopicName {
     TopicName(text(topic))
 }
 
+pub fn describe_quorum_request() -> kafka_protocol::messages::DescribeQuorumRequest {
+    use kafka_protocol::messages::describe_quorum_request::*;
+
+    let log = TopicData::default()
+        .with_topic_name(name("__cluster_metadata"))
+        .with_partitions(vec![PartitionData::default()]);
+    DescribeQuorumRequest::default().with_topics(vec![log])
+}
+
 pub fn create_request(
     topic: &str,
     partitions: i32,

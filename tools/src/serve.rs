@@ -11,7 +11,7 @@ use tracing_subscriber::EnvFilter;
 
 use crate::args::key_value;
 
-const DEFAULT_FILTER: &str = "info,openraft=warn,glommio=error";
+const DEFAULT_FILTER: &str = "info,openraft=off,glommio=error";
 
 /// Run a node until SIGTERM or SIGINT
 #[derive(Debug, Args)]

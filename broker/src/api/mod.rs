@@ -6,6 +6,7 @@ mod api_versions;
 mod compatibility;
 mod delete_records;
 mod describe_cluster;
+mod describe_quorum;
 mod fetch;
 mod find_coordinator;
 mod groups;

@@ -57,6 +57,8 @@ pub(super) async fn answer(shard: &Shard, head: &RequestHead, body: Bytes) -> Op
         DescribePlacement => controller.describe_placement;
         MovePartitions => controller.move_partitions;
         Rebalance => controller.rebalance;
+        AddVoter => controller.add_voter;
+        RemoveVoter => controller.remove_voter;
     })
 }
 

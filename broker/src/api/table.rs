@@ -61,6 +61,8 @@ const APIS: &[Api] = &[
     api!(UnregisterBroker, 0..=0, unregister_broker::answer,
         "The node must be down, hold no replica, and not be a voter."),
     api!(DescribeCluster, 0..=2, describe_cluster::answer, ""),
+    api!(DescribeQuorum, 0..=2, super::describe_quorum::answer,
+        "Any node answers. Offsets count the entries of the [metadata log](quorum.md)."),
 ];
 
 pub(super) fn apis() -> impl Iterator<Item = &'static Api> {

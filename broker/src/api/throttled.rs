@@ -38,3 +38,7 @@ throttled! {
 impl Throttled for WriteTxnMarkersResponse {
     fn set_throttle_time_ms(&mut self, _: i32) {}
 }
+
+impl Throttled for DescribeQuorumResponse {
+    fn set_throttle_time_ms(&mut self, _: i32) {}
+}

@@ -1,12 +1,15 @@
 //! Makes metadata changes, and hands each new image to the shards.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
+use doppel_cluster::QuorumDescription;
 use doppel_cluster::{Applied, DeletedTopic, Delta, Image, LogError, MetadataLog, Record, Refusal};
-use doppel_runtime::{Gone, LeaderEpoch, PartitionId, ProducerId, Signal};
+use doppel_net::admin::{AddVoter, AdminError, RemoveVoter, Voters};
+use doppel_runtime::{Gone, LeaderEpoch, NodeId, PartitionId, ProducerId, Signal};
 use tokio::sync::{Mutex, MutexGuard};
 
 use super::placer::Placer;
@@ -20,7 +23,7 @@ pub(crate) struct Controller {
     pub(super) node: Arc<Node>,
     pub(super) placer: Rc<Placer>,
     pub(crate) positions: Positions,
-    log: MetadataLog,
+    pub(super) log: MetadataLog,
     /// Held until every shard has applied a delta, which keeps deltas in order. False once closed.
     publishing: Mutex<bool>,
     /// The deleted topics that the shards have closed, and whose removal has not begun.
@@ -31,8 +34,8 @@ pub(crate) struct Controller {
     raises: RefCell<Vec<(PartitionId, LeaderEpoch)>>,
     raising: Mutex<()>,
     producer_ids: Mutex<Range<i64>>,
-    failure: RefCell<Option<LogError>>,
-    on_failure: Signal,
+    /// The version of the image that all shards have, and whether they will get any newer.
+    published: Cell<(u64, bool)>,
     on_published: Signal,
 }
 
@@ -53,11 +56,12 @@ impl Controller {
             raises: RefCell::default(),
             raising: Mutex::default(),
             producer_ids: Mutex::default(),
-            failure: RefCell::default(),
-            on_failure: Signal::default(),
+            published: Cell::new((0, true)),
             on_published: Signal::default(),
         });
+        tokio::task::spawn_local(controller.clone().keep_naming_the_leader());
         controller.publish(whole).await?;
+        tokio::task::spawn_local(controller.clone().keep_publishing());
         controller.remove_deleted().await?;
         Ok(controller)
     }
@@ -67,14 +71,49 @@ impl Controller {
     }
 
     /// The node that leads the metadata log, as far as this one knows.
-    // UNBUILT(quorum)
-    pub(crate) fn active_controller(&self) -> Option<doppel_runtime::NodeId> {
-        Some(self.node.id())
+    pub(crate) fn active_controller(&self) -> Option<NodeId> {
+        self.log.leader()
+    }
+
+    async fn keep_naming_the_leader(self: Rc<Self>) {
+        loop {
+            let leader = self.active_controller().unwrap_or(NodeId::NONE);
+            self.node.controller_id.store(leader.0, Ordering::Relaxed);
+            self.log.next_leader().await;
+        }
+    }
+
+    pub(crate) async fn describe_quorum(&self) -> QuorumDescription {
+        self.log.describe().await
+    }
+
+    pub(crate) async fn add_voter(&self, call: AddVoter) -> Result<Voters, AdminError> {
+        self.log.set_voter(call.node, true).await
+    }
+
+    pub(crate) async fn remove_voter(&self, call: RemoveVoter) -> Result<Voters, AdminError> {
+        self.log.set_voter(call.node, false).await
+    }
+
+    /// The version of the image that all shards have.
+    pub(crate) fn published_version(&self) -> u64 {
+        self.published.get().0
+    }
+
+    /// Waits until that is at least `version`.
+    pub(crate) async fn published(&self, version: u64) -> Result<(), Gone> {
+        let outcome = || match self.published.get() {
+            (held, _) if held >= version => Some(Ok(())),
+            (_, goes_on) => (!goes_on).then_some(Err(Gone)),
+        };
+        self.on_published.until_some(outcome).await
     }
 
     /// Ends once the shards have applied a newer image than they have now.
-    pub(crate) async fn next_image(&self) {
-        self.on_published.next().await;
+    pub(crate) fn next_image(&self) -> impl Future<Output = ()> {
+        let version = self.published_version();
+        self.on_published
+            .until(move || self.published_version() > version)
     }
 
     /// On return the records are durable, and every shard has applied them. Only a deletion, and the
@@ -106,29 +145,41 @@ impl Controller {
     }
 
     async fn store(&self, records: Vec<Record>) -> Result<Vec<Result<Applied, Refusal>>, String> {
-        self.log.propose(records).await.map_err(|error| {
-            let message = error.to_string();
-            if matches!(error, LogError::Stopped(_)) {
-                self.failure.replace(Some(error));
-                self.on_failure.raise();
-            }
-            message
-        })
+        (self.log.propose(records).await).map_err(|error| error.to_string())
     }
 
-    async fn publish_changes(&self) -> Result<(), Gone> {
-        let _turn = self.between_deltas().await?;
-        match self.log.take_delta() {
-            Some(delta) => self.publish(delta).await,
-            None => Ok(()),
+    /// Waits until the shards have the image that the log has now.
+    pub(super) async fn publish_changes(&self) -> Result<(), Gone> {
+        self.published(self.image().version()).await
+    }
+
+    /// Raft never waits for this task. Changes that come while the shards are busy merge into one delta.
+    async fn keep_publishing(self: Rc<Self>) {
+        let publish_once = async || {
+            let _turn = self.between_deltas().await?;
+            match self.log.take_delta() {
+                Some(delta) => self.publish(delta).await,
+                None => Ok(()),
+            }
+        };
+        loop {
+            let change = self.log.next_image();
+            if publish_once().await.is_err() {
+                break;
+            }
+            change.await;
         }
+        self.published.set((self.published_version(), false));
+        self.on_published.raise();
     }
 
     async fn publish(&self, delta: Delta) -> Result<(), Gone> {
+        let version = delta.image.version();
         self.placer.follow(&delta).await?;
         let (deleted, delta) = (delta.deleted.clone(), Arc::new(delta));
         self.node.on_shards(move |shard| shard.apply(delta)).await?;
         self.unremoved.borrow_mut().extend(deleted);
+        self.published.set((version, true));
         self.on_published.raise();
         Ok(())
     }
@@ -198,7 +249,7 @@ impl Controller {
 
     /// Waits until the metadata log can take no more, which must end the node.
     pub(crate) async fn failure(&self) -> LogError {
-        self.on_failure.until_some(|| self.failure.take()).await
+        self.log.failure().await
     }
 
     pub(crate) async fn close(&self) {

@@ -55,6 +55,7 @@ impl Control {
             auto_creation: Mutex::default(),
             buckets: RefCell::new(Buckets::new(Instant::now())),
         });
+        control.serve_peers();
         let served = control.clone();
         spawn_local(async move { inbox.serve(&served, |call| drop(spawn_local(call))).await });
         Ok(control)

@@ -3,9 +3,11 @@
 //! An empty frame follows each sync. It records that the frame before it had been synced, so that
 //! damage to the newest entry is not mistaken for a torn tail and dropped.
 
+use std::cell::Cell;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::time::Duration;
 
 use doppel_runtime::Disk;
 use doppel_runtime::limits::BLOCK_BYTES;
@@ -19,15 +21,18 @@ use super::raft_types::{Entry, LogId, Vote};
 /// Version 2 adds the record `AlterSettings`.
 /// Version 3 adds deleted topics, added partitions, client quotas and groups' settings.
 /// Version 4 adds pauses, runs, cuts, hand-overs and deleted mirrors.
-/// Version 5 adds nodes, in-sync replicas and reassignments.
+/// Version 5 adds nodes, in-sync replicas, reassignments, tickets and the incarnation.
 const VERSION: u8 = 5;
 /// Room for what goes with a proposal's records: its log ID, padding and the empty frame.
 const OVERHEAD_BYTES: u64 = 3 * BLOCK_BYTES as u64;
 const RESERVE_STEP_BYTES: u64 = 64 * 1024;
+const SPACE_CHECK_INTERVAL: Duration = Duration::from_millis(200);
 
 /// One change to what Raft stores.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Step {
+    /// The first step of a new log. See `RaftId`.
+    Incarnation(u32),
     Vote(Vote),
     Append(Entry),
     /// Drops the entries from this index on.
@@ -65,12 +70,28 @@ impl LogFile {
         ))
     }
 
-    /// Stores the steps durably, all or none.
-    pub(super) async fn write(&mut self, steps: &[Step]) -> Result<(), LogError> {
+    /// Stores the steps durably, all or none. While `waits_for_space` is set, a full disk only delays that.
+    pub(super) async fn write(
+        &mut self,
+        steps: &[Step],
+        waits_for_space: &Cell<bool>,
+    ) -> Result<(), LogError> {
         let mut writer = self.take_writer()?;
-        write_synced(&mut writer, steps)
-            .await
-            .map_err(LogError::io(&self.path))?;
+        let written = async {
+            let (payload, mut has_warned) = (encode(steps)?, false);
+            while let Err(error) = writer.append(&payload).await {
+                if !is_full(&error) || !waits_for_space.get() {
+                    return Err(error);
+                }
+                if !std::mem::replace(&mut has_warned, true) {
+                    let path = &self.path;
+                    tracing::warn!("the disk that holds {path:?} is full; free some space");
+                }
+                tokio::time::sleep(SPACE_CHECK_INTERVAL).await;
+            }
+            seal(&mut writer).await
+        };
+        written.await.map_err(LogError::io(&self.path))?;
         self.writer = Some(writer);
         Ok(())
     }
@@ -83,7 +104,8 @@ impl LogFile {
         let draft = self.path.with_added_extension("tmp");
         let replaced = async {
             let mut writer = FrameWriter::create(&*self.disk, &draft).await?;
-            write_synced(&mut writer, steps).await?;
+            writer.append(&encode(steps)?).await?;
+            seal(&mut writer).await?;
             // A proposal may be on its way with a reservation in the old file.
             reserve(&writer, writer.size() + headroom).await?;
             self.disk.rename(&draft, &self.path).await?;
@@ -149,10 +171,13 @@ async fn reserve(writer: &FrameWriter, size: u64) -> io::Result<()> {
     }
 }
 
-async fn write_synced(writer: &mut FrameWriter, steps: &[Step]) -> io::Result<()> {
+fn encode(steps: &[Step]) -> io::Result<Vec<u8>> {
     let mut payload = vec![VERSION];
     serde_json::to_writer(&mut payload, steps)?;
-    writer.append(&payload).await?;
+    Ok(payload)
+}
+
+async fn seal(writer: &mut FrameWriter) -> io::Result<()> {
     writer.sync().await?;
     // The steps are durable with or without this frame, and the next one can take its place.
     _ = writer.append(&[]).await;

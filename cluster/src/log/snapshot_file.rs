@@ -16,7 +16,7 @@ const MAGIC: [u8; 3] = *b"DPS";
 /// Version 5 adds nodes, in-sync replicas and reassignments.
 const VERSION: u8 = 5;
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct SnapshotFile {
     pub meta: SnapshotMeta,
     pub image: Image,

@@ -1,11 +1,11 @@
 //! Raft's state machine: the image in memory, and its snapshots on disk.
 
 use std::cell::RefCell;
-use std::io::Cursor;
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use doppel_runtime::Disk;
+use doppel_runtime::{Disk, Open, Signal};
 use doppel_storage::{read_file, replace_file};
 use openraft::storage::RaftStateMachine;
 use openraft::{EntryPayload, RaftSnapshotBuilder, Snapshot};
@@ -13,10 +13,11 @@ use tokio::sync::Mutex;
 
 use super::LogError;
 use super::error::is_full;
-use super::raft_types::{Entry, LogId, Membership, SnapshotMeta, StorageError, Types};
+use super::proposal::{Proposal, Ticket};
+use super::raft_types::{Entry, LogId, Membership, Outcomes, SnapshotMeta, StorageError, Types};
 use super::snapshot_file::SnapshotFile;
 use crate::metadata::Changes;
-use crate::{Applied, Delta, Image, Refusal};
+use crate::{Delta, Image};
 
 /// Clones share one machine.
 #[derive(Clone)]
@@ -26,6 +27,7 @@ struct Shared {
     disk: Rc<dyn Disk>,
     path: PathBuf,
     state: RefCell<State>,
+    on_image: Signal,
     /// Held while the file is replaced, which Raft does in a task that its shutdown leaves running.
     closed: Mutex<bool>,
 }
@@ -38,27 +40,72 @@ struct State {
     changes: Changes,
     /// The version of the image in the last delta.
     taken_version: u64,
+    /// What the file holds. It shares most of its memory with the image.
+    stored: Option<SnapshotFile>,
     snapshot_bytes: u64,
+    /// The proposals of this node that wait to learn their fate.
+    watched: BTreeMap<Ticket, Fate>,
+}
+
+#[derive(Clone)]
+pub(super) enum Fate {
+    Open,
+    Applied(Outcomes),
+    /// It has not applied, and never will.
+    Dropped,
+    /// A snapshot came meanwhile, which may or may not have it.
+    Hidden,
+}
+
+pub(super) struct Watch<'a>(&'a StateMachine, Ticket);
+
+impl Watch<'_> {
+    pub(super) fn fate(&self) -> Fate {
+        let state = self.0.0.state.borrow();
+        let has_passed = |last: LogId| last.leader_id > self.1.leader;
+        match &state.watched[&self.1] {
+            Fate::Open if state.last_applied.is_some_and(has_passed) => Fate::Dropped,
+            fate => fate.clone(),
+        }
+    }
+}
+
+impl Drop for Watch<'_> {
+    fn drop(&mut self) {
+        self.0.0.state.borrow_mut().watched.remove(&self.1);
+    }
 }
 
 impl State {
-    fn restore(&mut self, snapshot: SnapshotFile, bytes: usize) {
+    fn restore(&mut self, snapshot: SnapshotFile) {
         self.changes.add_all_of(&self.image);
         self.changes.add_all_of(&snapshot.image);
         self.image = snapshot.image;
         self.last_applied = snapshot.meta.last_log_id;
         self.membership = snapshot.meta.last_membership;
-        self.snapshot_bytes = bytes as u64;
+        let open = self
+            .watched
+            .values_mut()
+            .filter(|it| matches!(it, Fate::Open));
+        open.for_each(|fate| *fate = Fate::Hidden);
     }
 
-    fn apply(&mut self, entry: Entry) -> Vec<Result<Applied, Refusal>> {
+    fn apply(&mut self, entry: Entry) -> Outcomes {
         self.last_applied = Some(entry.log_id);
         match entry.payload {
             EntryPayload::Blank => Vec::new(),
-            EntryPayload::Normal(records) => records
-                .iter()
-                .map(|r| self.image.apply_noting(r, &mut self.changes))
-                .collect(),
+            EntryPayload::Normal(Proposal { records, ticket }) => {
+                if ticket.is_some_and(|it| it.leader != entry.log_id.leader_id) {
+                    return Vec::new();
+                }
+                let outcomes = records.iter();
+                let outcomes = outcomes.map(|it| self.image.apply_noting(it, &mut self.changes));
+                let outcomes = Vec::from_iter(outcomes);
+                if let Some(fate) = ticket.and_then(|it| self.watched.get_mut(&it)) {
+                    *fate = Fate::Applied(outcomes.clone());
+                }
+                outcomes
+            }
             EntryPayload::Membership(membership) => {
                 self.membership = Membership::new(self.last_applied, membership);
                 Vec::new()
@@ -81,17 +128,53 @@ impl State {
 
 impl StateMachine {
     pub(super) async fn open(disk: Rc<dyn Disk>, path: PathBuf) -> Result<Self, LogError> {
-        let (state, closed) = Default::default();
-        let machine = Self(Rc::new(Shared {
+        let mut state = State::default();
+        let bytes = read_file(&*disk, &path).await;
+        if let Some(bytes) = bytes.map_err(LogError::io(&path))? {
+            let snapshot = SnapshotFile::decode(&path, &bytes)?;
+            state.restore(snapshot.clone());
+            (state.stored, state.snapshot_bytes) = (Some(snapshot), bytes.len() as u64);
+        }
+        Ok(Self(Rc::new(Shared {
             disk,
             path,
-            state,
-            closed,
-        }));
-        if let Some((snapshot, bytes)) = machine.read().await? {
-            machine.0.state.borrow_mut().restore(snapshot, bytes.len());
+            state: RefCell::new(state),
+            on_image: Signal::default(),
+            closed: Mutex::default(),
+        })))
+    }
+
+    pub(super) fn next_image(&self) -> impl Future<Output = ()> {
+        self.0.on_image.next()
+    }
+
+    pub(super) fn membership(&self) -> Membership {
+        self.0.state.borrow().membership.clone()
+    }
+
+    /// Whether the disk has room for another snapshot of this size.
+    pub(super) async fn check_room(&self, bytes: usize) -> Result<(), LogError> {
+        let Shared { disk, path, .. } = &*self.0;
+        let draft = path.with_added_extension("tmp");
+        let _writing = self.0.closed.lock().await;
+        let tried = async {
+            disk.open(&draft, Open::Empty)
+                .await?
+                .allocate(bytes as u64)
+                .await
+        };
+        let tried = tried.await;
+        _ = disk.remove(&draft).await;
+        match tried {
+            Err(error) if is_full(&error) => Err(LogError::DiskFull { path: path.clone() }),
+            // Some file systems cannot preallocate.
+            _ => Ok(()),
         }
-        Ok(machine)
+    }
+
+    pub(super) fn watch(&self, ticket: Ticket) -> Watch<'_> {
+        self.0.state.borrow_mut().watched.insert(ticket, Fate::Open);
+        Watch(self, ticket)
     }
 
     pub(super) fn image(&self) -> Image {
@@ -118,48 +201,46 @@ impl StateMachine {
         *self.0.closed.lock().await = true;
     }
 
-    async fn read(&self) -> Result<Option<(SnapshotFile, Vec<u8>)>, LogError> {
-        let Shared { disk, path, .. } = &*self.0;
-        let bytes = read_file(&**disk, path).await.map_err(LogError::io(path))?;
-        bytes
-            .map(|bytes| Ok((SnapshotFile::decode(path, &bytes)?, bytes)))
-            .transpose()
-    }
-
-    async fn write(&self, bytes: &[u8]) -> Result<(), LogError> {
-        let Shared { disk, path, .. } = &*self.0;
-        replace_file(&**disk, path, bytes)
+    /// Makes a snapshot durable, unless the file has a newer one.
+    pub(super) async fn store(&self, snapshot: &SnapshotFile) -> Result<(), LogError> {
+        let Shared {
+            disk, path, state, ..
+        } = &*self.0;
+        let closed = self.0.closed.lock().await;
+        if *closed {
+            return Err(LogError::stopped("it was shut down"));
+        }
+        let is_newer = |it: &SnapshotFile| it.meta.last_log_id > snapshot.meta.last_log_id;
+        let is_same = |it: &SnapshotFile| it.meta == snapshot.meta;
+        if (state.borrow().stored.as_ref()).is_some_and(|it| is_newer(it) || is_same(it)) {
+            return Ok(());
+        }
+        let bytes = snapshot.encode();
+        replace_file(&**disk, path, &bytes)
             .await
             .map_err(LogError::io(path))?;
-        self.0.state.borrow_mut().snapshot_bytes = bytes.len() as u64;
+        let mut state = state.borrow_mut();
+        (state.stored, state.snapshot_bytes) = (Some(snapshot.clone()), bytes.len() as u64);
         Ok(())
     }
 }
 
-fn for_raft(meta: SnapshotMeta, bytes: Vec<u8>) -> Snapshot<Types> {
+fn for_raft(snapshot: SnapshotFile) -> Snapshot<Types> {
     Snapshot {
-        meta,
-        snapshot: Box::new(Cursor::new(bytes)),
+        meta: snapshot.meta.clone(),
+        snapshot: Box::new(snapshot),
     }
 }
 
 impl RaftSnapshotBuilder<Types> for StateMachine {
     async fn build_snapshot(&mut self) -> Result<Snapshot<Types>, StorageError> {
-        let closed = self.0.closed.lock().await;
-        if *closed {
-            return Err(LogError::stopped("it was shut down").into());
-        }
         let snapshot = self.0.state.borrow().snapshot();
-        let bytes = snapshot.encode();
-        match self.write(&bytes).await {
-            Ok(()) => Ok(for_raft(snapshot.meta, bytes)),
+        match self.store(&snapshot).await {
+            Ok(()) => Ok(for_raft(snapshot)),
             // An error would end Raft. Told of a snapshot that covers nothing, it keeps its log.
             Err(LogError::Io { path, cause }) if is_full(&cause) => {
                 tracing::warn!("cannot write {path:?}, so the metadata log keeps growing: {cause}");
-                Ok(for_raft(
-                    SnapshotMeta::default(),
-                    SnapshotFile::default().encode(),
-                ))
+                Ok(for_raft(SnapshotFile::default()))
             }
             Err(error) => Err(error.into()),
         }
@@ -177,39 +258,36 @@ impl RaftStateMachine<Types> for StateMachine {
     async fn apply<I: IntoIterator<Item = Entry>>(
         &mut self,
         entries: I,
-    ) -> Result<Vec<Vec<Result<Applied, Refusal>>>, StorageError> {
+    ) -> Result<Vec<Outcomes>, StorageError> {
         let mut state = self.0.state.borrow_mut();
-        Ok(entries
-            .into_iter()
-            .map(|entry| state.apply(entry))
-            .collect())
+        let version = state.image.version();
+        let outcomes = Vec::from_iter(entries.into_iter().map(|entry| state.apply(entry)));
+        if state.image.version() != version {
+            self.0.on_image.raise();
+        }
+        Ok(outcomes)
     }
 
     async fn get_snapshot_builder(&mut self) -> Self {
         self.clone()
     }
 
-    async fn begin_receiving_snapshot(&mut self) -> Result<Box<Cursor<Vec<u8>>>, StorageError> {
+    async fn begin_receiving_snapshot(&mut self) -> Result<Box<SnapshotFile>, StorageError> {
         Ok(Box::default())
     }
 
     async fn install_snapshot(
         &mut self,
         _: &SnapshotMeta,
-        data: Box<Cursor<Vec<u8>>>,
+        snapshot: Box<SnapshotFile>,
     ) -> Result<(), StorageError> {
-        let bytes = data.into_inner();
-        let snapshot = SnapshotFile::decode(&self.0.path, &bytes)?;
-        let _writing = self.0.closed.lock().await;
-        self.write(&bytes).await?;
-        self.0.state.borrow_mut().restore(snapshot, bytes.len());
+        self.store(&snapshot).await?;
+        self.0.state.borrow_mut().restore(*snapshot);
+        self.0.on_image.raise();
         Ok(())
     }
 
     async fn get_current_snapshot(&mut self) -> Result<Option<Snapshot<Types>>, StorageError> {
-        Ok(self
-            .read()
-            .await?
-            .map(|(snapshot, bytes)| for_raft(snapshot.meta, bytes)))
+        Ok(self.0.state.borrow().stored.clone().map(for_raft))
     }
 }

@@ -31,7 +31,7 @@ impl Endpoint {
             .is_ok_and(|address: IpAddr| address.is_unspecified())
     }
 
-    pub(super) fn parse(text: &str) -> Option<Self> {
+    pub(crate) fn parse(text: &str) -> Option<Self> {
         let (host, port) = text.rsplit_once(':')?;
         let is_plain = |text: &str| text.chars().all(crate::names::is_name_char);
         let host = match host.strip_prefix('[') {

@@ -45,8 +45,7 @@ const BROKER: &str = "
     controlled.shutdown.retry.backoff.ms controller.performance.always.log.threshold.ms
     controller.performance.sample.period.ms controller.quorum.append.linger.ms
     controller.quorum.auto.join.enable controller.quorum.bootstrap.servers
-    controller.quorum.election.backoff.max.ms controller.quorum.election.timeout.ms
-    controller.quorum.fetch.timeout.ms controller.quorum.request.timeout.ms
+    controller.quorum.election.backoff.max.ms
     controller.quorum.retry.backoff.ms controller.socket.timeout.ms
     delegation.token.expiry.check.interval.ms delegation.token.expiry.time.ms
     delegation.token.max.lifetime.ms delete.records.purgatory.purge.interval.requests
@@ -63,7 +62,7 @@ const BROKER: &str = "
     log.flush.start.offset.checkpoint.interval.ms log.message.downconversion.enable
     log.message.format.version log.message.timestamp.difference.max.ms max.connection.creation.rate
     max.incremental.fetch.session.cache.slots metadata.log.dir
-    metadata.log.max.record.bytes.between.snapshots metadata.log.max.snapshot.interval.ms
+    metadata.log.max.snapshot.interval.ms
     metadata.log.segment.bytes metadata.log.segment.min.bytes metadata.log.segment.ms
     metadata.max.idle.interval.ms metadata.max.retention.bytes metadata.max.retention.ms
     metric.reporters metrics.num.samples metrics.recording.level metrics.sample.window.ms

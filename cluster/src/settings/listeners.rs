@@ -1,7 +1,7 @@
-//! Picks the one client listener out of Kafka's listener settings.
+//! Picks the client listener and the peer listener out of Kafka's listener settings.
 
 use super::declaration::items;
-use super::values::{Ignored, Values};
+use super::values::Values;
 use super::{Endpoint, SettingsError};
 
 const SECURE_PROTOCOLS: [&str; 3] = ["SSL", "SASL_PLAINTEXT", "SASL_SSL"];
@@ -27,18 +27,15 @@ pub(super) fn parse_protocol_map(text: &str) -> Option<Vec<(&str, &str)>> {
 }
 
 /// The address to bind, and the address to give to clients.
-pub(super) fn client_listener(
-    values: &Values,
-    ignored: &mut Ignored,
-) -> Result<(Endpoint, Endpoint), SettingsError> {
-    let mut bound = client_entries(values, "listeners", ignored)?.into_iter();
+pub(super) fn client_listener(values: &Values) -> Result<(Endpoint, Endpoint), SettingsError> {
+    let mut bound = entries(values, "listeners", Side::Clients)?.into_iter();
     let (Some((name, listener)), None) = (bound.next(), bound.next()) else {
         let problem = "give exactly one listener for clients, such as PLAINTEXT://localhost:9092";
         return Err(SettingsError::unusable("listeners", problem));
     };
 
     let key = "advertised.listeners";
-    let mut advertised = match &client_entries(values, key, ignored)?[..] {
+    let mut advertised = match &entries(values, key, Side::Clients)?[..] {
         [] => listener.clone(),
         [(other, endpoint)] if *other == name => {
             if endpoint.is_wildcard() && !endpoint.host.is_empty() {
@@ -59,44 +56,48 @@ pub(super) fn client_listener(
     Ok((listener, advertised))
 }
 
-/// The entries of a listener setting that are not a controller's. All must be plain text.
-fn client_entries(
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Side {
+    Clients,
+    Peers,
+}
+
+/// The entries of a listener setting that are for one side.
+pub(super) fn entries_of(values: &Values, key: &str, side: Side) -> Vec<(String, Endpoint)> {
+    let text = |key| values.optional::<String>(key).unwrap_or_default();
+    let controllers = text("controller.listener.names");
+    let is_for_peers = |name: &str| items(&controllers).any(|it| it.eq_ignore_ascii_case(name));
+    let mut entries = parse_list(&text(key)).unwrap_or_default();
+    entries.retain(|(name, _)| is_for_peers(name) == (side == Side::Peers));
+    entries
+}
+
+/// The same, which must all be plain text.
+pub(super) fn entries(
     values: &Values,
     key: &'static str,
-    ignored: &mut Ignored,
+    side: Side,
 ) -> Result<Vec<(String, Endpoint)>, SettingsError> {
-    let text = |key| values.optional::<String>(key).unwrap_or_default();
-    let (controllers, map) = (
-        text("controller.listener.names"),
-        text("listener.security.protocol.map"),
-    );
-    let map = parse_protocol_map(&map).unwrap_or_default();
-    let mut entries = Vec::new();
-    for (name, endpoint) in parse_list(&text(key)).unwrap_or_default() {
-        if items(&controllers).any(|controller| controller.eq_ignore_ascii_case(&name)) {
-            ignored.add(
-                "one node needs no controller address",
-                &format!("{name} in {key}"),
-            );
-            continue;
-        }
+    let map = values.given("listener.security.protocol.map");
+    let map = map.and_then(parse_protocol_map).unwrap_or_default();
+    let entries = entries_of(values, key, side);
+    for (name, _) in &entries {
         let mapped = map
             .iter()
-            .rfind(|(mapped, _)| mapped.eq_ignore_ascii_case(&name));
+            .rfind(|(mapped, _)| mapped.eq_ignore_ascii_case(name));
         let protocol = mapped.map_or(name.as_str(), |&(_, protocol)| protocol);
         if is_secure_protocol(protocol) {
             return Err(SettingsError::Security {
                 key: key.to_owned(),
             });
         }
-        if !protocol.eq_ignore_ascii_case("PLAINTEXT") {
+        if side == Side::Clients && !protocol.eq_ignore_ascii_case("PLAINTEXT") {
             let problem = format!(
                 "listener {name} has no protocol; name it PLAINTEXT, or add {name}:PLAINTEXT to \
                  listener.security.protocol.map"
             );
             return Err(SettingsError::unusable(key, problem));
         }
-        entries.push((name, endpoint));
     }
     Ok(entries)
 }

@@ -8,7 +8,7 @@ use doppel_runtime::NodeId;
 use doppel_runtime::limits::DATA_FOLDERS;
 
 use super::declaration::items;
-use super::node_declarations::{NODE, voter_ids};
+use super::node_declarations::NODE;
 use super::node_layers::Dynamic;
 use super::values::{Ignored, Values};
 use super::{CleanerSettings, Endpoint, GroupSettings, SettingsError, TransactionSettings};
@@ -120,8 +120,9 @@ impl NodeSettings {
             }
         }
         let node_id = node_id(&values)?;
-        check_voters(&values, node_id, ignored)?;
-        let (listener, advertised_listener) = listeners::client_listener(&values, ignored)?;
+        let (listener, advertised_listener) = listeners::client_listener(&values)?;
+        let quorum =
+            QuorumSettings::read(&values, node_id, (&listener, &advertised_listener), ignored)?;
         let millis = |name| Duration::from_millis(values.get(name));
         let initial_backoff = millis("mirror.failed.retry.initial.backoff.ms");
         let max_backoff = millis("mirror.failed.retry.max.backoff.ms");
@@ -156,7 +157,7 @@ impl NodeSettings {
             mirror_state_topic_num_partitions: values.get("mirror.state.topic.num.partitions"),
             mirror_state_topic_replication_factor: values
                 .get("mirror.state.topic.replication.factor"),
-            quorum: QuorumSettings::read(&values)?,
+            quorum,
             controller: ControllerSettings::read(&values)?,
             leader: LeaderSettings::read(&values)?,
             follower: FollowerSettings::read(&values)?,
@@ -184,22 +185,6 @@ fn node_id(values: &Values) -> Result<NodeId, SettingsError> {
         }
         id => Ok(NodeId(id.unwrap_or(node_id))),
     }
-}
-
-fn check_voters(values: &Values, node: NodeId, ignored: &mut Ignored) -> Result<(), SettingsError> {
-    let key = "controller.quorum.voters";
-    let Some(ids) = values.given(key).and_then(voter_ids) else {
-        return Ok(());
-    };
-    if let Some(other) = ids.iter().find(|&&id| id != node.0) {
-        let problem = format!(
-            "it names node {other}, but this is node {node} and a cluster has only one node for \
-             now; remove the setting to run this node alone"
-        );
-        return Err(SettingsError::unusable(key, problem));
-    }
-    ignored.add("one node needs no controller address", key);
-    Ok(())
 }
 
 fn log_dirs(values: &Values, ignored: &mut Ignored) -> Result<Vec<PathBuf>, SettingsError> {

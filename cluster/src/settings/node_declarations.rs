@@ -9,8 +9,8 @@ use super::declaration::Kind::{self, Boolean, Form, Int, Long, Short};
 use super::declaration::{INT_MAX, LONG_MAX, RATE, Setting, TEXT, items};
 use super::topic_declarations::TOPIC;
 use super::{
-    Endpoint, ValueType, cleaner, connections, controller, follower, group, leader, listeners,
-    quorum, transaction,
+    ValueType, cleaner, connections, controller, follower, group, leader, listeners, quorum,
+    transaction,
 };
 
 /// The greatest `shard.memory.bytes`.
@@ -34,23 +34,12 @@ const PROTOCOL_MAP: Kind = Form(
 const FOLDER: Kind = Form(ValueType::String, "a path", |text| {
     items(text).next().is_some() && !text.contains(char::is_control)
 });
-const VOTERS: Kind = Form(ValueType::List, "a list of id@host:port", |text| {
-    voter_ids(text).is_some()
-});
 const CPU_LIST: Kind = Form(
     ValueType::String,
     "CPU numbers below 1024, each once, such as 0-3,8",
     |text| cpu_list::parse(text).is_some(),
 );
 const REPLICAS: Kind = Short(1, i16::MAX as i64);
-
-pub(super) fn voter_ids(text: &str) -> Option<Vec<i32>> {
-    let id = |voter: &str| {
-        let (id, address) = voter.split_once('@')?;
-        Endpoint::parse(address).and(id.parse().ok())
-    };
-    items(text).map(id).collect()
-}
 
 /// The node's own settings, then its defaults for topics.
 pub(super) static NODE: LazyLock<Vec<Setting>> = LazyLock::new(|| {
@@ -82,17 +71,13 @@ fn declarations() -> Vec<Setting> {
             "The older name of `node.id`. If both are set they must agree. -1 means not set."),
         Setting::new("listeners", LISTENERS, "PLAINTEXT://localhost:9092",
             "Where clients connect: one plain-text listener. An empty host means all interfaces, \
-             and port 0 a free port."),
+             and port 0 a free port. In a cluster, a controller listener may follow it."),
         Setting::optional("advertised.listeners", LISTENERS,
             "The address that clients are told to use. Left out, it is the listener's, with this \
              machine's host name in place of all interfaces. Port 0 means the port that was bound."),
         Setting::optional("listener.security.protocol.map", PROTOCOL_MAP,
             "The protocol of a listener that is not named PLAINTEXT. The client listener's must \
              be PLAINTEXT."),
-        Setting::new("controller.listener.names", TEXT, "CONTROLLER",
-            "The listeners that are a Kafka controller's. They are not opened."),
-        Setting::optional("controller.quorum.voters", VOTERS,
-            "The nodes that hold the metadata. It may name only this node, and the address is unused."),
         Setting::optional("log.dirs", FOLDER,
             "The data folders, one for each disk, split at commas. Left out, it is `log.dir`."),
         Setting::new("log.dir", FOLDER, "./doppel-data",

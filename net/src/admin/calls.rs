@@ -48,4 +48,6 @@ calls! {
     32022: CheckMirror => Checked;
     32030: CancelReverse => TopicsChanged;
     32031: ReclaimTopics => TopicsChanged;
+    32040: AddVoter => Voters;
+    32041: RemoveVoter => Voters;
 }

@@ -13,6 +13,7 @@ mod placement;
 mod start;
 mod swap;
 mod verify;
+mod voters;
 
 pub use calls::*;
 pub use check::*;
@@ -25,3 +26,4 @@ pub use placement::*;
 pub use start::*;
 pub use swap::*;
 pub use verify::*;
+pub use voters::*;

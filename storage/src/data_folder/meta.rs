@@ -14,12 +14,15 @@ use crate::{read_file, replace_file};
 /// raises it.
 pub(super) const FORMAT_VERSION: u32 = 5;
 pub(super) const META: &str = "meta.properties";
+const FORMER: &str = "former.cluster.id";
 const OTHER: &str = "other.folder.";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Meta {
     pub(super) version: u32,
     pub(super) cluster_id: String,
+    /// In the main folder, while the others may still have the ID from before the node joined a cluster.
+    pub(super) former_cluster_id: Option<String>,
     pub(super) node: NodeId,
     /// The main folder, which holds the metadata log, has none.
     pub(super) folder_id: Option<String>,
@@ -59,6 +62,7 @@ impl Meta {
                 Ok(Some(Self {
                     version,
                     cluster_id: cluster_id.to_owned(),
+                    former_cluster_id: pairs.get(FORMER).map(|&id| id.to_owned()),
                     node,
                     folder_id: pairs.get("folder.id").map(|&id| id.to_owned()),
                     others: pairs.iter().filter_map(other).collect(),
@@ -78,6 +82,7 @@ impl Meta {
         } = self;
         let mut text =
             format!("format.version={version}\ncluster.id={cluster_id}\nnode.id={node}\n");
+        text.extend((self.former_cluster_id.iter()).map(|id| format!("{FORMER}={id}\n")));
         text.extend(self.folder_id.iter().map(|id| format!("folder.id={id}\n")));
         text.extend(
             self.others

@@ -1,6 +1,7 @@
 //! A node's data folders. One is the main folder, with the metadata log. It lists the others, so
 //! that a disk which is not mounted cannot pass for an empty one.
 
+mod adopt;
 mod meta;
 
 use std::collections::{BTreeMap, HashMap};
@@ -103,6 +104,7 @@ impl DataFolders {
             locks.push(lock(disk, path, node).await?);
             metas.push(Meta::read(disk, path, node).await?);
         }
+        adopt::finish(disk, &paths, &mut metas).await?;
         let (main, cluster_id) = enrol(disk, &paths, metas, node).await?;
 
         let (mut synced_points, mut found) = (SyncedPoints::default(), HashMap::new());
@@ -220,6 +222,7 @@ async fn enrol(
             let meta = Meta {
                 version: FORMAT_VERSION,
                 cluster_id: random_cluster_id(),
+                former_cluster_id: None,
                 node,
                 folder_id: None,
                 others: BTreeMap::new(),

@@ -108,8 +108,8 @@ fn a_full_disk_refuses_proposals_until_there_is_space() {
         };
         assert!(matches!(error, LogError::DiskFull { .. }), "{error}");
         // A snapshot fell due meanwhile, and failed without ending the log.
-        assert!(log.store.file_bytes().await > log.snapshot_after_bytes);
-        assert_eq!(log.machine.snapshot_bytes(), 0);
+        assert!(log.files.store.file_bytes().await > log.snapshot_after_bytes);
+        assert_eq!(log.files.machine.snapshot_bytes(), 0);
         disk.set_full(false);
         log.propose(proposal(stored)).await.unwrap();
         log.shutdown().await;
@@ -129,7 +129,7 @@ fn damage_to_the_newest_entry_is_an_error_and_not_a_torn_tail() {
         let disk = SimDisk::new(1);
         let log = open(&disk).await.unwrap();
         log.propose(proposal(0)).await.unwrap();
-        let newest = log.store.file_bytes().await as usize - 2 * BLOCK_BYTES;
+        let newest = log.files.store.file_bytes().await as usize - 2 * BLOCK_BYTES;
         log.shutdown().await;
         disk.damage(Path::new(LOG), |bytes| bytes[newest + 60] ^= 1);
         assert!(matches!(

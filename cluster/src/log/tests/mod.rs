@@ -9,6 +9,7 @@ use doppel_runtime::{NodeId, SimDisk, run_control};
 
 use super::*;
 use crate::metadata::tests::{id, mirror, mirrored, raise, select, stop, topic};
+use crate::{Applied, Refusal};
 
 const FOLDER: &str = "/metadata";
 const LOG: &str = "/metadata/log";
@@ -20,9 +21,13 @@ fn run<T>(test: impl Future<Output = T>) -> T {
 
 /// Opens a log that takes a snapshot every few proposals.
 async fn open(disk: &SimDisk) -> Result<MetadataLog, LogError> {
-    let mut log = MetadataLog::open(Rc::new(disk.clone()), Path::new(FOLDER), NodeId(1)).await?;
-    log.snapshot_after_bytes = 48 * 1024;
-    Ok(log)
+    MetadataLog::open(
+        Rc::new(disk.clone()),
+        Path::new(FOLDER),
+        NodeId(1),
+        48 * 1024,
+    )
+    .await
 }
 
 /// One record of each kind, all of which apply.
@@ -43,7 +48,7 @@ fn every_record() -> Vec<Record> {
 
 /// Takes a snapshot, and waits until the log has been cut down to match.
 async fn snapshot(log: &MetadataLog) {
-    let last = log.machine.last_applied();
+    let last = log.files.machine.last_applied();
     log.raft.trigger().snapshot().await.unwrap();
     log.raft
         .wait(None)

@@ -9,7 +9,7 @@ fn a_restart_on_a_real_disk_restores_the_image_with_and_without_a_snapshot() {
     let temporary = tempfile::tempdir().unwrap();
     let folder = temporary.path().join("metadata");
     let open = async || {
-        MetadataLog::open(Rc::new(ControlDisk), &folder, NodeId(0))
+        MetadataLog::open(Rc::new(ControlDisk), &folder, NodeId(0), 4 << 20)
             .await
             .unwrap()
     };
@@ -93,7 +93,7 @@ fn snapshots_keep_the_log_short() {
             let raft = log.raft.metrics().borrow().clone();
             let held = raft.last_log_index.unwrap() - raft.purged.map_or(0, |last| last.index);
             assert!(
-                held < 50 && log.store.file_bytes().await < 50 * 8192,
+                held < 50 && log.files.store.file_bytes().await < 50 * 8192,
                 "{held} entries"
             );
         }
@@ -136,8 +136,14 @@ fn another_nodes_log_is_refused() {
     run(async {
         let disk = SimDisk::new(1);
         open(&disk).await.unwrap().shutdown().await;
-        let other = MetadataLog::open(Rc::new(disk), Path::new(FOLDER), NodeId(2)).await;
-        assert!(matches!(other, Err(LogError::OtherVoters { node: 2, .. })));
+        let other = MetadataLog::open(Rc::new(disk), Path::new(FOLDER), NodeId(2), 4 << 20).await;
+        assert!(matches!(
+            other,
+            Err(LogError::OtherNode {
+                owner: NodeId(1),
+                ..
+            })
+        ));
     });
 }
 
@@ -149,15 +155,15 @@ fn a_newer_format_is_refused() {
         snapshot(&log).await;
         log.shutdown().await;
         let (mut writer, _) = FrameWriter::open(&disk, Path::new(LOG)).await.unwrap();
-        writer.append(b"\x05[]").await.unwrap();
+        writer.append(b"\x63[]").await.unwrap();
         assert!(matches!(
             open(&disk).await,
-            Err(LogError::Newer { version: 5, .. })
+            Err(LogError::Newer { version: 99, .. })
         ));
-        disk.damage(Path::new(SNAPSHOT), |bytes| bytes[3] = 5);
+        disk.damage(Path::new(SNAPSHOT), |bytes| bytes[3] = 99);
         assert!(matches!(
             open(&disk).await,
-            Err(LogError::Newer { version: 5, .. })
+            Err(LogError::Newer { version: 99, .. })
         ));
     });
 }
@@ -204,7 +210,7 @@ fn format_version_1_stays_readable() {
             .await
             .unwrap()
             .unwrap();
-        assert!(bytes.starts_with(b"DPS\x04"));
+        assert!(bytes.starts_with(b"DPS\x05"));
         let json: serde_json::Value = serde_json::from_slice(&bytes[8..]).unwrap();
         assert_eq!(
             json["image"]["topics"][0]["partitions"][1]["leader_epoch"],

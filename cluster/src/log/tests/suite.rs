@@ -1,7 +1,9 @@
 use openraft::testing::{StoreBuilder, Suite};
 
 use super::*;
-use crate::log::raft_types::StorageError;
+use crate::log::log_store::LogStore;
+use crate::log::raft_types::{StorageError, Types};
+use crate::log::state_machine::StateMachine;
 
 struct OnSimDisk;
 

@@ -53,8 +53,6 @@ fn a_kafka_server_file_starts_a_node_with_one_warning() {
     };
     for key in [
         "process.roles",
-        "voters",
-        "CONTROLLER in listeners",
         "num.network.threads",
         "log.preallocate",
         "zookeeper.connect",
@@ -185,7 +183,11 @@ fn settings_that_one_node_cannot_follow_say_what_to_do() {
             &format!("log.dirs={}", "/a,".repeat(65))[..],
             "names 65 folders",
         ),
-        ("controller.quorum.voters=1@a:1,2@b:1", "names node 2"),
+        ("controller.quorum.voters=1@a:1,1@b:1", "node 1 twice"),
+        ("controller.quorum.voters=1@a:1,2@a:1", "the address a:1"),
+        ("controller.quorum.voters=1@a:1,2@0.0.0.0:1", "can connect"),
+        ("controller.quorum.voters=1@a:1,2@b:0", "can connect"),
+        ("controller.quorum.voters=-2@b:1", "id@host:port"),
         ("broker.id=2\nnode.id=1", "set only node.id"),
     ] {
         let message = error(text);

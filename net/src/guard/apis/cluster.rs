@@ -94,3 +94,27 @@ api! {
         next_cursor: CURSOR,
     }
 }
+
+const QUORUM_REPLICAS: Field = many! {
+    replica_id: I32, replica_directory_id: UUID.since(2), log_end_offset: I64,
+    last_fetch_timestamp: I64.since(1), last_caught_up_timestamp: I64.since(1),
+};
+
+api! {
+    flexible since 0;
+    DescribeQuorumRequest {
+        topics: many! { topic_name: TOPIC, partitions: many! { partition_index: I32 } },
+    }
+    DescribeQuorumResponse {
+        error_code: I16, error_message: TEXT.since(2),
+        topics: many! {
+            topic_name: TEXT,
+            partitions: many! {
+                partition_index: I32, error_code: I16, error_message: TEXT.since(2),
+                leader_id: I32, leader_epoch: I32, high_watermark: I64,
+                current_voters: QUORUM_REPLICAS, observers: QUORUM_REPLICAS,
+            },
+        },
+        nodes: many! { node_id: I32, listeners: many! { name: TEXT, host: TEXT, port: I16 } }.since(2),
+    }
+}

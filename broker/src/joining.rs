@@ -1,0 +1,66 @@
+//! Opens the metadata log at the start: alone, or in the cluster that `controller.quorum.voters` leads to.
+
+use std::convert::Infallible;
+use std::io;
+use std::rc::Rc;
+
+use doppel_cluster::{Endpoint, Joining, MetadataLog, NodeSettings};
+use doppel_runtime::ControlDisk;
+use doppel_storage::DataFolders;
+use tokio::net::TcpListener;
+
+use crate::ServeError;
+use crate::control::listener;
+
+/// Also gives the address at which other nodes reach this one. In a cluster it waits for a quorum for as
+/// long as it takes, and may be dropped.
+pub(crate) async fn open_metadata(
+    settings: &NodeSettings,
+    folders: &mut DataFolders,
+) -> Result<(MetadataLog, Option<Endpoint>), ServeError> {
+    let (disk, folder) = (Rc::new(ControlDisk), folders.main.join("metadata"));
+    let (node, quorum) = (settings.node_id, &settings.quorum);
+    let Some((listener, address)) = bind_peer_port(settings).await? else {
+        let log = MetadataLog::open(disk, &folder, node, quorum.snapshot_after_bytes).await?;
+        return Ok((log, None));
+    };
+    let (own, port) = ((node, &*folders.cluster_id), (listener, address.clone()));
+    let mut joining = Joining::open(disk, &folder, own, quorum, port).await?;
+    let cluster_id = joining.find_cluster(folders.hold_no_logs()).await?;
+    (folders.adopt_cluster_id(&ControlDisk, node, cluster_id)).await?;
+    Ok((joining.join().await?, Some(address)))
+}
+
+async fn bind_peer_port(
+    settings: &NodeSettings,
+) -> Result<Option<(TcpListener, Endpoint)>, ServeError> {
+    let Some(wanted) = &settings.quorum.peer_listener else {
+        return Ok(None);
+    };
+    let cause = match listener::bind(&wanted.bind).await {
+        Ok((listener, bound)) => {
+            let mut address = wanted.advertised.clone();
+            if address.port == 0 {
+                address.port = bound.port();
+            }
+            return Ok(Some((listener, address)));
+        }
+        Err(ServeError::Listen(_, cause)) => cause,
+        Err(_) => io::Error::other(
+            "the port is already in use, perhaps by another process with this node.id",
+        ),
+    };
+    let error = ServeError::PeerPort(wanted.bind.clone(), cause);
+    // A file that names only this node is also what a lone Kafka broker has.
+    if settings.quorum.voters.keys().eq([&settings.node_id]) {
+        tracing::warn!("no other node can join this one: {error}");
+        return Ok(None);
+    }
+    Err(error)
+}
+
+/// Closes clients' connections, so that they turn to other nodes and do not wait for this one.
+pub(crate) async fn turn_clients_away(listener: &TcpListener) -> Infallible {
+    while listener.accept().await.is_ok() {}
+    std::future::pending().await
+}
