@@ -8,8 +8,8 @@
 mod api;
 mod connection;
 mod control;
-mod new_partitions;
 mod joining;
+mod new_partitions;
 mod node;
 mod peers;
 mod positions;
