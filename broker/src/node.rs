@@ -98,6 +98,22 @@ impl Node {
         R: Send + 'static,
         F: Future<Output = Vec<Result<R, Refused>>> + 'static,
     {
+        self.scatter_past(true, items, call).await
+    }
+
+    /// Like [`Self::scatter`]. Unless it `waits_for_moves`, `call` may get partitions that are leaving its
+    /// shard, or have left.
+    pub(crate) async fn scatter_past<T, R, F>(
+        &self,
+        waits_for_moves: bool,
+        items: Vec<Result<(PartitionId, T), Refused>>,
+        call: impl FnOnce(Rc<Shard>, Vec<(PartitionId, T)>) -> F + Clone + Send + 'static,
+    ) -> Vec<Result<R, Refused>>
+    where
+        T: Send + 'static,
+        R: Send + 'static,
+        F: Future<Output = Vec<Result<R, Refused>>> + 'static,
+    {
         let (mut results, mut unsent) = (Vec::with_capacity(items.len()), Vec::new());
         for (number, item) in items.into_iter().enumerate() {
             results.push(item.map(|item| unsent.push((number, item))).err().map(Err));
@@ -114,6 +130,9 @@ impl Node {
             let calls = by_shard.into_iter().map(|(owner, (numbers, items))| {
                 let call = call.clone();
                 let attempt = self.shards[owner.0].call(async move |shard| {
+                    if !waits_for_moves {
+                        return Ok(call(shard, items).await);
+                    }
                     match shard.admit(items.iter().map(|item| item.0)).await {
                         Some(_pass) => Ok(call(shard, items).await),
                         None => Err(items),

@@ -5,6 +5,7 @@
 
 mod controller;
 mod internal_topics;
+mod isr;
 mod log;
 mod metadata;
 mod name_list;
@@ -17,6 +18,7 @@ pub use controller::{Dismissal, Duties, Heartbeat, Phase, Verdict, awaited_by_le
 pub use internal_topics::{
     KAFKA_METADATA_TOPIC, MIRROR_STATE_TOPIC, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, is_internal_topic,
 };
+pub use isr::{Assigned, FollowerFetch, Leadership, Stranger};
 pub use log::{
     CallServer, EarlyServer, Joining, LogError, MetadataLog, QuorumDescription, QuorumMember,
 };

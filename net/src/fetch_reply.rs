@@ -1,7 +1,7 @@
 //! The Fetch response encoder. `kafka-protocol`'s would copy every record into its output.
 
 use bytes::{BufMut, Bytes};
-use doppel_runtime::{LeaderEpoch, Offset, TopicId};
+use doppel_runtime::{LeaderEpoch, NodeId, Offset, TopicId};
 
 use crate::AbortedTransaction;
 
@@ -15,6 +15,16 @@ pub struct FetchReply {
     pub error_code: i16,
     pub session_id: i32,
     pub topics: Vec<TopicReply>,
+    /// Of the partitions' `current_leader`s. Sent from version 16.
+    pub nodes: Vec<NodeEndpoint>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NodeEndpoint {
+    pub id: NodeId,
+    pub host: String,
+    pub port: u16,
+    pub rack: Option<String>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -34,6 +44,10 @@ pub struct PartitionReply {
     pub last_stable_offset: Offset,
     pub log_start_offset: Offset,
     pub diverging_epoch: Option<DivergingEpoch>,
+    /// Sent from version 12, like the field above.
+    pub current_leader: Option<(NodeId, LeaderEpoch)>,
+    /// Sent from version 11.
+    pub preferred_replica: Option<NodeId>,
     pub aborted: Option<Vec<AbortedTransaction>>,
     /// The pieces of the batches, in order.
     pub records: Vec<Bytes>,
@@ -66,7 +80,10 @@ pub fn encode_fetch_response(correlation_id: i32, version: i16, reply: &FetchRep
     for topic in &reply.topics {
         out.topic(topic);
     }
-    out.no_tags();
+    match version >= 16 && !reply.nodes.is_empty() {
+        true => out.nodes(&reply.nodes),
+        false => out.no_tags(),
+    }
     out.into_chunks()
 }
 
@@ -118,8 +135,8 @@ impl<'a> Encoder<'a> {
             self.no_tags();
         }
         if self.version >= 11 {
-            // No preferred read replica.
-            self.own.put_i32(-1);
+            let preferred = partition.preferred_replica;
+            self.own.put_i32(preferred.unwrap_or(NodeId::NONE).0);
         }
         self.length(Some(partition.records.iter().map(Bytes::len).sum()));
         for piece in &partition.records {
@@ -129,16 +146,46 @@ impl<'a> Encoder<'a> {
                 self.lent.push((self.own.len(), piece));
             }
         }
-        match partition.diverging_epoch {
-            Some(diverging) if self.flexible() => {
-                // One tagged field: tag 0, of 13 bytes.
-                self.own.put_slice(&[1, 0, 13]);
-                self.own.put_i32(diverging.epoch.0);
-                self.own.put_i64(diverging.end_offset.0);
-                self.no_tags();
-            }
-            _ => self.no_tags(),
+        if !self.flexible() {
+            return;
         }
+        let (diverging, leader) = (partition.diverging_epoch, partition.current_leader);
+        self.varint(usize::from(diverging.is_some()) + usize::from(leader.is_some()));
+        // Each has its tag and its size first.
+        if let Some(diverging) = diverging {
+            self.own.put_slice(&[0, 13]);
+            self.own.put_i32(diverging.epoch.0);
+            self.own.put_i64(diverging.end_offset.0);
+            self.no_tags();
+        }
+        if let Some((leader, epoch)) = leader {
+            self.own.put_slice(&[1, 9]);
+            self.own.put_i32(leader.0);
+            self.own.put_i32(epoch.0);
+            self.no_tags();
+        }
+    }
+
+    /// The response's only tagged field, with tag 0.
+    fn nodes(&mut self, nodes: &[NodeEndpoint]) {
+        self.own.put_slice(&[1, 0]);
+        let start = self.own.len();
+        self.length(Some(nodes.len()));
+        for node in nodes {
+            self.own.put_i32(node.id.0);
+            self.text(Some(&node.host));
+            self.own.put_i32(node.port.into());
+            self.text(node.rack.as_deref());
+            self.no_tags();
+        }
+        let field = self.own.split_off(start);
+        self.varint(field.len());
+        self.own.put_slice(&field);
+    }
+
+    fn text(&mut self, text: Option<&str>) {
+        self.length(text.map(str::len));
+        self.own.put_slice(text.unwrap_or_default().as_bytes());
     }
 
     /// The length of an array or of bytes, where `None` is null.
@@ -146,7 +193,10 @@ impl<'a> Encoder<'a> {
         if !self.flexible() {
             return self.own.put_i32(length.map_or(-1, |length| length as i32));
         }
-        let mut value = length.map_or(0, |length| length + 1);
+        self.varint(length.map_or(0, |length| length + 1));
+    }
+
+    fn varint(&mut self, mut value: usize) {
         while value >= 0x80 {
             self.own.put_u8(value as u8 | 0x80);
             value >>= 7;

@@ -4,19 +4,26 @@
 //! All of it runs on the shard that owns the partition, except [`Watcher`], which crosses shards.
 //! The crate is internal to the `doppel` binary.
 
+mod agenda;
+mod commit;
 mod cut;
 pub mod fetcher;
+mod follower_reads;
 mod log_start;
 mod meter;
 mod partition;
 mod produce;
 mod reads;
+mod replication;
 mod role;
 mod watcher;
 
+pub use agenda::Agenda;
+pub use commit::Term;
+pub use follower_reads::Heard;
 pub use meter::Meter;
 pub use partition::{Gate, Partition, Refused};
 pub use produce::*;
-pub use reads::{OffsetQuery, ReadRequest};
-pub use role::{Assigned, Role};
+pub use reads::{Asker, Consumer, OffsetQuery, ReadRequest};
+pub use role::Role;
 pub use watcher::Watcher;

@@ -6,7 +6,7 @@ use doppel_runtime::limits::HELD_LOG_STARTS;
 use doppel_runtime::{Offset, now_ms};
 use kafka_protocol::ResponseError;
 
-use crate::{Gate, Partition, Refused};
+use crate::{Gate, Partition, Refused, Role, Term};
 
 /// The source's log starts since the partition was opened. After a restart or a move they are heard
 /// again, and so wait longer and never less.
@@ -36,20 +36,30 @@ impl SourceStarts {
 }
 
 impl Partition {
-    /// Makes `before`, or else the high watermark, the log's start. Gives the start, which is durable.
+    /// Makes `before`, or else the high watermark, the log's start. It is durable on return. Gives that
+    /// offset, for [`Self::deleted_everywhere`].
     pub async fn delete_records(&self, before: Option<Offset>) -> Result<Offset, Refused> {
         self.check_writable()?;
         let log = self.log()?;
-        let end = log.readable_offset();
+        let end = log.high_watermark();
         let offset = before.unwrap_or(end);
         if !(Offset(0)..=end).contains(&offset) {
             let message = format!("offset {offset} is not between 0 and the high watermark, {end}");
             return Err(Refused::new(ResponseError::OffsetOutOfRange, message));
         }
         log.raise_start(offset);
-        let start = log.start_offset();
         log.sync().await?;
-        Ok(start)
+        Ok(offset)
+    }
+
+    /// Waits until every replica whose node is alive starts at `offset` or later, and gives the lowest start.
+    pub async fn deleted_everywhere(&self, term: Term, offset: Offset) -> Result<Offset, Refused> {
+        let low_watermark = || {
+            let own = self.log()?.start_offset();
+            let low = self.with_leadership(|it| it.low_watermark(own));
+            Ok(low.unwrap_or(Some(own)).filter(|&low| low >= offset))
+        };
+        self.await_replicas(term, low_watermark).await
     }
 
     /// For a source whose log has been found to agree with this one.
@@ -76,13 +86,14 @@ impl Partition {
     }
 
     /// Files stay from here on, even before the log's start. A mirror that its source's retention has
-    /// overtaken must move its start at once, but holds back the removal all the same.
+    /// overtaken must move its start at once, but holds back the removal all the same. A follower
+    /// leaves that to its leader.
     pub fn removal_limit(&self) -> Offset {
         let delay_ms = self.log().map_or(0, |log| log.config().delete_delay_ms);
         let starts = self.source_starts.borrow();
         let is_recent = |at_ms| now_ms().saturating_sub(at_ms) < delay_ms;
         let holds = *self.gate.borrow() != Gate::Open || starts.opened_at_ms.is_some_and(is_recent);
-        match delay_ms > 0 && holds {
+        match delay_ms > 0 && holds && !matches!(self.role(), Role::Follower(_)) {
             true => starts.released,
             false => Offset(i64::MAX),
         }

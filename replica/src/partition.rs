@@ -2,7 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::cmp::Ordering;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
 use doppel_net::admin::AdminError;
@@ -14,6 +14,7 @@ use tokio::sync::{Mutex, MutexGuard};
 
 use crate::fetcher::Absence;
 use crate::log_start::SourceStarts;
+use crate::replication::Replication;
 use crate::watcher::Watchers;
 use crate::{Meter, Role};
 
@@ -87,6 +88,8 @@ pub struct Partition {
     pub topic: Arc<str>,
     /// The bytes that are mirrored, produced and fetched.
     pub traffic: Meter,
+    /// Whether the leader's throttle covers the followers that are not in sync.
+    pub throttles_followers: Cell<bool>,
     /// An error if recovery found damage.
     log: Result<Rc<Log>, StorageError>,
     leader_epoch: Cell<LeaderEpoch>,
@@ -96,28 +99,27 @@ pub struct Partition {
     closed: Cell<bool>,
     handed_to: RefCell<Option<String>>,
     append_turn: Mutex<()>,
-    pub(crate) watchers: Rc<Watchers>,
+    pub(crate) replication: Replication,
+    /// Consumers' sessions, which wait for the high watermark, and followers', which wait for the log.
+    pub(crate) watchers: Watchers,
+    pub(crate) follower_watchers: Watchers,
     pub(crate) source_starts: RefCell<SourceStarts>,
     pub(crate) absence: Cell<Absence>,
 }
 
 impl Partition {
-    /// Its leader epoch must be set before it is used.
+    /// It must be given a role before it is used.
     pub fn new(
         id: PartitionId,
         topic: Arc<str>,
         log: Result<Rc<Log>, StorageError>,
         gate: Gate,
     ) -> Rc<Self> {
-        let watchers = Rc::new(Watchers::default());
-        if let Ok(log) = &log {
-            let watchers = watchers.clone();
-            log.on_change(move || watchers.report(id));
-        }
-        Rc::new(Self {
+        let partition = Rc::new_cyclic(|this: &Weak<Self>| Self {
             id,
             topic,
             traffic: Meter::default(),
+            throttles_followers: Cell::new(false),
             log,
             leader_epoch: Cell::new(LeaderEpoch::NONE),
             role: Cell::default(),
@@ -125,10 +127,18 @@ impl Partition {
             closed: Cell::new(false),
             handed_to: RefCell::default(),
             append_turn: Mutex::default(),
-            watchers,
+            replication: Replication::of(this.clone()),
+            watchers: Watchers::default(),
+            follower_watchers: Watchers::default(),
             source_starts: RefCell::default(),
             absence: Cell::default(),
-        })
+        });
+        if let Ok(log) = &partition.log {
+            let this = Rc::downgrade(&partition);
+            log.restore_high_watermark();
+            log.on_change(move || this.upgrade().iter().for_each(|it| it.log_changed()));
+        }
+        partition
     }
 
     /// The log, unless the partition is offline.
@@ -155,7 +165,8 @@ impl Partition {
     }
 
     pub fn is_writable(&self) -> bool {
-        *self.gate.borrow() == Gate::Open && !self.closed.get() && !self.is_handed_over()
+        let is_open = *self.gate.borrow() == Gate::Open && !self.closed.get();
+        is_open && !self.is_handed_over() && matches!(self.role(), Role::Leader(_))
     }
 
     pub fn is_closed(&self) -> bool {
@@ -178,6 +189,7 @@ impl Partition {
 
     /// Fails unless clients may write.
     pub(crate) fn check_writable(&self) -> Result<(), Refused> {
+        self.check_leads()?;
         match &*self.handed_to.borrow() {
             Some(cluster) => Err(Refused::handed_over(&self.topic, cluster)),
             None => self.check_gate(),
@@ -186,6 +198,7 @@ impl Partition {
 
     /// Fails unless a marker may be written.
     pub(crate) fn check_gate(&self) -> Result<(), Refused> {
+        self.check_leads()?;
         let topic = &self.topic;
         match &*self.gate.borrow() {
             Gate::Open if !self.closed.get() => Ok(()),
@@ -208,6 +221,7 @@ impl Partition {
     /// Makes waiting fetches look at the partition again.
     pub fn wake_watchers(&self) {
         self.watchers.report(self.id);
+        self.follower_watchers.report(self.id);
     }
 
     /// Every append is made with this held. Taking it waits out the append under way.
@@ -238,6 +252,7 @@ fn a_closed_gate_is_final_for_a_producer_unless_it_is_about_to_open() {
         index: 0,
     };
     let partition = Partition::new(id, "t".into(), Err(StorageError::Deleted), Gate::Changing);
+    partition.role.set(Role::Leader(LeaderEpoch(0)));
     // For records, and for markers.
     let codes = || {
         [partition.check_writable(), partition.check_gate()].map(|it| it.err().map(|it| it.code))

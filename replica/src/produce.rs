@@ -9,7 +9,7 @@ use doppel_storage::batch::{Checked, HEADER_BYTES, Header, Marker};
 use doppel_storage::{Admission, Guard, Stamp, StorageError};
 use kafka_protocol::ResponseError;
 
-use crate::{Partition, Refused};
+use crate::{Partition, Refused, Term};
 
 /// What an answer waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,6 +26,7 @@ pub struct Produced {
     pub log_start_offset: Offset,
     /// Where the log ended once it had the batch.
     pub log_end_offset: Offset,
+    pub term: Term,
 }
 
 /// Who asks for a marker.
@@ -40,18 +41,30 @@ pub enum MarkerSource {
 /// The code of a batch whose [`Guard`] is void. It must be verified again.
 pub const UNVERIFIED: ResponseError = ResponseError::NotEnoughReplicas;
 
+impl Refused {
+    /// Tells [`UNVERIFIED`] from a shortage of replicas, which has the same code.
+    pub fn is_unverified(&self) -> bool {
+        self.code == UNVERIFIED && *self == unverified()
+    }
+}
+
 impl Partition {
     /// Appends a client's validated batch, unless the log has it already. Either way the
-    /// answer must wait for [`Self::stored`], since a duplicate's first copy may not be durable yet.
+    /// answer must wait for [`Self::stored`] and, if it `needs_all` replicas, for [`Self::replicated`],
+    /// since a duplicate's first copy may not have come that far yet.
     pub async fn produce(
         &self,
         header: Header,
         body: &[u8],
         guard: Guard,
+        needs_all: bool,
     ) -> Result<Produced, Refused> {
         let _turn = self.append_turn().await;
         self.check_writable()?;
-        let (log, stamp) = (self.log()?, Stamp::of(&header));
+        if needs_all {
+            self.check_enough_replicas()?;
+        }
+        let (log, stamp, term) = (self.log()?, Stamp::of(&header), self.term());
         let admission = log.producers().admit(&header, guard);
         let (base_offset, append_time_ms) = match admission {
             Admission::Append => {
@@ -93,6 +106,7 @@ impl Partition {
             append_time_ms,
             log_start_offset: log.start_offset(),
             log_end_offset: log.end_offset(),
+            term,
         })
     }
 
@@ -177,10 +191,11 @@ impl Partition {
         }
     }
 
-    /// Appends batches that this node built, whatever the gate says.
-    pub async fn append_own(&self, batches: &[Bytes]) -> Result<(), StorageError> {
+    /// Appends batches that this node built, whatever the gate says, if it leads.
+    pub async fn append_own(&self, batches: &[Bytes]) -> Result<(), Refused> {
         let _turn = self.append_turn().await;
-        self.append_built(batches).await
+        self.check_leads()?;
+        Ok(self.append_built(batches).await?)
     }
 
     /// Like [`Self::append_own`], if clients may write.

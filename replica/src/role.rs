@@ -1,9 +1,13 @@
-//! What this node is to a partition that it holds, and what all the replicas have.
+//! What this node is to a partition that it holds.
 
+use std::rc::Rc;
+use std::time::Instant;
+
+use doppel_cluster::{Assigned, Image, Leadership};
 use doppel_runtime::{LeaderEpoch, NodeId, Offset};
 use kafka_protocol::ResponseError;
 
-use crate::{Partition, Refused};
+use crate::{Agenda, Partition, Refused};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Role {
@@ -16,76 +20,129 @@ pub enum Role {
     Follower(NodeId),
 }
 
-/// What the metadata says of a partition that this node leads.
-#[derive(Clone, Copy, Debug)]
-pub struct Assigned<'a> {
-    pub node: NodeId,
-    pub metadata: &'a doppel_cluster::Partition,
-    pub min_insync_replicas: usize,
-}
-
-// UNBUILT(leader): all of this is right only for a sole replica.
 impl Partition {
     pub fn role(&self) -> Role {
         self.role.get()
     }
 
     /// Begins to lead, or takes in a change of the metadata under the same election.
-    pub fn lead(&self, assigned: Assigned<'_>) {
-        self.set_leader_epoch(assigned.metadata.leader_epoch);
-        self.role.set(Role::Leader(assigned.metadata.elected_in));
+    pub fn lead(&self, assigned: Assigned<'_>, agenda: &Rc<Agenda>) {
+        let (metadata, replication) = (assigned.metadata, &self.replication);
+        let is_replicated = metadata.replicas.len() > 1;
+        if let Ok(log) = self.log() {
+            log.set_replicated(is_replicated);
+        }
+        if is_replicated {
+            replication.agenda.get_or_init(|| agenda.clone());
+            let mut slot = replication.leadership.borrow_mut();
+            match slot.as_mut() {
+                Some(kept) if kept.elected_in() == metadata.elected_in => {
+                    kept.update(assigned, Instant::now());
+                }
+                _ => *slot = Some(self.begin_leadership(assigned)),
+            }
+        } else {
+            replication.leadership.take();
+        }
+        replication.cuts_due.set(metadata.next_cut_number() - 1);
+        self.set_leader_epoch(metadata.leader_epoch);
+        self.set_role(Role::Leader(metadata.elected_in));
+        self.steer_by_log();
+        self.see_replicas();
+        // One that waits at the log's end gets into the ISR by looking again.
+        if !metadata.out_of_sync.is_empty() {
+            self.follower_watchers.report(self.id);
+        }
+    }
+
+    fn begin_leadership(&self, assigned: Assigned<'_>) -> Box<Leadership> {
+        self.replication.era.set(self.era());
+        let end = self.log().map_or(Offset(0), |log| log.readable_offset());
+        Leadership::new(assigned, self.high_watermark(), end, Instant::now()).into()
+    }
+
+    /// For a leader, when a node has registered or changed its state.
+    pub fn see_nodes(&self, image: &Image) {
+        let has_outsider = self.steer(|leadership| {
+            leadership.see_nodes(image, Instant::now());
+            leadership.has_outsider()
+        });
+        if has_outsider == Some(true) {
+            self.follower_watchers.report(self.id);
+        }
+        if has_outsider.is_some() {
+            self.see_replicas();
+        }
     }
 
     /// Fails all that waits for the other replicas. Once the append turn has been taken after this,
     /// nothing more is appended in the old role.
     pub fn resign(&self) {
-        self.role.set(Role::Idle);
-        self.wake_watchers();
+        self.set_role(Role::Idle);
     }
 
     pub fn follow(&self, leader: NodeId, epoch: LeaderEpoch) {
+        self.replication.leadership.take();
+        if let Ok(log) = self.log() {
+            log.set_replicated(true);
+        }
         self.set_leader_epoch(epoch);
-        self.role.set(Role::Follower(leader));
+        self.set_role(Role::Follower(leader));
     }
 
-    /// For a follower whose log agrees with the leader's.
-    pub fn hear_high_watermark(&self, _offset: Offset) {}
+    /// Ends its use on this shard, and gives what [`Self::take_over`] needs on the next. An ISR change that
+    /// is under way must go on counting there.
+    pub fn hand_over(&self) -> Option<Box<Leadership>> {
+        self.resign();
+        // Now, since this shard will not hear of it if the log is deleted.
+        if let Ok(log) = self.log() {
+            log.checkpoint_high_watermark();
+        }
+        self.replication.leadership.take()
+    }
+
+    /// Comes before it is given a role.
+    pub fn take_over(&self, leadership: Option<Box<Leadership>>) {
+        assert_eq!(self.role(), Role::Idle);
+        self.replication.era.set(self.era());
+        self.replication.leadership.replace(leadership);
+    }
 
     pub fn check_leads(&self) -> Result<(), Refused> {
         match self.role() {
             Role::Leader(_) => Ok(()),
-            Role::Idle | Role::Follower(_) => Err(Refused::new(
-                ResponseError::NotLeaderOrFollower,
-                "this node does not lead the partition; ask for metadata again",
-            )),
+            Role::Idle | Role::Follower(_) => Err(not_leader()),
         }
-    }
-
-    /// Every in-sync replica has what is before this.
-    pub fn high_watermark(&self) -> Offset {
-        self.log().map_or(Offset(0), |log| log.readable_offset())
-    }
-
-    /// Waits until all before `end` is durable here and on every in-sync replica, and those are at least
-    /// `min.insync.replicas`. It fails when the lead is lost, and has no time limit.
-    pub async fn committed(&self, end: Offset) -> Result<(), Refused> {
-        self.log()?.sync_to(end).await?;
-        self.check_leads()
-    }
-
-    /// Whether [`Self::committed`] would return at once for the log's end.
-    pub fn is_committed(&self) -> bool {
-        self.log().is_ok_and(|log| log.is_durable())
     }
 
     /// The assigned replicas, in sync or not, that have not fetched under the current leader epoch with a
     /// log that agrees. Each that has, has carried out every cut.
     pub fn unheard_replicas(&self) -> Vec<NodeId> {
-        Vec::new()
+        self.with_leadership(|it| it.unheard().collect())
+            .unwrap_or_default()
     }
 
-    /// Ends when the role, the replicas or [`Self::unheard_replicas`] change.
-    pub async fn replicas_changed(&self) {
-        std::future::pending().await
+    /// Ends when, after this call, the role, the replicas or [`Self::unheard_replicas`] may have changed.
+    pub fn replicas_changed(&self) -> impl Future<Output = ()> {
+        self.replication.replicas_changed.next()
     }
+
+    fn set_role(&self, role: Role) {
+        if self.role.replace(role) != role {
+            self.wake_watchers();
+            self.see_replicas();
+        }
+    }
+
+    fn see_replicas(&self) {
+        self.replication.replicas_changed.raise();
+        self.replication.progress.raise();
+    }
+}
+
+pub(crate) fn not_leader() -> Refused {
+    Refused::new(
+        ResponseError::NotLeaderOrFollower,
+        "this node does not lead the partition; ask for metadata again",
+    )
 }

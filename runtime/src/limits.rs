@@ -271,6 +271,12 @@ pub const UPDATED_FEATURES: usize = 100;
 
 // Leaders.
 
+/// The ISR changes that a shard proposes at once. The others follow.
+pub const ISR_CHANGES: usize = 10_000;
+/// The ends of transactions past the high watermark that a log tells apart. Later ones become stable
+/// together.
+pub const UNREPLICATED_MARKERS: usize = 1024;
+
 // Followers.
 
 const _: () = {

@@ -24,7 +24,8 @@ impl Store {
             drop(log.exclude_reads().await);
             log.sync().await?;
             log.checkpoint(Rest::Trimmed).await?;
-            Ok(Released(log.point_at_end()))
+            log.checkpoint_high_watermark();
+            Ok(Released(log.durable_point()))
         });
         let outcomes: Vec<Result<Released, StorageError>> =
             settled.buffered(LOGS_AT_ONCE).collect().await;

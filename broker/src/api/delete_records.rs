@@ -1,10 +1,11 @@
 //! DeleteRecords, v0 to v2. v1 changes only when quotas apply, and v2 is flexible.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use doppel_cluster::{TopicSettings, is_internal_topic};
 use doppel_replica::Refused;
-use doppel_runtime::{Offset, yield_if_needed};
+use doppel_runtime::{Network, Offset, ShardNetwork, yield_if_needed};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::delete_records_response::{
     DeleteRecordsPartitionResult, DeleteRecordsTopicResult,
@@ -27,6 +28,7 @@ async fn answer(
     Caller { shard, .. }: Caller<'_>,
     request: DeleteRecordsRequest,
 ) -> DeleteRecordsResponse {
+    let timeout = Duration::from_millis(request.timeout_ms.max(0) as u64);
     // As in Kafka, a partition is answered once, for the last offset that it is given.
     let mut asked: BTreeMap<TopicName, BTreeMap<i32, i64>> = BTreeMap::new();
     for topic in request
@@ -69,8 +71,14 @@ async fn answer(
     }
     let starts = shard
         .node
-        .on_partitions(items, |partition, before| async move {
-            partition.delete_records(before).await
+        .on_partitions(items, move |partition, before| async move {
+            let term = partition.term();
+            let offset = partition.delete_records(before).await?;
+            let everywhere = partition.deleted_everywhere(term, offset);
+            (ShardNetwork::timeout(timeout, everywhere).await).unwrap_or_else(|| {
+                let cause = "a follower has not moved its log start in time";
+                Err(Refused::new(ResponseError::RequestTimedOut, cause))
+            })
         });
     let mut starts = starts.await.into_iter();
 

@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use doppel_replica::{OffsetQuery, Refused};
+use doppel_replica::{Asker, OffsetQuery, Refused};
 use doppel_runtime::{LeaderEpoch, yield_if_needed};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::list_offsets_response::{
@@ -11,8 +11,11 @@ use kafka_protocol::messages::list_offsets_response::{
 };
 use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
 
-use super::lookup::{isolation, partition_named};
+use super::lookup::{DEBUGGING_REPLICA, isolation, partition_named};
 use crate::api::Caller;
+
+/// Earlier clients do not know `OFFSET_NOT_AVAILABLE`.
+const FIRST_WITH_OFFSET_NOT_AVAILABLE: i16 = 5;
 
 fn query(timestamp: i64, version: i16) -> Result<OffsetQuery, Refused> {
     match (timestamp, version) {
@@ -32,7 +35,11 @@ pub(super) async fn answer(
     Caller { shard, version, .. }: Caller<'_>,
     request: ListOffsetsRequest,
 ) -> ListOffsetsResponse {
-    let (image, isolation) = (shard.image(), isolation(request.isolation_level));
+    let image = shard.image();
+    let asker = match request.replica_id.0 {
+        DEBUGGING_REPLICA => Asker::Debugger,
+        _ => Asker::Client(isolation(request.isolation_level)),
+    };
     let asked = || {
         let topics = request.topics.iter();
         topics.flat_map(|topic| {
@@ -73,8 +80,8 @@ pub(super) async fn answer(
                 found.push(
                     async {
                         shard
-                            .partition(id)?
-                            .list_offset(query, isolation, epoch)
+                            .replica(id)?
+                            .list_offset(query, asker, epoch)
                             .await
                     }
                     .await,
@@ -103,6 +110,12 @@ pub(super) async fn answer(
                             -1
                         }),
                     Ok(None) => response,
+                    Err(refused)
+                        if refused.code == ResponseError::OffsetNotAvailable
+                            && version < FIRST_WITH_OFFSET_NOT_AVAILABLE =>
+                    {
+                        response.with_error_code(ResponseError::LeaderNotAvailable.code())
+                    }
                     Err(refused) => response.with_error_code(refused.code.code()),
                 }
             });

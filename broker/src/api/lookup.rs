@@ -8,6 +8,9 @@ use doppel_replica::Refused;
 use doppel_runtime::{PartitionId, TopicId};
 use kafka_protocol::ResponseError;
 
+/// The replica ID of a tool that looks at each replica.
+pub(super) const DEBUGGING_REPLICA: i32 = -2;
+
 pub(super) fn topic_named<'a>(image: &'a Image, name: &str) -> Result<&'a Arc<Topic>, Refused> {
     let unknown = || {
         Refused::new(

@@ -10,6 +10,7 @@ mod describe_quorum;
 mod fetch;
 mod find_coordinator;
 mod groups;
+mod leader_hints;
 mod list_offsets;
 pub(crate) mod lookup;
 mod metadata;
@@ -62,6 +63,8 @@ pub(crate) struct Client {
     /// A session lives with its connection, which bounds their number. A client that reconnects
     /// is told that its session is gone, and starts another.
     session: Option<Session>,
+    /// Whether its last Fetch was that of one of the cluster's nodes.
+    is_member: bool,
 }
 
 impl Client {
@@ -71,6 +74,7 @@ impl Client {
             shard,
             peer,
             session: None,
+            is_member: false,
         }
     }
 }
@@ -109,6 +113,10 @@ pub(crate) async fn answer(
     head: &RequestHead,
     body: Bytes,
 ) -> Result<Reply, Closing> {
+    // A follower's time is no client's.
+    if head.api_key == ApiKey::Fetch as i16 && client.is_member {
+        return dispatch(client, head, body).await;
+    }
     let follow = |image: &_| client.quotas.follow(image, &head.client_id);
     client.shard.with_image(follow);
     client.quotas.timed()(dispatch(client, head, body)).await

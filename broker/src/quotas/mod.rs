@@ -2,6 +2,7 @@
 
 mod bucket;
 mod client;
+mod leader;
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, Hash, RandomState};
@@ -14,6 +15,7 @@ use doppel_runtime::limits::QUOTA_BUCKETS;
 
 pub(crate) use self::bucket::Bucket;
 pub(crate) use self::client::ClientQuotas;
+use self::leader::LeaderThrottle;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Metered {
@@ -37,6 +39,7 @@ struct Key {
 
 /// A node's buckets. The lock is taken when a connection first needs one, and not for each request.
 pub(crate) struct Quotas {
+    pub(crate) leader: LeaderThrottle,
     started: Instant,
     settings: ConnectionSettings,
     hasher: RandomState,
@@ -46,6 +49,7 @@ pub(crate) struct Quotas {
 impl Quotas {
     pub(crate) fn new(settings: &ConnectionSettings) -> Self {
         Self {
+            leader: LeaderThrottle::default(),
             started: Instant::now(),
             settings: settings.clone(),
             hasher: RandomState::new(),

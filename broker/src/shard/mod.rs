@@ -7,6 +7,7 @@ mod handover;
 mod host;
 pub(crate) mod hosting;
 mod internal_topics;
+mod leading;
 mod mirror_host;
 mod outbox;
 mod removal;
@@ -35,6 +36,7 @@ use kafka_protocol::ResponseError;
 use self::cleaner::Cleaner;
 use self::groups::ShardGroups;
 use self::handover::Door;
+use self::leading::Leading;
 use self::mirror_host::MirrorHost;
 use self::state_log::StateLogs;
 use self::transactions::ShardTransactions;
@@ -75,6 +77,7 @@ pub(crate) struct Shard {
     groups: ShardGroups,
     transactions: ShardTransactions,
     cleaner: Cleaner,
+    leading: Leading,
     /// Whether the partitions that the node started with have been opened.
     opened: Cell<bool>,
     on_opened: Signal,
@@ -138,6 +141,7 @@ impl Shard {
             groups: ShardGroups::default(),
             transactions: ShardTransactions::default(),
             cleaner: Cleaner::default(),
+            leading: Leading::default(),
             opened: Cell::new(false),
             on_opened: Signal::default(),
         })
@@ -255,6 +259,7 @@ impl Shard {
                 self.stores.iter().for_each(Store::sync_appended);
                 self.poll_groups();
                 self.poll_transactions();
+                self.poll_leaders();
             }
             self.stores.iter().for_each(Store::tick);
             set_short_turns(self.stores.iter().any(|store| store.has_live_records()));

@@ -56,7 +56,7 @@ const BROKER: &str = "
     initial.broker.registration.timeout.ms inter.broker.listener.name inter.broker.protocol.version
     kafka.csv.metrics.dir kafka.csv.metrics.reporter.enabled kafka.metrics.polling.interval.secs
     kafka.metrics.reporters
-    leader.imbalance.per.broker.percentage leader.replication.throttled.rate
+    leader.imbalance.per.broker.percentage
     log.cleaner.io.buffer.load.factor log.cleaner.io.buffer.size log.cleaner.threads
     log.dir.failure.timeout.ms log.flush.offset.checkpoint.interval.ms
     log.flush.start.offset.checkpoint.interval.ms log.message.downconversion.enable
@@ -74,7 +74,7 @@ const BROKER: &str = "
     remote.fetch.max.wait.ms remote.list.offsets.request.timeout.ms
     replica.alter.log.dirs.io.max.bytes.per.second replica.fetch.backoff.ms replica.fetch.max.bytes
     replica.fetch.min.bytes replica.fetch.response.max.bytes replica.fetch.wait.max.ms
-    replica.high.watermark.checkpoint.interval.ms replica.lag.time.max.ms replica.selector.class
+    replica.high.watermark.checkpoint.interval.ms
     replica.socket.receive.buffer.bytes replica.socket.timeout.ms replication.quota.window.num
     replication.quota.window.size.seconds request.timeout.ms reserved.broker.max.id
     security.inter.broker.protocol security.protocol server.max.startup.time.ms

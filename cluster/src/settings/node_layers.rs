@@ -23,7 +23,9 @@ pub(super) struct Dynamic {
 
 /// Whether a running node acts on a change of this node setting.
 pub(super) fn is_dynamic(setting: &Setting) -> bool {
-    setting.name == THROTTLED_RATE || is_topic_default(setting.name)
+    setting.name == THROTTLED_RATE
+        || setting.name == super::leader::LEADER_RATE
+        || is_topic_default(setting.name)
 }
 
 /// The mirror whose rate a key of the cluster default stands for.

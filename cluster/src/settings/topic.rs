@@ -180,7 +180,12 @@ impl TopicSettings {
     /// The partitions whose replica on `node` counts towards that node's mirror throttle. `None`
     /// means all of them.
     pub fn throttled_partitions(overrides: &Overrides, node: NodeId) -> Option<BTreeSet<i32>> {
-        let list = overrides.get(THROTTLED_REPLICAS)?.trim();
+        Self::listed_partitions(overrides.get(THROTTLED_REPLICAS)?, node)
+    }
+
+    /// The partitions whose replica on `node` is in a list of throttled replicas. `None` means all.
+    pub fn listed_partitions(list: &str, node: NodeId) -> Option<BTreeSet<i32>> {
+        let list = list.trim();
         let here = |item: &str| {
             let (partition, broker) = item.split_once(':')?;
             (broker.parse() == Ok(node.0)).then(|| partition.parse().ok())?

@@ -229,7 +229,8 @@ fn declarations() -> Vec<TopicSetting> {
             .only(|bytes| bytes.parse().is_ok_and(|bytes: usize| bytes <= INDEX_INTERVAL_BYTES),
                 "doppel spaces index entries by itself; use 32768 or less"),
         topic("leader.replication.throttled.replicas", REPLICAS, "",
-            "The replicas that are throttled as leaders. One node has no such traffic.")
+            "The replicas, as `partition:node` or `*`, that send to followers which are not in sync \
+             at no more than their node's `leader.replication.throttled.rate`.")
             .copied(Never),
         topic("local.retention.bytes", Long(-2, LONG_MAX), -2,
             "With tiered storage, the size kept on local disk. Unused without it, as in Kafka.")

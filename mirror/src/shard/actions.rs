@@ -71,7 +71,8 @@ impl Mirrored {
                 };
                 let mut batches = Vec::from_iter(log()?.producers().open_transactions().map(abort));
                 batches.push(Control::ProducerReset.batch(ProducerId::NONE, -1, now_ms()));
-                Box::pin(partition.append_own(&batches)).await
+                let appended = Box::pin(partition.append_own(&batches)).await;
+                return appended.map_err(|refused| refused.message);
             }
             Action::Wait { .. } => Ok(()),
         };

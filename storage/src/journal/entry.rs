@@ -9,6 +9,8 @@ const BYTES: u8 = 1;
 const SYNCED: u8 = 2;
 /// With the era, which is 0 in `SYNCED`.
 const SYNCED_AFTER_CUT: u8 = 3;
+/// With the era, the high watermark and the last stable offset.
+const SYNCED_REPLICATED: u8 = 4;
 
 pub(crate) fn folder(root: &Path) -> PathBuf {
     root.join("journal")
@@ -24,13 +26,15 @@ pub(super) fn parse_file_name(name: &str) -> Option<(usize, u64)> {
     Some((shard.parse().ok()?, generation.parse().ok()?))
 }
 
-/// A log's start offset, and the offset up to which it is durable. Within an era both only rise.
+/// A log's start offset, and the offset up to which it is durable. Within an era all only rise.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct SyncedPoint {
     /// How often the log had been cut.
     pub(crate) era: u32,
     pub(crate) start: Offset,
     pub(crate) end: Offset,
+    /// The checkpoint of a replicated log: its high watermark, and the last stable offset as of that.
+    pub(crate) committed: (Offset, Offset),
 }
 
 impl SyncedPoint {
@@ -40,6 +44,15 @@ impl SyncedPoint {
         } else if other.era == self.era {
             self.start = self.start.max(other.start);
             self.end = self.end.max(other.end);
+            self.committed = self.committed.max(other.committed);
+        }
+    }
+
+    fn kind(self) -> u8 {
+        match (self.committed, self.era) {
+            ((Offset(0), _), 0) => SYNCED,
+            ((Offset(0), _), _) => SYNCED_AFTER_CUT,
+            _ => SYNCED_REPLICATED,
         }
     }
 }
@@ -61,7 +74,12 @@ fn least_size(log: &str) -> usize {
 
 /// What [`put_synced`] writes.
 pub(super) fn synced_size(log: &str, point: SyncedPoint) -> usize {
-    least_size(log) + if point.era == 0 { 0 } else { 4 }
+    let more = match point.kind() {
+        SYNCED => 0,
+        SYNCED_AFTER_CUT => 4,
+        _ => 4 + 8 + 8,
+    };
+    least_size(log) + more
 }
 
 /// What [`put_bytes`] writes.
@@ -90,19 +108,16 @@ pub(super) fn put_bytes(
 }
 
 pub(super) fn put_synced(frame: &mut impl BufMut, log: &str, point: SyncedPoint) {
-    put_opening(
-        frame,
-        if point.era == 0 {
-            SYNCED
-        } else {
-            SYNCED_AFTER_CUT
-        },
-        log,
-    );
+    let kind = point.kind();
+    put_opening(frame, kind, log);
     frame.put_i64(point.start.0);
     frame.put_i64(point.end.0);
-    if point.era > 0 {
+    if kind != SYNCED {
         frame.put_u32(point.era);
+    }
+    if kind == SYNCED_REPLICATED {
+        frame.put_i64(point.committed.0.0);
+        frame.put_i64(point.committed.1.0);
     }
 }
 
@@ -126,7 +141,7 @@ pub(super) fn take(frame: &mut Bytes) -> Option<(String, Entry)> {
                 bytes: take_bytes(frame, length as usize)?,
             }
         }
-        SYNCED | SYNCED_AFTER_CUT => Entry::Synced(SyncedPoint {
+        SYNCED | SYNCED_AFTER_CUT | SYNCED_REPLICATED => Entry::Synced(SyncedPoint {
             era: if kind == SYNCED {
                 0
             } else {
@@ -134,6 +149,13 @@ pub(super) fn take(frame: &mut Bytes) -> Option<(String, Entry)> {
             },
             start: offset,
             end: Offset(number),
+            committed: match kind {
+                SYNCED_REPLICATED => (
+                    Offset(frame.try_get_i64().ok()?),
+                    Offset(frame.try_get_i64().ok()?),
+                ),
+                _ => Default::default(),
+            },
         }),
         _ => return None,
     };

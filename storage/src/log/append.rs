@@ -117,7 +117,12 @@ impl Log {
         recent.push_back((state.summary.end, state.summary.active_bytes()));
         for batch in batches {
             assert!(batch.header.next_offset() > state.summary.end);
-            state.summary.apply(batch);
+            let summary = &mut state.summary;
+            let stable = (batch.control).map(|_| summary.producers.last_stable(summary.end));
+            summary.apply(batch);
+            if let Some(stable) = stable {
+                self.watermark.borrow_mut().note_marker(stable, state);
+            }
         }
         state.unwritten.push_back(Unwritten {
             point: state.point(),

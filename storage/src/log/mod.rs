@@ -22,6 +22,7 @@ mod search;
 mod settle;
 mod swap;
 mod tail;
+mod watermark;
 mod write;
 
 use std::cell::{Cell, OnceCell, Ref, RefCell, RefMut};
@@ -45,6 +46,7 @@ pub use self::run::Run;
 pub use self::search::TimedOffset;
 pub(crate) use self::settle::Rest;
 use self::tail::Tail;
+use self::watermark::Watermark;
 use crate::batch::Header;
 use crate::journal::SyncedPoint;
 use crate::summary::Summary;
@@ -159,7 +161,12 @@ impl State {
 
     fn synced_point(&self, end: Offset) -> SyncedPoint {
         let (era, start) = (self.history.era, self.summary.start);
-        SyncedPoint { era, start, end }
+        SyncedPoint {
+            era,
+            start,
+            end,
+            ..SyncedPoint::default()
+        }
     }
 
     fn tail_position(&self) -> u64 {
@@ -182,6 +189,7 @@ pub struct Log {
     store: Rc<Store>,
     config: Cell<LogConfig>,
     state: RefCell<State>,
+    watermark: RefCell<Watermark>,
     /// Held while the head changes. Never held while waiting for a peer or for the pool.
     head_turn: Mutex<()>,
     /// One sync at a time, since the kernel reports a failure to only one of two. It keeps the
@@ -222,7 +230,8 @@ impl Log {
         self.config.get()
     }
 
-    /// Calls `listener` whenever more becomes readable, the start moves, or the log goes offline.
+    /// Calls `listener` whenever more becomes readable, the start moves, or the log goes offline. For a
+    /// replicated log, also when more becomes durable.
     pub fn on_change(&self, listener: impl Fn() + 'static) {
         let first = self.on_change.set(Box::new(listener)).is_ok();
         assert!(first, "a log has one owner");
@@ -246,12 +255,6 @@ impl Log {
     /// Everything before this has been written.
     pub fn readable_offset(&self) -> Offset {
         self.state.borrow().readable.end
-    }
-
-    /// No readable transaction that starts before this is still open.
-    pub fn last_stable_offset(&self) -> Offset {
-        let state = self.state.borrow();
-        state.readable.last_stable.max(state.summary.start)
     }
 
     /// The header of the last append, unless the log has skipped past it.
@@ -348,6 +351,7 @@ impl Log {
     }
 
     fn announce(&self) {
+        self.watermark.borrow_mut().follow(&self.state.borrow());
         self.changed.raise();
         if let Some(listener) = self.on_change.get() {
             listener();

@@ -56,6 +56,7 @@ impl Log {
             store: store.clone(),
             config: Cell::new(config),
             state: RefCell::default(),
+            watermark: RefCell::default(),
             head_turn: Mutex::default(),
             sync_turn: Mutex::default(),
             rebuild_turn: Mutex::default(),

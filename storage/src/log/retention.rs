@@ -20,9 +20,9 @@ pub(super) const START_EXTENSION: &str = "start";
 const REMOVED_AT_ONCE: usize = 64;
 
 impl Log {
-    /// Hides the readable records before `offset`. It is durable at the next sync.
+    /// Hides the committed records before `offset`. It is durable at the next sync.
     pub fn raise_start(self: &Rc<Self>, offset: Offset) {
-        let offset = offset.min(self.readable_offset());
+        let offset = offset.min(self.high_watermark());
         if offset > self.start_offset() && self.check().is_ok() {
             self.state.borrow_mut().summary.start = offset;
             self.store.note_append(self, 0);
@@ -32,7 +32,7 @@ impl Log {
 
     /// Moves the start past the segments that the log's retention has no room or time for.
     pub fn apply_retention(self: &Rc<Self>, now_ms: i64) {
-        let config = self.config.get();
+        let (config, committed) = (self.config.get(), self.high_watermark());
         let start = {
             let state = &mut *self.state.borrow_mut();
             let (summary, seen) = (&state.summary, &mut state.cleaning.seen_by_retention);
@@ -52,7 +52,7 @@ impl Log {
             let mut is_over = |segment: &Segment| {
                 excess = excess.and_then(|bytes| bytes.checked_sub(segment.bytes));
                 let is_old = |ms| seen.age_ms(segment, now_ms) > ms;
-                segment.next_offset <= state.readable.end
+                segment.next_offset <= committed
                     && (excess.is_some() || config.retention_ms.is_some_and(is_old))
             };
             if std::iter::from_fn(|| segments.next_if(&mut is_over)).count() == 0 {

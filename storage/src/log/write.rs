@@ -94,6 +94,9 @@ impl Log {
 
     pub(crate) fn end_sync(&self, point: SyncedPoint) {
         self.state.borrow_mut().durable.raise(point);
+        if self.is_replicated() {
+            self.announce();
+        }
     }
 
     /// Makes the active segment's completed writes durable. A failure is final.

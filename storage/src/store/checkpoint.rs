@@ -1,6 +1,6 @@
 //! Checkpoints, which move what the journal holds into the segments and so keep it short.
 
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 
 use doppel_runtime::limits::{
     BLOCK_BYTES, CHECKPOINT_INTERVAL_BYTES, LOGS_AT_ONCE, SHARD_TAIL_BYTES,
@@ -34,6 +34,7 @@ impl Store {
             .await;
         self.sync_logs(&Vec::from_iter(self.unsynced.take().into_values()))
             .await;
+        self.checkpoint_high_watermarks();
         let mut outcome = self.settle_logs(true).await;
         // Settling journals the blocks that it rewrites. With those gone too, a partition's folder
         // can be taken to another disk.
@@ -55,6 +56,12 @@ impl Store {
         self.unsynced.take();
         self.with_room_ahead.take();
         self.deleted.take();
+    }
+
+    pub(super) fn checkpoint_high_watermarks(&self) {
+        for log in self.uncheckpointed.take().iter().filter_map(Weak::upgrade) {
+            log.checkpoint_high_watermark();
+        }
     }
 
     /// Makes sure that no replay will meet what the checkpoints so far have dropped.

@@ -8,7 +8,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::HashSet;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
 use doppel_runtime::limits::{
@@ -60,6 +60,8 @@ pub struct Store {
     pub(crate) ticks: Cell<u64>,
     /// The logs with appends that no sync in the background has taken on yet.
     pub(crate) unsynced: RefCell<Logs>,
+    /// The logs whose high watermark has moved since its checkpoint.
+    pub(crate) uncheckpointed: RefCell<Vec<Weak<Log>>>,
     /// Whether one is under way for the logs that need the journal alone, and for the others.
     syncing: [Cell<bool>; 2],
     /// The logs that have space set aside in their segment, or a tail in the pool.
@@ -105,6 +107,7 @@ impl Store {
             tail_bytes: Cell::new(0),
             ticks: Cell::new(0),
             unsynced: RefCell::default(),
+            uncheckpointed: RefCell::default(),
             syncing: Default::default(),
             with_room_ahead: RefCell::default(),
             since_checkpoint_bytes: Cell::new(0),
@@ -191,6 +194,7 @@ impl Store {
                 spawn(async move { drop(log.checkpoint(Rest::Trimmed).await) });
             }
         }
+        self.checkpoint_high_watermarks();
         self.journal.vouch();
         self.checkpoint_if_due();
     }
@@ -258,6 +262,11 @@ impl Store {
         self.check()?;
         self.journal.room().await;
         Ok(())
+    }
+
+    /// Whether the journal has failed, so that no append will be taken until the node restarts.
+    pub fn has_failed(&self) -> bool {
+        self.journal.check().is_err()
     }
 
     /// Whether appends are being taken.

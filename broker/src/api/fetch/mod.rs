@@ -1,28 +1,33 @@
-//! Fetch, v4 to v18. v5 adds the log start offset, v7 sessions, v9 the leader epoch, v12 the
-//! diverging epoch, and v13 topic IDs. Every fetch is served as a consumer's.
+//! Fetch, v4 to v18. v5 adds the log start offset, v7 sessions, v9 the leader epoch, v11 the
+//! consumer's rack, v12 the diverging epoch, v13 topic IDs, v15 the follower's node epoch, and v16 the
+//! leader's address in a refusal.
 
+mod reader;
 mod session;
 mod unsent;
 
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use doppel_cluster::Image;
 use doppel_net::{
-    FetchReply, Isolation, PartitionReply, RequestHead, TopicReply, encode_fetch_response,
+    FetchReply, PartitionReply, RequestHead, TopicReply, encode_fetch_response,
 };
 use doppel_replica::ReadRequest;
 use doppel_runtime::limits::FETCH_RESPONSE_BYTES;
 use doppel_runtime::{Network, Offset, PartitionId, ShardNetwork, yield_if_needed};
 use hashlink::LinkedHashMap;
 use kafka_protocol::ResponseError::{
-    KafkaStorageError, NotLeaderOrFollower, UnknownTopicId, UnknownTopicOrPartition,
+    FencedLeaderEpoch, KafkaStorageError, NotLeaderOrFollower, UnknownTopicId, UnknownTopicOrPartition,
 };
 use kafka_protocol::messages::FetchRequest;
 
+use self::reader::{Reader, Served};
 pub(super) use self::session::Session;
 use self::session::{Key, is_complaint, is_quiet};
 pub(crate) use self::unsent::{Held, Unsent};
-use super::lookup::{isolation, partition_of, topic_named, topic_with_id};
+use super::leader_hints::LeaderHints;
+use super::lookup::{partition_of, topic_named, topic_with_id};
 use super::{Client, Reply};
 use crate::quotas::Metered;
 use crate::shard::Shard;
@@ -32,21 +37,31 @@ const LONGEST_WAIT: Duration = Duration::from_secs(600);
 
 /// Earlier clients do not know `KAFKA_STORAGE_ERROR`, and would give up.
 const FIRST_WITH_STORAGE_ERROR: i16 = 6;
+const FIRST_WITH_LEADER_HINTS: i16 = 16;
+
+/// How long a follower's news of the high watermark waits for records to travel with. A producer that has
+/// been answered often sends more at once. Where consumers read from followers, they wait as long.
+const LINGER: Duration = Duration::from_millis(5);
+const LINGER_FOR_CONSUMERS: Duration = Duration::from_millis(1);
 
 pub(super) async fn answer(
     client: &mut Client,
     head: &RequestHead,
     request: FetchRequest,
 ) -> Reply {
-    let (shard, quotas) = (&client.shard, &client.quotas);
-    let mut held = shard.unsent.hold();
-    let mut reply = match Session::for_request(&mut client.session, &request, head.version) {
+    let shard = &client.shard;
+    let reader = Reader::of(shard, &request, head.version);
+    client.is_member = reader.is_follower() && shard.with_image(|image| reader.is_member(image));
+    let quotas = Some(&client.quotas).filter(|_| !client.is_member);
+    let mut held = shard.unsent.hold(client.is_member);
+    let session = Session::for_request(&mut client.session, &request, head.version, reader);
+    let mut reply = match session {
         Ok(mut session) => {
             let mut reply = FetchReply::default();
-            if !quotas.is_over(Metered::FetchedBytes) {
+            if !quotas.is_some_and(|it| it.is_over(Metered::FetchedBytes)) {
                 let max_bytes = (request.max_bytes.max(0) as usize)
                     .min(FETCH_RESPONSE_BYTES)
-                    .min(quotas.most_at_once(Metered::FetchedBytes));
+                    .min(quotas.map_or(usize::MAX, |it| it.most_at_once(Metered::FetchedBytes)));
                 reply.topics = fetch(shard, &mut session, &request, max_bytes, &mut held).await;
             } else if request.session_epoch <= 0 {
                 // A session must open with an answer for every partition.
@@ -72,10 +87,31 @@ pub(super) async fn answer(
             partition.error_code = NotLeaderOrFollower.code();
         }
     }
-    quotas.spend(Metered::FetchedBytes, bytes);
-    reply.throttle_time_ms = quotas.throttle_time_ms();
+    if head.version >= FIRST_WITH_LEADER_HINTS {
+        shard.with_image(|image| name_leaders(&mut reply, image));
+    }
+    if let Some(quotas) = quotas {
+        quotas.spend(Metered::FetchedBytes, bytes);
+        reply.throttle_time_ms = quotas.throttle_time_ms();
+    }
     let frame = encode_fetch_response(head.correlation_id, head.version, &reply);
     Reply::Records(frame, held)
+}
+
+fn name_leaders(reply: &mut FetchReply, image: &Image) {
+    let (mut hints, codes) = (
+        LeaderHints::default(),
+        [NotLeaderOrFollower.code(), FencedLeaderEpoch.code()],
+    );
+    for TopicReply { id, partitions, .. } in &mut reply.topics {
+        for partition in partitions.iter_mut() {
+            if codes.contains(&partition.error_code) {
+                let topic = image.topic_by_id(*id);
+                partition.current_leader = topic.and_then(|it| hints.give(it, partition.index));
+            }
+        }
+    }
+    reply.nodes = hints.endpoints(image);
 }
 
 /// A partition's reply, and whether the partition has more to give.
@@ -88,6 +124,8 @@ struct Gathered {
     max_bytes: usize,
     /// Whether waiting could add nothing that the client wants.
     is_due: bool,
+    /// Whether it has a high watermark that a follower lacks.
+    has_news: bool,
 }
 
 fn size(reply: &PartitionReply) -> usize {
@@ -101,32 +139,42 @@ async fn fetch(
     max_bytes: usize,
     held: &mut Held,
 ) -> Vec<TopicReply> {
-    let deadline =
+    let linger = match shard.node.settings.leader.selects_by_rack {
+        true => LINGER_FOR_CONSUMERS,
+        false => LINGER,
+    };
+    let mut deadline =
         Instant::now() + Duration::from_millis(request.max_wait_ms.max(0) as u64).min(LONGEST_WAIT);
     let mut gathered = Gathered {
         reads: LinkedHashMap::new(),
         bytes: 0,
         max_bytes,
         is_due: session.is_empty(),
+        has_news: false,
     };
     loop {
-        read_due(
-            shard,
-            session,
-            isolation(request.isolation_level),
-            &mut gathered,
-            held,
-        )
-        .await;
-        let left = deadline.saturating_duration_since(Instant::now());
-        let has_enough = gathered.is_due || gathered.bytes as i64 >= request.min_bytes.into();
-        if has_enough
-            || left.is_zero()
-            || ShardNetwork::timeout(left, session.watcher.wait())
-                .await
-                .is_none()
-        {
+        read_due(shard, session, &mut gathered, held).await;
+        let (now, has_enough) = (
+            Instant::now(),
+            gathered.is_due || gathered.bytes as i64 >= request.min_bytes.into(),
+        );
+        if gathered.has_news {
+            deadline = deadline.min(now + linger);
+        }
+        if has_enough || deadline <= now {
             break;
+        }
+        let until = session.deferred_to.map_or(deadline, |at| at.min(deadline));
+        let (watcher, left) = (&session.watcher, until.saturating_duration_since(now));
+        match ShardNetwork::timeout(left, watcher.wait()).await {
+            None if until == deadline => break,
+            None | Some(true) => {}
+            Some(false) => {
+                let now = Instant::now();
+                deadline = deadline.min(now + linger);
+                let left = deadline.saturating_duration_since(now);
+                ShardNetwork::timeout(left, watcher.wait_for_urgent()).await;
+            }
         }
     }
 
@@ -166,16 +214,15 @@ async fn fetch(
 async fn read_due(
     shard: &Shard,
     session: &mut Session,
-    isolation: Isolation,
     gathered: &mut Gathered,
     held: &mut Held,
 ) {
     let (image, due) = (shard.image(), session.take_due());
     let resolve = |(key, request): &(Key, ReadRequest)| {
-        gathered.bytes -= gathered
-            .reads
-            .get(key)
-            .map_or(0, |(earlier, _)| size(earlier));
+        if let Some((earlier, _)) = gathered.reads.get_mut(key) {
+            gathered.bytes -= size(earlier);
+            earlier.records.clear();
+        }
         let topic = match session.by_id {
             true => topic_with_id(&image, key.id)?,
             false => topic_named(&image, &key.name)?,
@@ -195,8 +242,10 @@ async fn read_due(
         gathered.max_bytes
     };
     let (room, is_first) = (limit.saturating_sub(gathered.bytes), gathered.bytes == 0);
-    let watcher = session.watcher.clone();
-    let reads = shard.node.scatter(
+    let (watcher, reader) = (session.watcher.clone(), session.reader.clone());
+    let is_follower = reader.is_follower();
+    let reads = shard.node.scatter_past(
+        !is_follower,
         requests,
         async move |shard, requests: Vec<(PartitionId, ReadRequest)>| {
             // Shards read at the same time, so each gets a share of the room.
@@ -206,14 +255,8 @@ async fn read_due(
             for (id, mut request) in requests {
                 request.max_bytes = request.max_bytes.min(share.saturating_sub(used));
                 let at_least_one = is_first && used == 0;
-                let read = async {
-                    shard
-                        .partition(id)?
-                        .read(request, isolation, at_least_one, &watcher)
-                        .await
-                }
-                .await;
-                used += read.as_ref().map_or(0, |(reply, _)| size(reply));
+                let read = reader.read(&shard, (id, request), at_least_one, &watcher).await;
+                used += read.as_ref().map_or(0, Served::size);
                 reads.push(read);
                 yield_if_needed().await;
             }
@@ -222,7 +265,7 @@ async fn read_due(
     );
 
     for ((key, request), read) in due.into_iter().zip(reads.await) {
-        let (mut reply, mut more) = read.unwrap_or_else(|refused| {
+        let served = read.unwrap_or_else(|refused| {
             let reply = PartitionReply {
                 index: key.index,
                 error_code: refused.code.code(),
@@ -233,8 +276,21 @@ async fn read_due(
                     .then(Vec::new),
                 ..PartitionReply::default()
             };
-            (reply, false)
+            Served::Reply(reply, false)
         });
+        let (mut reply, mut more) = match served {
+            Served::Reply(reply, more) => (reply, more),
+            Served::Deferred(reply) => {
+                session.defer(&key);
+                let Some(reply) = reply else { continue };
+                (reply, false)
+            }
+        };
+        if is_follower {
+            let (lacks_high_watermark, lacks_start) = session.lacks(&key, &reply);
+            gathered.has_news |= lacks_high_watermark;
+            gathered.is_due |= lacks_start;
+        }
         // Each shard's first batch came whole, and only the response's first may.
         let fits = request.max_bytes.min(limit.saturating_sub(gathered.bytes));
         if gathered.bytes > 0 && size(&reply) > fits {

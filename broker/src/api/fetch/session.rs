@@ -3,6 +3,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use doppel_net::PartitionReply;
 use doppel_replica::{ReadRequest, Watcher};
@@ -10,11 +11,17 @@ use doppel_runtime::limits::FETCH_SESSION_PARTITIONS;
 use doppel_runtime::{LeaderEpoch, Offset, PartitionId, TopicId};
 use hashlink::LinkedHashSet;
 use kafka_protocol::ResponseError;
+use kafka_protocol::messages::fetch_request::FetchPartition;
 use kafka_protocol::messages::{FetchRequest, TopicName};
+
+use super::reader::Reader;
 
 const FIRST_WITH_TOPIC_IDS: i16 = 13;
 const OPEN: i32 = 0;
 const CLOSE: i32 = -1;
+/// doppel's own tagged field of a partition, for a follower that fetches on while it syncs.
+const DURABLE_OFFSET_TAG: i32 = 10_000;
+const DEFERRAL: Duration = Duration::from_millis(25);
 
 /// A partition as the client names it. Either the name or the ID is empty.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -47,12 +54,15 @@ pub(crate) struct Session {
     pub(super) id: i32,
     next_epoch: i32,
     pub(super) by_id: bool,
-    isolation_level: i8,
+    pub(super) reader: Reader,
     pub(super) watcher: Arc<Watcher>,
     entries: HashMap<Key, Entry>,
     watched: HashMap<PartitionId, Key>,
     /// To be read next, in this order.
     pending: LinkedHashSet<Key>,
+    /// To be read at `deferred_to`, since nothing will report when they are ready.
+    deferred: LinkedHashSet<Key>,
+    pub(super) deferred_to: Option<Instant>,
 }
 
 impl Session {
@@ -62,6 +72,7 @@ impl Session {
         kept: &mut Option<Self>,
         request: &FetchRequest,
         version: i16,
+        reader: Reader,
     ) -> Result<Self, ResponseError> {
         let by_id = version >= FIRST_WITH_TOPIC_IDS;
         let named = kept
@@ -72,7 +83,7 @@ impl Session {
                 if named.is_some() {
                     *kept = None;
                 }
-                Self::new(request.session_epoch == OPEN, by_id)
+                Self::new(request.session_epoch == OPEN, by_id, reader.clone())
             }
             (_, None) => return Err(ResponseError::FetchSessionIdNotFound),
             (epoch, Some(session)) if epoch != session.next_epoch => {
@@ -84,12 +95,13 @@ impl Session {
             (_, Some(_)) => kept.take().expect("it was found above"),
         };
         session.next_epoch = session.next_epoch.checked_add(1).unwrap_or(1);
+        session.serve(reader);
         session.want(request);
         if !matches!(request.session_epoch, OPEN | CLOSE) {
             session.forget(request);
             if session.is_empty() {
                 // As in Kafka, the session ends, and the request counts as one without a session.
-                session = Self::new(false, by_id);
+                session = Self::new(false, by_id, session.reader);
                 session.want(request);
             }
         }
@@ -99,27 +111,32 @@ impl Session {
         Ok(session)
     }
 
-    fn new(is_kept: bool, by_id: bool) -> Self {
+    fn new(is_kept: bool, by_id: bool, reader: Reader) -> Self {
         Self {
             id: if is_kept { fastrand::i32(1..) } else { 0 },
             next_epoch: 0,
             by_id,
-            isolation_level: 0,
+            reader,
             watcher: Arc::default(),
             entries: HashMap::new(),
             watched: HashMap::new(),
             pending: LinkedHashSet::new(),
+            deferred: LinkedHashSet::new(),
+            deferred_to: None,
         }
     }
 
-    fn want(&mut self, request: &FetchRequest) {
-        // Another level shows other records, though no partition has changed.
-        if self.isolation_level != request.isolation_level {
-            self.isolation_level = request.isolation_level;
+    /// Another reader is shown other records, though no partition has changed.
+    fn serve(&mut self, reader: Reader) {
+        if self.reader != reader {
+            self.reader = reader;
             for key in self.entries.keys() {
                 self.pending.replace(key.clone());
             }
         }
+    }
+
+    fn want(&mut self, request: &FetchRequest) {
         for topic in &request.topics {
             let key_of = keys(&topic.topic, TopicId(topic.topic_id));
             for partition in &topic.partitions {
@@ -129,6 +146,8 @@ impl Session {
                     // Any negative epoch means none.
                     leader_epoch: LeaderEpoch(partition.current_leader_epoch.max(-1)),
                     last_fetched_epoch: LeaderEpoch(partition.last_fetched_epoch.max(-1)),
+                    durable: durable_offset(partition),
+                    log_start: Offset(partition.log_start_offset),
                 };
                 let key = key_of(partition.partition);
                 let new = Entry {
@@ -151,6 +170,7 @@ impl Session {
                 .map(keys(&topic.topic, TopicId(topic.topic_id)))
             {
                 self.pending.remove(&key);
+                self.deferred.remove(&key);
                 if let Some(id) = self.entries.remove(&key).and_then(|entry| entry.watched_as) {
                     self.watched.remove(&id);
                 }
@@ -164,6 +184,11 @@ impl Session {
 
     /// The partitions that are due a read: those left over, and those that have changed.
     pub(super) fn take_due(&mut self) -> Vec<(Key, ReadRequest)> {
+        if (self.deferred_to.take_if(|at| *at <= Instant::now())).is_some() {
+            for key in self.deferred.drain() {
+                self.pending.replace(key);
+            }
+        }
         for id in self.watcher.take() {
             if let Some(key) = self.watched.get(&id) {
                 self.pending.replace(key.clone());
@@ -189,6 +214,19 @@ impl Session {
         self.pending.insert(key.clone());
     }
 
+    pub(super) fn defer(&mut self, key: &Key) {
+        self.deferred.replace(key.clone());
+        (self.deferred_to).get_or_insert_with(|| Instant::now() + DEFERRAL);
+    }
+
+    /// Whether the client lacks the high watermark of `reply`, and whether it lacks its log start.
+    pub(super) fn lacks(&self, key: &Key, reply: &PartitionReply) -> (bool, bool) {
+        self.entries[key].told.map_or((true, false), |told| {
+            let [high_watermark, _, start] = told;
+            (high_watermark != reply.high_watermark, start != reply.log_start_offset)
+        })
+    }
+
     /// Notes that the client gets `reply`, and says whether it holds any news.
     pub(super) fn tell(&mut self, key: &Key, reply: &PartitionReply) -> bool {
         let offsets = [
@@ -201,11 +239,19 @@ impl Session {
     }
 }
 
+/// A malformed field vouches for nothing.
+fn durable_offset(partition: &FetchPartition) -> Offset {
+    let field = partition.unknown_tagged_fields.get(&DURABLE_OFFSET_TAG);
+    Offset(field.map_or(partition.fetch_offset, |bytes| {
+        bytes[..].try_into().map_or(-1, i64::from_be_bytes)
+    }))
+}
+
 /// Whether a reply has neither records nor a complaint.
 pub(super) fn is_quiet(reply: &PartitionReply) -> bool {
     reply.records.is_empty() && !is_complaint(reply)
 }
 
 pub(super) fn is_complaint(reply: &PartitionReply) -> bool {
-    reply.error_code != 0 || reply.diverging_epoch.is_some()
+    reply.error_code != 0 || reply.diverging_epoch.is_some() || reply.preferred_replica.is_some()
 }

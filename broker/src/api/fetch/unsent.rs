@@ -1,7 +1,8 @@
 //! Bounds the records that a shard has read for its connections and not yet sent.
 //!
 //! A fetch never waits for room, since then stalled consumers would hold up the others. The fuller
-//! the shard is, the smaller its responses are.
+//! the shard is, the smaller its responses are. Followers have room of their own, so that consumers
+//! cannot slow replication.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -9,7 +10,7 @@ use std::rc::Rc;
 use doppel_runtime::limits::{LEAST_FETCH_BYTES, UNSENT_BYTES};
 
 #[derive(Default)]
-pub(crate) struct Unsent(Rc<Cell<usize>>);
+pub(crate) struct Unsent([Rc<Cell<usize>>; 2]);
 
 /// One response's part, until it is dropped.
 pub(crate) struct Held {
@@ -18,8 +19,8 @@ pub(crate) struct Held {
 }
 
 impl Unsent {
-    pub(super) fn hold(&self) -> Held {
-        let (total, bytes) = (self.0.clone(), 0);
+    pub(super) fn hold(&self, is_member: bool) -> Held {
+        let (total, bytes) = (self.0[usize::from(is_member)].clone(), 0);
         Held { total, bytes }
     }
 }

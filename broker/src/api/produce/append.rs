@@ -2,7 +2,7 @@
 
 use doppel_coordinator::Producer;
 use doppel_coordinator::transaction::Version;
-use doppel_replica::{Produced, Refused, UNVERIFIED};
+use doppel_replica::{Produced, Refused};
 use doppel_runtime::PartitionId;
 use doppel_storage::{Guard, Stamp};
 use kafka_protocol::ResponseError::{
@@ -34,6 +34,7 @@ pub(super) async fn append_all(
     offers: Vec<Result<Offer, Refused>>,
     transactional_id: Option<&str>,
     version: i16,
+    needs_all: bool,
 ) -> Vec<Appended> {
     let stamps = offers.iter().flatten().filter_map(|offer| offer.stamp);
     let mut producers = stamps.map(|Stamp { id, epoch, .. }| Producer { id, epoch });
@@ -42,6 +43,7 @@ pub(super) async fn append_all(
         return append(
             shard,
             offers.into_iter().map(|it| it.map(unguarded)).collect(),
+            needs_all,
         )
         .await;
     };
@@ -61,7 +63,7 @@ pub(super) async fn append_all(
     let mut appended = append_verified(shard, writer, offers.iter().collect()).await;
     for _ in 1..ATTEMPTS {
         let is_void =
-            |it: &Appended| matches!(it, Ok((_, Err(it))) if it.refused.code == UNVERIFIED);
+            |it: &Appended| matches!(it, Ok((_, Err(it))) if it.refused.is_unverified());
         let void = appended
             .iter_mut()
             .zip(&offers)
@@ -104,18 +106,18 @@ async fn append_verified(
         let (offer, guard) = (offer?, guard.map_err(retriable)?);
         Ok((offer.partition, (offer.batch.clone(), guard)))
     });
-    append(shard, guarded.collect()).await
+    append(shard, guarded.collect(), true).await
 }
 
 type Guarded = Result<(PartitionId, (Result<Batch, Rejection>, Guard)), Refused>;
 
-async fn append(shard: &Shard, batches: Vec<Guarded>) -> Vec<Appended> {
+async fn append(shard: &Shard, batches: Vec<Guarded>, needs_all: bool) -> Vec<Appended> {
     let appended = shard
         .node
-        .on_partitions(batches, async |partition, (batch, guard)| {
+        .on_partitions(batches, async move |partition, (batch, guard)| {
             let mut produced = match batch {
                 Ok((header, body)) => partition
-                    .produce(header, &body, guard)
+                    .produce(header, &body, guard, needs_all)
                     .await
                     .map_err(Rejection::from),
                 Err(rejection) => Err(rejection),

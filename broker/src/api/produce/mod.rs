@@ -1,5 +1,5 @@
-//! Produce, v3 to v13. v5 adds the log start offset, v7 zstd, v8 error messages, and v13 topic IDs.
-//! From v12 on, a transactional batch adds its partition to the transaction.
+//! Produce, v3 to v13. v5 adds the log start offset, v7 zstd, v8 error messages, v10 the leader's
+//! address in a refusal, and v13 topic IDs. From v12 on, a transactional batch adds its partition to the transaction.
 //!
 //! v0 to v2 carry the old message formats. As in Kafka 4 they are advertised, because librdkafka
 //! would not compress otherwise, and a client that sends one is disconnected.
@@ -10,33 +10,38 @@ mod framing;
 mod validate;
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use doppel_cluster::{Topic, is_internal_topic};
+use doppel_cluster::{Image, Topic, is_internal_topic};
 use doppel_net::{RequestHead, decode, encode_response};
-use doppel_replica::{Durability, Produced, Refused};
+use doppel_replica::{Durability, Partition, Produced, Refused};
 use doppel_runtime::limits::RECORD_ERRORS;
 use doppel_runtime::{Network, ShardNetwork, TopicId, yield_if_needed};
 use doppel_storage::Stamp;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::produce_request::PartitionProduceData;
 use kafka_protocol::messages::produce_response::{
-    BatchIndexAndErrorMessage, PartitionProduceResponse, TopicProduceResponse,
+    BatchIndexAndErrorMessage, LeaderIdAndEpoch, NodeEndpoint, PartitionProduceResponse,
+    TopicProduceResponse,
 };
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
 use kafka_protocol::protocol::StrBytes;
 
 use self::append::{Offer, append_all};
 use self::validate::{Rejection, validate};
+use super::leader_hints::LeaderHints;
 use super::lookup::{partition_of, topic_named, topic_with_id};
 use super::{Closing, Reply, message, text};
 use crate::shard::Shard;
 
 /// A request's time-out is meant for replication, and may be zero. The disk gets at least this.
 const SHORTEST_TIMEOUT: Duration = Duration::from_secs(10);
+/// So that a partition whose followers are late times out alone, before the whole request does.
+const TIMEOUT_SLACK: Duration = Duration::from_secs(1);
+const FIRST_WITH_LEADER_HINTS: i16 = 10;
 
-/// Returns once the records have their offsets. The reply waits for the disk.
+/// Returns once the records have their offsets. The reply waits for the disk and the followers.
 pub(super) async fn answer(
     shard: &std::rc::Rc<Shard>,
     head: &RequestHead,
@@ -44,32 +49,30 @@ pub(super) async fn answer(
     throttle_time_ms: i32,
 ) -> Result<Reply, Closing> {
     let request: ProduceRequest = decode(body, head.version)?;
-    let limit = Duration::from_millis(request.timeout_ms.max(0) as u64).max(SHORTEST_TIMEOUT);
+    let timeout = Duration::from_millis(request.timeout_ms.max(0) as u64);
+    let limit = (timeout + TIMEOUT_SLACK).max(SHORTEST_TIMEOUT);
     let offers = validate_all(shard, &request, head.version).await;
-    let (node, count) = (shard.node.clone(), offers.len());
+    let (acks, count) = (request.acks, offers.len());
     let transactional_id = request.transactional_id.as_ref().map(|id| id.as_str());
-    let appended = append_all(shard, offers, transactional_id, head.version);
+    // A commit must not outlive a power loss or an election that its records do not.
+    let needs_all = !matches!(acks, 0 | 1) || transactional_id.is_some();
+    let appended = append_all(shard, offers, transactional_id, head.version, needs_all);
     let appended = within(limit, count, appended).await;
 
-    let acks = request.acks;
     let closing = appended.iter().find_map(|result| match result {
         Err(refused) | Ok((_, Err(Rejection { refused, .. }))) if acks == 0 => {
             Some(unacknowledged(refused))
         }
         _ => None,
     });
-    // A commit must not outlive a power loss that its records do not.
-    let durability = match acks {
-        0 | 1 if transactional_id.is_none() => Durability::Written,
-        _ => Durability::Synced,
-    };
+    let (shard, deadline) = (shard.clone(), needs_all.then(|| Instant::now() + timeout));
     let (mut response, correlation_id, version) =
         (blank(&request), head.correlation_id, head.version);
     response.throttle_time_ms = throttle_time_ms;
     let frame = async move {
-        let stored = node.on_partitions(appended, move |partition, produced| async move {
-            if let Ok(Produced { log_end_offset, .. }) = produced {
-                partition.stored(log_end_offset, durability).await?;
+        let stored = (shard.node).on_partitions(appended, move |partition, produced| async move {
+            if let Ok(produced) = &produced {
+                acknowledge(&partition, produced, deadline).await?;
             }
             Ok(produced)
         });
@@ -87,6 +90,9 @@ pub(super) async fn answer(
                 result.unwrap_or_else(|refused| Err(refused.into())),
             );
         }
+        if version >= FIRST_WITH_LEADER_HINTS {
+            shard.with_image(|image| name_leaders(&mut response, image, version));
+        }
         Ok(vec![encode_response(correlation_id, version, &response)?])
     };
     if let Some(closing) = closing {
@@ -98,6 +104,56 @@ pub(super) async fn answer(
         frame: Box::pin(frame),
         entries: count + request.topic_data.len(),
     })
+}
+
+/// With a `deadline`, it waits for every in-sync replica.
+async fn acknowledge(
+    partition: &Partition,
+    produced: &Produced,
+    deadline: Option<Instant>,
+) -> Result<(), Refused> {
+    let (term, end) = (produced.term, produced.log_end_offset);
+    let Some(deadline) = deadline else {
+        partition.stored(end, Durability::Written).await?;
+        return partition.check_term(term);
+    };
+    partition.stored(end, Durability::Synced).await?;
+    if partition.high_watermark() >= end {
+        return partition.check_term(term);
+    }
+    let left = deadline.saturating_duration_since(Instant::now());
+    let replicated = Box::pin(ShardNetwork::timeout(left, partition.replicated(term, end)));
+    replicated.await.unwrap_or_else(|| {
+        let cause = "the followers did not take the records in time; they may still be committed";
+        Err(Refused::new(ResponseError::RequestTimedOut, cause))
+    })
+}
+
+fn name_leaders(response: &mut ProduceResponse, image: &Image, version: i16) {
+    let mut hints = LeaderHints::default();
+    for asked in &mut response.responses {
+        for answer in &mut asked.partition_responses {
+            if answer.error_code == ResponseError::NotLeaderOrFollower.code()
+                && let Some(topic) = match version {
+                    13.. => image.topic_by_id(TopicId(asked.topic_id)),
+                    _ => image.topic(&asked.name),
+                }
+                && let Some((leader, epoch)) = hints.give(topic, answer.index)
+            {
+                answer.current_leader = LeaderIdAndEpoch::default()
+                    .with_leader_id(leader.0.into())
+                    .with_leader_epoch(epoch.0);
+            }
+        }
+    }
+    let endpoints = hints.endpoints(image).into_iter().map(|node| {
+        NodeEndpoint::default()
+            .with_node_id(node.id.0.into())
+            .with_host(text(node.host))
+            .with_port(node.port.into())
+            .with_rack(node.rack.map(text))
+    });
+    response.node_endpoints = endpoints.collect();
 }
 
 /// A client that asks for no answer learns of a refusal by losing its connection.
