@@ -21,7 +21,7 @@ pub use client::{
     parse_bootstrap, throttle_time,
 };
 pub use fetch_reply::{
-    DivergingEpoch, FetchReply, PartitionReply, TopicReply, encode_fetch_response,
+    DivergingEpoch, FetchReply, NodeEndpoint, PartitionReply, TopicReply, encode_fetch_response,
 };
 pub use frame::{FrameError, read_frame, read_frame_after, write_chunks};
 pub use guard::{Guarded, WireError, decode};

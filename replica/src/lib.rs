@@ -9,6 +9,8 @@ mod commit;
 mod cut;
 pub mod fetcher;
 mod follower_reads;
+#[cfg(test)]
+mod leader_tests;
 mod log_start;
 mod meter;
 mod partition;

@@ -15,6 +15,7 @@ use tokio::sync::{Mutex, MutexGuard};
 use crate::fetcher::Absence;
 use crate::log_start::SourceStarts;
 use crate::replication::Replication;
+use crate::role::not_leader;
 use crate::watcher::Watchers;
 use crate::{Meter, Role};
 
@@ -231,6 +232,10 @@ impl Partition {
 
     /// The log, for a client that believes the leader epoch to be `believed`.
     pub(crate) fn log_at(&self, believed: LeaderEpoch) -> Result<&Rc<Log>, Refused> {
+        // Its epoch may not have been set.
+        if self.role() == Role::Idle {
+            return Err(not_leader());
+        }
         let current = self.leader_epoch();
         let code = match believed.cmp(&current) {
             Ordering::Less if believed != LeaderEpoch::NONE => ResponseError::FencedLeaderEpoch,

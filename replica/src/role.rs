@@ -41,8 +41,8 @@ impl Partition {
                 }
                 _ => *slot = Some(self.begin_leadership(assigned)),
             }
-        } else {
-            replication.leadership.take();
+        } else if replication.leadership.take().is_some() {
+            self.wake_watchers();
         }
         replication.cuts_due.set(metadata.next_cut_number() - 1);
         self.set_leader_epoch(metadata.leader_epoch);

@@ -1,13 +1,13 @@
 use bytes::Bytes;
 use doppel_net::{
-    AbortedTransaction, DivergingEpoch, FetchReply, PartitionReply, TopicReply, decode,
+    AbortedTransaction, DivergingEpoch, FetchReply, NodeEndpoint, PartitionReply, TopicReply, decode,
     encode_fetch_response, encode_response,
 };
-use doppel_runtime::{LeaderEpoch, Offset, ProducerId, TopicId};
+use doppel_runtime::{LeaderEpoch, NodeId, Offset, ProducerId, TopicId};
 use fastrand::Rng;
 use kafka_protocol::messages::FetchResponse;
 use kafka_protocol::messages::fetch_response::{
-    self as theirs, EpochEndOffset, FetchableTopicResponse, PartitionData,
+    self as theirs, EpochEndOffset, FetchableTopicResponse, LeaderIdAndEpoch, PartitionData,
 };
 
 fn some<T>(rng: &mut Rng, make: impl Fn(&mut Rng) -> T) -> Vec<T> {
@@ -35,6 +35,8 @@ fn random_partition(rng: &mut Rng) -> PartitionReply {
             epoch: LeaderEpoch(rng.i32(0..)),
             end_offset: Offset(rng.i64(..)),
         }),
+        current_leader: (rng.bool()).then(|| (NodeId(rng.i32(0..)), LeaderEpoch(rng.i32(..)))),
+        preferred_replica: rng.bool().then(|| NodeId(rng.i32(0..))),
         aborted: rng.bool().then(|| some(rng, aborted)),
         records: some(rng, piece),
     }
@@ -51,6 +53,12 @@ fn random_reply(rng: &mut Rng) -> FetchReply {
         error_code: rng.i16(..),
         session_id: rng.i32(..),
         topics: some(rng, topic),
+        nodes: some(rng, |rng| NodeEndpoint {
+            id: NodeId(rng.i32(..)),
+            host: "h".repeat(rng.usize(..250)),
+            port: rng.u16(..),
+            rack: rng.bool().then(|| "r".repeat(rng.usize(..3))),
+        }),
     }
 }
 
@@ -67,7 +75,16 @@ fn reference(reply: &FetchReply, version: i16) -> FetchResponse {
                 .with_epoch(at.epoch.0)
                 .with_end_offset(at.end_offset.0)
         });
+        let leader = ours.current_leader.filter(|_| version >= 12);
+        let leader = leader.map(|(id, epoch)| {
+            LeaderIdAndEpoch::default()
+                .with_leader_id(id.0.into())
+                .with_leader_epoch(epoch.0)
+        });
+        let preferred = ours.preferred_replica.filter(|_| version >= 11);
         PartitionData::default()
+            .with_current_leader(leader.unwrap_or_default())
+            .with_preferred_read_replica(preferred.unwrap_or(NodeId::NONE).0.into())
             .with_partition_index(ours.index)
             .with_error_code(ours.error_code)
             .with_high_watermark(ours.high_watermark.0)
@@ -89,7 +106,15 @@ fn reference(reply: &FetchReply, version: i16) -> FetchResponse {
             .with_topic_id(ours.id.0)
             .with_partitions(ours.partitions.iter().map(partition).collect())
     };
+    let nodes = reply.nodes.iter().filter(|_| version >= 16).map(|ours| {
+        theirs::NodeEndpoint::default()
+            .with_node_id(ours.id.0.into())
+            .with_host(ours.host.clone().into())
+            .with_port(ours.port.into())
+            .with_rack(ours.rack.clone().map(Into::into))
+    });
     FetchResponse::default()
+        .with_node_endpoints(nodes.collect())
         .with_throttle_time_ms(reply.throttle_time_ms)
         .with_error_code(reply.error_code)
         .with_session_id(if version >= 7 { reply.session_id } else { 0 })

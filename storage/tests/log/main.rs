@@ -9,3 +9,4 @@ mod offline;
 mod power_loss;
 mod reading;
 mod retention;
+mod watermark;
