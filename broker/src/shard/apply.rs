@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use doppel_cluster::{Delta, Image, MIRROR_STATE_TOPIC, Topic, TopicSettings};
-use doppel_replica::{Assigned, Gate, Partition};
+use doppel_replica::{Gate, Partition};
 use doppel_runtime::limits::{GATHERED_CALLS, LOGS_AT_ONCE};
 use doppel_runtime::{PartitionId, yield_if_needed};
 use doppel_storage::{Compaction, Log, LogConfig, Past};
@@ -57,7 +57,7 @@ impl Shard {
         let partitions: Vec<Rc<Partition>> = opened.buffered(LOGS_AT_ONCE).collect().await;
         // The epochs change together with the image that Metadata answers from.
         for (partition, owned) in partitions.iter().zip(&owned) {
-            self.keep(partition, owned.topic);
+            self.keep(partition, &delta.image, owned.topic);
         }
         self.image.replace(delta.image.clone());
         self.opened.set(true);
@@ -101,16 +101,9 @@ impl Shard {
         }
     }
 
-    pub(super) fn keep(&self, partition: &Rc<Partition>, topic: &Topic) {
-        let metadata = topic
-            .partition(partition.id.index)
-            .expect("it is the topic's");
+    pub(super) fn keep(&self, partition: &Rc<Partition>, image: &Image, topic: &Arc<Topic>) {
         // UNBUILT(follower): roles.
-        partition.lead(Assigned {
-            node: self.node.id(),
-            metadata,
-            min_insync_replicas: 1,
-        });
+        self.lead(partition, image, topic);
         partition.set_handed_to(topic.handed_to.clone());
         self.cleaner.follow(partition);
         self.partitions

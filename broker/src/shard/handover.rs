@@ -146,7 +146,7 @@ impl Shard {
             .try_for_each(|(partition, _)| partition.log().map(drop))?;
         opened
             .iter()
-            .for_each(|(partition, topic)| self.keep(partition, topic));
+            .for_each(|(partition, topic)| self.keep(partition, &image, topic));
         Ok(())
     }
 
