@@ -196,7 +196,8 @@ impl Partition {
             Asker::Debugger => log.readable_offset(),
         };
         // The last leader may have shown a later end, and an end must never go back.
-        let check_end_is_known = || match self.with_leadership(|it| it.is_high_watermark_current()) {
+        let check_end_is_known = || match self.with_leadership(|it| it.is_high_watermark_current())
+        {
             Some(false) if asker != Asker::Debugger => Err(Refused::new(
                 ResponseError::OffsetNotAvailable,
                 "the new leader does not know yet how much is committed; try again",

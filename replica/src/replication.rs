@@ -46,7 +46,7 @@ impl Partition {
     pub(crate) fn log_changed(&self) {
         let replication = &self.replication;
         match self.log() {
-            Ok(log) if !log.is_replicated() => return self.watchers.report(self.id),
+            Ok(log) if !log.is_replicated() => self.watchers.report(self.id),
             Ok(log) => {
                 let (era, start, end) = (self.era(), log.start_offset(), log.readable_offset());
                 let before = replication.seen.replace((era, start, end));

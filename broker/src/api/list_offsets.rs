@@ -78,13 +78,7 @@ pub(super) async fn answer(
             let mut found = Vec::new();
             for (id, (query, epoch)) in queries {
                 found.push(
-                    async {
-                        shard
-                            .replica(id)?
-                            .list_offset(query, asker, epoch)
-                            .await
-                    }
-                    .await,
+                    async { shard.replica(id)?.list_offset(query, asker, epoch).await }.await,
                 );
                 yield_if_needed().await;
             }

@@ -93,14 +93,14 @@ impl Shard {
     /// Goes through all partitions, but only when a node or a journal has changed its state.
     fn show_failures(self: &Rc<Self>) {
         let (leading, image) = (&self.leading, self.image.borrow());
-        let nodes = image.members().map(|it| (it.id(), it.epoch, it.state));
+        let nodes = || image.members().map(|it| (it.id(), it.epoch, it.state));
         let failed_stores = self.stores.iter().filter(|it| it.has_failed()).count();
         if leading.failed_stores.replace(failed_stores) == failed_stores
-            && nodes.clone().eq(leading.nodes.borrow().iter().copied())
+            && nodes().eq(leading.nodes.borrow().iter().copied())
         {
             return;
         }
-        leading.nodes.replace(nodes.collect());
+        leading.nodes.replace(nodes().collect());
         let (shard, partitions) = (self.clone(), self.partitions.borrow());
         let partitions = Vec::from_iter(partitions.values().cloned());
         spawn(async move {

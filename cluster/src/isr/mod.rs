@@ -108,7 +108,9 @@ impl Leadership {
         if self.partition_epoch != metadata.partition_epoch {
             (self.partition_epoch, self.wish) = (metadata.partition_epoch, None);
         }
-        self.min_insync_replicas = assigned.min_insync_replicas.min(metadata.replication_factor());
+        self.min_insync_replicas = assigned
+            .min_insync_replicas
+            .min(metadata.replication_factor());
         self.max_lag = assigned.max_lag;
         (self.followers).retain(|it| metadata.replicas.contains(&it.node));
         for &node in metadata.replicas.iter().filter(|&&it| it != self.leader) {

@@ -132,7 +132,11 @@ fn the_high_watermark_is_what_is_durable_on_every_in_sync_replica() {
     assert!(!world.leader.awaits_own_sync() && world.high_watermark() == 6);
     world.fetch(3, 10);
     world.fetch(3, 2);
-    assert_eq!(world.high_watermark(), 10, "a late fetch takes nothing back");
+    assert_eq!(
+        world.high_watermark(),
+        10,
+        "a late fetch takes nothing back"
+    );
 }
 
 #[test]
@@ -221,7 +225,11 @@ fn the_high_watermark_stands_while_the_isr_is_too_small() {
     assert_eq!(world.high_watermark(), 0);
     world.grant();
     assert_eq!((world.leader.shortage(), world.high_watermark()), (None, 5));
-    assert_eq!(World::new(7).leader.shortage(), None, "it has all there are");
+    assert_eq!(
+        World::new(7).leader.shortage(),
+        None,
+        "it has all there are"
+    );
 }
 
 #[test]

@@ -1,7 +1,7 @@
 use bytes::Bytes;
 use doppel_net::{
-    AbortedTransaction, DivergingEpoch, FetchReply, NodeEndpoint, PartitionReply, TopicReply, decode,
-    encode_fetch_response, encode_response,
+    AbortedTransaction, DivergingEpoch, FetchReply, NodeEndpoint, PartitionReply, TopicReply,
+    decode, encode_fetch_response, encode_response,
 };
 use doppel_runtime::{LeaderEpoch, NodeId, Offset, ProducerId, TopicId};
 use fastrand::Rng;

@@ -38,8 +38,8 @@ fn adjust(
     node: doppel_harness::NodeBuilder,
     settings: &[(&str, &str)],
 ) -> doppel_harness::NodeBuilder {
-    let node = (node.set("broker.rack", format!("rack-{id}")))
-        .set("broker.session.timeout.ms", 600_000);
+    let node =
+        (node.set("broker.rack", format!("rack-{id}"))).set("broker.session.timeout.ms", 600_000);
     (settings.iter()).fold(node, |node, (key, value)| node.set(key, value))
 }
 

@@ -10,15 +10,14 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use doppel_cluster::Image;
-use doppel_net::{
-    FetchReply, PartitionReply, RequestHead, TopicReply, encode_fetch_response,
-};
+use doppel_net::{FetchReply, PartitionReply, RequestHead, TopicReply, encode_fetch_response};
 use doppel_replica::ReadRequest;
 use doppel_runtime::limits::FETCH_RESPONSE_BYTES;
 use doppel_runtime::{Network, Offset, PartitionId, ShardNetwork, yield_if_needed};
 use hashlink::LinkedHashMap;
 use kafka_protocol::ResponseError::{
-    FencedLeaderEpoch, KafkaStorageError, NotLeaderOrFollower, UnknownTopicId, UnknownTopicOrPartition,
+    FencedLeaderEpoch, KafkaStorageError, NotLeaderOrFollower, UnknownTopicId,
+    UnknownTopicOrPartition,
 };
 use kafka_protocol::messages::FetchRequest;
 
@@ -211,12 +210,7 @@ async fn fetch(
 }
 
 /// Reads the partitions that the session says are due, in place of their earlier reads.
-async fn read_due(
-    shard: &Shard,
-    session: &mut Session,
-    gathered: &mut Gathered,
-    held: &mut Held,
-) {
+async fn read_due(shard: &Shard, session: &mut Session, gathered: &mut Gathered, held: &mut Held) {
     let (image, due) = (shard.image(), session.take_due());
     let resolve = |(key, request): &(Key, ReadRequest)| {
         if let Some((earlier, _)) = gathered.reads.get_mut(key) {
@@ -255,7 +249,9 @@ async fn read_due(
             for (id, mut request) in requests {
                 request.max_bytes = request.max_bytes.min(share.saturating_sub(used));
                 let at_least_one = is_first && used == 0;
-                let read = reader.read(&shard, (id, request), at_least_one, &watcher).await;
+                let read = reader
+                    .read(&shard, (id, request), at_least_one, &watcher)
+                    .await;
                 used += read.as_ref().map_or(0, Served::size);
                 reads.push(read);
                 yield_if_needed().await;

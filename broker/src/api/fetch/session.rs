@@ -223,7 +223,10 @@ impl Session {
     pub(super) fn lacks(&self, key: &Key, reply: &PartitionReply) -> (bool, bool) {
         self.entries[key].told.map_or((true, false), |told| {
             let [high_watermark, _, start] = told;
-            (high_watermark != reply.high_watermark, start != reply.log_start_offset)
+            (
+                high_watermark != reply.high_watermark,
+                start != reply.log_start_offset,
+            )
         })
     }
 

@@ -62,8 +62,7 @@ pub(super) async fn append_all(
     };
     let mut appended = append_verified(shard, writer, offers.iter().collect()).await;
     for _ in 1..ATTEMPTS {
-        let is_void =
-            |it: &Appended| matches!(it, Ok((_, Err(it))) if it.refused.is_unverified());
+        let is_void = |it: &Appended| matches!(it, Ok((_, Err(it))) if it.refused.is_unverified());
         let void = appended
             .iter_mut()
             .zip(&offers)
@@ -114,7 +113,7 @@ type Guarded = Result<(PartitionId, (Result<Batch, Rejection>, Guard)), Refused>
 async fn append(shard: &Shard, batches: Vec<Guarded>, needs_all: bool) -> Vec<Appended> {
     let appended = shard
         .node
-        .on_partitions(batches, async move |partition, (batch, guard)| {
+        .on_partitions(batches, move |partition, (batch, guard)| async move {
             let mut produced = match batch {
                 Ok((header, body)) => partition
                     .produce(header, &body, guard, needs_all)
