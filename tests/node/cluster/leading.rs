@@ -137,7 +137,9 @@ fn clients_are_sent_to_the_leader_or_to_their_rack_and_deletions_reach_every_rep
     let mut cluster = start(&[("replica.selector.class", BY_RACK)]);
     create(&cluster, "t", &[1, 2], &[]);
     let (mut leader, mut follower) = (cluster[1].wire(), cluster[2].wire());
-    (0..3).for_each(|_| drop(leader.append("t", 0, &plain(&["value"]))));
+    for _ in 0..3 {
+        leader.append("t", 0, &plain(&["value"]));
+    }
     cluster.await_partitions(3, "t", |it| it.leader_id.0 == 1);
 
     let mut by_id = fetch_request("t", [(0, 0)]);
