@@ -8,6 +8,7 @@ mod agenda;
 mod commit;
 mod cut;
 pub mod fetcher;
+mod follower;
 mod follower_reads;
 #[cfg(test)]
 mod leader_tests;
@@ -22,6 +23,7 @@ mod watcher;
 
 pub use agenda::Agenda;
 pub use commit::Term;
+pub use follower::{FollowerHost, Followers, UNSEEN_ELECTIONS};
 pub use follower_reads::Heard;
 pub use meter::Meter;
 pub use partition::{Gate, Partition, Refused};

@@ -19,7 +19,7 @@ pub(crate) struct Replication {
     pub(crate) leadership: RefCell<Option<Box<Leadership>>>,
     /// The log's era, as the leadership knows it.
     pub(crate) era: Cell<u32>,
-    /// The number of the last cut that the metadata has.
+    /// The number of the last cut that the metadata has, if logs count it.
     pub(crate) cuts_due: Cell<u32>,
     pub(crate) agenda: OnceCell<Rc<Agenda>>,
     is_on_agenda: Cell<bool>,
@@ -138,8 +138,7 @@ impl Partition {
 
     /// The followers have carried out a cut that this log still lacks, and must not get back what it removed.
     pub(crate) fn withholds_from_followers(&self) -> bool {
-        // CUTS
-        false
+        (self.log()).is_ok_and(|log| log.cuts_made() < self.replication.cuts_due.get())
     }
 
     /// For a follower whose log agrees with the leader's.

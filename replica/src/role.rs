@@ -44,7 +44,8 @@ impl Partition {
         } else if replication.leadership.take().is_some() {
             self.wake_watchers();
         }
-        replication.cuts_due.set(metadata.next_cut_number() - 1);
+        let last_cut = metadata.counted_cuts_from.and(metadata.cuts.last());
+        (replication.cuts_due).set(last_cut.map_or(0, |cut| cut.number));
         self.set_leader_epoch(metadata.leader_epoch);
         self.set_role(Role::Leader(metadata.elected_in));
         self.steer_by_log();

@@ -279,6 +279,11 @@ pub const UNREPLICATED_MARKERS: usize = 1024;
 
 // Followers.
 
+/// The topics of which one node has logs still to remove. At the limit no topic can be deleted.
+pub const UNREMOVED_TOPICS: usize = PARTITIONS;
+/// After a response with this much, a follower asks for more before it has synced.
+pub const STREAMING_BYTES: usize = 128 * KIB;
+
 const _: () = {
     assert!(BUFFER_BYTES.is_power_of_two() && BUFFER_BYTES.is_multiple_of(BLOCK_BYTES));
     assert!(LARGE_APPEND_BYTES >= 2 * BLOCK_BYTES && LARGE_APPEND_BYTES <= TAIL_BYTES);

@@ -20,7 +20,8 @@ struct Ledger {
     peak: Cell<usize>,
     /// Writes that hold buffers and will give them up with no help from any reader.
     draining: Cell<usize>,
-    overdrawn: Cell<bool>,
+    /// By an ordinary borrower, and by a privileged one.
+    overdrawn: [Cell<bool>; 2],
     set_aside: Cell<usize>,
     changed: Signal,
 }
@@ -77,6 +78,7 @@ impl Pool {
         Borrower {
             pool: self.clone(),
             overdrawing: false,
+            is_privileged: false,
         }
     }
 
@@ -149,18 +151,28 @@ impl Pool {
 pub struct Borrower {
     pool: Rc<Pool>,
     overdrawing: bool,
+    is_privileged: bool,
 }
 
 impl Borrower {
+    /// Lets it take a quarter more than the pool's capacity, which the others cannot touch, and overdraw
+    /// beside them. So it never waits for their peers. Call it before the first [`Self::take`].
+    pub fn privilege(&mut self) {
+        self.is_privileged = true;
+    }
+
     pub async fn take(&mut self, bytes: usize) -> Buffer {
         let footprint = bytes.next_multiple_of(BLOCK_BYTES).next_power_of_two();
         let ledger = &self.pool.ledger;
+        let ceiling = self.pool.capacity + self.pool.capacity / 4;
         let granted = || {
-            if self.pool.make_room(footprint) {
+            if self.pool.make_room(footprint)
+                || (self.is_privileged && ledger.used.get() + footprint <= ceiling)
+            {
                 return true;
             }
             let stuck = ledger.draining.get() == 0;
-            if stuck && !ledger.overdrawn.replace(true) {
+            if stuck && !ledger.overdrawn[usize::from(self.is_privileged)].replace(true) {
                 self.overdrawing = true;
             }
             stuck && self.overdrawing
@@ -173,7 +185,7 @@ impl Borrower {
 impl Drop for Borrower {
     fn drop(&mut self) {
         if self.overdrawing {
-            self.pool.ledger.overdrawn.set(false);
+            self.pool.ledger.overdrawn[usize::from(self.is_privileged)].set(false);
             self.pool.ledger.changed.raise();
         }
     }
@@ -265,6 +277,22 @@ mod tests {
             assert!(take(&mut second).is_none());
             drop(first);
             assert!(take(&mut second).is_some());
+        });
+    }
+
+    #[test]
+    fn a_privileged_reader_waits_for_the_disk_but_not_for_other_readers() {
+        with_pool(|pool| {
+            let (mut slow, mut follower) = (pool.borrower(), pool.borrower());
+            follower.privilege();
+            let mut held: Vec<_> = (0..4).map(|_| take(&mut slow).unwrap()).collect();
+            let draining = pool.draining();
+            assert!(take(&mut slow).is_none());
+            held.push(take(&mut follower).unwrap());
+            assert!(take(&mut follower).is_none());
+            drop(draining);
+            held.push(take(&mut slow).unwrap());
+            assert!(take(&mut follower).is_some());
         });
     }
 

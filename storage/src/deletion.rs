@@ -1,9 +1,9 @@
-//! Removing the logs of deleted topics.
+//! Removing the logs of deleted topics, and of replicas that have gone to other nodes.
 //!
-//! The metadata keeps a deleted topic's name taken until all of this has ended, and has it repeated
-//! after a crash. So the steps may come in any order, and whatever bears the name is the old topic's.
+//! The metadata lets the node open no log of that name until all of this has ended, and has it repeated
+//! after a crash. So the steps may come in any order, and whatever bears the name is the old log's.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::io::ErrorKind;
 use std::path::Path;
 use std::sync::Arc;
@@ -14,18 +14,18 @@ use futures::{StreamExt, stream};
 use crate::error::During;
 use crate::{StorageError, Store};
 
-/// Deleted topics, with their counts of partitions.
+/// Topics' names, each with the indexes of the partitions that go.
 #[derive(Clone, Debug, Default)]
-pub struct DeletedLogs(pub HashMap<Arc<str>, usize>);
+pub struct DeletedLogs(pub HashMap<Arc<str>, BTreeSet<i32>>);
 
 impl DeletedLogs {
     pub(crate) fn contains(&self, log: &str) -> bool {
         log.rsplit_once('-').is_some_and(|(topic, digits)| {
             let index = digits.parse().ok();
-            let index = index.filter(|index: &usize| index.to_string() == digits);
+            let index = index.filter(|index: &i32| index.to_string() == digits);
             index
                 .zip(self.0.get(topic))
-                .is_some_and(|(index, &count)| index < count)
+                .is_some_and(|(index, all)| all.contains(&index))
         })
     }
 }
@@ -84,7 +84,7 @@ impl Store {
 
 #[test]
 fn only_the_folders_of_a_deleted_topics_own_partitions_are_its() {
-    let deleted = DeletedLogs([("a".into(), 2), ("b-1".into(), 1)].into());
+    let deleted = DeletedLogs([("a".into(), [0, 1].into()), ("b-1".into(), [0].into())].into());
     let names = [
         "a-0", "a-1", "a-2", "a-01", "a-+1", "a", "a-0-0", "b-1", "b-1-0", "journal",
     ];

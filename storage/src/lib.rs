@@ -33,4 +33,4 @@ pub use log::{Compaction, DIVERGED_FOLDER, Log, LogConfig, Past, Run, TimedOffse
 pub use producers::*;
 pub use store::{Store, StoreOptions};
 pub use whole_file::{read_file, replace_file};
-pub use write_queue::LiveWrites;
+pub use write_queue::{LiveWrites, Precedence};

@@ -18,10 +18,22 @@ const DEEPER: usize = 16;
 #[derive(Clone, Debug, Default)]
 pub struct LiveWrites(Arc<AtomicU64>);
 
+/// Whose large append it is, where they compete for the pool and the disk.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Precedence {
+    /// It has a queue of its own, since producers on other nodes wait for it.
+    Follower,
+    #[default]
+    Ordinary,
+    /// It keeps to the shallow queue while followers have filled theirs.
+    Mirror,
+}
+
 pub(crate) struct WriteQueue {
     shallow_bytes: usize,
     /// Of the deep queue. In the shallow one a byte takes `DEEPER` of them.
     bytes: Semaphore,
+    followers_bytes: Semaphore,
     lesser: Semaphore,
     live: LiveWrites,
     seen: Cell<u64>,
@@ -35,6 +47,7 @@ impl WriteQueue {
         Self {
             shallow_bytes,
             bytes: Semaphore::new(shallow_bytes * DEEPER),
+            followers_bytes: Semaphore::new(shallow_bytes * DEEPER),
             lesser: Semaphore::new(LOGS_AT_ONCE),
             live,
             seen: Cell::new(0),
@@ -65,10 +78,19 @@ impl WriteQueue {
     }
 
     /// A place for one of a bulk append's writes.
-    pub(crate) async fn enter_bulk(&self, bytes: usize) -> SemaphorePermit<'_> {
-        let weight = if self.is_shallow() { DEEPER } else { 1 };
+    pub(crate) async fn enter_bulk(&self, bytes: usize, of: Precedence) -> SemaphorePermit<'_> {
+        let gives_way = of == Precedence::Mirror && self.followers_bytes.available_permits() == 0;
+        let weight = if gives_way || self.is_shallow() {
+            DEEPER
+        } else {
+            1
+        };
+        let queue = match of {
+            Precedence::Follower => &self.followers_bytes,
+            Precedence::Ordinary | Precedence::Mirror => &self.bytes,
+        };
         let places = (bytes * weight).min(self.shallow_bytes * DEEPER);
-        let place = self.bytes.acquire_many(places as u32);
+        let place = queue.acquire_many(places as u32);
         place.await.expect("it is never closed")
     }
 
@@ -94,7 +116,10 @@ fn one_shards_live_record_keeps_anothers_queue_shallow_for_a_while() {
     let disk = LiveWrites::default();
     let [live, bulk] = [(); 2].map(|()| WriteQueue::new(1 << 20, disk.clone()));
     let depth = || {
-        let enter = || bulk.enter_bulk(bulk.write_bytes()).now_or_never();
+        let enter = || {
+            bulk.enter_bulk(bulk.write_bytes(), Precedence::Mirror)
+                .now_or_never()
+        };
         Vec::from_iter(std::iter::from_fn(enter)).len() * bulk.write_bytes()
     };
     assert_eq!(depth(), 16 << 20);
@@ -104,4 +129,22 @@ fn one_shards_live_record_keeps_anothers_queue_shallow_for_a_while() {
         bulk.tick();
     }
     assert_eq!(depth(), 16 << 20);
+}
+
+#[test]
+fn a_follower_passes_a_mirror_which_gives_way_while_the_followers_queue_is_full() {
+    use futures::FutureExt;
+
+    let queue = WriteQueue::new(1 << 20, LiveWrites::default());
+    let fill = |of| {
+        Vec::from_iter(std::iter::from_fn(|| {
+            queue.enter_bulk(1 << 20, of).now_or_never()
+        }))
+    };
+    let mirrors = fill(Precedence::Mirror);
+    let followers = fill(Precedence::Follower);
+    assert_eq!((mirrors.len(), followers.len()), (16, 16));
+    drop(mirrors);
+    assert_eq!(fill(Precedence::Mirror).len(), 1);
+    assert_eq!(fill(Precedence::Ordinary).len(), 16);
 }

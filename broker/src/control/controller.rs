@@ -7,12 +7,13 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use doppel_cluster::QuorumDescription;
-use doppel_cluster::{Applied, DeletedTopic, Delta, Image, LogError, MetadataLog, Record, Refusal};
+use doppel_cluster::{Applied, Delta, Image, LogError, MetadataLog, Record, Refusal};
 use doppel_net::admin::{AddVoter, AdminError, RemoveVoter, Voters};
 use doppel_runtime::{Gone, LeaderEpoch, NodeId, PartitionId, ProducerId, Signal};
 use tokio::sync::{Mutex, MutexGuard};
 
 use super::placer::Placer;
+use super::removal::Removals;
 use crate::node::Node;
 use crate::positions::Positions;
 
@@ -26,8 +27,7 @@ pub(crate) struct Controller {
     pub(super) log: MetadataLog,
     /// Held until every shard has applied a delta, which keeps deltas in order. False once closed.
     publishing: Mutex<bool>,
-    /// The deleted topics that the shards have closed, and whose removal has not begun.
-    unremoved: RefCell<Vec<DeletedTopic>>,
+    pub(super) removals: Removals,
     /// Held during a removal, and taken before `publishing`.
     pub(super) removing: Mutex<()>,
     /// Raises gather here while the proposal before them is under way.
@@ -51,7 +51,7 @@ impl Controller {
             placer,
             log,
             publishing: Mutex::new(true),
-            unremoved: RefCell::default(),
+            removals: Removals::default(),
             removing: Mutex::default(),
             raises: RefCell::default(),
             raising: Mutex::default(),
@@ -62,7 +62,8 @@ impl Controller {
         tokio::task::spawn_local(controller.clone().keep_naming_the_leader());
         controller.publish(whole).await?;
         tokio::task::spawn_local(controller.clone().keep_publishing());
-        controller.remove_deleted().await?;
+        controller.remove_logs().await?;
+        tokio::task::spawn_local(controller.clone().keep_removing());
         Ok(controller)
     }
 
@@ -117,7 +118,7 @@ impl Controller {
     }
 
     /// On return the records are durable, and every shard has applied them. Only a deletion, and the
-    /// creation of a topic that is being deleted, wait for the removal of files.
+    /// creation of a topic that is being deleted, wait for the removal of this node's files.
     pub(crate) async fn propose(
         &self,
         records: Vec<Record>,
@@ -133,18 +134,24 @@ impl Controller {
         };
         // A deletion that a client may have seen already must not stand in the way of a creation.
         if records.iter().any(is_in_the_way) {
-            self.remove_deleted().await.map_err(gone)?;
+            self.remove_logs().await.map_err(gone)?;
         }
-        let deletes = (records.iter()).any(|record| matches!(record, Record::DeleteTopic(_)));
+        let deletes = records.iter().any(|record| match record {
+            Record::CreateTopic(topic) => topic.replaces.is_some(),
+            _ => matches!(record, Record::DeleteTopic(_)),
+        });
         let outcomes = self.store(records).await?;
         match deletes {
-            true => self.remove_deleted().await.map_err(gone)?,
+            true => self.remove_logs().await.map(drop).map_err(gone)?,
             false => self.publish_changes().await.map_err(gone)?,
         }
         Ok(outcomes)
     }
 
-    async fn store(&self, records: Vec<Record>) -> Result<Vec<Result<Applied, Refusal>>, String> {
+    pub(super) async fn store(
+        &self,
+        records: Vec<Record>,
+    ) -> Result<Vec<Result<Applied, Refusal>>, String> {
         (self.log.propose(records).await).map_err(|error| error.to_string())
     }
 
@@ -176,27 +183,11 @@ impl Controller {
     async fn publish(&self, delta: Delta) -> Result<(), Gone> {
         let version = delta.image.version();
         self.placer.follow(&delta).await?;
-        let (deleted, delta) = (delta.deleted.clone(), Arc::new(delta));
+        let delta = Arc::new(delta);
         self.node.on_shards(move |shard| shard.apply(delta)).await?;
-        self.unremoved.borrow_mut().extend(deleted);
         self.published.set((version, true));
         self.on_published.raise();
         Ok(())
-    }
-
-    /// Publishes the deletions so far, removes those topics' logs, and frees their names.
-    async fn remove_deleted(&self) -> Result<(), Gone> {
-        self.publish_changes().await?;
-        let _turn = self.removing.lock().await;
-        let topics = self.unremoved.take();
-        if topics.is_empty() || !self.node.remove_topics(&topics).await? {
-            return Ok(());
-        }
-        let record = Record::ForgetTopics(topics.iter().map(|topic| topic.id).collect());
-        if let Err(cause) = self.store(vec![record]).await {
-            tracing::error!("the names of deleted topics stay taken until a restart: {cause}");
-        }
-        self.publish_changes().await
     }
 
     /// While the guard lives, all shards have one image and keep it.
@@ -255,8 +246,6 @@ impl Controller {
     pub(crate) async fn close(&self) {
         let _no_removals = self.removing.lock().await;
         *self.publishing.lock().await = false;
-        // The next start removes them.
-        self.unremoved.take();
         self.placer.save_if_changed().await;
         self.log.shutdown().await;
     }

@@ -11,6 +11,7 @@ mod moves;
 mod peer_calls;
 mod placement;
 mod placer;
+mod removal;
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -37,6 +38,7 @@ pub(crate) struct Control {
     pub(crate) altering: Mutex<()>,
     auto_creation: Mutex<AutoCreation>,
     pub(crate) buckets: RefCell<Buckets>,
+    pub(crate) follower_buckets: RefCell<Buckets>,
 }
 
 impl Control {
@@ -54,6 +56,7 @@ impl Control {
             altering: Mutex::default(),
             auto_creation: Mutex::default(),
             buckets: RefCell::new(Buckets::new(Instant::now())),
+            follower_buckets: RefCell::new(Buckets::new(Instant::now())),
         });
         control.serve_peers();
         let served = control.clone();

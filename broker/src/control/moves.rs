@@ -46,26 +46,21 @@ impl Controller {
         to: ShardId,
     ) -> Result<Result<(), Refused>, Gone> {
         let (old, new) = (&self.node.shards[from.0], &self.node.shards[to.0]);
-        let refuse = |cause| {
-            Ok(Err(disk_error(format!(
-                "cannot move partitions from shard {from} to shard {to}: {cause}"
-            ))))
+        let refuse = |cause: Refused| {
+            let message =
+                format!("cannot move partitions from shard {from} to shard {to}: {cause}");
+            Ok(Err(Refused::new(cause.code, message)))
         };
         let _no_removals = self.removing.lock().await;
         // Once no delta is under way, every partition that has a place is open there.
         drop(self.between_deltas().await?);
         if let Err(error) = new.call(async |shard| shard.check_disk()).await? {
-            return refuse(error.to_string());
+            return refuse(error.into());
         }
         let held = ids.clone();
-        let hold = old.call(async move |shard| {
-            shard.check_disk()?;
-            held.iter().try_for_each(|&id| shard.check_movable(id))?;
-            shard.mirrors.hold(&held).await;
-            Ok(())
-        });
-        if let Err::<(), doppel_storage::StorageError>(error) = hold.await? {
-            return refuse(error.to_string());
+        let hold = old.call(async move |shard| shard.hold_mirrors(&held).await);
+        if let Err(cause) = hold.await? {
+            return refuse(cause);
         }
 
         let _no_deltas = self.between_deltas().await?;
@@ -73,21 +68,21 @@ impl Controller {
         let ids: Arc<[PartitionId]> = ids
             .iter()
             .copied()
-            .filter(|&id| placement.of(id).is_some())
+            .filter(|&id| placement.of(id).is_some_and(|it| it.shard == from))
             .collect();
         let leaving = ids.clone();
-        let released = match old
-            .call(async move |shard| shard.release(&leaving).await)
-            .await?
-        {
-            Ok(released) => Vec::from_iter(ids.iter().copied().zip(released)),
-            Err(cause) => return refuse(cause),
+        let release = old.call(async move |shard| shard.release(&leaving).await);
+        let received = match release.await? {
+            Ok(released) => {
+                let logs = Vec::from_iter(ids.iter().copied().zip(released));
+                let receive = new.call(async move |shard| shard.receive(logs).await);
+                receive.await?.map_err(Refused::from)
+            }
+            Err(cause) => Err(cause),
         };
-        if let Err(error) = new
-            .call(async move |shard| shard.receive(released).await)
-            .await?
-        {
-            return refuse(error.to_string());
+        if let Err(cause) = received {
+            old.call(async move |shard| shard.resume(&ids)).await?;
+            return refuse(cause);
         }
 
         let _changing_hands = self.placer.settled.write().await;

@@ -9,7 +9,7 @@ use doppel_net::admin::{
 };
 use doppel_net::printable;
 use doppel_replica::Refused;
-use doppel_runtime::{PartitionId, TopicId};
+use doppel_runtime::{NodeId, PartitionId, TopicId};
 use kafka_protocol::ResponseError;
 
 use super::controller::Controller;
@@ -79,13 +79,8 @@ impl Controller {
                         format!("there is no partition {name}; `doppel placement show` lists them"),
                     )
                 })?;
-            let being_created = || {
-                Refused::new(
-                    ResponseError::LeaderNotAvailable,
-                    "the topic is being created; try again",
-                )
-            };
-            let from = placement.of(partition).ok_or_else(being_created)?.shard;
+            let unplaced = || unplaced(&image, self.node.id(), &asked.topic, partition);
+            let from = placement.of(partition).ok_or_else(unplaced)?.shard;
             moves.extend((from != to).then_some(Move {
                 from,
                 to,
@@ -113,6 +108,21 @@ impl Controller {
         }
         Ok(moved)
     }
+}
+
+fn unplaced(image: &Image, node: NodeId, topic: &str, id: PartitionId) -> Refused {
+    let replicas = image.partition(id).map_or(&[][..], |it| &it.replicas);
+    if replicas.contains(&node) {
+        let message = "the partition is being created; try again";
+        return Refused::new(ResponseError::LeaderNotAvailable, message);
+    }
+    let holders = Vec::from_iter(replicas.iter().map(NodeId::to_string)).join(", ");
+    let message = format!(
+        "node {node} holds no replica of {topic}-{}; give --bootstrap-server the address of a node that \
+         does: {holders}",
+        id.index
+    );
+    Refused::new(ResponseError::ReplicaNotAvailable, message)
 }
 
 fn named(image: &Image, moves: &[Move]) -> Vec<Moved> {

@@ -1,4 +1,4 @@
-//! Gives new partitions their places, and keeps the places in a file.
+//! Gives the node's new replicas their places, and keeps the places in a file.
 
 use std::cell::{Cell, RefCell};
 use std::io;
@@ -66,13 +66,18 @@ impl Placer {
         );
         let mut unplaced = Vec::new();
         for &id in &delta.topics {
-            match delta.image.topic_by_id(id) {
-                Some(topic) if placement.lacks_some_of(topic) => unplaced.push(&**topic),
-                Some(_) => {}
-                None => {
-                    placement.remove(id);
-                    self.save_soon();
-                }
+            let Some(topic) = delta.image.topic_by_id(id) else {
+                placement.remove(id);
+                self.save_soon();
+                continue;
+            };
+            let held = |index| delta.image.holds(self.node.id(), topic, index);
+            let (indexes, has_lost_some) = placement.keep_only(topic, held);
+            if has_lost_some {
+                self.save_soon();
+            }
+            if !indexes.is_empty() {
+                unplaced.push((&**topic, indexes));
             }
         }
         if !unplaced.is_empty() {

@@ -1,14 +1,13 @@
 //! Brings a shard in line with a new metadata image.
 
-use std::collections::HashSet;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use doppel_cluster::{Delta, Image, MIRROR_STATE_TOPIC, Topic, TopicSettings};
 use doppel_replica::{Gate, Partition};
 use doppel_runtime::limits::{GATHERED_CALLS, LOGS_AT_ONCE};
-use doppel_runtime::{PartitionId, yield_if_needed};
-use doppel_storage::{Compaction, Log, LogConfig, Past};
+use doppel_runtime::{NodeId, PartitionId, now_ms, yield_if_needed};
+use doppel_storage::{Compaction, DIVERGED_FOLDER, Log, LogConfig, Past, StorageError};
 use futures::{StreamExt, stream};
 
 use super::{SYNC_INTERVAL, Shard};
@@ -24,49 +23,46 @@ struct Owned<'a> {
 }
 
 impl Shard {
-    /// The control core sends one delta at a time.
+    /// The control core sends one delta at a time, with a placement that is in line with it. It waits for
+    /// the disk, and never for another node.
     pub(crate) async fn apply(self: Rc<Self>, delta: Arc<Delta>) {
         self.settings
             .replace(Arc::new(self.node.settings.under(&delta.image)));
-        let deleted: HashSet<_> = delta.deleted.iter().map(|topic| topic.id).collect();
-        let mut owned = Vec::new();
+        let (placement, mut owned) = (self.node.placement.load_full(), Vec::new());
         for &topic_id in &delta.topics {
-            let Some(topic) = delta.image.topic_by_id(topic_id) else {
-                for partition in self.partitions_of(topic_id) {
-                    // Otherwise it was empty, and a mirror's topic has taken its name.
-                    if deleted.contains(&topic_id) {
-                        partition.close_deleted();
-                    }
-                    self.mirrors.forget(partition.id);
-                    self.partitions.borrow_mut().remove(&partition.id);
-                    partition.wake_watchers();
+            for partition in self.partitions_of(topic_id) {
+                if placement.of(partition.id).is_none() {
+                    self.close_replica(&partition);
                 }
+            }
+            let Some(topic) = delta.image.topic_by_id(topic_id) else {
                 continue;
             };
             let config = self.log_config(&delta.image, topic);
-            let ids = (0..topic.partitions.len() as i32).map(|index| PartitionId {
-                topic: topic_id,
-                index,
-            });
-            let ids = ids.filter(|&id| self.node.place(id).shard == self.id);
+            let is_here = |&id: &_| placement.of(id).is_some_and(|it| it.shard == self.id);
+            let ids = topic.partition_ids().filter(is_here);
             owned.extend(ids.map(|id| Owned { id, topic, config }));
             yield_if_needed().await;
         }
 
         let opened = stream::iter(&owned).map(|owned| self.open_or_configure(owned));
         let partitions: Vec<Rc<Partition>> = opened.buffered(LOGS_AT_ONCE).collect().await;
-        // The epochs change together with the image that Metadata answers from.
-        for (partition, owned) in partitions.iter().zip(&owned) {
-            self.keep(partition, &delta.image, owned.topic);
-        }
+        // The roles and epochs change together with the image that Metadata answers from.
         self.image.replace(delta.image.clone());
+        self.mirrors.add_mirrors(&delta.image);
+        self.followers.see(&delta.image, self.settings());
+        let mut unloaded = Vec::from_iter(partitions.iter().zip(&owned));
+        unloaded.retain(|(partition, owned)| {
+            self.keep(partition);
+            self.take_role(partition, &delta.image, owned.topic)
+        });
+        self.mirrors.remove_mirrors(&delta.image);
         self.opened.set(true);
         self.on_opened.raise();
 
-        self.mirrors.add_mirrors(&delta.image);
-        let mut unloaded = Vec::from_iter(partitions.iter().zip(&owned));
-        unloaded.retain(|(partition, owned)| self.mirrors.follow(partition, owned.topic));
-        self.mirrors.remove_mirrors(&delta.image);
+        if !delta.image.is_lone() {
+            return unloaded.iter().for_each(|it| self.load_mirror_state(it.0));
+        }
         let load = async |(partition, owned): (&Rc<Partition>, &Owned<'_>)| {
             self.mirrors.load(partition, owned.topic).await;
         };
@@ -101,10 +97,7 @@ impl Shard {
         }
     }
 
-    pub(super) fn keep(&self, partition: &Rc<Partition>, image: &Image, topic: &Arc<Topic>) {
-        // UNBUILT(follower): roles.
-        self.lead(partition, image, topic);
-        partition.set_handed_to(topic.handed_to.clone());
+    pub(super) fn keep(&self, partition: &Rc<Partition>) {
         self.cleaner.follow(partition);
         self.partitions
             .borrow_mut()
@@ -113,18 +106,44 @@ impl Shard {
 
     async fn open_or_configure(&self, owned: &Owned<'_>) -> Rc<Partition> {
         let Owned { id, topic, config } = *owned;
-        if let Ok(partition) = self.partition(id) {
-            if let Ok(log) = partition.log() {
-                log.configure(config);
+        let partition = match self.replica(id) {
+            Ok(partition) => {
+                if let Ok(log) = partition.log() {
+                    log.configure(config);
+                }
+                partition
             }
+            Err(_) => {
+                let past = match self.node.folders.folder_of(&topic.name, id.index) {
+                    Some(_) => Past::Stored,
+                    None => Past::Fileless,
+                };
+                yield_if_needed().await;
+                let partition = self.open(id, topic, config, past).await;
+                if let Err(StorageError::Damaged { .. }) = partition.log() {
+                    self.damaged.borrow_mut().insert(id);
+                }
+                partition
+            }
+        };
+        let is_damaged = self.damaged.borrow().contains(&id);
+        if !(is_damaged && self.may_fetch_again(id, topic)) {
             return partition;
         }
-        let past = match self.node.folders.folder_of(&topic.name, id.index) {
-            Some(_) => Past::Stored,
-            None => Past::Fileless,
-        };
-        yield_if_needed().await;
-        self.open(id, topic, config, past).await
+        self.close_replica(&partition);
+        let name = format!("{}-{}", topic.name, id.index);
+        tracing::warn!(
+            "{name} goes to {DIVERGED_FOLDER}/{name}/, and is fetched again from its leader"
+        );
+        (self.open(id, topic, config, Past::Damaged { at_ms: now_ms() })).await
+    }
+
+    /// An empty log must not be elected in the name of the one that it replaces.
+    fn may_fetch_again(&self, id: PartitionId, topic: &Topic) -> bool {
+        let metadata = topic.partition(id.index).expect("it is the topic's");
+        metadata.leader != NodeId::NONE
+            && !metadata.is_in_sync(self.node.id())
+            && self.stores[self.node.place(id).folder].check().is_ok()
     }
 
     pub(super) async fn open(

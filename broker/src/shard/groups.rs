@@ -9,7 +9,7 @@ use doppel_replica::Partition;
 use doppel_runtime::{PartitionId, TopicId, yield_if_needed};
 
 use super::Shard;
-use super::host::Hosts;
+use super::host::{Host, Hosts};
 use super::hosting::Hosted;
 
 #[derive(Default)]
@@ -55,8 +55,11 @@ impl Shard {
         self.poll_coordinators::<GroupCoordinator>();
     }
 
-    /// For any partition that leaves the shard.
-    pub(super) fn forget_groups(&self, partition: PartitionId) {
-        self.groups.hosts.forget(partition);
+    /// For any partition that is no longer led on this shard.
+    pub(super) fn forget_groups(
+        &self,
+        partition: PartitionId,
+    ) -> Option<Rc<Host<GroupCoordinator>>> {
+        self.groups.hosts.forget(partition)
     }
 }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::rc::Rc;
 use std::time::Duration;
 
-use doppel_replica::{Partition, Refused};
+use doppel_replica::{Partition, Refused, Role};
 use doppel_runtime::{Network, PartitionId, ShardNetwork, Signal, now_ms, spawn};
 use kafka_protocol::ResponseError::CoordinatorNotAvailable;
 use tokio::sync::Mutex;
@@ -40,12 +40,11 @@ impl<C> Default for Hosts<C> {
 }
 
 impl<C> Hosts<C> {
-    pub(super) fn forget(&self, partition: PartitionId) {
-        let host = self.0.borrow_mut().remove(&partition);
-        if let Some(host) = host {
-            host.has_left.set(true);
-            host.hastened.raise();
-        }
+    pub(super) fn forget(&self, partition: PartitionId) -> Option<Rc<Host<C>>> {
+        let host = self.0.borrow_mut().remove(&partition)?;
+        host.has_left.set(true);
+        host.hastened.raise();
+        Some(host)
     }
 
     /// Gives each a step.
@@ -63,7 +62,10 @@ impl Shard {
         let Some(topic) = self.image.borrow().topic(C::TOPIC).map(|topic| topic.id) else {
             return;
         };
-        let ids = self.partitions_of(topic).into_iter().map(|it| it.id);
+        let partitions = self.partitions_of(topic).into_iter();
+        let ids = partitions
+            .filter(|it| matches!(it.role(), Role::Leader(_)))
+            .map(|it| it.id);
         for id in ids.filter(|&id| self.node.place(id).shard == self.id) {
             let host = self.host::<C>(id);
             // A sleep does not notice that the system's clock has been set forward.

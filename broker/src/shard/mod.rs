@@ -2,6 +2,7 @@
 
 mod apply;
 mod cleaner;
+mod follower_host;
 pub(crate) mod groups;
 mod handover;
 mod host;
@@ -12,11 +13,12 @@ mod mirror_host;
 mod outbox;
 mod removal;
 mod replay;
+mod roles;
 mod state_log;
 pub(crate) mod transactions;
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -24,7 +26,7 @@ use std::time::{Duration, Instant};
 use doppel_cluster::{Image, NodeSettings, Weighed};
 use doppel_mirror::ShardMirrors;
 use doppel_net::admin::ShardLoad;
-use doppel_replica::{Partition, Refused};
+use doppel_replica::{Followers, Partition, Refused};
 use doppel_runtime::{
     Disk, Gone, Inbox, Network, PartitionId, Pool, ShardDisk, ShardId, ShardNetwork, ShardOptions,
     Signal, StartError, TopicId, run_shard, set_short_turns, spawn,
@@ -34,10 +36,13 @@ use futures::future::join_all;
 use kafka_protocol::ResponseError;
 
 use self::cleaner::Cleaner;
+use self::follower_host::ShardOfNode;
 use self::groups::ShardGroups;
 use self::handover::Door;
 use self::leading::Leading;
 use self::mirror_host::MirrorHost;
+use self::removal::StalledRemoval;
+use self::roles::Roles;
 use self::state_log::StateLogs;
 use self::transactions::ShardTransactions;
 use crate::ServeError;
@@ -73,6 +78,11 @@ pub(crate) struct Shard {
     image: Rc<RefCell<Image>>,
     settings: RefCell<Arc<NodeSettings>>,
     partitions: RefCell<BTreeMap<PartitionId, Rc<Partition>>>,
+    /// Those whose recovery has found damage.
+    damaged: RefCell<HashSet<PartitionId>>,
+    roles: Roles,
+    followers: Followers,
+    stalled_removal: StalledRemoval,
     state_logs: StateLogs,
     groups: ShardGroups,
     transactions: ShardTransactions,
@@ -127,6 +137,11 @@ impl Shard {
         let host = MirrorHost::new(plan.node.clone(), image.clone());
         Rc::new(Self {
             settings: RefCell::new(settings.clone()),
+            followers: Followers::new(
+                ShardOfNode(plan.id, plan.node.clone()),
+                settings.clone(),
+                plan.id,
+            ),
             mirrors: ShardMirrors::new(host, settings, plan.id),
             unsent: Unsent::default(),
             node: plan.node,
@@ -137,6 +152,9 @@ impl Shard {
             door: Door::default(),
             image,
             partitions: RefCell::default(),
+            damaged: RefCell::default(),
+            roles: Roles::default(),
+            stalled_removal: StalledRemoval::default(),
             state_logs: StateLogs::default(),
             groups: ShardGroups::default(),
             transactions: ShardTransactions::default(),
@@ -234,6 +252,7 @@ impl Shard {
 
     /// Ends all writes, and leaves every log whole in its own files.
     pub(crate) async fn close(&self) -> Result<(), StorageError> {
+        self.stop_following();
         let partitions = Vec::from_iter(self.partitions.borrow().values().cloned());
         close_to_writes(&partitions).await;
         let closed = join_all(self.stores.iter().map(|store| store.close())).await;

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use doppel_mirror::{StateError, StateRecord, StateTable};
-use doppel_replica::Partition;
+use doppel_replica::{Partition, Role};
 use doppel_runtime::limits::LARGE_APPEND_BYTES;
 use doppel_runtime::{PartitionId, TopicId, now_ms, yield_if_needed};
 use doppel_storage::batch::{self, Builder, Codec};
@@ -20,11 +20,20 @@ const TOMBSTONES_A_BATCH: usize = 512;
 
 struct StateLog {
     partition: Rc<Partition>,
+    /// The table is good for as long as this lasts.
+    role: Role,
     /// Locked from the fencing check to the append.
     table: Mutex<StateTable>,
 }
 
 impl StateLog {
+    /// An append must follow without a wait.
+    fn check_role(&self) -> Result<(), StateError> {
+        (self.partition.role() == self.role)
+            .then_some(())
+            .ok_or_else(|| unavailable("its partition has had an election"))
+    }
+
     /// Appends one batch's worth of the records, and says of each whether it passed the fence.
     async fn append_some(
         &self,
@@ -42,6 +51,7 @@ impl StateLog {
             }));
         }
         if !passed.is_empty() {
+            self.check_role()?;
             self.partition
                 .append_own(&[batch.finish()])
                 .await
@@ -128,6 +138,11 @@ impl Shard {
             for key in keys {
                 batch.push(now_ms(), Some(key.as_bytes()), None);
             }
+            // The table may hold states of the new topic by now.
+            if self.with_image(|image| image.topic_by_id(topic).is_some()) {
+                break;
+            }
+            log.check_role()?;
             let appended = log.partition.append_own(&[batch.finish()]).await;
             appended.map_err(unavailable)?;
             keys.iter().for_each(|key| table.remove(key.as_bytes()));
@@ -149,8 +164,13 @@ impl Shard {
             .clone();
         let load = async || {
             let partition = self.partition(id).map_err(unavailable)?;
+            let role = partition.role();
             let table = Mutex::new(read_table(&partition).await?);
-            Ok(Rc::new(StateLog { partition, table }))
+            Ok(Rc::new(StateLog {
+                partition,
+                role,
+                table,
+            }))
         };
         cell.get_or_init(load).await.clone()
     }

@@ -46,18 +46,9 @@ fn a_deleted_topic_keeps_its_name_and_id_until_it_is_forgotten() {
     let delete = Record::DeleteTopic(id(1));
     image.apply_noting(&delete, &mut changes).unwrap();
     assert_eq!((image.topic_count(), image.partition_count()), (0, 0));
-    let deleted = DeletedTopic {
-        id: id(1),
-        name: "a.b".into(),
-        partitions: 3,
-    };
-    for delta in [
-        changes.into_delta(image.clone()),
-        Delta::whole(image.clone()),
-    ] {
-        assert_eq!(delta.topics, [id(1)]);
-        assert_eq!(delta.deleted, std::slice::from_ref(&deleted));
-    }
+    assert_eq!(changes.into_delta(image.clone()).topics, [id(1)]);
+    let removal = image.removals_of(NodeId(1)).next().unwrap();
+    assert_eq!((removal.id, removal.partitions.len()), (id(1), 3));
     assert_eq!(refusal(&image, delete), Refusal::UnknownTopic(id(1)));
     for taken in [topic("a.b", 2, 1), topic("c", 1, 1)] {
         assert_eq!(
@@ -68,7 +59,7 @@ fn a_deleted_topic_keeps_its_name_and_id_until_it_is_forgotten() {
 
     let forget = Record::ForgetTopics(vec![id(1)]);
     assert_eq!(image.apply(&forget), Ok(Applied::Changed));
-    assert_eq!(Delta::whole(image.clone()).deleted, []);
+    assert_eq!(image.removals_of(NodeId(1)).count(), 0);
     assert_eq!(image.apply(&topic("a.b", 1, 1)), Ok(Applied::Changed));
     assert_eq!(image.apply(&forget), Ok(Applied::Unchanged));
 }

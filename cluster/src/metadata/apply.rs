@@ -27,6 +27,11 @@ impl Image {
             Record::CreateTopic(create) => self.create_topic(create, changes),
             Record::DeleteTopic(id) => self.delete_topic(*id, changes),
             Record::ForgetTopics(ids) => self.forget_topics(ids),
+            Record::LogsRemoved {
+                node,
+                epoch,
+                removed,
+            } => self.end_removals((*node, *epoch), removed, changes),
             Record::AddPartitions {
                 topic,
                 count,
@@ -127,10 +132,9 @@ impl Image {
         }
 
         if let Some(old) = create.replaces {
-            self.remove_topic(old);
-            changes.topics.insert(old);
+            self.replace_topic(old, changes);
         }
-        let topic = Topic {
+        let mut topic = Topic {
             name: name.as_str().into(),
             id: create.id,
             configs: create.configs.clone(),
@@ -142,7 +146,12 @@ impl Image {
             mirror: create.mirror.clone(),
             run: Run::default(),
             handed_to: None,
+            created_in: match self.members.is_empty() {
+                true => 0,
+                false => self.version + 1,
+            },
         };
+        self.fence_old_replicas(&mut topic);
         Ok(self.change_topics([topic], changes))
     }
 

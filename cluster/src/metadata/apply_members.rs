@@ -49,6 +49,7 @@ impl Image {
             self.finalize_first_levels(new);
         }
         self.put_member(member, changes);
+        self.adopt_removals(id);
         self.change_partitions_on(id, changes, |image, partition| {
             if is_wiped {
                 let others = Vec::from_iter(partition.isr().filter(|&it| it != id));

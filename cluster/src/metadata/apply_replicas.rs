@@ -207,6 +207,7 @@ impl Image {
         let mut topics: BTreeMap<TopicId, Topic> = BTreeMap::new();
         for (id, mut after) in edits {
             self.complete_reassignment(&mut after);
+            self.note_dropped_replicas(id, &after);
             after.partition_epoch = after.partition_epoch.wrapping_add(1);
             // A removed replica drops its log. Should it return, what it has fetched must not count.
             let before = self.partition(id).expect("it exists");

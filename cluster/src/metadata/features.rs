@@ -69,6 +69,7 @@ impl Record {
             Self::CreateTopic(_)
             | Self::DeleteTopic(_)
             | Self::ForgetTopics(_)
+            | Self::LogsRemoved { .. }
             | Self::AddPartitions { .. }
             | Self::AppendPartitions { .. }
             | Self::RaiseLeaderEpochs(_)

@@ -7,7 +7,8 @@ use doppel_runtime::{NodeId, PartitionId, ProducerId, TopicId};
 use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 
-use super::{DeletedTopic, Levels, Member, Mirror, Partition, QuotaEntity, Quotas, Topic};
+use super::delete::{DeletedTopic, Removals};
+use super::{Levels, Member, Mirror, Partition, QuotaEntity, Quotas, Removal, Topic};
 
 type Settings = BTreeMap<String, String>;
 
@@ -25,8 +26,7 @@ pub struct Image {
     pub(super) node_settings: OrdMap<Option<NodeId>, Arc<Settings>>,
     pub(super) group_settings: OrdMap<String, Arc<Settings>>,
     pub(super) quotas: OrdMap<QuotaEntity, Quotas>,
-    pub(super) deleted: OrdMap<Arc<str>, DeletedTopic>,
-    pub(super) deleted_names: OrdMap<TopicId, Arc<str>>,
+    pub(super) removals: Removals,
     by_id: OrdMap<TopicId, Arc<Topic>>,
     by_name: OrdMap<Arc<str>, Arc<Topic>>,
     by_collision_key: OrdMap<String, Arc<str>>,
@@ -150,9 +150,13 @@ struct Stored {
     /// Since format version 2.
     #[serde(default)]
     node_settings: Vec<(Option<NodeId>, Arc<Settings>)>,
-    /// Since format version 3, like those below.
-    #[serde(default)]
+    /// In format versions 3 and 4.
+    #[serde(default, skip_serializing)]
     deleted: Vec<DeletedTopic>,
+    /// Since format version 5.
+    #[serde(default)]
+    removals: Vec<(NodeId, Arc<Removal>)>,
+    /// Since format version 3, like the next.
     #[serde(default)]
     group_settings: Vec<(String, Arc<Settings>)>,
     #[serde(default)]
@@ -173,7 +177,10 @@ impl From<Image> for Stored {
             mirrors: image.mirrors().cloned().collect(),
             members: image.members().cloned().collect(),
             levels: image.levels.clone(),
-            deleted: image.deleted_topics().cloned().collect(),
+            deleted: Vec::new(),
+            removals: (image.removals.iter())
+                .flat_map(|(&node, all)| all.values().map(move |it| (node, it.clone())))
+                .collect(),
             node_settings: image.node_settings.into_iter().collect(),
             group_settings: image.group_settings.into_iter().collect(),
             quotas: image.quotas.into_iter().collect(),
@@ -204,6 +211,9 @@ impl From<Stored> for Image {
         for topic in stored.deleted {
             image.put_deleted(topic);
         }
+        for (node, removal) in stored.removals {
+            image.put_removal(node, removal);
+        }
         image
     }
 }
@@ -214,8 +224,6 @@ pub struct Delta {
     pub image: Image,
     /// Created, changed or removed. A removed topic is not in the image.
     pub topics: Vec<TopicId>,
-    /// Those of `topics` whose logs are to be removed.
-    pub deleted: Vec<DeletedTopic>,
     pub mirrors: Vec<String>,
     pub members: Vec<NodeId>,
 }
@@ -240,15 +248,12 @@ pub(crate) struct Changes {
 impl Changes {
     pub(crate) fn add_all_of(&mut self, image: &Image) {
         self.topics.extend(image.by_id.keys());
-        self.topics.extend(image.deleted_names.keys());
         self.members.extend(image.members.keys());
         self.mirrors.extend(image.mirrors.keys().cloned());
     }
 
     pub(crate) fn into_delta(self, image: Image) -> Delta {
-        let deleted = self.topics.iter().filter_map(|&id| image.deleted_by_id(id));
         Delta {
-            deleted: deleted.cloned().collect(),
             image,
             topics: self.topics.into_iter().collect(),
             mirrors: self.mirrors.into_iter().collect(),

@@ -11,6 +11,8 @@ mod apply_replicas;
 mod apply_runs;
 mod assign;
 mod delete;
+#[cfg(test)]
+mod delete_tests;
 mod drained;
 mod features;
 mod image;
@@ -31,6 +33,7 @@ mod topic;
 
 pub use alter_held::AlterHeld;
 pub use apply_replicas::{Election, IsrChange};
+pub use delete::Removal;
 pub use drained::Drained;
 pub use features::{Feature, Levels};
 pub(crate) use image::Changes;
@@ -40,4 +43,4 @@ pub use mirror::{Mirror, Selection, Selector};
 pub use partition::{Cut, CutCause, Partition, Reassignment};
 pub use quotas::{ANONYMOUS, ClientQuota, QuotaEntity, QuotaKey, QuotaName, QuotaValue, Quotas};
 pub use record::{Applied, CreateTopic, MirrorAgain, Record, Refusal, SettingsOf};
-pub use topic::{DeletedTopic, Desired, Run, Topic, TopicMirror};
+pub use topic::{Desired, Run, Topic, TopicMirror};

@@ -4,9 +4,11 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use doppel_runtime::limits::{
     CONFIGURED_GROUPS, MIRRORS, PARTITIONS, QUOTA_ENTITIES, SELECTION_BYTES, SELECTIONS,
+    UNREMOVED_TOPICS,
 };
 use doppel_runtime::{LeaderEpoch, NodeId, Offset, PartitionId, ProducerId, TopicId};
 use serde::{Deserialize, Serialize};
@@ -24,11 +26,17 @@ pub(super) const PRODUCER_ID_BASES: Range<i64> = 1 << 48..1 << 62;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Record {
     CreateTopic(CreateTopic),
-    /// Removes a topic, unless a mirror is copying it. Its name and ID stay taken until
-    /// `ForgetTopics`.
+    /// Removes a topic, unless a mirror is copying it. On a lone node its name and ID stay taken
+    /// until `LogsRemoved`.
     DeleteTopic(TopicId),
-    /// Says that the logs of these deleted topics are gone.
+    /// What format versions 3 and 4 had for `LogsRemoved`.
     ForgetTopics(Vec<TopicId>),
+    /// Ends a node's removals, each named with its version, unless it has registered again.
+    LogsRemoved {
+        node: NodeId,
+        epoch: NodeEpoch,
+        removed: Vec<(Arc<str>, u64)>,
+    },
     /// Gives a topic partitions like `partition` until it has `count`, unless a mirror is copying it.
     AddPartitions {
         topic: TopicId,
@@ -241,6 +249,11 @@ pub enum Refusal {
          this lasts see the node's log"
     )]
     TopicBeingDeleted(String),
+    #[error(
+        "node {0} has yet to remove the logs of {UNREMOVED_TOPICS} topics, which is the limit; start \
+         it, or unregister it if it is gone for good"
+    )]
+    TooManyRemovals(NodeId),
     #[error(
         "topic '{topic}' has {held} partitions, and can only gain some; ask for more than that"
     )]

@@ -23,6 +23,10 @@ pub struct Topic {
     /// The ID of the cluster that `reverse` is handing the topic to. It takes no new records meanwhile.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub handed_to: Option<String>,
+    /// The version of the first image that had it, since a mirror brings a deleted topic back under the
+    /// same ID. 0 for one from before format version 5.
+    #[serde(default)]
+    pub created_in: u64,
 }
 
 /// One spell of being mirrored, and the writable time after it. A topic is created in run 0.
@@ -64,14 +68,6 @@ impl Topic {
             })
         })
     }
-}
-
-/// What is kept of a deleted topic until its logs are gone.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct DeletedTopic {
-    pub id: TopicId,
-    pub name: Arc<str>,
-    pub partitions: usize,
 }
 
 /// A topic's tie to its mirror.

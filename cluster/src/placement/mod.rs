@@ -26,7 +26,8 @@ pub struct Place {
 /// A clone shares its structure with the original.
 #[derive(Clone, Debug)]
 pub struct Placement {
-    topics: imbl::HashMap<TopicId, Arc<[Place]>>,
+    /// By index, with `None` for a partition that the node does not hold.
+    topics: imbl::HashMap<TopicId, Arc<[Option<Place>]>>,
     /// Partition counts.
     on_shard: Vec<usize>,
     in_folder: Vec<usize>,
@@ -37,7 +38,7 @@ pub struct Placement {
 pub struct SavedPlacement {
     version: u32,
     shards: usize,
-    topics: BTreeMap<TopicId, Vec<ShardId>>,
+    topics: BTreeMap<TopicId, Vec<Option<ShardId>>>,
 }
 
 impl SavedPlacement {
@@ -49,7 +50,13 @@ impl SavedPlacement {
             Err(format!("it has format version {}", saved.version))
         } else if saved.shards != shards {
             Err(format!("`shards` was {} and is now {shards}", saved.shards))
-        } else if saved.topics.values().flatten().any(|it| it.0 >= shards) {
+        } else if saved
+            .topics
+            .values()
+            .flatten()
+            .flatten()
+            .any(|it| it.0 >= shards)
+        {
             Err("it names a shard that does not exist".to_owned())
         } else {
             Ok(saved)
@@ -58,7 +65,7 @@ impl SavedPlacement {
 
     pub fn shard_of(&self, partition: PartitionId) -> Option<ShardId> {
         let shards = self.topics.get(&partition.topic)?;
-        shards.get(partition.index as usize).copied()
+        *shards.get(partition.index as usize)?
     }
 }
 
@@ -73,7 +80,7 @@ impl Placement {
 
     pub fn of(&self, partition: PartitionId) -> Option<Place> {
         let places = self.topics.get(&partition.topic)?;
-        places.get(partition.index as usize).copied()
+        *places.get(partition.index as usize)?
     }
 
     /// Where a call for a partition goes. One without a place counts as shard 0's, which answers
@@ -82,64 +89,97 @@ impl Placement {
         self.of(partition).unwrap_or_default()
     }
 
-    pub fn lacks_some_of(&self, topic: &Topic) -> bool {
-        self.placed_of(topic.id).len() < topic.partitions.len()
+    /// Takes away the places of the topic's partitions that are not `held`, and gives the held ones that
+    /// have none. Also says whether it has taken any.
+    pub fn keep_only(&mut self, topic: &Topic, held: impl Fn(i32) -> bool) -> (Vec<i32>, bool) {
+        let (mut unplaced, mut has_taken) = (Vec::new(), false);
+        for id in topic.partition_ids() {
+            match (self.of(id), held(id.index)) {
+                (None, true) => unplaced.push(id.index),
+                (Some(place), false) => {
+                    *self.place_mut(id) = None;
+                    self.uncount(place);
+                    has_taken = true;
+                }
+                _ => {}
+            }
+        }
+        (unplaced, has_taken)
     }
 
-    /// Places the partitions of `topics` that have no place. `known` gives the shard and the folder
-    /// of one that has had either. The others go to the least loaded shard, and to the folder with
+    /// Places the partitions with these indexes, which have no place. `known` gives the shard and the
+    /// folder of one that has had either. The others go to the least loaded shard, and to the folder with
     /// the fewest partitions.
     pub fn extend(
         &mut self,
-        topics: &[&Topic],
+        unplaced: &[(&Topic, Vec<i32>)],
         rates: &mut ShardRates,
         known: impl Fn(&Topic, i32) -> (Option<ShardId>, Option<usize>),
     ) {
-        let unplaced = |topic: &&Topic| {
-            let indexes = self.placed_of(topic.id).len()..topic.partitions.len();
-            Vec::from_iter(indexes.map(|index| known(topic, index as i32)))
+        let of_topic = |(topic, indexes): &(&Topic, Vec<i32>)| {
+            Vec::from_iter(indexes.iter().map(|&index| known(topic, index)))
         };
-        let unplaced = Vec::from_iter(topics.iter().map(unplaced));
+        let known = Vec::from_iter(unplaced.iter().map(of_topic));
         // The known ones are counted first, so that the new ones fill the gaps between them.
-        for &(shard, folder) in unplaced.iter().flatten() {
+        for &(shard, folder) in known.iter().flatten() {
             shard.inspect(|shard| self.on_shard[shard.0] += 1);
             folder.inspect(|&folder| self.in_folder[folder] += 1);
         }
-        for (topic, unplaced) in topics.iter().zip(unplaced) {
+        for ((topic, indexes), known) in unplaced.iter().zip(known) {
             let mut places = self.placed_of(topic.id).to_vec();
-            places.extend(unplaced.into_iter().map(|(shard, folder)| Place {
-                shard: shard.unwrap_or_else(|| rates.take_one_more(&mut self.on_shard)),
-                folder: folder.unwrap_or_else(|| {
-                    let emptiest = self.in_folder.iter_mut().enumerate();
-                    let (folder, count) = emptiest.min_by_key(|it| *it.1).expect("there is one");
-                    *count += 1;
-                    folder
-                }),
-            }));
+            places.resize(topic.partitions.len(), None);
+            for (&index, (shard, folder)) in indexes.iter().zip(known) {
+                places[index as usize] = Some(Place {
+                    shard: shard.unwrap_or_else(|| rates.take_one_more(&mut self.on_shard)),
+                    folder: folder.unwrap_or_else(|| {
+                        let emptiest = self.in_folder.iter_mut().enumerate();
+                        let (folder, count) =
+                            emptiest.min_by_key(|it| *it.1).expect("there is one");
+                        *count += 1;
+                        folder
+                    }),
+                });
+            }
             self.topics.insert(topic.id, places.into());
         }
     }
 
     pub fn remove(&mut self, topic: TopicId) {
-        for place in self.topics.remove(&topic).unwrap_or_default().iter() {
-            self.on_shard[place.shard.0] -= 1;
-            self.in_folder[place.folder] -= 1;
+        for &place in self
+            .topics
+            .remove(&topic)
+            .unwrap_or_default()
+            .iter()
+            .flatten()
+        {
+            self.uncount(place);
         }
+    }
+
+    fn uncount(&mut self, place: Place) {
+        self.on_shard[place.shard.0] -= 1;
+        self.in_folder[place.folder] -= 1;
+    }
+
+    fn place_mut(&mut self, partition: PartitionId) -> &mut Option<Place> {
+        let places = self.topics.get_mut(&partition.topic).expect("it is placed");
+        &mut Arc::make_mut(places)[partition.index as usize]
     }
 
     /// The partitions must have places.
     pub fn move_to(&mut self, partitions: &[PartitionId], shard: ShardId) {
-        for partition in partitions {
-            let places = self.topics.get_mut(&partition.topic).expect("it is placed");
-            let place = &mut Arc::make_mut(places)[partition.index as usize];
-            self.on_shard[std::mem::replace(&mut place.shard, shard).0] -= 1;
+        for &partition in partitions {
+            let place = self.place_mut(partition).as_mut().expect("it is placed");
+            let from = std::mem::replace(&mut place.shard, shard);
+            self.on_shard[from.0] -= 1;
             self.on_shard[shard.0] += 1;
         }
     }
 
     /// What [`SavedPlacement::parse`] reads.
     pub fn save(&self) -> Vec<u8> {
-        let shards = |places: &[Place]| places.iter().map(|place| place.shard).collect();
+        let shards =
+            |places: &[Option<Place>]| places.iter().map(|it| Some((*it)?.shard)).collect();
         let topics = self.topics.iter().map(|(&id, places)| (id, shards(places)));
         let saved = SavedPlacement {
             version: VERSION,
@@ -149,7 +189,7 @@ impl Placement {
         serde_json::to_vec(&saved).expect("it is plain data")
     }
 
-    fn placed_of(&self, topic: TopicId) -> &[Place] {
+    fn placed_of(&self, topic: TopicId) -> &[Option<Place>] {
         self.topics.get(&topic).map_or(&[], |places| places)
     }
 }

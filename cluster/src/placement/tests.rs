@@ -19,6 +19,7 @@ fn topic(number: u8, partitions: usize) -> Topic {
         mirror: None,
         run: Default::default(),
         handed_to: None,
+        created_in: 0,
     }
 }
 
@@ -34,8 +35,9 @@ fn weighed(partitions: &[(usize, u64)]) -> Vec<Weighed> {
 
 fn add(placement: &mut Placement, topic: &Topic, load: &[(usize, u64)]) -> Vec<(usize, usize)> {
     let mut rates = ShardRates::new(placement.on_shard.len(), &weighed(load));
-    placement.extend(&[topic], &mut rates, |_, _| (None, None));
-    let places = placement.placed_of(topic.id).iter();
+    let (unplaced, _) = placement.keep_only(topic, |_| true);
+    placement.extend(&[(topic, unplaced)], &mut rates, |_, _| (None, None));
+    let places = placement.placed_of(topic.id).iter().flatten();
     places.map(|it| (it.shard.0, it.folder)).collect()
 }
 
@@ -59,6 +61,18 @@ fn on_an_idle_node_partitions_go_round_the_shards_and_the_folders() {
 }
 
 #[test]
+fn only_the_partitions_that_the_node_holds_have_places_and_count() {
+    let (mut placement, topic) = (Placement::new(2, 1), topic(1, 3));
+    add(&mut placement, &topic, &[]);
+    assert_eq!(placement.keep_only(&topic, |it| it == 1), (vec![], true));
+    assert_eq!(placement.on_shard, [0, 1]);
+    let saved = SavedPlacement::parse(&placement.save(), 2).unwrap();
+    let shards = [0, 1, 2].map(|index| saved.shard_of(id(1, index)));
+    assert_eq!(shards, [None, Some(ShardId(1)), None]);
+    assert_eq!(placement.keep_only(&topic, |it| it > 0), (vec![2], false));
+}
+
+#[test]
 fn new_partitions_avoid_a_busy_shard_until_the_others_may_be_as_busy() {
     let load = [(0, 50 * MB), (0, 50 * MB), (0, 50 * MB), (1, 0)];
     let placed = add(&mut Placement::new(2, 1), &topic(1, 7), &load);
@@ -74,7 +88,7 @@ fn known_places_are_kept_and_counted_before_any_new_one() {
         _ => (None, None),
     };
     placement.extend(
-        &[&topic(1, 2), &topic(2, 2)],
+        &[(&topic(1, 2), vec![0, 1]), (&topic(2, 2), vec![0, 1])],
         &mut ShardRates::new(2, &[]),
         known,
     );

@@ -50,7 +50,7 @@ const BROKER: &str = "
     delegation.token.expiry.check.interval.ms delegation.token.expiry.time.ms
     delegation.token.max.lifetime.ms delete.records.purgatory.purge.interval.requests
     early.start.listeners eligible.leader.replicas.enable fetch.max.bytes
-    fetch.purgatory.purge.interval.requests follower.replication.throttled.rate
+    fetch.purgatory.purge.interval.requests
     group.coordinator.append.linger.ms group.coordinator.new.enable
     group.coordinator.rebalance.protocols group.coordinator.threads host.name
     initial.broker.registration.timeout.ms inter.broker.listener.name inter.broker.protocol.version
@@ -67,15 +67,13 @@ const BROKER: &str = "
     metadata.max.idle.interval.ms metadata.max.retention.bytes metadata.max.retention.ms
     metric.reporters metrics.num.samples metrics.recording.level metrics.sample.window.ms
     num.io.threads num.network.threads num.recovery.threads.per.data.dir
-    num.replica.alter.log.dirs.threads num.replica.fetchers offsets.commit.required.acks
+    num.replica.alter.log.dirs.threads offsets.commit.required.acks
     offsets.commit.timeout.ms offsets.load.buffer.size offsets.topic.compression.codec
     port process.roles producer.purgatory.purge.interval.requests
     queued.max.request.bytes queued.max.requests quota.consumer.default quota.producer.default
     remote.fetch.max.wait.ms remote.list.offsets.request.timeout.ms
-    replica.alter.log.dirs.io.max.bytes.per.second replica.fetch.backoff.ms replica.fetch.max.bytes
-    replica.fetch.min.bytes replica.fetch.response.max.bytes replica.fetch.wait.max.ms
-    replica.high.watermark.checkpoint.interval.ms
-    replica.socket.receive.buffer.bytes replica.socket.timeout.ms replication.quota.window.num
+    replica.alter.log.dirs.io.max.bytes.per.second replica.high.watermark.checkpoint.interval.ms
+    replication.quota.window.num
     replication.quota.window.size.seconds request.timeout.ms reserved.broker.max.id
     security.inter.broker.protocol security.protocol server.max.startup.time.ms
     share.fetch.purgatory.purge.interval.requests socket.connection.setup.timeout.max.ms

@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 
 use super::declaration::{RATE, Setting, rate_limit};
+use super::follower::FOLLOWER_RATE;
 use super::mirror_declarations::MIRROR_RATE;
 use super::node_declarations::{NODE, THROTTLED_RATE};
 use super::topic_declarations::{TOPIC, is_topic_default};
@@ -25,6 +26,7 @@ pub(super) struct Dynamic {
 pub(super) fn is_dynamic(setting: &Setting) -> bool {
     setting.name == THROTTLED_RATE
         || setting.name == super::leader::LEADER_RATE
+        || setting.name == FOLLOWER_RATE
         || is_topic_default(setting.name)
 }
 

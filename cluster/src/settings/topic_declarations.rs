@@ -221,7 +221,8 @@ fn declarations() -> Vec<TopicSetting> {
              that, it is synced at once.")
             .node("log.flush.interval.ms").node("log.flush.scheduler.interval.ms"),
         topic("follower.replication.throttled.replicas", REPLICAS, "",
-            "The replicas that are throttled as followers. One node has no such traffic.")
+            "The replicas that `follower.replication.throttled.rate` holds back while they are out \
+             of sync.")
             .copied(Never),
         topic("index.interval.bytes", Int(0, INT_MAX), 4096,
             "The least distance between index entries. doppel's are 32768 bytes or more apart, and \

@@ -1,13 +1,11 @@
 //! The way from any state to `STOPPED`. It never needs the source.
 
 use doppel_net::admin::PartitionState::{Stopped, Stopping};
+use doppel_replica::UNSEEN_ELECTIONS;
 
 use super::{Action, Facts, IDLE, Machine};
 use crate::source_view::Whereabouts;
 use crate::state::Failover;
-
-/// Covers the elections at the source that the mirror never saw.
-const UNSEEN_ELECTIONS: i32 = 1000;
 
 impl Machine {
     pub(super) fn next_towards_stopped(&self, facts: &Facts) -> Action {

@@ -21,13 +21,8 @@ impl Mirrored {
         );
         self.machine.borrow_mut().done(action, epoch);
         // The gate of a partition that has left is no longer this driver's.
-        if is_store
-            && self
-                .source()
-                .partitions
-                .borrow()
-                .contains_key(&self.partition.id)
-        {
+        let driver = (self.source().partitions.borrow().get(&self.partition.id)).cloned();
+        if is_store && driver.is_some_and(|it| Rc::ptr_eq(&it, self)) {
             self.set_gate();
         }
         Ok(())

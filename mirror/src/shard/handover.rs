@@ -73,9 +73,10 @@ impl ShardMirrors {
         mirrored.want(&source, topic);
     }
 
-    /// Lets go of a deleted topic's partition, which then begins no action.
+    /// Lets go of a partition that is no longer led here. It stops fetching at once, and begins no action.
     pub fn forget(&self, partition: PartitionId) {
         if let Some(mirrored) = self.find(partition) {
+            mirrored.end_fetch();
             mirrored.retire();
             self.forgotten.borrow_mut().push(mirrored);
         }

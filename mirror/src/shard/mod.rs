@@ -6,7 +6,6 @@ mod driver;
 mod facts;
 mod fetch;
 mod handover;
-mod leases;
 mod node_throttle;
 mod source;
 
@@ -18,13 +17,13 @@ use std::sync::Arc;
 use doppel_cluster::{Image, NodeSettings, Topic};
 use doppel_net::admin::PartitionStatus;
 use doppel_net::throttle::{Claim, Lease};
+use doppel_replica::fetcher::{Leases, Lessee};
 use doppel_replica::{Gate, Partition};
 use doppel_runtime::{LeaderEpoch, Offset, PartitionId, ShardId, now_ms};
 use futures::future::{LocalBoxFuture, join_all};
 
 use self::driver::Mirrored;
 pub use self::handover::Progress;
-use self::leases::Leases;
 use self::node_throttle::NodeThrottle;
 use self::source::Source;
 use crate::machine::{Machine, RetryPolicy};
@@ -94,6 +93,20 @@ impl Context {
             longest_backoff: self.settings.mirror_failed_retry_max_backoff,
             attempts: self.settings.mirror_failed_retry_max_attempts,
         }
+    }
+}
+
+impl Lessee for Context {
+    fn leases(&self) -> &Leases {
+        &self.leases
+    }
+
+    fn renew(&self, claims: Vec<Claim>) -> LocalBoxFuture<'_, Vec<Lease>> {
+        (self.host).renew_leases(self.shard, self.throttle.version(), claims)
+    }
+
+    fn shard_count(&self) -> usize {
+        self.host.shard_count()
     }
 }
 
@@ -198,6 +211,7 @@ impl ShardMirrors {
     /// few seconds.
     pub fn tick(&self) {
         let now_ms = now_ms();
+        self.forgotten.borrow_mut().retain(|it| it.storing.get());
         for source in self.sources.borrow().values() {
             source.wake_all();
             let partitions = source.partitions.borrow();

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use doppel_cluster::{Mirror, MirrorSettings};
 use doppel_net::throttle::Rates;
-use doppel_replica::fetcher::{Fetcher, FetcherOptions};
+use doppel_replica::fetcher::{Fetcher, FetcherOptions, Leases};
 use doppel_runtime::{NodeId, PartitionId, spawn};
 
 use super::Context;
@@ -141,7 +141,7 @@ impl Source {
         let fetcher = fetchers.entry(lane).or_insert_with(|| {
             let options = self.fetcher_options(settings, number);
             let source = Rc::downgrade(self);
-            let on_claim = self.context.leases.on_claim.clone();
+            let on_claim = self.context.leases.on_claim();
             let fetcher = Fetcher::new(options, address.to_owned(), on_claim, move || {
                 if let Some(source) = source.upgrade() {
                     source.look_up();
@@ -149,7 +149,7 @@ impl Source {
                 }
             });
             fetcher.set_rates(self.rates(settings, &lane));
-            self.context.lease_for(&self.name, fetcher.clone());
+            Leases::enrol(&self.context, &self.name, fetcher.clone());
             fetcher
         });
         Ok(fetcher.clone())
@@ -177,6 +177,7 @@ impl Source {
             min_bytes: settings.fetch_min_bytes,
             partition_max_bytes: settings.fetch_max_bytes,
             response_max_bytes: settings.fetch_response_max_bytes,
+            follower: None,
         }
     }
 }

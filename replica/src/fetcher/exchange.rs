@@ -14,8 +14,9 @@ use doppel_runtime::{
 };
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::FetchRequest;
+use kafka_protocol::messages::fetch_request::ReplicaState;
 
-use super::plan::FIRST_WITH_TOPIC_IDS;
+use super::plan::{FIRST_WITH_REPLICA_STATE, FIRST_WITH_TOPIC_IDS};
 use super::quota::Quota;
 use super::receive::{Receiver, Stop};
 use super::throttled::Pauses;
@@ -41,6 +42,7 @@ enum Failure {
 struct Leftovers {
     out_of_range: Vec<Rc<Slot>>,
     had_records: bool,
+    bytes: usize,
 }
 
 impl Fetcher {
@@ -51,6 +53,9 @@ impl Fetcher {
             .await
             .map_err(|failure| match failure {
                 Failure::Client(error) => error.to_string(),
+                other if self.options().follower.is_some() => {
+                    format!("the leader at {} failed: {other}", printable(&address))
+                }
                 other => format!("source broker {} failed: {other}", printable(&address)),
             })
     }
@@ -72,7 +77,9 @@ impl Fetcher {
         let mut session_errors = 0;
         let mut quota = Quota::default();
         let mut pauses = Pauses::default();
+        let mut last_response_bytes = 0;
         while !self.is_idle() && self.connects_as(&client) {
+            self.await_acknowledgement(last_response_bytes).await;
             let options = self.options();
             let most = Ask {
                 response_bytes: self
@@ -88,11 +95,14 @@ impl Fetcher {
                 continue;
             };
             let sent_at = Instant::now();
-            let expected = self.send_request(&mut connection, ask).await?;
-            let mut response =
-                Response::open(connection.stream_mut(), &mut buffer, expected).await?;
+            let (expected, wait) = self.send_request(&mut connection, ask).await?;
+            let answer = Response::open(connection.stream_mut(), &mut buffer, expected);
+            let Some(mut response) = self.unless_hastened(wait, answer).await.transpose()? else {
+                return Ok(());
+            };
             let (head, waited) = (response.head, sent_at.elapsed());
             let leftovers = self.read_partitions(&mut response).await?;
+            last_response_bytes = leftovers.bytes;
             self.with_allowance(|allowance| allowance.answered(waited));
             match Code::try_from_code(head.error_code) {
                 None => session_errors = 0,
@@ -134,11 +144,12 @@ impl Fetcher {
         Ok(())
     }
 
+    /// Also gives how long the broker may hold the request.
     async fn send_request(
         &self,
         connection: &mut Connection<ShardNetwork>,
         ask: Ask,
-    ) -> Result<Expected, Failure> {
+    ) -> Result<(Expected, Duration), Failure> {
         let options = self.options();
         let by_id = self.slots.borrow().without_id == 0;
         let newest = if by_id {
@@ -146,7 +157,9 @@ impl Fetcher {
         } else {
             FIRST_WITH_TOPIC_IDS - 1
         };
-        let version = connection.version_within::<FetchRequest>(0..=newest)?;
+        let oldest = options.follower.map_or(0, |_| FIRST_WITH_REPLICA_STATE);
+        let version = connection.version_within::<FetchRequest>(oldest..=newest)?;
+        let may_wait = self.acknowledge() && self.allowance.borrow().may_wait();
         let mut request = {
             let slots = &mut *self.slots.borrow_mut();
             let (request, asked) = slots.plan.request(version, ask.partition_bytes);
@@ -154,7 +167,7 @@ impl Fetcher {
                 .iter()
                 .filter(|id| !slots.by_id[id].asked.replace(true));
             // A partition that is new should hear its first answer at once, even an empty one.
-            request.with_max_wait_ms(if new.count() > 0 || !self.allowance.borrow().may_wait() {
+            request.with_max_wait_ms(if new.count() > 0 || !may_wait {
                 0
             } else {
                 // Partitions come in waves, and the next would sit out this request's wait.
@@ -164,15 +177,21 @@ impl Fetcher {
         };
         request.min_bytes = options.min_bytes.min(ask.response_bytes);
         request.max_bytes = ask.response_bytes;
+        if let Some(follower) = options.follower {
+            request.replica_state = ReplicaState::default()
+                .with_replica_id(follower.node.0.into())
+                .with_replica_epoch(follower.epoch.0);
+        }
         let wait = Duration::from_millis(request.max_wait_ms as u64);
-        Ok(Expected {
+        let expected = Expected {
             version,
             correlation_id: connection.send(&request, version).await?,
             max_bytes: options.response_max_bytes as usize
                 + BATCH_BYTES
                 + FETCH_SESSION_PARTITIONS * PARTITION_FIELDS_BYTES,
             silence_limit: options.client.request_timeout + wait,
-        })
+        };
+        Ok((expected, wait))
     }
 
     async fn read_partitions(
@@ -193,6 +212,7 @@ impl Fetcher {
                 None => drop(response.end_partition().await?),
             }
             leftovers.had_records |= bytes > 0;
+            leftovers.bytes += bytes;
             yield_if_needed().await;
         }
         Ok(leftovers)
@@ -215,6 +235,10 @@ impl Fetcher {
         head: PartitionHead,
         leftovers: &mut Leftovers,
     ) -> Result<(), ResponseError> {
+        if let Some(following) = &slot.following {
+            let is_first = !leftovers.had_records;
+            return (self.read_from_leader(response, (&slot, following), head, is_first)).await;
+        }
         if head.error_code != 0 {
             response.end_partition().await?;
             match head.error_code == Code::OffsetOutOfRange.code() {

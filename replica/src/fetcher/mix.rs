@@ -110,7 +110,9 @@ impl Fetcher {
     /// Call it after each response. A throttle takes turns between partitions by itself.
     pub(super) fn report_if_mixed(&self) {
         let now = Instant::now();
-        if !self.mix.borrow_mut().answered(now) || self.allowance().is_limited() {
+        // Followers are parted by whether they are in sync.
+        let is_parted = self.allowance().is_limited() || self.options().follower.is_some();
+        if !self.mix.borrow_mut().answered(now) || is_parted {
             return;
         }
         let paced = |slot: &Rc<Slot>| Some((slot.clone(), slot.history.get().pace(now)?));

@@ -7,7 +7,9 @@
 mod absence;
 mod compare;
 mod exchange;
+mod following;
 mod holes;
+mod leases;
 mod mix;
 mod plan;
 mod quota;
@@ -21,7 +23,7 @@ mod wire;
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -31,9 +33,13 @@ use doppel_runtime::{Network, PartitionId, ShardNetwork, Signal, TopicId, spawn}
 
 pub(crate) use self::absence::Absence;
 pub use self::compare::{Likeness, compare_batches, same_identity};
+use self::following::Acknowledgements;
+pub use self::following::AsFollower;
 use self::holes::Holes;
+pub use self::leases::{Leases, Lessee};
 use self::mix::Mix;
 pub use self::mix::Pace;
+pub use self::plan::DURABLE_OFFSET_TAG;
 use self::plan::Plan;
 pub use self::response::{Expected, PartitionHead, Response, ResponseHead, TopicKey};
 pub use self::slot::{Assignment, Halt, Heard, Report, Slot};
@@ -62,6 +68,8 @@ pub struct FetcherOptions {
     pub min_bytes: i32,
     pub partition_max_bytes: i32,
     pub response_max_bytes: i32,
+    /// `None` for a mirror, which fetches as a consumer.
+    pub follower: Option<AsFollower>,
 }
 
 /// Why the broker cannot be fetched from.
@@ -83,6 +91,7 @@ struct Slots {
 }
 
 pub struct Fetcher {
+    this: Weak<Self>,
     options: RefCell<Rc<FetcherOptions>>,
     address: RefCell<String>,
     slots: RefCell<Slots>,
@@ -97,6 +106,7 @@ pub struct Fetcher {
     allowance: RefCell<Allowance>,
     mix: RefCell<Mix>,
     on_claim: Rc<Signal>,
+    acknowledgements: Acknowledgements,
 }
 
 impl Fetcher {
@@ -108,7 +118,8 @@ impl Fetcher {
         on_claim: Rc<Signal>,
         on_outage: impl Fn() + 'static,
     ) -> Rc<Self> {
-        Rc::new(Self {
+        Rc::new_cyclic(|this| Self {
+            this: this.clone(),
             options: RefCell::new(Rc::new(options)),
             address: RefCell::new(address),
             slots: RefCell::default(),
@@ -121,6 +132,7 @@ impl Fetcher {
             allowance: RefCell::default(),
             mix: RefCell::default(),
             on_claim,
+            acknowledgements: Acknowledgements::default(),
         })
     }
 
@@ -152,14 +164,15 @@ impl Fetcher {
 
     pub fn add(self: &Rc<Self>, assignment: Assignment) -> Rc<Slot> {
         let partition = assignment.partition.clone();
-        let slot = Rc::new(Slot::new(assignment));
-        let slots = &mut *self.slots.borrow_mut();
+        let slot = Rc::new(Slot::new(assignment, self.options().follower.is_some()));
+        let mut slots = self.slots.borrow_mut();
         let earlier = slots.by_id.insert(partition.id, slot.clone());
         assert!(earlier.is_none(), "a partition has one slot at a time");
         let topic = slots.topics.entry(partition.topic.clone()).or_default();
         *topic = (partition.id.topic, topic.1 + 1);
         slots.without_id += usize::from(!slot.assignment.by_id);
-        slots.plan.set(partition.id, slot.position());
+        drop(slots);
+        self.keep_up(&slot);
         self.added_at.set(Instant::now());
         // A partition is given to a broker that has just been seen alive.
         self.nudged.raise();
@@ -206,7 +219,7 @@ impl Fetcher {
         self.outage.borrow().clone()
     }
 
-    fn is_idle(&self) -> bool {
+    pub(crate) fn is_idle(&self) -> bool {
         self.slots.borrow().by_id.is_empty()
     }
 
@@ -218,7 +231,10 @@ impl Fetcher {
             let Err(cause) = outcome else { continue };
             let failures = self.note_outage(cause);
             (self.on_outage)();
-            ShardNetwork::timeout(reconnect_backoff(failures), self.nudged.next()).await;
+            let longest = self.options().follower.map(|it| it.longest_backoff);
+            let longest = longest.unwrap_or(LONGEST_RECONNECT).max(FIRST_RECONNECT);
+            let pause = backoff(FIRST_RECONNECT, longest, failures);
+            ShardNetwork::timeout(pause, self.nudged.next()).await;
         }
         self.outage.take();
         self.running.set(false);

@@ -3,15 +3,19 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use bytes::Bytes;
 use doppel_runtime::{LeaderEpoch, Offset, PartitionId};
 use hashlink::{LinkedHashMap, LinkedHashSet};
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic, ForgottenTopic};
 use kafka_protocol::messages::{FetchRequest, TopicName};
 use kafka_protocol::protocol::StrBytes;
 
+/// The tagged field of a follower's partition that says how far it is durable, if not up to its offset.
+pub const DURABLE_OFFSET_TAG: i32 = 10_000;
 const FIRST_WITH_SESSIONS: i16 = 7;
 const FIRST_WITH_LAST_EPOCH: i16 = 12;
 pub(super) const FIRST_WITH_TOPIC_IDS: i16 = 13;
+pub(super) const FIRST_WITH_REPLICA_STATE: i16 = 15;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Position {
@@ -19,6 +23,15 @@ pub(super) struct Position {
     pub(super) offset: Offset,
     pub(super) leader_epoch: LeaderEpoch,
     pub(super) last_fetched_epoch: LeaderEpoch,
+    /// Only a follower says.
+    pub(super) held: Option<Held>,
+}
+
+/// The offsets that are durable.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Held {
+    pub(super) start: Offset,
+    pub(super) end: Offset,
 }
 
 #[derive(Default)]
@@ -109,11 +122,18 @@ impl Plan {
         for of_topic in asked.chunk_by(|a, b| a.topic == b.topic) {
             let partitions = of_topic.iter().map(|id| {
                 let position = &self.positions[id];
-                let partition = FetchPartition::default()
+                let mut partition = FetchPartition::default()
                     .with_partition(id.index)
                     .with_fetch_offset(position.offset.0)
                     .with_current_leader_epoch(position.leader_epoch.0)
                     .with_partition_max_bytes(partition_max_bytes);
+                if let Some(held) = position.held {
+                    partition.log_start_offset = held.start.0;
+                    if held.end < position.offset {
+                        let end = Bytes::copy_from_slice(&held.end.0.to_be_bytes());
+                        (partition.unknown_tagged_fields).insert(DURABLE_OFFSET_TAG, end);
+                    }
+                }
                 match version >= FIRST_WITH_LAST_EPOCH {
                     true => partition.with_last_fetched_epoch(position.last_fetched_epoch.0),
                     false => partition,
@@ -168,6 +188,7 @@ mod tests {
             offset: Offset(offset),
             leader_epoch: LeaderEpoch(3),
             last_fetched_epoch: LeaderEpoch(2),
+            held: None,
         };
         plan.set(id(index), position);
     }
@@ -238,6 +259,30 @@ mod tests {
         plan.resume(id(0));
         assert_eq!(plan.positions[&id(0)].offset, Offset(10));
         assert_eq!(next(&mut plan), (2, vec![0], vec![]));
+    }
+
+    #[test]
+    fn a_follower_names_a_partition_again_once_what_it_has_fetched_is_durable() {
+        let mut plan = three_partitions();
+        next(&mut plan);
+        let mut tag_after_sync_to = |end| {
+            plan.answered(77);
+            let (start, end) = (Offset(2), Offset(end));
+            let position = Position {
+                offset: Offset(9),
+                held: Some(Held { start, end }),
+                ..plan.positions[&id(0)].clone()
+            };
+            plan.set(id(0), position);
+            let asked = plan.request(13, 1).0.topics.remove(0).partitions.remove(0);
+            assert_eq!((asked.fetch_offset, asked.log_start_offset), (9, 2));
+            asked
+                .unknown_tagged_fields
+                .get(&DURABLE_OFFSET_TAG)
+                .cloned()
+        };
+        assert_eq!(tag_after_sync_to(5).unwrap()[..], 5i64.to_be_bytes());
+        assert_eq!(tag_after_sync_to(9), None);
     }
 
     #[test]

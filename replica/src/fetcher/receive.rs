@@ -3,8 +3,8 @@
 use bytes::Bytes;
 use doppel_runtime::limits::{BLOCK_BYTES, BUFFER_BYTES, LARGE_APPEND_BYTES, RUN_BYTES};
 use doppel_runtime::{Offset, yield_if_needed};
-use doppel_storage::StorageError;
 use doppel_storage::batch::{self, BatchError, Checked, Checker, HEADER_BYTES, Header};
+use doppel_storage::{Precedence, StorageError};
 use futures::io::AsyncRead;
 
 use super::compare::{Likeness, compare_batches, same_identity};
@@ -164,6 +164,10 @@ impl<S: AsyncRead + Unpin> Receiver<'_, '_, S> {
         let slot = self.slot;
         let log = &slot.assignment.log;
         let mut run = under_turn(slot, log.begin_run(first)).await?;
+        run.set_precedence(match slot.following {
+            Some(_) => Precedence::Follower,
+            None => Precedence::Mirror,
+        });
         let (mut checker, mut batches) = (Checker::new(log.lowest_base_offset()), Vec::new());
         // Short of a full buffer, so that the last batch and the block before the run fit in too.
         let enough = RUN_BYTES.saturating_sub(first.size + first.size / 8 + BLOCK_BYTES);
@@ -250,8 +254,9 @@ fn vet(slot: &Slot, batches: &mut Vec<Checked>, high_watermark: Offset) -> Resul
     let mut expected = log.end_offset();
     for (number, batch @ Checked { header, .. }) in batches.iter().enumerate() {
         // Kafka takes the high watermark before it reads, so batches may run on past it. They
-        // cannot jump past it.
-        let halt = if header.base_offset > expected.max(high_watermark) {
+        // cannot jump past it, except for a follower.
+        let halt = if header.base_offset > expected.max(high_watermark) && slot.following.is_none()
+        {
             Halt::BadBatch(BatchError::Malformed {
                 offset: header.base_offset,
                 what: "it starts past the source's high watermark",

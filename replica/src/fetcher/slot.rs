@@ -8,6 +8,7 @@ use doppel_storage::batch::BatchError;
 use doppel_storage::{Log, StorageError};
 
 use super::Absence;
+use super::following::Following;
 use super::mix::{History, Pace};
 use super::plan::Position;
 use crate::Partition;
@@ -59,7 +60,7 @@ pub struct Assignment {
     /// The source's leader epoch, or [`LeaderEpoch::NONE`].
     pub source_epoch: LeaderEpoch,
     /// Whether to begin by comparing the last local batch with the source's. If not, the owner has
-    /// compared the logs and their epochs.
+    /// compared the logs and their epochs. A follower has its leader compare the epochs instead.
     pub compare: bool,
     /// [`Heard::behind_since_ms`] of the slot that the partition had before.
     pub behind_since_ms: Option<i64>,
@@ -95,25 +96,32 @@ pub struct Slot {
     compared_for: Cell<LeaderEpoch>,
     pub(super) heard: Cell<Option<Heard>>,
     pub(super) history: Cell<History>,
+    /// `None` for a mirror.
+    pub(super) following: Option<Following>,
 }
 
 impl Slot {
-    pub(super) fn new(assignment: Assignment) -> Self {
+    pub(super) fn new(assignment: Assignment, follows: bool) -> Self {
+        let compares = assignment.compare && !follows;
         Self {
             active: Cell::new(true),
             asked: Cell::new(false),
             parked: Cell::new(false),
-            comparing: Cell::new(assignment.compare && assignment.log.last_batch().is_some()),
+            comparing: Cell::new(compares && assignment.log.last_batch().is_some()),
             aligned: Cell::new(false),
             unplaced_at: Cell::new((!assignment.compare).then(|| assignment.log.end_offset())),
             compared_for: Cell::new(LeaderEpoch::NONE),
             heard: Cell::new(None),
             history: Cell::default(),
+            following: follows.then(Following::default),
             assignment,
         }
     }
 
     pub(super) fn position(&self) -> Position {
+        if self.following.is_some() {
+            return self.position_as_follower();
+        }
         let Assignment {
             partition,
             log,
@@ -130,10 +138,11 @@ impl Slot {
             offset,
             leader_epoch: *source_epoch,
             last_fetched_epoch: placed.map_or(LeaderEpoch::NONE, |last| last.leader_epoch),
+            held: None,
         }
     }
 
-    fn is_unplaced(&self) -> bool {
+    pub(super) fn is_unplaced(&self) -> bool {
         self.unplaced_at.get() == Some(self.assignment.log.end_offset())
     }
 
@@ -233,6 +242,6 @@ impl Slot {
     pub(super) fn compare_again(&self) {
         self.aligned.set(false);
         self.comparing
-            .set(self.assignment.log.last_batch().is_some());
+            .set(self.following.is_none() && self.assignment.log.last_batch().is_some());
     }
 }

@@ -135,7 +135,8 @@ impl Fetcher {
             (all || slot.parked.get()) && slot.heard.get().is_some_and(|heard| heard.is_current)
         };
         let slots = Vec::from_iter(self.slots.borrow().by_id.values().filter(is_due).cloned());
-        if slots.is_empty() {
+        // Nothing shows a follower's lag.
+        if slots.is_empty() || self.options().follower.is_some() {
             return Ok(());
         }
         let partitions = slots.iter().map(|slot| &slot.assignment.partition);

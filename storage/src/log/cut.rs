@@ -17,6 +17,7 @@ use super::history::History;
 use super::retention::START_EXTENSION;
 use super::scan::{Trust, scan};
 use super::swap::PROGRESS_FILE;
+use super::truncate::DROPPED;
 use super::{
     Head, Log, Rest, SEGMENT_EXTENSION, SNAPSHOT_FILE, State, base_offset_in, segment_path,
 };
@@ -33,20 +34,20 @@ const REST_FILE: &str = "rest.tmp";
 /// All that is needed to finish a cut.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Plan {
-    label: String,
+    pub(super) label: String,
     /// `None` if the whole log goes.
-    last: Option<LastSegment>,
-    snapshot: Vec<u8>,
+    pub(super) last: Option<LastSegment>,
+    pub(super) snapshot: Vec<u8>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-struct LastSegment {
-    base_offset: Offset,
-    bytes: u64,
+pub(super) struct LastSegment {
+    pub(super) base_offset: Offset,
+    pub(super) bytes: u64,
     /// What stays of its last block, whose rewrite may tear.
-    last_block: Vec<u8>,
+    pub(super) last_block: Vec<u8>,
     /// The base offset of what goes of it.
-    rest: Option<Offset>,
+    pub(super) rest: Option<Offset>,
 }
 
 impl Log {
@@ -60,46 +61,94 @@ impl Log {
         offset: Option<Offset>,
         label: &str,
     ) -> Result<Range<Offset>, StorageError> {
+        self.cut_and_count(None, offset, label).await
+    }
+
+    /// Like [`Self::cut`], for the one that the metadata has under `number`. The log counts it in the same
+    /// step, even if nothing goes, and then never carries it out again.
+    pub async fn cut_once(
+        self: &Rc<Self>,
+        number: u32,
+        offset: Option<Offset>,
+        label: &str,
+    ) -> Result<Range<Offset>, StorageError> {
+        if self.state.borrow().history.counted.has(number) {
+            return self.check().map(|()| self.end_offset()..self.end_offset());
+        }
+        self.cut_and_count(Some(number), offset, label).await
+    }
+
+    async fn cut_and_count(
+        self: &Rc<Self>,
+        number: Option<u32>,
+        offset: Option<Offset>,
+        label: &str,
+    ) -> Result<Range<Offset>, StorageError> {
         let end = self.end_offset();
         if offset.unwrap_or_default() >= end {
+            if let Some(number) = number {
+                self.count_cut(number).await?;
+            }
             return self.check().map(|()| end..end);
         }
         let _still = self.hold_still().await;
-        self.sync().await?;
-        self.checkpoint(Rest::Trimmed).await?;
-        // A replay would put the bytes back.
-        let store = &self.store;
-        store.drop_journal_up_to(store.journal.generation()).await?;
-        store.confirm_old_journals_gone().await?;
-
+        self.leave_journal().await?;
         let kept = match offset {
-            Some(offset) => self.summary_before(offset).await?,
+            Some(offset) => self.summary_before(offset, None).await?,
             None => None,
         };
         let gone = kept.as_ref().map_or(self.start_offset(), |it| it.end)..end;
         let summary = kept.unwrap_or_default();
         let plan = self.prepare(&summary, label).await?;
+        let count =
+            |history: &mut History| number.into_iter().for_each(|it| history.counted.add(it));
+        self.take_effect(plan, summary, count).await?;
+        Ok(gone)
+    }
 
+    /// A replay would put the bytes back.
+    pub(super) async fn leave_journal(self: &Rc<Self>) -> Result<(), StorageError> {
+        self.sync().await?;
+        self.checkpoint(Rest::Trimmed).await?;
+        let store = &self.store;
+        store.drop_journal_up_to(store.journal.generation()).await?;
+        store.confirm_old_journals_gone().await
+    }
+
+    /// Makes the log what `summary` says. `edit` has the last word on its history.
+    pub(super) async fn take_effect(
+        &self,
+        plan: Plan,
+        summary: Summary,
+        edit: impl FnOnce(&mut History),
+    ) -> Result<(), StorageError> {
         let _no_reads = self.exclude_reads().await;
         let _turn = self.head_turn.lock().await;
         let before = self.state.borrow().history.clone();
+        let mut history = History {
+            era: before.era + 1,
+            hole: None,
+            compacted_to: before.compacted_to.min(summary.end),
+            cut: Some(plan),
+            counted: before.counted,
+        };
+        edit(&mut history);
         let cut = async {
-            let history = History {
-                era: before.era + 1,
-                hole: None,
-                compacted_to: before.compacted_to.min(summary.end),
-                cut: Some(plan),
-            };
             self.store_history(&history).await?;
             self.finish_cut(history).await
         };
         let history = cut.await.map_err(|error| self.fail(error))?;
         self.go_on_from(summary, history).await;
-        Ok(gone)
+        Ok(())
     }
 
-    /// The log as it was before the batch that holds `offset`, unless that cannot be had.
-    async fn summary_before(&self, offset: Offset) -> Result<Option<Summary>, StorageError> {
+    /// The log as it was before the batch that holds `offset`, unless that cannot be had. A `snapshot` of
+    /// it may spare most of the reading.
+    pub(super) async fn summary_before(
+        &self,
+        offset: Offset,
+        snapshot: Option<Summary>,
+    ) -> Result<Option<Summary>, StorageError> {
         let segments = {
             let summary = &self.state.borrow().summary;
             Vec::from_iter(
@@ -121,15 +170,30 @@ impl Log {
                 summary.stable_before(segments[last].base_offset),
             )
         };
-        let first = segments[..last].partition_point(|it| it.next_offset <= stable);
-        let mut scanned = Summary::default();
+        // Compaction may have rewritten any segment but the active one.
+        let active = self.state.borrow().summary.active_segment();
+        let is_on_the_way = |snapshot: &Summary| {
+            let reached = snapshot.active_segment().zip(active);
+            reached.is_some_and(|(then, now)| {
+                (then.base_offset, now) == (now.base_offset, segments[last]) && then.bytes <= bytes
+            })
+        };
+        let (first, mut scanned) = match snapshot.filter(is_on_the_way) {
+            Some(snapshot) => (last, snapshot),
+            None => (
+                segments[..last].partition_point(|it| it.next_offset <= stable),
+                Summary::default(),
+            ),
+        };
         for (number, segment) in segments.iter().enumerate().take(last + 1).skip(first) {
-            scanned.seal();
+            if number > first {
+                scanned.seal();
+            }
             let (base, to) = (
                 segment.base_offset,
                 if number == last { bytes } else { segment.bytes },
             );
-            let mut cursor = Cursor::new(self, base, 0..to);
+            let mut cursor = Cursor::new(self, base, scanned.active_bytes()..to);
             if let Some(cause) = scan(&mut cursor, &mut scanned, base, start, Trust::Sealed).await?
             {
                 return Err(cursor.damaged(scanned.end, cause));
@@ -187,7 +251,7 @@ impl Log {
     }
 
     /// Does all that changes nothing of the log.
-    async fn prepare(&self, kept: &Summary, label: &str) -> Result<Plan, StorageError> {
+    pub(super) async fn prepare(&self, kept: &Summary, label: &str) -> Result<Plan, StorageError> {
         // A log that has only ever skipped has no folder for its history.
         self.create_folder().await?;
         let label = self.free_label(label).await?;
@@ -291,6 +355,9 @@ impl Log {
         let store = &self.store;
         // After `kill -9` the history may be in place and still not durable.
         store.sync_folder(&self.folder).await?;
+        if plan.label == DROPPED {
+            self.drop_segments_of(&plan).await?;
+        }
         let names = store.list(&self.folder).await?;
         let segments = names
             .iter()
@@ -358,7 +425,7 @@ impl Log {
                     linked: summary.active.is_some(),
                     ..Head::default()
                 },
-                cleaning: Cleaning::up_to(state.cleaning.clean_to.min(summary.end)),
+                cleaning: Cleaning::up_to(state.cleaning.clean_to.min(summary.batches_end())),
                 fault: state.fault.take(),
                 summary,
                 history,

@@ -12,11 +12,13 @@ use crate::sealed::{self, Kind};
 use crate::{StorageError, read_file, replace_file};
 
 const HISTORY_FILE: &str = "history";
-const KIND: Kind = *b"DPH\x01";
+/// Version 2 adds the counted cuts, after all else.
+const KIND: Kind = *b"DPH\x02";
+const KIND_1: Kind = *b"DPH\x01";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct History {
-    /// How often the log has been cut. Synced points only rise, so those of an earlier era are void.
+    /// How often the log has been cut or truncated. Synced points only rise, so those of an earlier era are void.
     pub(super) era: u32,
     /// The log has gone on from this offset, though its batches may end before it.
     pub(super) hole: Option<Offset>,
@@ -24,15 +26,64 @@ pub(super) struct History {
     pub(super) compacted_to: Offset,
     /// One that is under way.
     pub(super) cut: Option<Plan>,
+    #[serde(skip)]
+    pub(super) counted: CountedCuts,
+}
+
+/// The numbers of the metadata's cuts that have been carried out. One before the first may be from a
+/// release that did not count, and is carried out whenever it is asked for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct CountedCuts {
+    first: u32,
+    last: u32,
+}
+
+impl CountedCuts {
+    pub(super) fn has(self, number: u32) -> bool {
+        (self.first..=self.last).contains(&number)
+    }
+
+    pub(super) fn add(&mut self, number: u32) {
+        if self.last == 0 {
+            self.first = number;
+        }
+        self.last = self.last.max(number);
+    }
 }
 
 impl History {
     fn to_file(&self) -> Vec<u8> {
-        sealed::seal(KIND, &postcard::to_stdvec(self).expect("it is plain data"))
+        let content = postcard::to_stdvec(&(self, self.counted)).expect("it is plain data");
+        sealed::seal(KIND, &content)
+    }
+
+    fn from_file(file: &[u8]) -> Option<Self> {
+        let Some(content) = sealed::unseal(KIND, file) else {
+            return postcard::from_bytes(sealed::unseal(KIND_1, file)?).ok();
+        };
+        let (history, counted): (Self, _) = postcard::from_bytes(content).ok()?;
+        Some(Self { counted, ..history })
     }
 }
 
 impl Log {
+    /// The number of the last cut that [`Self::cut_once`] has carried out, or 0.
+    pub fn cuts_made(&self) -> u32 {
+        self.state.borrow().history.counted.last
+    }
+
+    /// For a cut that takes nothing.
+    pub(super) async fn count_cut(&self, number: u32) -> Result<(), StorageError> {
+        let _turn = self.head_turn.lock().await;
+        self.check()?;
+        self.create_folder().await?;
+        let mut history = self.state.borrow().history.clone();
+        history.counted.add(number);
+        self.store_history(&history).await?;
+        self.state.borrow_mut().history = history;
+        Ok(())
+    }
+
     /// Makes the log go on from `offset`, which is past its end, as if compaction had left a hole there.
     /// It is durable on return.
     pub async fn advance_to(self: &Rc<Self>, offset: Offset) -> Result<(), StorageError> {
@@ -102,12 +153,28 @@ impl Log {
         let (store, path) = (&self.store, self.folder.join(HISTORY_FILE));
         let file = store.files.with_descriptor(read_file(&*store.disk, &path));
         let file = file.await.during("read", &path)?.unwrap_or_default();
-        let history = sealed::unseal(KIND, &file).and_then(|it| postcard::from_bytes(it).ok());
-        history.ok_or_else(|| StorageError::Damaged {
+        History::from_file(&file).ok_or_else(|| StorageError::Damaged {
             path,
             position: 0,
             offset: Offset(0),
             cause: "it may have named a cut that was under way".to_owned(),
         })
     }
+}
+
+#[test]
+fn version_1_stays_readable_and_has_counted_no_cut() {
+    // Era 2, a hole up to 5, compacted to 3, and a cut of the whole log under way.
+    let content = [2, 1, 10, 6, 1, 1, b'x', 0, 1, 7];
+    let mut history = History::from_file(&sealed::seal(KIND_1, &content)).unwrap();
+    assert!(!history.counted.has(1));
+    history.counted.add(4);
+    let history = History::from_file(&history.to_file()).unwrap();
+    let old = (history.era, history.hole, history.compacted_to);
+    assert_eq!(old, (2, Some(Offset(5)), Offset(3)));
+    assert_eq!(history.cut.unwrap().label, "x");
+    assert_eq!(
+        [3, 4, 5].map(|it| history.counted.has(it)),
+        [false, true, false]
+    );
 }

@@ -22,6 +22,7 @@ mod search;
 mod settle;
 mod swap;
 mod tail;
+mod truncate;
 mod watermark;
 mod write;
 

@@ -35,6 +35,9 @@ pub enum Past {
     Fileless,
     /// Another shard had it until now.
     Released(Released),
+    /// Recovery has just found it damaged, and another node has a sound copy. Its segments go to
+    /// `diverged/`, under this time, and it begins anew.
+    Damaged { at_ms: i64 },
 }
 
 impl Log {
@@ -70,8 +73,13 @@ impl Log {
         });
         let synced = match past {
             Past::Released(Released(point)) => point,
-            Past::Stored | Past::Fileless => store.synced_points.of(&log.name),
+            Past::Stored | Past::Fileless | Past::Damaged { .. } => {
+                store.synced_points.of(&log.name)
+            }
         };
+        if let Past::Damaged { at_ms } = past {
+            Box::pin(log.give_up(synced, at_ms)).await?;
+        }
         // One that has been synced should have files, and recovery says so.
         if !matches!(past, Past::Fileless) || synced != SyncedPoint::default() {
             Box::pin(log.recover(synced)).await?;

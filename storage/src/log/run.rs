@@ -8,8 +8,8 @@ use doppel_runtime::{Borrower, Buffer, Offset};
 use super::Log;
 
 use super::write::Purpose;
-use crate::StorageError;
 use crate::batch::{Checked, Header, size_of_all};
+use crate::{Precedence, StorageError};
 
 /// Bytes on their way into a log. None reaches the disk before [`Run::commit`], so dropping a run
 /// leaves no trace.
@@ -23,6 +23,7 @@ pub struct Run {
     in_last: usize,
     /// The log's end when the run began.
     after: Offset,
+    precedence: Precedence,
     _counted: Counted,
 }
 
@@ -51,11 +52,20 @@ impl Log {
             buffers: Vec::new(),
             in_last: 0,
             after: self.end_offset(),
+            precedence: Precedence::default(),
         })
     }
 }
 
 impl Run {
+    /// Call it before the first [`Self::space`].
+    pub fn set_precedence(&mut self, precedence: Precedence) {
+        self.precedence = precedence;
+        if precedence == Precedence::Follower {
+            self.borrower.privilege();
+        }
+    }
+
     /// How much the segment can take before it is due to roll.
     pub fn segment_room(&self) -> usize {
         let used = self.log.state.borrow().summary.active_bytes();
@@ -141,7 +151,11 @@ impl Run {
         log.extend_tail(&[&partial_block]);
         let end = log.end_offset();
         log.state.borrow_mut().bypassed = end;
-        log.start_write(position, whole_blocks, Purpose::Append(end));
+        log.start_write(
+            position,
+            whole_blocks,
+            Purpose::Append(end, self.precedence),
+        );
         Ok(())
     }
 }

@@ -10,13 +10,13 @@ use futures::future::{join_all, join3};
 use tokio::sync::MutexGuard;
 
 use super::{Extent, Log, segment_path};
-use crate::StorageError;
 use crate::error::During;
 use crate::journal::SyncedPoint;
+use crate::{Precedence, StorageError};
 
 pub(super) enum Purpose {
     /// The append that ends at this offset waits for the write.
-    Append(Offset),
+    Append(Offset, Precedence),
     /// This many bytes leave the tail. The journal has made them readable already.
     Tail(usize),
 }
@@ -219,9 +219,13 @@ impl Log {
 
         let (log, mut draining) = (self.clone(), Some(self.store.pool.draining()));
         let is_bulk = writes.iter().map(|it| it.1.len()).sum::<usize>() >= BUFFER_BYTES;
+        let bulk = is_bulk.then_some(match purpose {
+            Purpose::Append(_, precedence) => precedence,
+            Purpose::Tail(_) => Precedence::Ordinary,
+        });
         spawn(async move {
             let outcome = log
-                .write_all(&path, &writes, is_bulk, preallocate, &mut draining)
+                .write_all(&path, &writes, bulk, preallocate, &mut draining)
                 .await;
             // A log that nobody reads would only push out the tails that are read. Its
             // buffers are also filled faster again while they are still in the CPU's cache.
@@ -238,15 +242,15 @@ impl Log {
         &self,
         path: &Path,
         writes: &[(u64, Frozen)],
-        is_bulk: bool,
+        bulk: Option<Precedence>,
         mut preallocate: Option<u64>,
         draining: &mut Option<Draining>,
     ) -> Result<(), StorageError> {
         let store = &self.store;
         let mut attempt = async || {
-            let _place = match is_bulk {
-                true => None,
-                false => Some(store.write_queue.enter_lesser().await),
+            let _place = match bulk {
+                Some(_) => None,
+                None => Some(store.write_queue.enter_lesser().await),
             };
             if !self.has_folder.get() {
                 store.disk.create_folder(&self.folder).await?;
@@ -259,9 +263,9 @@ impl Log {
                 let _ = segment.file.allocate(size).await;
             }
             let write = async |(position, buffer): &(u64, Frozen)| {
-                let _place = match is_bulk {
-                    true => Some(store.write_queue.enter_bulk(buffer.len()).await),
-                    false => None,
+                let _place = match bulk {
+                    Some(of) => Some(store.write_queue.enter_bulk(buffer.len(), of).await),
+                    None => None,
                 };
                 segment.file.write_at(buffer.clone(), *position).await
             };
@@ -290,7 +294,7 @@ impl Log {
         {
             let state = &mut *self.state.borrow_mut();
             state.head.changed = true;
-            if let Purpose::Append(end) = purpose {
+            if let Purpose::Append(end, _) = purpose {
                 let at = state
                     .unwritten
                     .partition_point(|append| append.point.end < end);

@@ -10,9 +10,9 @@ use fastrand::Rng;
 
 use crate::bench::{append, boot, boot_log, fill, on_shard, open, read_from, seeds};
 
-const SEGMENT_BYTES: u64 = 20_000;
+pub const SEGMENT_BYTES: u64 = 20_000;
 
-async fn diverged(disk: &SimDisk, label: &str) -> Vec<Bytes> {
+pub async fn diverged(disk: &SimDisk, label: &str) -> Vec<Bytes> {
     let (folder, mut batches) = (format!("/diverged/t-0/{label}"), Vec::new());
     for name in disk.list(folder.as_ref()).await.unwrap() {
         let file = read_file(disk, format!("{folder}/{name}").as_ref()).await;
@@ -26,7 +26,7 @@ async fn diverged(disk: &SimDisk, label: &str) -> Vec<Bytes> {
 }
 
 /// Batches of two records by three producers, with their markers, in rising epochs.
-fn history(from: Offset, count: usize, rng: &mut Rng) -> Vec<Bytes> {
+pub fn history(from: Offset, count: usize, rng: &mut Rng) -> Vec<Bytes> {
     let mut offset = from;
     let next = |_| {
         let producer = ProducerId(rng.i64(0..3));
@@ -49,7 +49,7 @@ fn history(from: Offset, count: usize, rng: &mut Rng) -> Vec<Bytes> {
     (0..count).map(next).collect()
 }
 
-async fn write(log: &Rc<Log>, batches: &[Bytes]) {
+pub async fn write(log: &Rc<Log>, batches: &[Bytes]) {
     for batch in batches {
         append(log, std::slice::from_ref(batch)).await.unwrap();
     }
@@ -57,7 +57,7 @@ async fn write(log: &Rc<Log>, batches: &[Bytes]) {
 }
 
 /// It must be like a log that has only ever had these batches.
-async fn assert_holds(log: &Log, batches: &[Bytes]) {
+pub async fn assert_holds(log: &Log, batches: &[Bytes]) {
     let (_, plain) = boot_log(&SimDisk::new(0), SEGMENT_BYTES).await;
     write(&plain, batches).await;
     assert!(read_from(log, Offset(0)).await.unwrap() == batches);

@@ -49,7 +49,7 @@ impl Model {
 }
 
 fn first_partition() -> DeletedLogs {
-    DeletedLogs([("t".into(), 1)].into())
+    DeletedLogs([("t".into(), [0].into())].into())
 }
 
 async fn remove(

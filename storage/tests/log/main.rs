@@ -9,4 +9,5 @@ mod offline;
 mod power_loss;
 mod reading;
 mod retention;
+mod truncation;
 mod watermark;

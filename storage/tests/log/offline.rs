@@ -64,7 +64,7 @@ fn once_it_is_deleted_no_replay_brings_it_back() {
         let disk = SimDisk::new(1);
         let (store, log) = boot_log(&disk, 1 << 30).await;
         go_offline(&disk, &store, &log).await;
-        let deleted = DeletedLogs([("t".into(), 1)].into());
+        let deleted = DeletedLogs([("t".into(), [0].into())].into());
         log.close_deleted();
         store.forget_deleted(&deleted).await.unwrap();
         store.remove_folders(&deleted).await.unwrap();

@@ -57,6 +57,7 @@ pub(super) fn refused(refusal: Refusal) -> Refused {
         Refusal::SettingsChanged => RequestTimedOut,
         Refusal::TooManyPartitions { .. }
         | Refusal::TooManyQuotas
+        | Refusal::TooManyRemovals(_)
         | Refusal::TooManyConfiguredGroups
         | Refusal::TopicMirrored { .. } => PolicyViolation,
         _ => InvalidRequest,

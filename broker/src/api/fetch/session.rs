@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use doppel_net::PartitionReply;
+use doppel_replica::fetcher::DURABLE_OFFSET_TAG;
 use doppel_replica::{ReadRequest, Watcher};
 use doppel_runtime::limits::FETCH_SESSION_PARTITIONS;
 use doppel_runtime::{LeaderEpoch, Offset, PartitionId, TopicId};
@@ -19,8 +20,6 @@ use super::reader::Reader;
 const FIRST_WITH_TOPIC_IDS: i16 = 13;
 const OPEN: i32 = 0;
 const CLOSE: i32 = -1;
-/// doppel's own tagged field of a partition, for a follower that fetches on while it syncs.
-const DURABLE_OFFSET_TAG: i32 = 10_000;
 const DEFERRAL: Duration = Duration::from_millis(25);
 
 /// A partition as the client names it. Either the name or the ID is empty.

@@ -23,7 +23,7 @@ use futures::future::Shared;
 use kafka_protocol::ResponseError::{self, CoordinatorLoadInProgress, NotCoordinator};
 
 use super::Shard;
-use super::host::Hosts;
+use super::host::{Host, Hosts};
 use super::hosting::Hosted;
 
 /// How long an answer waits for its transaction's markers. Only a partition that cannot be written
@@ -167,9 +167,12 @@ impl Shard {
         }
     }
 
-    /// For any partition that leaves the shard.
-    pub(super) fn forget_transactions(&self, partition: PartitionId) {
-        self.transactions.hosts.forget(partition);
+    /// For any partition that is no longer led on this shard.
+    pub(super) fn forget_transactions(
+        &self,
+        partition: PartitionId,
+    ) -> Option<Rc<Host<TransactionCoordinator>>> {
         self.transactions.terms.borrow_mut().remove(&partition);
+        self.transactions.hosts.forget(partition)
     }
 }

@@ -100,7 +100,10 @@ impl<'a> Draft<'a> {
         let written = async {
             // In the order of a catch-up's writes, which it queues with.
             let draft = store.files.open(&path, Open::Create).await?;
-            let _place = store.write_queue.enter_bulk(bytes).await;
+            let _place = store
+                .write_queue
+                .enter_bulk(bytes, crate::Precedence::Ordinary)
+                .await;
             draft.file.write_at(blocks, self.written).await
         };
         written.await.during("write", &path)?;

@@ -98,7 +98,10 @@ impl Machine {
         let settings = Arc::new(NodeSettings::load(None, &given).unwrap().0);
         let folders = DataFolders::open(&self.disk, &self.folders, settings.node_id).await;
         let mut placement = Placement::new(1, self.folders.len());
-        let topics = TOPICS.map(|(name, _)| &**self.image.topic(name).unwrap());
+        let topics = TOPICS.map(|(name, count)| {
+            let topic = &**self.image.topic(name).unwrap();
+            (topic, Vec::from_iter(0..count as i32))
+        });
         placement.extend(&topics, &mut ShardRates::new(1, &[]), |_, _| (None, None));
         let (address, inbox) = mailbox();
         let node = Node {

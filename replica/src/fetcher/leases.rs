@@ -6,22 +6,36 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 
-use doppel_net::throttle::{Allowance, BURST, Lease, RENEWAL_INTERVAL};
-use doppel_replica::fetcher::Fetcher;
+use doppel_net::throttle::{Allowance, BURST, Claim, Lease, RENEWAL_INTERVAL};
 use doppel_runtime::{Network, ShardNetwork, Signal, spawn};
 use futures::future::LocalBoxFuture;
 
-use super::Context;
+use super::Fetcher;
+
+/// The owner of fetchers that share a set of buckets.
+pub trait Lessee: 'static {
+    fn leases(&self) -> &Leases;
+
+    /// Takes claims to the buckets.
+    fn renew(&self, claims: Vec<Claim>) -> LocalBoxFuture<'_, Vec<Lease>>;
+
+    fn shard_count(&self) -> usize;
+}
 
 #[derive(Default)]
-pub(super) struct Leases {
-    /// Each fetcher with its mirror. Its place here is its number in claims.
+pub struct Leases {
+    /// Each fetcher with its mirror, if it has one. Its place here is its number in claims.
     fetchers: RefCell<Vec<(Arc<str>, Rc<Fetcher>)>>,
-    pub(super) on_claim: Rc<Signal>,
+    on_claim: Rc<Signal>,
     running: Cell<bool>,
 }
 
 impl Leases {
+    /// For [`Fetcher::new`].
+    pub fn on_claim(&self) -> Rc<Signal> {
+        self.on_claim.clone()
+    }
+
     fn any(&self, test: impl Fn(&Allowance) -> bool) -> bool {
         let fetchers = self.fetchers.borrow();
         fetchers
@@ -57,24 +71,22 @@ impl Leases {
             (patience, refilled_to) = (RENEWAL_INTERVAL, now);
         }
     }
-}
 
-impl Context {
-    pub(super) fn lease_for(self: &Rc<Self>, mirror: &str, fetcher: Rc<Fetcher>) {
-        let mut fetchers = self.leases.fetchers.borrow_mut();
-        // Nobody else holds the fetchers of a deleted mirror.
+    pub fn enrol(owner: &Rc<impl Lessee>, mirror: &str, fetcher: Rc<Fetcher>) {
+        let mut fetchers = owner.leases().fetchers.borrow_mut();
+        // Nobody else holds a fetcher that is no longer needed.
         let is_gone = |it: &Rc<Fetcher>| Rc::strong_count(it) == 1 && !it.allowance().has_claim();
         match fetchers.iter().position(|(_, it)| is_gone(it)) {
             Some(number) => fetchers[number] = (mirror.into(), fetcher),
             None => fetchers.push((mirror.into(), fetcher)),
         }
-        if !self.leases.running.replace(true) {
-            spawn(self.clone().renew_leases());
+        if !owner.leases().running.replace(true) {
+            spawn(Self::keep_renewing(owner.clone()));
         }
     }
 
-    async fn renew_leases(self: Rc<Self>) {
-        let leases = &self.leases;
+    async fn keep_renewing(owner: Rc<impl Lessee>) {
+        let leases = owner.leases();
         loop {
             leases
                 .on_claim
@@ -83,10 +95,8 @@ impl Context {
             let claims = (leases.fetchers.borrow().iter().enumerate())
                 .filter_map(|(number, (mirror, it))| it.renew(|it| it.claim(number, mirror)))
                 .collect();
-            let answer = self
-                .host
-                .renew_leases(self.shard, self.throttle.version(), claims);
-            for lease in leases.refill_until(answer, self.host.shard_count()).await {
+            let answer = owner.renew(claims);
+            for lease in leases.refill_until(answer, owner.shard_count()).await {
                 let (_, fetcher) = &leases.fetchers.borrow()[lease.fetcher];
                 fetcher.renew(|allowance| allowance.take_lease(lease));
             }

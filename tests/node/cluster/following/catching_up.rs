@@ -1,0 +1,116 @@
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use anyhow::ensure;
+
+use super::{append, await_equal, create, held, reassign, write};
+use crate::protocol::retention::keyed::{delete_before, keyed, wait_for_words};
+use crate::rig::cluster::Cluster;
+use crate::rig::{batch, eventually, segment};
+
+#[test]
+fn replicas_hold_the_same_bytes_across_moves_between_shards_and_only_holders_can_move_one() {
+    let mut cluster = Cluster::start();
+    create(&cluster, "t", &[1, 2], &[("max.message.bytes", "20000000")]);
+    write(&cluster, 1, "t", "first");
+    let (has_moved, mut wire) = (AtomicBool::new(false), cluster[1].wire());
+    let end = std::thread::scope(|scope| {
+        let producer = scope.spawn(|| {
+            let sizes = [0, 4096, 70_000, 3, 600_000, 3_000_000, 5].into_iter();
+            let small = std::iter::repeat(100).take_while(|_| !has_moved.load(Relaxed));
+            let offsets = sizes.chain(small).map(|size| {
+                let value = Vec::from_iter((0..size).map(|it| (it % 251) as u8));
+                wire.append("t", 0, &batch::plain(&[value]))
+            });
+            offsets.last().unwrap() + 1
+        });
+        let moves = [(1, 0), (2, 1), (1, 1), (2, 0), (1, 0)]
+            .map(|(node, shard)| cluster[node].cli(&format!("placement move t-0 --shard {shard}")));
+        has_moved.store(true, Relaxed);
+        moves.into_iter().for_each(|it| drop(it.succeeds()));
+        producer.join().unwrap()
+    });
+    await_equal(&cluster, "t", &[1, 2], (0, end));
+    let refusal = cluster[3].cli("placement move t-0 --shard 1");
+    refusal.refuses(&["node 3 holds no replica of t-0", "1, 2"]);
+    assert!(!cluster[3].data_dir().join("t-0").exists());
+
+    let files = [2, 1].map(|node| {
+        cluster[node].terminate().unwrap();
+        let segments = segment::list(cluster[node].data_dir(), "t", 0).into_iter();
+        Vec::from_iter(segments.flat_map(|path| std::fs::read(path).unwrap()))
+    });
+    assert!(files[0].len() > 3_000_000 && files[0] == files[1]);
+}
+
+#[test]
+fn a_follower_that_was_away_catches_up_past_a_log_start_damage_and_lost_tombstones() {
+    let mut cluster = Cluster::start_with(3, |_, node| node.set("log.cleaner.backoff.ms", 10));
+    let compacted = [
+        ("cleanup.policy", "compact"),
+        ("segment.ms", "1"),
+        ("delete.retention.ms", "0"),
+        ("min.cleanable.dirty.ratio", "0"),
+    ];
+    create(&cluster, "keyed", &[1, 3], &compacted);
+    append(&cluster, 1, "keyed", &keyed(1000, "gone=1 kept=1"));
+    for topic in ["passed", "damaged"] {
+        create(&cluster, topic, &[1, 3], &[]);
+        write(&cluster, 1, topic, "a");
+    }
+    cluster[3].terminate().unwrap();
+
+    append(&cluster, 1, "passed", &batch::plain(&["b", "c", "d"]));
+    assert_eq!(delete_before(&mut cluster[1].wire(), "passed", 2), (0, 2));
+    write(&cluster, 1, "damaged", "b");
+    segment::edit_batch(cluster[3].data_dir(), "damaged", 0, |batch| batch[16] = 9);
+    append(&cluster, 1, "keyed", &keyed(2000, "gone"));
+    // A tombstone goes in the pass after the one that it has acted in.
+    let mut end = 3;
+    eventually("the tombstone has gone", || {
+        append(&cluster, 1, "keyed", &keyed(end * 1000, "last=1"));
+        end += 1;
+        let words = crate::protocol::retention::keyed::words(&mut cluster[1].wire(), "keyed")?;
+        ensure!(!words.iter().any(|it| it.contains("gone")), "{words:?}");
+        Ok(())
+    });
+
+    cluster[3].restart().unwrap();
+    await_equal(&cluster, "passed", &[1, 3], (2, 4));
+    await_equal(&cluster, "damaged", &[1, 3], (0, 2));
+    assert!(cluster[3].data_dir().join("diverged/damaged-0").exists());
+    cluster.await_partitions(1, "keyed", |it| it.isr_nodes.len() == 2);
+    assert_eq!(delete_before(&mut cluster[1].wire(), "passed", 4), (0, 4));
+    assert_eq!(held(&cluster, 3, "passed").unwrap(), (4, 4, Vec::new()));
+
+    cluster[1].terminate().unwrap();
+    super::await_leader(&cluster, "keyed", 3);
+    append(&cluster, 3, "keyed", &keyed(end * 1000, "other=1"));
+    let expected = format!("1:kept=1 {}:last=1 {end}:other=1", end - 1);
+    wait_for_words(&mut cluster[3].wire(), "keyed", &expected);
+}
+
+#[test]
+fn the_throttle_holds_back_a_new_replica_and_never_one_that_is_in_sync() {
+    let cluster = Cluster::start();
+    let listed = ("follower.replication.throttled.replicas", "*");
+    create(&cluster, "t", &[1, 2], &[listed]);
+    let rate = "follower.replication.throttled.rate";
+    cluster[1]
+        .cli(&format!("config set {rate}=1000"))
+        .succeeds();
+    let large = batch::plain(&[vec![7; 500_000]]);
+    (0..4).for_each(|_| append(&cluster, 1, "t", &large));
+
+    reassign(&cluster, "t", &[1, 2, 3]);
+    let folder = cluster[3].data_dir().join("t-0");
+    eventually("the new replica has begun", || {
+        ensure!(folder.exists());
+        Ok(())
+    });
+    // It is minutes in debt for its first batch.
+    (0..20).for_each(|_| append(&cluster, 1, "t", &large));
+    await_equal(&cluster, "t", &[1, 2], (0, 24));
+    assert_eq!(held(&cluster, 3, "t").unwrap().1, 1);
+    cluster[1].cli(&format!("config unset {rate}")).succeeds();
+    await_equal(&cluster, "t", &[1, 2, 3], (0, 24));
+}

@@ -1,0 +1,118 @@
+//! Followers: what they copy, truncate and remove.
+
+mod catching_up;
+mod elections;
+mod removal;
+
+use anyhow::{Result, ensure};
+use kafka_protocol::messages::alter_partition_reassignments_request::{
+    ReassignablePartition, ReassignableTopic,
+};
+use kafka_protocol::messages::create_topics_request::CreatableReplicaAssignment;
+use kafka_protocol::messages::{AlterPartitionReassignmentsRequest, BrokerId};
+
+use crate::rig::batch::{self, Stored};
+use crate::rig::calls::{batches, create_request, list_offsets_request, name};
+use crate::rig::cluster::Cluster;
+use crate::rig::eventually;
+
+/// The replica ID for which any replica answers.
+const DEBUGGING: i32 = -2;
+
+fn ids(nodes: &[i32]) -> Vec<BrokerId> {
+    nodes.iter().copied().map(BrokerId).collect()
+}
+
+/// A topic of one partition, which the first of `nodes` leads.
+#[track_caller]
+fn create(cluster: &Cluster, topic: &str, nodes: &[i32], config: &[(&str, &str)]) {
+    let mut request = create_request(topic, -1, config);
+    request.topics[0].replication_factor = -1;
+    request.topics[0].assignments =
+        vec![CreatableReplicaAssignment::default().with_broker_ids(ids(nodes))];
+    let response = cluster[nodes[0]].wire().call(7, &request);
+    assert_eq!(response.topics[0].error_code, 0, "{response:?}");
+}
+
+#[track_caller]
+fn reassign(cluster: &Cluster, topic: &str, nodes: &[i32]) {
+    let partition = ReassignablePartition::default().with_replicas(Some(ids(nodes)));
+    let topic = ReassignableTopic::default()
+        .with_name(name(topic))
+        .with_partitions(vec![partition]);
+    let request = AlterPartitionReassignmentsRequest::default()
+        .with_timeout_ms(120_000)
+        .with_topics(vec![topic]);
+    let response = cluster[nodes[0]].wire().call(0, &request);
+    assert_eq!(
+        response.responses[0].partitions[0].error_code, 0,
+        "{response:?}"
+    );
+}
+
+/// With `acks=all`, once `leader` takes it.
+#[track_caller]
+fn append(cluster: &Cluster, leader: i32, topic: &str, batch: &[u8]) {
+    let mut wire = cluster[leader].wire();
+    eventually("the leader takes a batch", || {
+        let answer = wire.offer(topic, 0, batch);
+        ensure!(answer.error_code == 0, "{answer:?}");
+        Ok(())
+    });
+}
+
+#[track_caller]
+fn write(cluster: &Cluster, leader: i32, topic: &str, value: &str) {
+    append(cluster, leader, topic, &batch::plain(&[value]));
+}
+
+/// A replica's log start and end, and its batches, if it knows them all to be committed.
+fn held(cluster: &Cluster, node: i32, topic: &str) -> Result<(i64, i64, Vec<Stored>)> {
+    let mut wire = cluster[node].wire();
+    let mut ask = |end| {
+        let request = list_offsets_request(topic, &[0], end).with_replica_id(DEBUGGING.into());
+        let answer = wire.call(6, &request).topics.remove(0).partitions.remove(0);
+        ensure!(answer.error_code == 0, "node {node}: {answer:?}");
+        Ok(answer.offset)
+    };
+    let (start, end) = (ask(-2)?, ask(-1)?);
+    let (mut next, mut all) = (start, Vec::new());
+    while next < end {
+        let answer = wire.fetch(topic, 0, next);
+        let (code, some) = (answer.error_code, batches(&answer));
+        ensure!(
+            code == 0 && answer.high_watermark == end,
+            "node {node} at {next}: error {code}"
+        );
+        next = some.last().map_or(end, Stored::next_offset);
+        all.extend(some);
+    }
+    Ok((start, end, all))
+}
+
+/// Waits until just `nodes` are in sync, and hold the same bytes from offset `start` to `end`.
+#[track_caller]
+fn await_equal(cluster: &Cluster, topic: &str, nodes: &[i32], (start, end): (i64, i64)) {
+    cluster.await_partitions(nodes[0], topic, |it| {
+        it.isr_nodes.len() == nodes.len() && ids(nodes).iter().all(|id| it.isr_nodes.contains(id))
+    });
+    eventually(&format!("the replicas of {topic} are equal"), || {
+        let first = held(cluster, nodes[0], topic)?;
+        ensure!(
+            (first.0, first.1) == (start, end),
+            "{}..{}",
+            first.0,
+            first.1
+        );
+        for &node in &nodes[1..] {
+            let other = held(cluster, node, topic)?;
+            ensure!(other == first, "node {node} has {}..{}", other.0, other.1);
+        }
+        Ok(())
+    });
+}
+
+#[track_caller]
+fn await_leader(cluster: &Cluster, topic: &str, leader: i32) {
+    cluster.await_partitions(leader, topic, |it| it.leader_id == leader);
+}
