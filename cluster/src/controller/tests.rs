@@ -94,6 +94,7 @@ fn a_new_controller_gives_everyone_a_fresh_session() {
     let mut world = three();
     world.pass(SESSION_MS - 500, &[2]);
     world.term = Some(3);
+    world.tick();
     world.pass(SESSION_MS - 500, &[2]);
     assert_eq!(world.active(), [1, 2, 3]);
     world.pass(500, &[2, 3]);
