@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use doppel_cluster::{Endpoint, LogError, NodeSettings, Placement};
+use doppel_cluster::{Dismissal, Endpoint, LogError, NodeSettings, Placement, Refusal};
 use doppel_coordinator::Memory;
 use doppel_runtime::limits::OPEN_FILES;
 use doppel_runtime::{
@@ -15,7 +15,8 @@ use doppel_runtime::{
 use doppel_storage::{DataFolders, FolderError, LiveWrites, StorageError};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::control::{Control, listener, membership};
+use crate::control::membership::Membership;
+use crate::control::{Control, listener};
 use crate::joining::{open_metadata, turn_clients_away};
 use crate::node::Node;
 use crate::quotas::Quotas;
@@ -42,6 +43,10 @@ pub enum ServeError {
     Storage(#[from] StorageError),
     #[error(transparent)]
     Metadata(#[from] LogError),
+    #[error("this node cannot register: {0}")]
+    Refused(#[from] Refusal),
+    #[error(transparent)]
+    Dismissed(#[from] Dismissal),
     #[error(transparent)]
     Gone(#[from] Gone),
     #[error(
@@ -184,9 +189,10 @@ async fn run(
         pin_thread(cpu)?;
     }
     keep_ring_workers_here();
+    let membership = Membership::start(node.clone(), metadata.clone());
     let registered = tokio::select! {
-        epoch = membership::register(&node, &metadata) => epoch.map(Some),
-        error = metadata.failure() => Err(error),
+        epoch = membership.register() => epoch.map(Some),
+        error = metadata.failure() => Err(error.into()),
         never = turn_clients_away(&listener), if has_peers => match never {},
         () = signalled(), if has_peers => Ok(None),
     };
@@ -194,7 +200,7 @@ async fn run(
         tracing::info!("node {id} is shutting down");
         metadata.shutdown().await;
         std::mem::forget(folders);
-        return Ok(registered.map(drop)?);
+        return registered.map(drop);
     };
     node.epoch.get_or_init(|| epoch);
     let control = Control::start(node.clone(), metadata, control_inbox).await?;
@@ -203,7 +209,7 @@ async fn run(
         .for_clients
         .min(settings.max_connections.unwrap_or(usize::MAX));
     let serving = async {
-        membership::join(&control).await;
+        membership.join(&control).await;
         let (shards, cluster) = (node.shards.len(), &folders.cluster_id);
         let paths = Vec::from_iter(folders.paths.iter().map(|path| format!("{path:?}"))).join(", ");
         tracing::info!(
@@ -215,11 +221,12 @@ async fn run(
         () = serving => Ok(()),
         () = signalled() => Ok(()),
         error = control.controller.failure() => Err(error.into()),
+        dismissal = membership.dismissal() => Err(dismissal.into()),
     };
 
     tracing::info!("node {id} is shutting down");
     let closed = tokio::select! {
-        closed = shut_down(&node, &control) => closed,
+        closed = shut_down(&node, &control, &membership) => closed,
         error = disk_trouble(&node) => Err(ServeError::Unclean(error.to_string())),
         () = TokioNetwork::sleep(SHUTDOWN_LIMIT) => Err(ServeError::Unclean(format!("it took over {SHUTDOWN_LIMIT:?}; check the disk"))),
         () = signalled() => Err(ServeError::Unclean("a second signal came".to_owned())),
@@ -240,8 +247,12 @@ async fn disk_trouble(node: &Node) -> StorageError {
     }
 }
 
-async fn shut_down(node: &Node, control: &Control) -> Result<(), ServeError> {
-    membership::leave(control).await;
+async fn shut_down(
+    node: &Node,
+    control: &Control,
+    membership: &Membership,
+) -> Result<(), ServeError> {
+    membership.leave(control).await;
     // On all shards first, since a mirror's state may be stored on any of them.
     node.on_shards(async |shard| shard.mirrors.close().await)
         .await?;

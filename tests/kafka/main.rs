@@ -14,6 +14,7 @@ mod comparison;
 mod crashes;
 mod differential;
 mod failover;
+mod features;
 mod groups;
 mod java_clients;
 #[cfg(feature = "kcat-tests")]

@@ -32,8 +32,7 @@ async fn unregister(control: &Control, id: NodeId) -> Result<(), Refused> {
     };
     let (controller, record) = (&control.controller, Record::UnregisterNode(id));
     controller.image().apply(&record).map_err(refused)?;
-    // UNBUILT(controller): any voter.
-    if controller.active_controller() == Some(id) {
+    if controller.is_voter(id) {
         let cause = format!("node {id} is a voter; run `doppel cluster remove-voter` first");
         return Err(Refused::new(InvalidRequest, cause));
     }

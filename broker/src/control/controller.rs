@@ -84,6 +84,10 @@ impl Controller {
         }
     }
 
+    pub(crate) fn is_voter(&self, node: NodeId) -> bool {
+        self.log.voters().contains(&node)
+    }
+
     pub(crate) async fn describe_quorum(&self) -> QuorumDescription {
         self.log.describe().await
     }

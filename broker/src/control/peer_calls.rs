@@ -92,6 +92,7 @@ async fn answer(control: Rc<Control>, name: &str, body: &[u8]) -> Result<Vec<u8>
     }
     route! {
         // Membership.
+        super::membership::TakeMetadata,
 
         // Coordinators and positions.
 
