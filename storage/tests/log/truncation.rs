@@ -163,8 +163,7 @@ fn a_truncation_reads_only_what_follows_the_snapshot() {
         let disk = SimDisk::new(1);
         let (store, log) = boot_log(&disk, 1 << 30).await;
         fill(&log, &[600_000; 3]).await;
-        log.sync().await.unwrap();
-        store.checkpoint().await.unwrap();
+        store.close().await.unwrap();
         let first = "/t-0/00000000000000000000.log";
         disk.damage(first.as_ref(), |bytes| bytes[..100].fill(1));
         let log = boot_log(&disk.lose_power(), 1 << 30).await.1;
