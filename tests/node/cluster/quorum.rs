@@ -207,3 +207,18 @@ fn a_node_that_waits_for_its_quorum_says_so_turns_clients_away_and_stops_on_a_si
     await_line(&node, "no other node can join this one");
     assert_eq!(leader(&node, -1).0, 1);
 }
+
+#[test]
+#[ignore = "opens thousands of logs on each node"]
+fn the_leader_stays_while_the_shards_apply_a_large_change() {
+    let cluster = Cluster::start();
+    let before = leader(&cluster[1], -1);
+    let mut request = create_request("wide", 10_000, &[]);
+    request.topics[0].replication_factor = 3;
+    let created = cluster[before.0 % 3 + 1].wire().call(7, &request);
+    assert_eq!(created.topics[0].error_code, 0, "{created:?}");
+    for id in 1..=3 {
+        await_topics(&cluster, id, &["wide"]);
+        assert_eq!(leader(&cluster[id], -1), before);
+    }
+}

@@ -206,14 +206,13 @@ impl Quorum {
 
     /// Whether a log that has this entry can also have all that is known to be committed.
     fn agrees_with(&self, own: &Standing, id: LogId) -> bool {
-        let Some(committed) = own.committed.max(own.seated) else {
-            return true;
-        };
-        match self.files.store.id_at(id.index) {
+        let held = self.files.store.id_at(id.index);
+        let mut known = [own.committed, own.seated].into_iter().flatten();
+        known.all(|committed| match held {
             _ if id.index > committed.index => precedes(committed, id),
             Some(held) => held == id,
             None => precedes(id, committed),
-        }
+        })
     }
 }
 

@@ -18,7 +18,7 @@ use super::discovery::{self, Finding};
 use super::door::Door;
 use super::messages::{Admission, Applicant, Request, Status};
 use super::propose::RETRY;
-use super::survey::{Survey, everywhere};
+use super::survey::{Survey, everywhere, listed};
 use super::{Peers, Phase, Quorum};
 use crate::log::files::Files;
 use crate::log::log_file::Step;
@@ -98,7 +98,9 @@ impl Joining {
                     it.seats.len() > 1 && (own.cluster.is_none() || it.cluster == own.cluster)
                 })
             };
-            let addresses = everywhere(&self.settings, &roster);
+            // Not the log's other addresses: the setting says which cluster is meant.
+            let former = roster.get_node(&own.id).map(|seat| seat.addr.clone());
+            let addresses = listed(&self.settings).chain(former.filter(|it| !it.is_empty()));
             let survey = Survey::of(addresses, self.settings.request_timeout, is_led).await;
             if let Some(cause) = discovery::objection(own, &survey.answers, false) {
                 return Err(LogError::Expelled(cause));
@@ -218,9 +220,6 @@ impl Quorum {
                 survey = Survey::of(addresses, self.settings.request_timeout, enough) => survey,
                 () = self.changed.until(|| self.office().is_some()) => Survey::default(),
             };
-            if let Some(cause) = discovery::objection(&self.status(), &survey.answers, true) {
-                return Err(LogError::Expelled(cause));
-            }
             // The leader need not be among the listed voters, but they know where it is.
             let known = survey
                 .in_cluster(cluster)
@@ -259,13 +258,13 @@ impl Quorum {
         }
     }
 
-    /// A lone node's data may have started while the cluster that it was wrongly given to was down.
+    /// A node may have started while the cluster that it was wrongly given to was down.
     async fn watch_for_strangers(self: Rc<Self>) {
         loop {
             sleep(self.settings.fetch_timeout).await;
-            let membership = self.membership();
-            if membership.nodes().count() == 1 && self.settings.voters.len() > 1 {
-                let addresses = everywhere(&self.settings, membership.membership());
+            let is_solitary = self.membership().nodes().count() == 1;
+            if self.phase.get() == Phase::Joining || (is_solitary && self.settings.voters.len() > 1) {
+                let addresses = listed(&self.settings);
                 let survey = Survey::of(addresses, self.settings.request_timeout, |_| false).await;
                 if let Some(cause) = discovery::objection(&self.status(), &survey.answers, true) {
                     self.expel(cause);

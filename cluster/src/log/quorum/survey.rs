@@ -81,9 +81,13 @@ pub(super) fn addresses_of(
     members.into_iter().flat_map(of).collect()
 }
 
+pub(super) fn listed(settings: &QuorumSettings) -> impl Iterator<Item = String> {
+    settings.voters.values().map(ToString::to_string)
+}
+
 /// The addresses of the listed voters, and of those that the log names.
 pub(super) fn everywhere(settings: &QuorumSettings, roster: &Roster) -> Vec<String> {
     let mut addresses = addresses_of(settings, roster, roster.voter_ids());
-    addresses.extend(settings.voters.values().map(ToString::to_string));
+    addresses.extend(listed(settings));
     addresses
 }

@@ -175,3 +175,20 @@ fn a_node_can_move_and_one_that_was_replaced_while_silent_ends() {
         until(|| leader.quorum().membership().nodes().count() == 3).await;
     });
 }
+
+#[test]
+fn data_that_started_while_its_wrong_cluster_was_down_ends_once_that_is_up() {
+    run(async {
+        let cluster = Cluster::of(3, 3).await.started().await;
+        join_all(cluster.machines.iter().map(Machine::crash)).await;
+        let stranger = cluster.node(3);
+        stranger.wipe();
+        stranger.start_alone().await.unwrap().shutdown().await;
+        stranger.start(&cluster.settings).await.unwrap();
+
+        let starts = [1, 2].map(|id| cluster.node(id).start(&cluster.settings));
+        join_all(starts).await.into_iter().for_each(Result::unwrap);
+        let error = stranger.log().failure().await.to_string();
+        assert!(error.contains("has nodes 1, 2"), "{error}");
+    });
+}
