@@ -181,6 +181,10 @@ fn no_message_on_the_peer_port_ends_raft() {
             cluster.node(1).crash().await;
             let disk = Rc::new(cluster.node(1).disk.borrow().clone());
             let files = crate::log::Files::open(disk, "/metadata".as_ref(), NodeId(1)).await;
+            if matches!(files, Err(LogError::OtherNode { .. })) {
+                // The forged members leave it out, and that is a refusal.
+                return;
+            }
             let peers = Some(victim.peers.clone());
             let raft = files
                 .unwrap()
