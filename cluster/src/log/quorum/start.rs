@@ -263,7 +263,8 @@ impl Quorum {
         loop {
             sleep(self.settings.fetch_timeout).await;
             let is_solitary = self.membership().nodes().count() == 1;
-            if self.phase.get() == Phase::Joining || (is_solitary && self.settings.voters.len() > 1) {
+            if self.phase.get() == Phase::Joining || (is_solitary && self.settings.voters.len() > 1)
+            {
                 let addresses = listed(&self.settings);
                 let survey = Survey::of(addresses, self.settings.request_timeout, |_| false).await;
                 if let Some(cause) = discovery::objection(&self.status(), &survey.answers, true) {
