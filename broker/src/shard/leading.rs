@@ -66,7 +66,7 @@ impl Shard {
     /// A follower's fetch passes the door, since the calls that a move waits for may be waiting for it. Its
     /// read must begin without a wait after this.
     pub(crate) fn may_serve_follower(&self, id: PartitionId) -> bool {
-        !self.door.is_leaving(id) && self.node.place(id).shard == self.id
+        !self.door.is_settling(id) && self.node.place(id).shard == self.id
     }
 
     /// For each tick. The ISR changes that come up between two go in one record.
