@@ -11,6 +11,8 @@
 mod control;
 mod machine;
 mod shard;
+#[cfg(test)]
+mod simulation;
 mod source_view;
 mod state;
 mod verify;

@@ -1,6 +1,7 @@
 //! Registration, fencing, controlled shutdown, the controller's own elections, and feature levels.
 
 use std::fs::File;
+use std::io::{Seek, SeekFrom};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::ensure;
@@ -294,29 +295,32 @@ fn only_the_setting_elects_a_replica_that_is_behind_and_a_power_cut_needs_no_suc
 
 #[test]
 #[ignore = "it needs root, for a small disk; .ci/full runs it"]
-fn a_lone_node_starts_on_a_full_disk_and_registers_once_there_is_room() {
+fn a_lone_node_starts_with_room_only_for_its_recovery_and_registers_once_there_is_room() {
     let disk = Scratch::on_memory_disk(256 << 20).unwrap();
     let mut doppel =
         Doppel::start_with(|it| small(it).set("log.dirs", disk.path().join("data").display()));
     doppel.create_topic("t", 1);
     doppel.produce("t", 0, &["kept"]);
     let filler = disk.path().join("filler");
-    for rack in ["", "moved"] {
+    let mut file = File::create(&filler).unwrap();
+    for has_moved in [false, true] {
         doppel.terminate().unwrap();
-        let mut file = File::options()
-            .create(true)
-            .append(true)
-            .open(&filler)
-            .unwrap();
         std::io::copy(&mut std::io::repeat(1), &mut file).unwrap_err();
-        if !rack.is_empty() {
-            // More than the metadata log may have set aside.
-            doppel.set("broker.rack", rack.repeat(14_000));
+        if has_moved {
+            doppel.set("broker.rack", "other");
         }
-        doppel.restart().unwrap();
+        // Recovery needs some room, and gets no more.
+        while let Err(error) = doppel.restart() {
+            let error = error.to_string();
+            assert_names(error.trim_end().lines().last().unwrap(), &["No space left"]);
+            let shorter = file.seek(SeekFrom::End(-8192)).unwrap();
+            file.set_len(shorter).unwrap();
+        }
         assert_eq!(doppel.consume("t", 0), ["kept"]);
+        let is_put_off = doppel.log().unwrap().contains("starts without registering");
+        assert_eq!(is_put_off, has_moved);
     }
-    assert_names(&doppel.log().unwrap(), &["starts without registering"]);
+    drop(file);
     std::fs::remove_file(filler).unwrap();
     eventually("a topic can be created", || {
         ensure!(doppel.cli("topic create u").status == Some(0));
