@@ -314,7 +314,8 @@ fn take(body: Body, replica: &mut Replica, log: &mut Log, history: &mut History)
         }
         Body::Entries(entries, high_watermark) => {
             log.entries.extend(entries);
-            replica.high_watermark = high_watermark.min(log.end());
+            // An unclean election may make this the first high watermark of a leader.
+            replica.high_watermark = high_watermark.min(Offset(log.durable as i64));
         }
     }
 }
