@@ -20,5 +20,5 @@ mod verify;
 pub use control::*;
 pub use shard::{Progress, ShardHost, ShardMirrors};
 pub use source_view::SourceView;
-pub use state::{STATE_TOPIC, StateError, StateRecord, StateTable};
+pub use state::{Admitted, STATE_TOPIC, StateError, StateRecord, StateTable, Tenure};
 pub use verify::{BatchSource, ReadError};

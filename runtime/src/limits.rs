@@ -144,6 +144,8 @@ pub const OPEN_FILES: usize = 16_384;
 pub const MAILBOX_CALLS: usize = 1024;
 /// The calls of a shard's partitions that travel in one message.
 pub const GATHERED_CALLS: usize = 2048;
+/// The loads or stores of mirror states in one call to another node. A state can name [`NAMED_ABORTS`].
+pub const STATES_A_CALL: usize = 128;
 /// The missed ranges that a partition lists. Past it, the two oldest merge.
 pub const MISSED_RANGES: usize = 16;
 /// The cuts of a partition that the metadata keeps.

@@ -97,6 +97,7 @@ async fn answer(control: Rc<Control>, name: &str, body: &[u8]) -> Result<Vec<u8>
         // Coordinators and positions.
 
         // Mirror states.
+        crate::shard::state_calls::MirrorStates,
 
         // Mirror control.
 

@@ -6,23 +6,19 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use doppel_cluster::Image;
-use doppel_mirror::{Realigned, STATE_TOPIC, ShardHost, StateError, StateRecord};
+use doppel_mirror::{Realigned, ShardHost, StateError, StateRecord, Tenure};
 use doppel_net::throttle::{Claim, Lease};
-use doppel_runtime::{Gone, LeaderEpoch, Offset, PartitionId, ShardId, TopicId};
+use doppel_runtime::{Gone, LeaderEpoch, Offset, PartitionId, ShardId};
 use futures::future::LocalBoxFuture;
 
 use super::outbox::Outbox;
-use super::state_log::unavailable;
+use super::state_calls::{StateCall, StateCalls};
 use crate::node::Node;
 use crate::positions::PullBack;
 
 pub(super) struct MirrorHost {
     node: Arc<Node>,
-    /// The shard's own.
-    image: Rc<RefCell<Image>>,
-    /// By the partition of `__mirror_state`.
-    loads: Outbox<PartitionId, PartitionId, Result<Option<StateRecord>, StateError>>,
-    stores: Outbox<PartitionId, (PartitionId, StateRecord), Result<(), StateError>>,
+    states: StateCalls,
     raises: Outbox<(), (PartitionId, LeaderEpoch), Result<(), String>>,
     pull_backs: Outbox<(), PullBack, Result<(), String>>,
     /// By mirror.
@@ -32,10 +28,8 @@ pub(super) struct MirrorHost {
 impl MirrorHost {
     pub(super) fn new(node: Arc<Node>, image: Rc<RefCell<Image>>) -> Self {
         Self {
+            states: StateCalls::new(node.clone(), image),
             node,
-            image,
-            loads: Outbox::default(),
-            stores: Outbox::default(),
             raises: Outbox::default(),
             pull_backs: Outbox::default(),
             comparisons: Outbox::default(),
@@ -43,35 +37,13 @@ impl MirrorHost {
     }
 }
 
-/// The partition of `__mirror_state` that holds a topic's states. Its partitions share one, and so
-/// share their syncs. This choice is part of the stored format.
-pub(super) fn state_partition(image: &Image, of: TopicId) -> Result<PartitionId, StateError> {
-    let missing = || StateError::Unavailable("the topic does not exist".to_owned());
-    let topic = image.topic(STATE_TOPIC).ok_or_else(missing)?;
-    let hash = crc32c::crc32c(of.0.as_bytes()) as usize;
-    Ok(PartitionId {
-        topic: topic.id,
-        index: (hash % topic.partitions.len()) as i32,
-    })
-}
-
 impl ShardHost for MirrorHost {
     fn load_state(
         &self,
         partition: PartitionId,
+        asker: Tenure,
     ) -> LocalBoxFuture<'_, Result<Option<StateRecord>, StateError>> {
-        Box::pin(async move {
-            let log = state_partition(&self.image.borrow(), partition.topic)?;
-            let node = self.node.clone();
-            let loaded = self.loads.call(log, partition, move |of| {
-                let node = node.clone();
-                async move {
-                    node.on_owner(log, async move |shard| shard.load_states(log, &of).await)
-                        .await
-                }
-            });
-            loaded.await.map_err(unavailable)?
-        })
+        Box::pin(self.states.call(StateCall::Load(partition, asker)))
     }
 
     fn store_state(
@@ -79,20 +51,8 @@ impl ShardHost for MirrorHost {
         partition: PartitionId,
         record: StateRecord,
     ) -> LocalBoxFuture<'_, Result<(), StateError>> {
-        Box::pin(async move {
-            let log = state_partition(&self.image.borrow(), partition.topic)?;
-            let node = self.node.clone();
-            let stored = self.stores.call(log, (partition, record), move |records| {
-                let node = node.clone();
-                async move {
-                    node.on_owner(log, async move |shard| {
-                        shard.store_states(log, records).await
-                    })
-                    .await
-                }
-            });
-            stored.await.map_err(unavailable)?
-        })
+        let call = StateCall::Store(partition, Box::new(record));
+        Box::pin(async move { self.states.call(call).await.map(drop) })
     }
 
     fn raise_leader_epoch(

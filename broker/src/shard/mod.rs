@@ -14,6 +14,7 @@ mod outbox;
 mod removal;
 mod replay;
 mod roles;
+pub(crate) mod state_calls;
 mod state_log;
 pub(crate) mod transactions;
 
@@ -284,6 +285,7 @@ impl Shard {
             set_short_turns(self.stores.iter().any(|store| store.has_live_records()));
             if tick.is_multiple_of(TICKS_A_MIRROR_TICK) {
                 self.mirrors.tick();
+                self.sweep_states();
             }
         }
     }

@@ -14,7 +14,7 @@ use futures::channel::oneshot;
 use futures::future::join_all;
 
 use super::Shard;
-use super::mirror_host::state_partition;
+use super::state_calls::state_partition;
 use crate::node::Node;
 
 /// Long enough for stalled writes to try again, and find the room that the removal has made.

@@ -1,7 +1,7 @@
 //! Carries out the cuts that the metadata orders. None is decided here.
 //!
 //! A cut can be repeated only until the next append, so nothing is appended from its order until its
-//! number is on record.
+//! number is on record. The other replicas carry out their own, before they fetch or lead.
 
 use doppel_cluster::{Cut, CutCause};
 use doppel_net::admin::PartitionState;
@@ -61,8 +61,14 @@ impl Machine {
             let (end, epoch) = (log.end, log.last_epoch);
             return Action::PullBack { end, epoch };
         }
+        // A later cut, a pause and a failover are commands, which must not wait for a node that is down.
+        let awaits_all = self.state() == PartitionState::UleRecovery
+            && facts.wanted.cuts.last().map(|it| it.number) == Some(cut.number);
+        if awaits_all && !facts.unheard.is_empty() {
+            return Action::AwaitReplicas(facts.unheard.clone());
+        }
         self.store(facts, then, |record| {
-            record.cut = cut.number;
+            (record.cut, record.began_at) = (cut.number, None);
             record.emptied_at = cut.offset.filter(|_| log.end == Offset(0));
             record.missed_ranges.retain_mut(|missed| {
                 missed.to = missed.to.min(log.end);

@@ -19,7 +19,7 @@ impl Machine {
         let has_begun =
             end > first.unwrap_or_default().min(log.start) || record.source_end.is_some();
         let owed_from = match has_begun {
-            true => Some(end),
+            true => (record.began_at.filter(|_| log.is_empty())).max(Some(end)),
             false => record.emptied_at.map(|offset| offset.max(end)),
         };
         let missed = owed_from.map(|from| OffsetRange { from, to: start });

@@ -2,7 +2,7 @@
 //!
 //! [`Machine::next`] looks at the stored record and at facts about the log, and names one action.
 //! A state is stored before it is acted on, and each action can be repeated, so a crash anywhere
-//! leads back to the same result.
+//! leads back to the same result. An election is such a crash, after which the log may be another replica's.
 
 mod cutting;
 mod facts;
@@ -19,7 +19,7 @@ use std::time::Duration;
 use doppel_cluster::{Cut, Desired};
 use doppel_net::admin::{OffsetRange, PartitionState};
 use doppel_runtime::limits::EARLIER_FAILOVERS;
-use doppel_runtime::{LeaderEpoch, Offset};
+use doppel_runtime::{LeaderEpoch, NodeId, Offset};
 
 use self::cutting::{CutMade, cutting_state};
 pub(crate) use self::facts::{Facts, LogFacts, Wanted};
@@ -43,6 +43,9 @@ pub(crate) struct RetryPolicy {
 /// Each that has succeeded is reported to [`Machine::done`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Action {
+    /// Reads the stored record, for [`Machine::loaded`].
+    Load,
+    /// If it fails, [`Machine::store_failed`] must be told.
     Store(Box<StateRecord>),
     RaiseLeaderEpoch(LeaderEpoch),
     Fetch {
@@ -64,16 +67,29 @@ pub(crate) enum Action {
     Sync,
     /// An abort marker for each open transaction, then the producer reset.
     EndProducers,
-    /// Until this time, or until something changes.
+    /// Until the high watermark is here. This and the next two end early if anything changes.
+    AwaitCommit(Offset),
+    /// Until these are no longer unheard.
+    AwaitReplicas(Vec<NodeId>),
     Wait {
         until_ms: Option<i64>,
     },
+}
+
+/// How a machine's record stands to the stored one.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Knowledge {
+    Unread,
+    Current,
+    /// A store has been refused, or may have got in after all.
+    Unsure,
 }
 
 #[derive(Clone)]
 pub(crate) struct Machine {
     policy: RetryPolicy,
     record: Option<StateRecord>,
+    knowledge: Knowledge,
     /// Whether the current fetch has been answered, or halted.
     aligned: bool,
     halted: bool,
@@ -96,10 +112,11 @@ pub(crate) struct Machine {
 }
 
 impl Machine {
-    pub(crate) fn new(record: Option<StateRecord>, policy: RetryPolicy) -> Self {
+    pub(crate) fn new(policy: RetryPolicy) -> Self {
         Self {
             policy,
-            record,
+            record: None,
+            knowledge: Knowledge::Unread,
             aligned: false,
             halted: false,
             setback: None,
@@ -113,6 +130,26 @@ impl Machine {
             cut_made: None,
             pulled_back: false,
         }
+    }
+
+    pub(crate) fn is_unread(&self) -> bool {
+        self.knowledge == Knowledge::Unread
+    }
+
+    /// An older record than its own shows that `__mirror_state` has lost some. The next store mends that.
+    pub(crate) fn is_news(&self, record: &StateRecord) -> bool {
+        (self.record()).is_none_or(|own| own.state_epoch < record.state_epoch)
+    }
+
+    pub(crate) fn loaded(&mut self, record: Option<StateRecord>) {
+        self.knowledge = Knowledge::Current;
+        if let Some(record) = record.filter(|it| self.is_news(it)) {
+            self.stored(record);
+        }
+    }
+
+    pub(crate) fn store_failed(&mut self) {
+        self.knowledge = Knowledge::Unsure;
     }
 
     pub(crate) fn record(&self) -> Option<&StateRecord> {
@@ -131,7 +168,8 @@ impl Machine {
 
     pub(crate) fn is_writable(&self, wanted: &Wanted) -> bool {
         let state = self.record_in(wanted).map(|record| record.state);
-        wanted.desired == Desired::Stopped && state == Some(PartitionState::Stopped)
+        wanted.desired == Desired::Stopped
+ && state == Some(PartitionState::Stopped) && !self.has_had_unclean_election(wanted)
     }
 
     /// The stored state, or the one that is about to be stored. Whoever waits for the effect of a
@@ -141,10 +179,12 @@ impl Machine {
         let stored = self.record_in(wanted).map(|record| record.state);
         let must_skip = end.is_some_and(|end| wanted.skip_from(end).is_some());
         match (wanted.desired, stored, self.pending_cut(wanted)) {
-            (Desired::Stopped, Some(Stopped), _) => Stopped,
+            (Desired::Stopped, ..) if self.is_writable(wanted) => Stopped,
             (Desired::Stopped, ..) => Stopping,
             (Desired::Paused, Some(state @ (Paused | Failed)), None) => state,
             (Desired::Paused, ..) => Pausing,
+            // The cuts may all have been carried out long ago.
+            (Desired::Mirroring, ..) if self.is_unread() => LogAlignment,
             (Desired::Mirroring, _, Some(cut)) => cutting_state(cut),
             (Desired::Mirroring, None | Some(Pausing | Paused), _) => LogAlignment,
             (Desired::Mirroring, ..) if self.recovering || must_skip => LogAlignment,
@@ -159,6 +199,16 @@ impl Machine {
     }
 
     pub(crate) fn next(&self, facts: &Facts) -> Action {
+        match self.knowledge {
+            Knowledge::Current => self.next_from_record(facts),
+            Knowledge::Unsure if self.next_from_record(facts) == Action::StopFetching => {
+                Action::StopFetching
+            }
+            Knowledge::Unread | Knowledge::Unsure => Action::Load,
+        }
+    }
+
+    fn next_from_record(&self, facts: &Facts) -> Action {
         if self.record_in(&facts.wanted).is_none() {
             return self.begin_run(facts);
         }
@@ -180,7 +230,10 @@ impl Machine {
                 self.pulled_back = false;
             }
             Action::PullBack { .. } => self.pulled_back = true,
-            Action::RaiseLeaderEpoch(_)
+            Action::Load
+            | Action::AwaitCommit(_)
+            | Action::AwaitReplicas(_)
+            | Action::RaiseLeaderEpoch(_)
             | Action::StopFetching
             | Action::SkipTo(_)
             | Action::Sync
@@ -217,7 +270,7 @@ impl Machine {
             earlier.drain(..earlier.len().saturating_sub(EARLIER_FAILOVERS));
             (record.run, record.earlier_failovers) = (facts.wanted.run, earlier);
             (record.failover, record.failure, record.unseen_to) = (None, None, None);
-            (record.source_end, record.heard_at_ms) = (None, None);
+            (record.source_end, record.heard_at_ms, record.began_at) = (None, None, None);
         })
     }
 
@@ -233,9 +286,13 @@ impl Machine {
                 state_epoch: last.state_epoch + 1,
                 ..last.clone()
             },
-            None => StateRecord::blank(facts.wanted.run),
+            None => StateRecord::blank(facts.wanted.created_in, facts.wanted.run),
         };
         (record.state, record.leader_epoch) = (state, facts.leader_epoch);
+        if record.source_end.is_none() && facts.source_end.is_some() {
+            let start = facts.log.as_ref().map(|log| log.start);
+            record.began_at = start.filter(|&start| start > Offset(0));
+        }
         record.source_end = facts.source_end.or(record.source_end);
         record.unseen_to = (facts.log.as_ref()).map_or(record.unseen_to, |log| log.unseen_to);
         record.failure.take_if(|_| state != PartitionState::Failed);

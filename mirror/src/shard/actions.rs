@@ -9,20 +9,15 @@ use doppel_storage::batch::Control;
 use doppel_storage::{DIVERGED_FOLDER, OpenTransaction};
 
 use super::driver::Mirrored;
-use crate::StateRecord;
 use crate::machine::{Action, COPY_AFRESH};
+use crate::{StateError, StateRecord, Tenure};
 
 impl Mirrored {
     pub(super) async fn perform(self: &Rc<Self>, action: Action) -> Result<(), String> {
         self.act(&action).await?;
-        let (epoch, is_store) = (
-            self.partition.leader_epoch(),
-            matches!(action, Action::Store(_)),
-        );
-        self.machine.borrow_mut().done(action, epoch);
-        // The gate of a partition that has left is no longer this driver's.
-        let driver = (self.source().partitions.borrow().get(&self.partition.id)).cloned();
-        if is_store && driver.is_some_and(|it| Rc::ptr_eq(&it, self)) {
+        let has_record = matches!(action, Action::Load | Action::Store(_));
+        (self.machine.borrow_mut()).done(action, self.partition.leader_epoch());
+        if has_record && !self.is_retired.get() {
             self.set_gate();
         }
         Ok(())
@@ -34,6 +29,7 @@ impl Mirrored {
         let host = &source.context.host;
         let log = || partition.log().map_err(|error| error.to_string());
         let on_disk = match *action {
+            Action::Load => return self.load().await,
             Action::Store(ref record) => return self.store(record).await,
             Action::RaiseLeaderEpoch(epoch) => {
                 return host.raise_leader_epoch(partition.id, epoch).await;
@@ -53,6 +49,7 @@ impl Mirrored {
             }
             Action::SkipTo(offset) => {
                 let _turn = partition.append_turn().await;
+                self.check_not_retired()?;
                 Box::pin(log()?.skip_to(offset)).await
             }
             Action::Cut(cut) => {
@@ -69,7 +66,7 @@ impl Mirrored {
                 let appended = Box::pin(partition.append_own(&batches)).await;
                 return appended.map_err(|refused| refused.message);
             }
-            Action::Wait { .. } => Ok(()),
+            Action::AwaitCommit(_) | Action::AwaitReplicas(_) | Action::Wait { .. } => Ok(()),
         };
         on_disk.map_err(|error| error.to_string())
     }
@@ -84,25 +81,59 @@ impl Mirrored {
         self.wake();
     }
 
+    async fn load(&self) -> Result<(), String> {
+        let (source, partition) = (self.source(), &self.partition);
+        let tenure = Tenure {
+            created_in: self.wanted.borrow().created_in,
+            leader_epoch: partition.leader_epoch(),
+        };
+        let loaded = source.context.host.load_state(partition.id, tenure).await;
+        let passes = matches!(loaded, Ok(_) | Err(StateError::Fenced | StateError::Unanswered(..)));
+        self.is_unreadable.set(!passes);
+        let record = loaded.map_err(|error| error.to_string())?;
+        self.check_not_retired()?;
+        if self.machine.borrow().is_unread() {
+            partition.recall_unseen(record.as_ref().and_then(|it| it.unseen_to));
+        } else if let Some(record) = record.as_ref().filter(|it| self.machine.borrow().is_news(it)) {
+            self.see_stored(record);
+        }
+        self.machine.borrow_mut().loaded(record);
+        Ok(())
+    }
+
     async fn store(&self, record: &StateRecord) -> Result<(), String> {
         let source = self.source();
-        self.storing.set(true);
         if self.machine.borrow().record().map(|last| last.run) != Some(record.run) {
             // A client's append may have passed the gate just before the run closed it.
             drop(self.partition.append_turn().await);
+            self.check_not_retired()?;
             self.partition.forget_source();
         }
+        self.storing.set(true);
         let stored = (source.context.host).store_state(self.partition.id, record.clone());
         let stored = stored.await;
         self.storing.set(false);
         self.changed.raise();
-        stored.map_err(|error| error.to_string())?;
+        match stored {
+            Ok(()) => self.see_stored(record),
+            Err(_) => self.machine.borrow_mut().store_failed(),
+        }
+        stored.map_err(|error| error.to_string())
+    }
+
+    /// Comes before the machine has the record.
+    fn see_stored(&self, record: &StateRecord) {
         self.log_change(record);
         if record.source_end.is_none() {
             self.heard_before.set(None);
             self.behind_since_ms.set(None);
         }
-        Ok(())
+    }
+
+    /// For an action that has had to wait.
+    fn check_not_retired(&self) -> Result<(), String> {
+        let led = (!self.is_retired.get()).then_some(());
+        led.ok_or_else(|| "this node no longer leads the partition".to_owned())
     }
 
     fn log_cut(&self, cut: Cut, gone: Range<Offset>) {

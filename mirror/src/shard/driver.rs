@@ -1,13 +1,16 @@
 //! Does what a partition's machine says. It has a task only while there is something to do.
 
 use std::cell::{Cell, RefCell};
+use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
 
 use doppel_cluster::{Desired, Topic};
 use doppel_net::admin::PartitionState;
+use doppel_replica::fetcher::backoff;
 use doppel_replica::{Gate, Partition};
-use doppel_runtime::{Network, ShardNetwork, Signal, TopicId, now_ms, spawn, yield_if_needed};
+use doppel_runtime::{Network, Offset, ShardNetwork, Signal, TopicId, now_ms, spawn, yield_if_needed};
+use futures::future::{Either, select};
 
 use super::crash_point::CrashPoint;
 use super::fetch::Fetch;
@@ -15,8 +18,9 @@ use super::source::{Class, Source};
 use crate::machine::{Action, IDLE, Machine, Wanted};
 use crate::state::SourceEnd;
 
-/// The wait after an action has failed on this node, as for a full disk.
-const LOCAL_RETRY: Duration = Duration::from_secs(1);
+/// The waits after an action has failed in this cluster, as in an election or for a full disk.
+const FIRST_RETRY: Duration = Duration::from_millis(50);
+const LONGEST_RETRY: Duration = Duration::from_secs(1);
 
 pub(super) struct Mirrored {
     /// This and the next change with a run, if another mirror takes the topic.
@@ -25,31 +29,27 @@ pub(super) struct Mirrored {
     pub(super) partition: Rc<Partition>,
     pub(super) wanted: RefCell<Wanted>,
     pub(super) machine: RefCell<Machine>,
-    /// Why the stored state could not be read. Nothing is done without it.
-    pub(super) unloaded: Option<String>,
+    /// Whether the stored state could not be read, for a cause that does not pass by itself.
+    pub(super) is_unreadable: Cell<bool>,
     pub(super) fetch: RefCell<Option<Fetch>>,
     /// What the fetches before this one last heard.
     pub(super) heard_before: Cell<Option<SourceEnd>>,
     pub(super) behind_since_ms: Cell<Option<i64>>,
+    /// An end of the log that the high watermark had not reached, and when that was.
+    pub(super) uncommitted: Cell<Option<(Offset, i64)>>,
     /// Why the last action failed.
     pub(super) local_error: RefCell<Option<String>>,
     /// Set while the partition changes shards. It then only lets go of its fetcher.
     pub(super) held: Cell<bool>,
+    /// Set for good once the partition is no longer this driver's. It is held too.
+    pub(super) is_retired: Cell<bool>,
     pub(super) class: Cell<Class>,
     pub(super) storing: Cell<bool>,
     pub(super) changed: Signal,
+    /// Raised after each action.
+    tried: Signal,
     driving: Cell<bool>,
     crash_point: CrashPoint,
-}
-
-fn wanted_of(topic: &Topic, index: i32) -> Wanted {
-    let partition = topic.partition(index).expect("it is the topic's");
-    Wanted {
-        desired: topic.mirror.as_ref().expect("it has a mirror").desired,
-        run: topic.run.number,
-        cuts: partition.cuts.clone(),
-        mirror_from: partition.mirror_from,
-    }
 }
 
 impl Mirrored {
@@ -59,15 +59,17 @@ impl Mirrored {
         partition: Rc<Partition>,
         topic: &Topic,
         machine: Machine,
-        unloaded: Option<String>,
     ) -> Rc<Self> {
         Rc::new(Self {
             source: RefCell::new(source),
             source_topic_id: Cell::new(None),
-            wanted: RefCell::new(wanted_of(topic, partition.id.index)),
+            wanted: RefCell::new(Wanted::of(topic, partition.id.index)),
             partition,
             machine: RefCell::new(machine),
-            unloaded,
+            is_unreadable: Cell::new(false),
+            uncommitted: Cell::new(None),
+            is_retired: Cell::new(false),
+            tried: Signal::default(),
             fetch: RefCell::default(),
             heard_before: Cell::new(None),
             behind_since_ms: Cell::new(None),
@@ -98,7 +100,7 @@ impl Mirrored {
         self.class.update(|class| Class { is_listed, ..class });
         self.source_topic_id
             .set(topic.mirror.as_ref().and_then(|tie| tie.source_topic_id));
-        if self.wanted.replace(wanted_of(topic, id.index)) != *self.wanted.borrow() {
+        if self.wanted.replace(Wanted::of(topic, id.index)).order() != self.wanted.borrow().order() {
             self.crash_point.arm();
         }
         self.set_gate();
@@ -109,6 +111,7 @@ impl Mirrored {
     pub(super) fn retire(self: &Rc<Self>) {
         self.source().release(self.partition.id);
         self.held.set(true);
+        self.is_retired.set(true);
         self.wake();
     }
 
@@ -141,15 +144,21 @@ impl Mirrored {
         self.changed.until(|| !self.driving.get()).await;
     }
 
+    /// Waits for the first attempt to read the stored state.
+    pub(super) async fn first_reading(&self) {
+        let is_over = || !self.machine.borrow().is_unread() || self.local_error.borrow().is_some();
+        self.tried.until(|| is_over() || !self.driving.get()).await;
+    }
+
     /// Unlike [`Self::come_to_rest`], this does not depend on the metadata log.
     pub(super) async fn end_of_store(&self) {
         self.changed.until(|| !self.storing.get()).await;
     }
 
-    fn next_action(&self) -> Action {
+    pub(super) fn next_action(&self) -> Action {
         let in_other_lane = |fetch: &Fetch| fetch.class != self.class.get();
         let must_move = self.fetch.borrow().as_ref().is_some_and(in_other_lane);
-        if self.unloaded.is_none() && !self.held.get() && !must_move {
+        if !self.held.get() && !must_move {
             self.machine.borrow().next(&self.facts())
         } else if self.fetch.borrow().is_some() {
             Action::StopFetching
@@ -159,27 +168,43 @@ impl Mirrored {
     }
 
     async fn drive(self: Rc<Self>) {
+        let mut failures = 0;
         loop {
             let pause = match self.next_action() {
-                Action::Wait { until_ms: None } => break,
-                Action::Wait {
-                    until_ms: Some(until_ms),
-                } => Duration::from_millis((until_ms - now_ms()).max(1) as u64),
+                Action::Wait { until_ms } => {
+                    self.forget_error();
+                    let Some(until_ms) = until_ms else { break };
+                    Duration::from_millis((until_ms - now_ms()).max(1) as u64)
+                }
+                Action::AwaitCommit(_) | Action::AwaitReplicas(_) if self.is_closing() => break,
+                action @ (Action::AwaitCommit(_) | Action::AwaitReplicas(_)) => {
+                    self.forget_error();
+                    Box::pin(self.await_others(action)).await
+                }
                 action => {
-                    self.crash_point.before(&action, || self.state());
+                    // The store that a reading follows has yet to succeed.
+                    let is_reload = action == Action::Load && !self.machine.borrow().is_unread();
+                    if action != Action::Load {
+                        self.crash_point.before(&action, || self.state());
+                    }
                     let failed = self.perform(action).await.err();
-                    let pause = if failed.is_some() {
-                        LOCAL_RETRY
+                    self.tried.raise();
+                    if failed.is_some() {
+                        self.local_error.replace(failed);
+                        failures = u32::saturating_add(failures, 1);
+                        backoff(FIRST_RETRY, LONGEST_RETRY, failures)
                     } else {
+                        if !is_reload {
+                            self.local_error.take();
+                            failures = 0;
+                        }
                         Duration::ZERO
-                    };
-                    self.local_error.replace(failed);
-                    pause
+                    }
                 }
             };
             if pause.is_zero() || self.held.get() {
                 yield_if_needed().await;
-            } else if self.source().context.closing.get() {
+            } else if self.is_closing() {
                 break;
             } else {
                 ShardNetwork::timeout(pause, self.changed.next()).await;
@@ -187,6 +212,33 @@ impl Mirrored {
         }
         self.driving.set(false);
         self.changed.raise();
+        self.tried.raise();
+    }
+
+    /// Ends at any change, so that no command waits behind it. Gives the pause before the next look.
+    async fn await_others(&self, action: Action) -> Duration {
+        let partition = &self.partition;
+        let awaited = pin!(async {
+            match action {
+                Action::AwaitCommit(end) => return partition.committed(end).await,
+                _ => partition.replicas_changed().await,
+            }
+            Ok(())
+        });
+        match select(pin!(self.changed.next()), awaited).await {
+            Either::Right((Err(_), _)) => LONGEST_RETRY,
+            Either::Left(_) | Either::Right(_) => Duration::ZERO,
+        }
+    }
+
+    fn forget_error(&self) {
+        if !self.held.get() {
+            self.local_error.take();
+        }
+    }
+
+    pub(super) fn is_closing(&self) -> bool {
+        self.source().context.closing.get()
     }
 
     pub(super) fn set_gate(&self) {

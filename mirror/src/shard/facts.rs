@@ -1,20 +1,20 @@
-//! What can be seen of a mirrored partition: by its machine, and by `describe`.
+//! What a mirrored partition's machine is told.
 
 use doppel_cluster::Desired;
-use doppel_net::admin::{FailoverAbort, PartitionState, PartitionStatus};
+use doppel_net::admin::{FailoverAbort, PartitionState};
 use doppel_replica::fetcher::Heard;
 use doppel_runtime::limits::NAMED_ABORTS;
-use doppel_runtime::now_ms;
+use doppel_runtime::{LeaderEpoch, now_ms};
 use doppel_storage::Log;
 
 use super::driver::Mirrored;
 use crate::machine::{Facts, LogFacts};
 use crate::source_view::Whereabouts;
-use crate::state::{SourceEnd, StateRecord};
+use crate::state::SourceEnd;
 
 impl Mirrored {
     pub(super) fn facts(&self) -> Facts {
-        let closing = self.source().context.closing.get();
+        let closing = self.is_closing();
         Facts {
             now_ms: now_ms(),
             wanted: self.wanted.borrow().clone(),
@@ -27,6 +27,7 @@ impl Mirrored {
             fetching: self.fetch.borrow().as_ref().map(|fetch| fetch.lead),
             source_end: self.source_end(),
             source_end_is_final: closing || self.outage().is_some(),
+            unheard: self.partition.unheard_replicas(),
             log: self.partition.log().ok().map(|log| self.log_facts(log)),
         }
     }
@@ -39,94 +40,6 @@ impl Mirrored {
         heard.or(self.heard_before.get())
     }
 
-    pub(super) fn status(&self) -> PartitionStatus {
-        let (machine, wanted, source) =
-            (self.machine.borrow(), self.wanted.borrow(), self.source());
-        let record = machine.record_in(&wanted);
-        let failover = record.and_then(|record| record.failover.as_ref());
-        let log = self.partition.log();
-        let end = log.as_ref().ok().map(|log| log.readable_offset());
-        let log_end = log.as_ref().ok().map(|log| log.end_offset());
-        let log_start_offset = log.as_ref().ok().map(|log| log.start_offset());
-        // Once it has stopped, they are this cluster's own.
-        let open = log.as_ref().ok().filter(|_| failover.is_none());
-        let open_transactions = open.map(|log| named_transactions(log)).unwrap_or_default();
-        let stalled = log.as_ref().ok().and_then(|log| log.store().check().err());
-        let stalled = stalled.map(|error| error.to_string());
-        let broken = log
-            .err()
-            .map(|error| error.to_string())
-            .or(self.unloaded.clone());
-        let state = match machine.shown_state(&wanted, log_end) {
-            PartitionState::Stopped => PartitionState::Stopped,
-            _ if broken.is_some() => PartitionState::Failed,
-            state => state,
-        };
-
-        let running = wanted.desired == Desired::Mirroring;
-        let setback = machine
-            .setback()
-            .map(|(cause, attempts)| (cause.to_owned(), attempts));
-        let failure = (record.and_then(|record| record.failure.as_ref()))
-            .filter(|_| state == PartitionState::Failed)
-            .map(|failure| (failure.message.clone(), failure.attempts));
-        let from_source = failure.or_else(|| self.outage().or(setback).filter(|_| running));
-        let here = broken
-            .or(stalled.filter(|_| state != PartitionState::Stopped))
-            .or(self.local_error.borrow().clone());
-        let (error_message, retry_attempt) = here.map(|cause| (cause, 0)).or(from_source).unzip();
-
-        let current = self.heard().filter(|heard| heard.is_current && running);
-        let lag = current
-            .zip(end)
-            .map(|(heard, end)| (heard.high_watermark - end).max(0));
-        // A partition is known to be caught up only for as long as a fetch may be held.
-        let (now_ms, patience_ms) = (now_ms(), source.longest_silence_ms());
-        let behind_ms = |heard: Heard| {
-            let overdue = Some(heard.at_ms).filter(|at_ms| now_ms - at_ms > patience_ms);
-            heard
-                .behind_since_ms
-                .or(overdue)
-                .map_or(0, |since| (now_ms - since).max(0))
-        };
-        let known = self
-            .source_end()
-            .filter(|_| record.is_some())
-            .or(record.and_then(|record| record.source_end));
-        let mirrored_end = failover.map(|failover| failover.offset).or(end);
-        PartitionStatus {
-            mirror: source.name.to_string(),
-            topic: self.partition.topic.to_string(),
-            partition: self.partition.id.index,
-            state,
-            source_offset: current.map(|heard| heard.high_watermark),
-            destination_offset: end,
-            log_start_offset,
-            lag,
-            lag_ms: current.map(behind_ms),
-            last_known_lag: known
-                .zip(mirrored_end)
-                .map(|(known, end)| (known.offset - end).max(0)),
-            last_fetch_at: known.map(|known| known.at_ms),
-            failover_offset: failover.map(|failover| failover.offset),
-            retry_attempt: retry_attempt.unwrap_or(0),
-            error_message,
-            missed_ranges: machine
-                .record()
-                .map(|record| record.missed_ranges.clone())
-                .unwrap_or_default(),
-            shard: source.context.shard,
-            open_transactions,
-            failovers: machine
-                .record()
-                .map(StateRecord::failovers)
-                .unwrap_or_default(),
-            aborted_transactions: failover
-                .map(|failover| failover.aborted.clone())
-                .unwrap_or_default(),
-        }
-    }
-
     fn whereabouts(&self) -> Whereabouts {
         let source = self.source();
         let (view, partition) = (source.view.borrow(), &self.partition);
@@ -137,7 +50,7 @@ impl Mirrored {
         )
     }
 
-    fn heard(&self) -> Option<Heard> {
+    pub(super) fn heard(&self) -> Option<Heard> {
         let fetch = self.fetch.borrow();
         fetch
             .as_ref()
@@ -145,7 +58,7 @@ impl Mirrored {
     }
 
     /// Why the partition's leader cannot be reached or found, and how often that has happened.
-    fn outage(&self) -> Option<(String, u32)> {
+    pub(super) fn outage(&self) -> Option<(String, u32)> {
         if let Whereabouts::Unknown(reason) = self.whereabouts() {
             let view = self.source().view.borrow().clone();
             return Some((
@@ -159,12 +72,21 @@ impl Mirrored {
 
     fn log_facts(&self, log: &Log) -> LogFacts {
         let producers = log.producers();
-        let is_stopping = self.desired() == Desired::Stopped
-            && self.machine.borrow().state() == PartitionState::Stopping;
+        let (machine, epochs, end) = (self.machine.borrow(), log.epochs(), log.end_offset());
+        let is_stopping =
+            self.desired() == Desired::Stopped && machine.state() == PartitionState::Stopping;
+        let own = (machine.failover().map(|it| it.writable_epoch)).filter(|&it| it <= epochs.latest());
+        let own_from = own.map(|epoch| epochs.end_of(LeaderEpoch(epoch.0 - 1), end).1);
         LogFacts {
             start: log.start_offset(),
-            end: log.end_offset(),
-            last_epoch: log.epochs().latest(),
+            end,
+            high_watermark: log.high_watermark(),
+            last_epoch: epochs.latest(),
+            mirrored_end: own_from.unwrap_or(end),
+            mirrored_epoch: own_from.map_or(epochs.latest(), |from| {
+                let before = epochs.at(from + -1).filter(|&it| Some(it) < own);
+                before.unwrap_or(LeaderEpoch::NONE)
+            }),
             is_durable: log.is_durable(),
             in_transaction: producers.open_transactions().next().is_some(),
             last_reset: producers.last_reset(),
@@ -177,7 +99,7 @@ impl Mirrored {
     }
 }
 
-fn named_transactions(log: &Log) -> Vec<FailoverAbort> {
+pub(super) fn named_transactions(log: &Log) -> Vec<FailoverAbort> {
     let producers = log.producers();
     let open = producers.open_transactions().take(NAMED_ABORTS);
     let named = open.map(|open| FailoverAbort {

@@ -16,7 +16,6 @@ use crate::state::SourceEnd;
 /// known lag, and need not read the stored state.
 pub struct Progress {
     machine: Machine,
-    unloaded: Option<String>,
     source_end: Option<SourceEnd>,
     behind_since_ms: Option<i64>,
     unseen_to: Option<Offset>,
@@ -45,12 +44,11 @@ impl ShardMirrors {
     pub fn hand_over(&self, partition: PartitionId) -> Option<Progress> {
         let mirrored = self.find(partition)?;
         assert!(mirrored.held.get(), "a move begins with a hold");
-        mirrored.source().release(partition);
+        mirrored.retire();
         let mut machine = mirrored.machine.borrow().clone();
         machine.ask_again();
         Some(Progress {
             machine,
-            unloaded: mirrored.unloaded.clone(),
             source_end: mirrored.source_end(),
             behind_since_ms: mirrored.behind_since_ms.get(),
             unseen_to: mirrored.partition.unseen_to(),
@@ -61,13 +59,12 @@ impl ShardMirrors {
         let source = self.source_of(topic).expect("a driver has a mirror");
         let Progress {
             machine,
-            unloaded,
             source_end,
             behind_since_ms,
             unseen_to,
         } = progress;
         partition.recall_unseen(unseen_to);
-        let mirrored = Mirrored::new(source.clone(), partition.clone(), topic, machine, unloaded);
+        let mirrored = Mirrored::new(source.clone(), partition.clone(), topic, machine);
         mirrored.heard_before.set(source_end);
         mirrored.behind_since_ms.set(behind_since_ms);
         mirrored.want(&source, topic);

@@ -8,6 +8,7 @@ mod fetch;
 mod handover;
 mod node_throttle;
 mod source;
+mod status;
 
 use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, HashSet};
@@ -27,16 +28,18 @@ pub use self::handover::Progress;
 use self::node_throttle::NodeThrottle;
 use self::source::Source;
 use crate::machine::{Machine, RetryPolicy};
-use crate::{Realigned, SourceView, StateError, StateRecord};
+use crate::{Realigned, SourceView, StateError, StateRecord, Tenure};
 
 /// What a shard's mirrors need from the rest of the node.
 pub trait ShardHost {
+    /// Gives the last committed record. From then on no earlier leader can store one.
     fn load_state(
         &self,
         partition: PartitionId,
+        asker: Tenure,
     ) -> LocalBoxFuture<'_, Result<Option<StateRecord>, StateError>>;
 
-    /// The record is durable on return.
+    /// The record is committed on return. After a failure it may be so too, or become so later.
     fn store_state(
         &self,
         partition: PartitionId,
@@ -188,17 +191,17 @@ impl ShardMirrors {
         false
     }
 
-    /// Reads the stored state of a partition that is new to this shard's mirrors, and sets it going.
+    /// Sets going a partition that is new to this shard's mirrors, or that the node has just come to lead.
+    /// It returns after the first attempt to read the stored state, and can be dropped before.
     pub async fn load(&self, partition: &Rc<Partition>, topic: &Topic) {
         let source = self.source_of(topic).expect("it has a mirror");
-        let loaded = self.context.host.load_state(partition.id).await;
-        let unloaded = loaded.as_ref().err().map(ToString::to_string);
-        let record = loaded.unwrap_or_default();
-        partition.recall_unseen(record.as_ref().and_then(|record| record.unseen_to));
-        let machine = Machine::new(record, self.context.retry_policy());
-        let mirrored = Mirrored::new(source.clone(), partition.clone(), topic, machine, unloaded);
+        // What it has heard as a follower was not of the source.
+        partition.forget_source();
+        let machine = Machine::new(self.context.retry_policy());
+        let mirrored = Mirrored::new(source.clone(), partition.clone(), topic, machine);
         (mirrored.held).set(self.leaving.borrow().contains(&partition.id));
         mirrored.want(&source, topic);
+        mirrored.first_reading().await;
     }
 
     pub fn show_source(&self, mirror: &str, view: Arc<SourceView>) {
@@ -215,6 +218,7 @@ impl ShardMirrors {
         for source in self.sources.borrow().values() {
             source.wake_all();
             let partitions = source.partitions.borrow();
+            partitions.values().for_each(|it| it.note_uncommitted(now_ms));
             let here = partitions.values().filter(|it| it.may_follow_start());
             for mirrored in here.filter(|_| !self.context.closing.get()) {
                 mirrored.partition.follow_source_start(now_ms);

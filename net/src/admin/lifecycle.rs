@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use doppel_runtime::{LeaderEpoch, Offset, ProducerId, ShardId};
+use doppel_runtime::{LeaderEpoch, NodeId, Offset, ProducerId, ShardId};
 use serde::{Deserialize, Serialize};
 
 /// The partitions reach `PAUSED` afterwards.
@@ -110,9 +110,9 @@ pub struct PartitionStatus {
     pub state: PartitionState,
     /// The source's high watermark. Unknown whenever `lag` is.
     pub source_offset: Option<Offset>,
-    /// The end of the local log. Unknown if the log is offline.
+    /// The high watermark of the local log. Unknown if the log is offline.
     pub destination_offset: Option<Offset>,
-    /// Its start. Unknown likewise.
+    /// That log's start. Unknown likewise.
     #[serde(default)]
     pub log_start_offset: Option<Offset>,
     /// Unknown before the first fetch, while the source is unreachable, and once stopped.
@@ -127,7 +127,16 @@ pub struct PartitionStatus {
     pub retry_attempt: u32,
     pub error_message: Option<String>,
     pub missed_ranges: Vec<OffsetRange>,
+    /// The node that leads the partition, and so mirrors it.
+    #[serde(default)]
+    pub leader: Option<NodeId>,
     pub shard: ShardId,
+    /// The replicas that it cannot go on without.
+    #[serde(default)]
+    pub awaited_replicas: Vec<NodeId>,
+    /// Set until a new leader has read the stored state. Failovers and missed ranges are unknown meanwhile.
+    #[serde(default)]
+    pub is_unread: bool,
     /// The transactions that were open at the failover.
     pub aborted_transactions: Vec<FailoverAbort>,
     /// Those that are open now, which a failover would abort.

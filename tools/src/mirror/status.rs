@@ -84,6 +84,7 @@ pub fn partition_table(partitions: &[PartitionStatus], now_ms: i64) -> String {
         "LOCAL-END",
         "LAG",
         "LAG-TIME",
+        "LEADER",
         "SHARD",
         "NOTES",
     ];
@@ -97,6 +98,7 @@ pub fn partition_table(partitions: &[PartitionStatus], now_ms: i64) -> String {
             or_dash(partition.destination_offset),
             or_dash(partition.lag),
             or_dash(partition.lag_ms.map(span)),
+            or_dash(partition.leader),
             partition.shard.to_string(),
             notes(partition, now_ms),
         ]
@@ -190,7 +192,7 @@ mod tests {
         let row: Vec<_> = text.lines().nth(1).unwrap().split_whitespace().collect();
         assert_eq!(
             row.join(" "),
-            "dr orders 2 MIRRORING - 90 - - 0 last known lag 4 (2.5s ago); missed 10-19; refused"
+            "dr orders 2 MIRRORING - 90 - - - 0 last known lag 4 (2.5s ago); missed 10-19; refused"
         );
     }
 }

@@ -1,7 +1,10 @@
 //! The machine in a simulated world, on a virtual clock.
 
 mod crashes;
+mod elections;
+mod log;
 mod model;
+mod replicas;
 mod scenarios;
 mod source;
 mod world;

@@ -3,67 +3,24 @@
 use std::time::Duration;
 
 use doppel_cluster::{Cut, CutCause, Desired};
-use doppel_net::admin::{FailoverAbort, PartitionState};
-use doppel_runtime::{LeaderEpoch, Offset, ProducerId};
+use doppel_net::admin::PartitionState;
+use doppel_runtime::{LeaderEpoch, NodeId, Offset, PartitionId, TopicId};
 
+use super::log::Log;
+use super::replicas::Follower;
 use super::source::{Batch, Kind, Source, lead, offset};
-use crate::machine::{Action, Facts, LogFacts, Machine, RetryPolicy, Wanted};
+use crate::machine::{Action, Facts, Machine, RetryPolicy, Wanted};
 use crate::source_view::Lead;
-use crate::state::{SourceEnd, StateRecord};
+use crate::state::{Admitted, Failover, SourceEnd, StateRecord, StateTable, Tenure};
 
 const POLICY: RetryPolicy = RetryPolicy {
     first_backoff: Duration::from_millis(100),
     longest_backoff: Duration::from_millis(300),
     attempts: 3,
 };
+const PARTITION: PartitionId = PartitionId { topic: TopicId::NONE, index: 0 };
 /// Few, so that a partition gets to miss some.
 const REMEMBERED_CUTS: usize = 2;
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(super) struct Log {
-    /// By offset. `None` where the log has skipped.
-    pub(super) batches: Vec<Option<Batch>>,
-    pub(super) start: usize,
-    pub(super) durable: usize,
-    pub(super) diverged: Vec<Batch>,
-}
-
-impl Log {
-    pub(super) fn end(&self) -> Offset {
-        offset(self.batches.len())
-    }
-
-    /// Where the one transactional producer's open transaction begins.
-    pub(super) fn open_since(&self) -> Option<usize> {
-        let kind = |at: usize| self.batches[at].map(|batch| batch.kind);
-        let since_marker = (0..self.batches.len())
-            .rev()
-            .take_while(|&at| matches!(kind(at), Some(Kind::Plain | Kind::Transactional)));
-        since_marker
-            .filter(|&at| kind(at) == Some(Kind::Transactional))
-            .last()
-    }
-
-    fn facts(&self) -> LogFacts {
-        let is_reset = |batch: &Option<Batch>| batch.is_some_and(|it| it.kind == Kind::Reset);
-        let open = self.open_since().map(|at| FailoverAbort {
-            producer_id: ProducerId(7),
-            producer_epoch: 0,
-            first_offset: offset(at),
-        });
-        let last = self.batches.iter().flatten().next_back();
-        LogFacts {
-            start: offset(self.start),
-            end: self.end(),
-            last_epoch: last.map_or(LeaderEpoch::NONE, |it| it.epoch),
-            is_durable: self.durable == self.batches.len(),
-            in_transaction: open.is_some(),
-            last_reset: self.batches.iter().rposition(is_reset).map(offset),
-            unseen_to: None,
-            open_transactions: open.into_iter().collect(),
-        }
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Fetch {
@@ -79,7 +36,15 @@ pub(super) struct World {
     pub(super) wanted: Wanted,
     pub(super) leader_epoch: LeaderEpoch,
     pub(super) source: Source,
+    /// The leader, and its log.
+    pub(super) node: NodeId,
     pub(super) log: Log,
+    pub(super) followers: Vec<Follower>,
+    /// Whether this run has had an unclean election here.
+    pub(super) has_lost_commits: bool,
+    /// Whether a leader with followers has skipped in this run, which its successor may not have.
+    has_skipped: bool,
+    elected_in: LeaderEpoch,
     /// A group's.
     pub(super) position: Offset,
     pub(super) fetch: Option<Fetch>,
@@ -89,7 +54,9 @@ pub(super) struct World {
     pub(super) questions: Vec<u64>,
     /// Those stored so far.
     pub(super) states: Vec<PartitionState>,
-    stored: Option<StateRecord>,
+    table: StateTable,
+    /// What the load under way has found.
+    read: Option<StateRecord>,
     /// The last cut that was made, and whether anything has been appended since.
     last_cut: (u32, bool),
     batches: u32,
@@ -99,13 +66,16 @@ impl World {
     /// A partition that is yet to be mirrored from an empty source.
     pub(super) fn new() -> Self {
         Self {
-            machine: Machine::new(None, POLICY),
+            machine: Machine::new(POLICY),
             now_ms: 0,
             wanted: Wanted {
                 desired: Desired::Mirroring,
                 run: 0,
                 cuts: Vec::new(),
                 mirror_from: None,
+ created_in: 0,
+ out_of_sync: Vec::new(),
+ unclean_in: None,
             },
             leader_epoch: LeaderEpoch(12),
             source: Source {
@@ -115,14 +85,20 @@ impl World {
                 is_reachable: true,
                 fate: None,
             },
-            log: Log::default(),
+node: NodeId(1),
+ log: Log::default(),
+ followers: Vec::new(),
+ has_lost_commits: false,
+ has_skipped: false,
+ elected_in: LeaderEpoch(0),
             position: Offset(0),
             fetch: None,
             heard: None,
             source_end_is_final: false,
             questions: Vec::new(),
             states: Vec::new(),
-            stored: None,
+table: StateTable::default(),
+ read: None,
             last_cut: (0, false),
             batches: 0,
         }
@@ -144,7 +120,17 @@ impl World {
     }
 
     pub(super) fn record(&self) -> &StateRecord {
-        self.stored.as_ref().unwrap()
+        self.stored().unwrap()
+    }
+
+    fn stored(&self) -> Option<&StateRecord> {
+        let (asker, current) = (Self::tenure(self.leader_epoch), Self::tenure(self.elected_in));
+        let found = self.table.load(PARTITION, asker, Some(current)).unwrap();
+        found.map(|it| &it.0)
+    }
+
+    fn cuts_ordered(&self) -> u32 {
+        self.wanted.cuts.last().map_or(0, |it| it.number)
     }
 
     pub(super) fn state(&self) -> PartitionState {
@@ -178,6 +164,9 @@ impl World {
             cause,
         });
         cuts.drain(..cuts.len().saturating_sub(REMEMBERED_CUTS));
+        if !self.followers.is_empty() {
+            self.leader_epoch = self.leader_epoch.raised_by(1);
+        }
     }
 
     /// As `start --truncate` does it.
@@ -185,6 +174,7 @@ impl World {
         let own = self.record().failover.as_ref().unwrap().offset.0 as usize;
         self.order_cut(self.divergence().or(Some(own)), CutCause::Truncate);
         (self.wanted.desired, self.wanted.run) = (Desired::Mirroring, self.wanted.run + 1);
+        (self.has_lost_commits, self.has_skipped) = (false, false);
     }
 
     pub(super) fn next(&self) -> Action {
@@ -196,14 +186,19 @@ impl World {
             fetching: self.fetch.map(|fetch| fetch.lead),
             source_end: self.heard,
             source_end_is_final: self.source_end_is_final,
-            log: Some(self.log.facts()),
+            unheard: self.unheard(),
+ log: Some(self.log.facts(self.high_watermark(), self.machine.failover())),
         })
     }
 
     /// The action's effect, of which the machine is not told yet.
     pub(super) fn perform(&mut self, action: &Action) {
         match *action {
-            Action::Store(ref record) => self.store(record),
+            Action::Load => self.read = self.stored().cloned(),
+            Action::Store(ref record) => {
+                self.check(record);
+                self.land(record);
+            }
             Action::RaiseLeaderEpoch(epoch) => {
                 assert!(self.fetch.is_none() && epoch > self.leader_epoch);
                 self.leader_epoch = epoch;
@@ -227,8 +222,8 @@ impl World {
                     || self.log.start == self.log.batches.len()
                     || missed.is_some_and(|it| it.from <= self.log.end() && it.to >= to);
                 assert!(is_known, "records are missed in silence");
-                self.log.batches.resize(to.0 as usize, None);
-                (self.log.start, self.log.durable) = (to.0 as usize, to.0 as usize);
+                self.log.skip_to(to.0 as usize);
+                self.has_skipped = !self.followers.is_empty();
             }
             Action::Cut(cut) => self.cut(cut),
             Action::PullBack { end, .. } => {
@@ -244,7 +239,7 @@ impl World {
                 }
                 self.append_own(Kind::Reset);
             }
-            Action::Wait { .. } => {}
+            Action::AwaitCommit(_) | Action::AwaitReplicas(_) | Action::Wait { .. } => {}
         }
     }
 
@@ -253,55 +248,85 @@ impl World {
         let is_late = self.last_cut == (cut.number, true) || self.last_cut.0 > cut.number;
         assert!(!is_late, "a cut is repeated after an append");
         self.last_cut = (cut.number, false);
-        let (log, at) = (&mut self.log, cut.offset.unwrap_or_default().0 as usize);
-        if at < log.batches.len() {
-            let at = if at > log.start { at } else { 0 };
-            log.diverged.extend(log.batches.drain(at..).flatten());
-            (log.start, log.durable) = (log.start.min(at), at);
-        }
+        self.log.cut_once(cut);
     }
 
     fn assert_all_cuts_noted(&self, record: &StateRecord) {
-        assert_eq!(
-            record.cut,
-            self.wanted.cuts.last().map_or(0, |it| it.number)
-        );
+        assert_eq!(record.cut, self.cuts_ordered());
     }
 
-    fn store(&mut self, record: &StateRecord) {
-        if let Some(last) = &self.stored {
-            assert!(record.state_epoch > last.state_epoch);
-            assert!(record.leader_epoch >= last.leader_epoch);
-            assert!(record.failovers().starts_with(&last.failovers()) || record.run > 16);
+    /// The rules for a record that the machine wants stored, whether or not it gets there.
+    pub(super) fn check(&self, record: &StateRecord) {
+        use PartitionState::{Paused, Stopped, UleRecovery};
+        if let Some(last) = self.machine.record() {
+            let has_moved = !record.failovers().starts_with(&last.failovers()) && record.run <= 16;
+            assert!(!has_moved || self.has_lost_commits || self.has_skipped);
             if record.cut != last.cut {
                 assert_eq!(self.last_cut, (record.cut, false));
                 assert!(self.position <= self.log.end());
+                let goes_on = last.state == UleRecovery && record.cut == self.cuts_ordered();
+                assert!(!goes_on || self.followers.iter().all(|it| it.log.cuts_made == record.cut));
+            }
+            if last.failover.is_none() && record.failover.is_some() {
+                let own = &self.log.batches[self.log.start..];
+                let has_it = |it: &Follower| it.log.batches.get(self.log.start..).unwrap_or_default() == own;
+                assert!(self.in_sync().all(has_it));
             }
         }
-        if matches!(
-            record.state,
-            PartitionState::Paused | PartitionState::Stopped
-        ) {
-            assert!(self.fetch.is_none() && self.log.facts().is_durable);
+        if matches!(record.state, Paused | Stopped) {
+            assert!(self.fetch.is_none() && self.log.durable == self.log.batches.len());
             self.assert_all_cuts_noted(record);
         }
-        if record.state == PartitionState::Stopped {
-            let failover = record.failover.as_ref().unwrap();
-            let own = self.log.batches[failover.offset.0 as usize..].iter();
-            let own = Vec::from_iter(own.flatten().map(|batch| batch.kind));
-            let markers = vec![Kind::Marker; failover.aborted.len()];
-            assert_eq!(own, [markers, vec![Kind::Reset]].concat());
-            assert!(self.position <= failover.offset);
+        if record.state == Stopped {
+            self.check_failover(record.failover.as_ref().unwrap());
         }
-        self.states.push(record.state);
-        self.stored = Some(record.clone());
+    }
+
+    fn check_failover(&self, failover: &Failover) {
+        let is_own = |it: &&Batch| it.epoch >= failover.writable_epoch;
+        let (before, after) = self.log.batches.split_at(failover.offset.0 as usize);
+        let own = after.iter().flatten().filter(is_own);
+        let own = Vec::from_iter(own.map(|batch| batch.kind));
+        assert_eq!(before.iter().flatten().find(is_own), None);
+        // A replica may be elected with another leader's failover.
+        if self.has_lost_commits {
+            return assert!(own.contains(&Kind::Reset) || self.log.start == self.log.batches.len());
+        }
+        let markers = vec![Kind::Marker; failover.aborted.len()];
+        assert_eq!((own.len(), own), (after.len(), [markers, vec![Kind::Reset]].concat()));
+        assert!(self.position <= failover.offset);
+        assert!(self.in_sync().all(|it| it.log.batches.last() == self.log.batches.last()));
+    }
+
+    fn tenure(leader_epoch: LeaderEpoch) -> Tenure {
+        Tenure {
+            created_in: 0,
+            leader_epoch,
+        }
+    }
+
+    /// Takes a record to `__mirror_state`. Says whether it is there now.
+    pub(super) fn land(&mut self, record: &StateRecord) -> bool {
+        let admitted = (self.table).admit(PARTITION, record, Some(Self::tenure(self.elected_in)));
+        if let Ok(Admitted::Append { .. }) = admitted {
+            assert!(record.leader_epoch >= self.elected_in);
+            self.states.push(record.state);
+            self.table.put(PARTITION, record.clone(), Offset(0));
+        }
+        admitted.is_ok()
     }
 
     pub(super) fn finish(&mut self, action: Action) {
-        if matches!(&action, Action::Store(record) if record.source_end.is_none()) {
+        let before = self.machine.record().cloned();
+        match action {
+            Action::Load => self.machine.loaded(self.read.take()),
+            Action::Store(ref record) if self.stored() != Some(record) => self.machine.store_failed(),
+            action => self.machine.done(action, self.leader_epoch),
+        }
+        let news = self.machine.record().filter(|&it| Some(it) != before.as_ref());
+        if news.is_some_and(|record| record.source_end.is_none()) {
             self.heard = None;
         }
-        self.machine.done(action, self.leader_epoch);
     }
 
     pub(super) fn step(&mut self) -> Action {
@@ -311,14 +336,21 @@ impl World {
         action
     }
 
-    /// Steps until the machine waits, and gives until when.
+    /// Steps until the machine waits for more than the followers that are up, and gives until when.
     pub(super) fn settle(&mut self) -> Option<i64> {
-        let mut actions = std::iter::repeat_with(|| self.step()).take(40);
-        let wait = actions.find_map(|action| match action {
-            Action::Wait { until_ms } => Some(until_ms),
-            _ => None,
-        });
-        wait.expect("the machine comes to rest")
+        for _ in 0..60 {
+            match self.step() {
+                Action::Wait { until_ms } => return until_ms,
+                wait @ (Action::AwaitCommit(_) | Action::AwaitReplicas(_)) => {
+                    self.replicate();
+                    if self.next() == wait {
+                        return None;
+                    }
+                }
+                _ => {}
+            }
+        }
+        panic!("the machine does not come to rest")
     }
 
     /// Lets the machine, the fetcher and the comparisons go on for long enough.
@@ -331,9 +363,13 @@ impl World {
         self.settle();
     }
 
-    /// The disk keeps this many of the batches that were not synced.
+    /// The disk keeps this many of the batches that were not synced. With followers it is elected again.
     pub(super) fn crash(&mut self, kept: usize) {
-        self.machine = Machine::new(self.stored.clone(), POLICY);
+        self.machine = Machine::new(POLICY);
+        if !self.followers.is_empty() {
+            self.leader_epoch = self.leader_epoch.raised_by(1);
+            self.elected_in = self.leader_epoch;
+        }
         (self.fetch, self.heard) = (None, None);
         self.questions.clear();
         (self.log.batches).truncate(self.log.durable.saturating_add(kept));
