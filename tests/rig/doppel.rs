@@ -36,7 +36,9 @@ pub struct Status {
     pub retry_attempt: u32,
     pub error_message: Option<String>,
     pub missed_ranges: Vec<Value>,
+    pub leader: Option<i32>,
     pub shard: usize,
+    pub awaited_replicas: Vec<i32>,
     pub aborted_transactions: Vec<Value>,
 }
 

@@ -18,9 +18,13 @@ const POLICY: RetryPolicy = RetryPolicy {
     longest_backoff: Duration::from_millis(300),
     attempts: 3,
 };
-const PARTITION: PartitionId = PartitionId { topic: TopicId::NONE, index: 0 };
 /// Few, so that a partition gets to miss some.
 const REMEMBERED_CUTS: usize = 2;
+
+fn partition() -> PartitionId {
+ let topic = TopicId::default();
+ PartitionId { topic, index: 0 }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Fetch {
@@ -125,7 +129,7 @@ table: StateTable::default(),
 
     fn stored(&self) -> Option<&StateRecord> {
         let (asker, current) = (Self::tenure(self.leader_epoch), Self::tenure(self.elected_in));
-        let found = self.table.load(PARTITION, asker, Some(current)).unwrap();
+        let found = self.table.load(partition(), asker, Some(current)).unwrap();
         found.map(|it| &it.0)
     }
 
@@ -307,11 +311,11 @@ table: StateTable::default(),
 
     /// Takes a record to `__mirror_state`. Says whether it is there now.
     pub(super) fn land(&mut self, record: &StateRecord) -> bool {
-        let admitted = (self.table).admit(PARTITION, record, Some(Self::tenure(self.elected_in)));
+        let admitted = (self.table).admit(partition(), record, Some(Self::tenure(self.elected_in)));
         if let Ok(Admitted::Append { .. }) = admitted {
             assert!(record.leader_epoch >= self.elected_in);
             self.states.push(record.state);
-            self.table.put(PARTITION, record.clone(), Offset(0));
+            self.table.put(partition(), record.clone(), Offset(0));
         }
         admitted.is_ok()
     }
