@@ -66,6 +66,9 @@ impl Machine {
         let Some(log) = log else {
             return IDLE;
         };
+        if !log.is_durable {
+            return Action::Sync;
+        }
         // Retention may have taken the reset since, and nothing mirrored is left then.
         let has_outlived =
             |it: &Failover| log.start > it.offset && (log.has_own_batches() || log.is_empty());
