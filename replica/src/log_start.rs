@@ -92,14 +92,15 @@ impl Partition {
         let delay_ms = self.log().map_or(0, |log| log.config().delete_delay_ms);
         let starts = self.source_starts.borrow();
         let is_recent = |at_ms| now_ms().saturating_sub(at_ms) < delay_ms;
-        let holds = *self.gate.borrow() != Gate::Open || starts.opened_at_ms.is_some_and(is_recent);
-        match delay_ms > 0 && holds && !matches!(self.role(), Role::Follower(_)) {
+        let mirrors = *self.gate.borrow() != Gate::Open && !matches!(self.role(), Role::Follower(_));
+        match delay_ms > 0 && (mirrors || starts.opened_at_ms.is_some_and(is_recent)) {
             true => starts.released,
             false => Offset(i64::MAX),
         }
     }
 
-    /// A failover is the likely answer to a mistake at the source, so it must not end the delay.
+    /// A failover is the likely answer to a mistake at the source, so it must not end the delay. Nor must
+    /// the loss of the lead.
     pub(crate) fn hold_files_once_open(&self) {
         let starts = &mut *self.source_starts.borrow_mut();
         let has_held = self.log().is_ok_and(|log| {

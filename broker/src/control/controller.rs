@@ -21,7 +21,7 @@ use crate::positions::Positions;
 const PRODUCER_ID_BLOCK: u32 = 1000;
 
 pub(crate) struct Controller {
-    pub(super) node: Arc<Node>,
+    pub(crate) node: Arc<Node>,
     pub(super) placer: Rc<Placer>,
     pub(crate) positions: Positions,
     pub(super) log: MetadataLog,

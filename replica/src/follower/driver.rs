@@ -48,6 +48,7 @@ impl Driver {
     pub(super) fn new(context: Rc<Context>, partition: Rc<Partition>, number: usize) -> Rc<Self> {
         // It may have led, and heard a mirror's source.
         partition.forget_source();
+        partition.hold_files_once_open();
         Rc::new(Self {
             context,
             partition,
