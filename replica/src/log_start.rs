@@ -92,7 +92,8 @@ impl Partition {
         let delay_ms = self.log().map_or(0, |log| log.config().delete_delay_ms);
         let starts = self.source_starts.borrow();
         let is_recent = |at_ms| now_ms().saturating_sub(at_ms) < delay_ms;
-        let mirrors = *self.gate.borrow() != Gate::Open && !matches!(self.role(), Role::Follower(_));
+        let mirrors =
+            *self.gate.borrow() != Gate::Open && !matches!(self.role(), Role::Follower(_));
         match delay_ms > 0 && (mirrors || starts.opened_at_ms.is_some_and(is_recent)) {
             true => starts.released,
             false => Offset(i64::MAX),

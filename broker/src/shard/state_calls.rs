@@ -91,7 +91,10 @@ impl StateCalls {
     pub(super) async fn call(&self, call: StateCall) -> StateAnswer {
         let (StateCall::Load(of, _) | StateCall::Store(of, _)) = call;
         let log = state_partition(&self.courier.image.borrow(), of.topic)?;
-        let (key, courier) = ((log, matches!(call, StateCall::Store(..))), self.courier.clone());
+        let (key, courier) = (
+            (log, matches!(call, StateCall::Store(..))),
+            self.courier.clone(),
+        );
         let send = move |calls| courier.clone().deliver(log, calls);
         let answer = self.outbox.call(key, call, send).await;
         answer.unwrap_or_else(|gone| unanswered(log, gone))
@@ -99,7 +102,11 @@ impl StateCalls {
 }
 
 impl Courier {
-    async fn deliver(self, log: PartitionId, calls: Vec<StateCall>) -> Result<Vec<StateAnswer>, Gone> {
+    async fn deliver(
+        self,
+        log: PartitionId,
+        calls: Vec<StateCall>,
+    ) -> Result<Vec<StateAnswer>, Gone> {
         if self.image.borrow().is_lone() {
             let version = self.image.borrow().version();
             return serve_here(&self.node, log, version, calls).await;
@@ -116,7 +123,11 @@ impl Courier {
         }
     }
 
-    async fn attempt(&self, log: PartitionId, calls: &[StateCall]) -> Result<Vec<StateAnswer>, Gone> {
+    async fn attempt(
+        &self,
+        log: PartitionId,
+        calls: &[StateCall],
+    ) -> Result<Vec<StateAnswer>, Gone> {
         let (leader, version) = (self.leader_of(log), self.image.borrow().version());
         if leader == self.node.id() {
             return serve_here(&self.node, log, version, calls.to_vec()).await;

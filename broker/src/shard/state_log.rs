@@ -214,7 +214,8 @@ impl Shard {
     ) -> Result<MutexGuard<'a, StateTable>, StateError> {
         let table = log.table.as_ref().map_err(Clone::clone)?;
         let locked = async { Ok(table.lock().await) };
-        self.patiently(log, "its disk is slow or full", locked).await
+        self.patiently(log, "its disk is slow or full", locked)
+            .await
     }
 
     /// `work` may be dropped. A lone node has only its own disk to wait for.
@@ -251,7 +252,11 @@ impl Shard {
             let read = async || {
                 let table = read_table(&partition).await?.map(Mutex::new);
                 let partition = partition.clone();
-                Ok::<_, Refused>(Rc::new(StateLog { partition, term, table }))
+                Ok::<_, Refused>(Rc::new(StateLog {
+                    partition,
+                    term,
+                    table,
+                }))
             };
             cell.get_or_try_init(read).await.cloned()
         };

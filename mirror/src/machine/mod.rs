@@ -169,7 +169,8 @@ impl Machine {
     pub(crate) fn is_writable(&self, wanted: &Wanted) -> bool {
         let state = self.record_in(wanted).map(|record| record.state);
         wanted.desired == Desired::Stopped
- && state == Some(PartitionState::Stopped) && !self.has_had_unclean_election(wanted)
+            && state == Some(PartitionState::Stopped)
+            && !self.has_had_unclean_election(wanted)
     }
 
     /// The stored state, or the one that is about to be stored. Whoever waits for the effect of a

@@ -88,13 +88,19 @@ impl Mirrored {
             leader_epoch: partition.leader_epoch(),
         };
         let loaded = source.context.host.load_state(partition.id, tenure).await;
-        let passes = matches!(loaded, Ok(_) | Err(StateError::Fenced | StateError::Unanswered(..)));
+        let passes = matches!(
+            loaded,
+            Ok(_) | Err(StateError::Fenced | StateError::Unanswered(..))
+        );
         self.is_unreadable.set(!passes);
         let record = loaded.map_err(|error| error.to_string())?;
         self.check_not_retired()?;
         if self.machine.borrow().is_unread() {
             partition.recall_unseen(record.as_ref().and_then(|it| it.unseen_to));
-        } else if let Some(record) = record.as_ref().filter(|it| self.machine.borrow().is_news(it)) {
+        } else if let Some(record) = record
+            .as_ref()
+            .filter(|it| self.machine.borrow().is_news(it))
+        {
             self.see_stored(record);
         }
         self.machine.borrow_mut().loaded(record);

@@ -9,7 +9,9 @@ use doppel_cluster::{Desired, Topic};
 use doppel_net::admin::PartitionState;
 use doppel_replica::fetcher::backoff;
 use doppel_replica::{Gate, Partition};
-use doppel_runtime::{Network, Offset, ShardNetwork, Signal, TopicId, now_ms, spawn, yield_if_needed};
+use doppel_runtime::{
+    Network, Offset, ShardNetwork, Signal, TopicId, now_ms, spawn, yield_if_needed,
+};
 use futures::future::{Either, select};
 
 use super::crash_point::CrashPoint;
@@ -100,7 +102,8 @@ impl Mirrored {
         self.class.update(|class| Class { is_listed, ..class });
         self.source_topic_id
             .set(topic.mirror.as_ref().and_then(|tie| tie.source_topic_id));
-        if self.wanted.replace(Wanted::of(topic, id.index)).order() != self.wanted.borrow().order() {
+        if self.wanted.replace(Wanted::of(topic, id.index)).order() != self.wanted.borrow().order()
+        {
             self.crash_point.arm();
         }
         self.set_gate();

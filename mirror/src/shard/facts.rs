@@ -75,7 +75,8 @@ impl Mirrored {
         let (machine, epochs, end) = (self.machine.borrow(), log.epochs(), log.end_offset());
         let is_stopping =
             self.desired() == Desired::Stopped && machine.state() == PartitionState::Stopping;
-        let own = (machine.failover().map(|it| it.writable_epoch)).filter(|&it| it <= epochs.latest());
+        let own =
+            (machine.failover().map(|it| it.writable_epoch)).filter(|&it| it <= epochs.latest());
         let own_from = own.map(|epoch| epochs.end_of(LeaderEpoch(epoch.0 - 1), end).1);
         LogFacts {
             start: log.start_offset(),

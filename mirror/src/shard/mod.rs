@@ -218,7 +218,9 @@ impl ShardMirrors {
         for source in self.sources.borrow().values() {
             source.wake_all();
             let partitions = source.partitions.borrow();
-            partitions.values().for_each(|it| it.note_uncommitted(now_ms));
+            partitions
+                .values()
+                .for_each(|it| it.note_uncommitted(now_ms));
             let here = partitions.values().filter(|it| it.may_follow_start());
             for mirrored in here.filter(|_| !self.context.closing.get()) {
                 mirrored.partition.follow_source_start(now_ms);

@@ -61,7 +61,10 @@ impl Mirrored {
         let (now_ms, patience_ms) = (now_ms(), source.longest_silence_ms());
         let behind_ms = |heard: Heard| {
             let overdue = Some(heard.at_ms).filter(|at_ms| now_ms - at_ms > patience_ms);
-            let since = [heard.behind_since_ms.or(overdue), self.uncommitted_since_ms()];
+            let since = [
+                heard.behind_since_ms.or(overdue),
+                self.uncommitted_since_ms(),
+            ];
             (since.into_iter().flatten().min()).map_or(0, |since| (now_ms - since).max(0))
         };
         let known = self
@@ -108,7 +111,10 @@ impl Mirrored {
     /// For each tick.
     pub(super) fn note_uncommitted(&self, now_ms: i64) {
         if self.uncommitted_since_ms().is_none() {
-            let end = self.partition.log().map_or(Offset(0), |log| log.readable_offset());
+            let end = self
+                .partition
+                .log()
+                .map_or(Offset(0), |log| log.readable_offset());
             let is_ahead = end > self.partition.high_watermark();
             self.uncommitted.set(is_ahead.then_some((end, now_ms)));
         }
@@ -124,7 +130,10 @@ impl Mirrored {
     fn wait(&self, state: PartitionState) -> Option<(String, Vec<NodeId>)> {
         use PartitionState::{Stopping, UleRecovery};
         if self.machine.borrow().is_unread() {
-            return Some((format!("its state is being read from {STATE_TOPIC}"), Vec::new()));
+            return Some((
+                format!("its state is being read from {STATE_TOPIC}"),
+                Vec::new(),
+            ));
         }
         let shortage = || self.partition.check_enough_replicas().err();
         let action = matches!(state, Stopping | UleRecovery).then(|| self.next_action());
@@ -138,18 +147,32 @@ impl Mirrored {
                 (cause, nodes)
             }
             Some(Action::AwaitReplicas(nodes)) => {
-                let cause = format!("waiting for {} to fetch, or to leave the ISR", replicas_on(&nodes));
+                let cause = format!(
+                    "waiting for {} to fetch, or to leave the ISR",
+                    replicas_on(&nodes)
+                );
                 (cause, nodes)
             }
             Some(Action::AwaitCommit(end)) => {
-                let lag = || "an in-sync replica has yet to catch up, or to leave the ISR".to_owned();
+                let lag =
+                    || "an in-sync replica has yet to catch up, or to leave the ISR".to_owned();
                 let cause = shortage().map_or_else(lag, |refused| refused.message);
-                (format!("waiting for the high watermark to reach offset {end}: {cause}"), Vec::new())
+                (
+                    format!("waiting for the high watermark to reach offset {end}: {cause}"),
+                    Vec::new(),
+                )
             }
             _ => {
-                let log = self.partition.log().ok().filter(|_| self.desired() != Desired::Stopped)?;
+                let log = self
+                    .partition
+                    .log()
+                    .ok()
+                    .filter(|_| self.desired() != Desired::Stopped)?;
                 let cause = shortage().filter(|_| log.high_watermark() < log.readable_offset())?;
-                (format!("what has been fetched cannot be committed: {cause}"), Vec::new())
+                (
+                    format!("what has been fetched cannot be committed: {cause}"),
+                    Vec::new(),
+                )
             }
         })
     }

@@ -133,4 +133,3 @@ pub enum StateError {
     #[error("waiting for {STATE_TOPIC}-{0}: {1}")]
     Unanswered(i32, String),
 }
-

@@ -34,7 +34,8 @@ impl Tenure {
     }
 
     fn check(self, current: Option<Self>) -> Result<(), StateError> {
-        let holds = |it: Self| it.created_in == self.created_in && it.leader_epoch <= self.leader_epoch;
+        let holds =
+            |it: Self| it.created_in == self.created_in && it.leader_epoch <= self.leader_epoch;
         (current.is_some_and(holds).then_some(())).ok_or(StateError::Fenced)
     }
 }
@@ -49,7 +50,10 @@ struct Versioned<T> {
 /// What to do with a record that has passed the fence.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Admitted {
-    Append { key: String, value: Vec<u8> },
+    Append {
+        key: String,
+        value: Vec<u8>,
+    },
     /// It has come twice, and the log has it before this offset.
     Held(Offset),
 }
@@ -212,9 +216,20 @@ mod tests {
         let (table, partition, mut record) = table(VERSION_1);
         record.state_epoch += 1;
         let current = Some(tenure(0, 1011));
-        assert_eq!(table.admit(partition, &record, current), Err(StateError::Fenced));
-        assert_eq!(table.load(partition, tenure(0, 1010), current), Err(StateError::Fenced));
-        assert!(table.load(partition, tenure(0, 1021), current).unwrap().is_some());
+        assert_eq!(
+            table.admit(partition, &record, current),
+            Err(StateError::Fenced)
+        );
+        assert_eq!(
+            table.load(partition, tenure(0, 1010), current),
+            Err(StateError::Fenced)
+        );
+        assert!(
+            table
+                .load(partition, tenure(0, 1021), current)
+                .unwrap()
+                .is_some()
+        );
     }
 
     #[test]
@@ -223,7 +238,10 @@ mod tests {
         old.state_epoch += 1;
         let again = tenure(70, 0);
         for current in [None, Some(again)] {
-            assert_eq!(table.admit(partition, &old, current), Err(StateError::Fenced));
+            assert_eq!(
+                table.admit(partition, &old, current),
+                Err(StateError::Fenced)
+            );
             assert_eq!(Vec::from_iter(table.orphans(|_| current)), [KEY]);
         }
         assert_eq!(table.orphans(|_| Some(tenure(0, 5))).count(), 0);

@@ -21,7 +21,10 @@ impl World {
     fn stall(&mut self) -> Action {
         let mut actions = std::iter::repeat_with(|| self.step()).take(40);
         let is_wait = |it: &Action| {
-            matches!(it, Action::Wait { .. } | Action::AwaitCommit(_) | Action::AwaitReplicas(_))
+            matches!(
+                it,
+                Action::Wait { .. } | Action::AwaitCommit(_) | Action::AwaitReplicas(_)
+            )
         };
         actions.find(is_wait).expect("the machine comes to rest")
     }
@@ -50,7 +53,10 @@ fn a_failover_waits_for_the_high_watermark_before_its_offset_and_before_it_opens
     assert_eq!(world.failover_offset(), None);
     world.replicate();
     assert_eq!(world.stall(), Action::AwaitCommit(Offset(112)));
-    assert_eq!((world.failover_offset(), world.state()), (Some(110), Stopping));
+    assert_eq!(
+        (world.failover_offset(), world.state()),
+        (Some(110), Stopping)
+    );
     world.followers[1].is_up = false;
     world.settle();
     assert!(world.machine.is_writable(&world.wanted));
@@ -76,11 +82,17 @@ fn a_new_leader_finishes_a_failover_from_any_step_at_the_offset_that_was_stored(
                 world.replicate();
             }
         }
-        let (stored, held) = (world.failover_offset(), world.followers[successor].log.end());
+        let (stored, held) = (
+            world.failover_offset(),
+            world.followers[successor].log.end(),
+        );
         world.elect_here(successor);
         world.settle();
         let offset = stored.unwrap_or(held.0);
-        assert_eq!((world.state(), world.failover_offset()), (Stopped, Some(offset)));
+        assert_eq!(
+            (world.state(), world.failover_offset()),
+            (Stopped, Some(offset))
+        );
         assert_eq!((world.position.0, world.log.end().0), (offset, offset + 2));
         assert_eq!(stored.is_some(), steps > 4);
     }
@@ -104,8 +116,14 @@ fn a_replica_that_is_elected_uncleanly_fails_over_where_its_own_log_ends() {
         world.step();
         assert_eq!(world.state(), Stopping);
         world.settle();
-        assert_eq!((world.state(), world.failover_offset()), (Stopped, Some(held)));
-        assert_eq!((world.log.end().0, world.log.open_since()), (held + 2, None));
+        assert_eq!(
+            (world.state(), world.failover_offset()),
+            (Stopped, Some(held))
+        );
+        assert_eq!(
+            (world.log.end().0, world.log.open_since()),
+            (held + 2, None)
+        );
         assert!(world.position.0 <= held);
     }
 }
@@ -121,8 +139,14 @@ fn an_unclean_election_after_a_failover_leaves_a_log_that_has_it_alone() {
     world.leave_isr(0);
     world.elect_here(0);
     world.settle();
-    assert_eq!((world.state(), world.failover_offset()), (Stopped, Some(110)));
-    assert_eq!((world.position, world.log.open_since()), (Offset(113), Some(112)));
+    assert_eq!(
+        (world.state(), world.failover_offset()),
+        (Stopped, Some(110))
+    );
+    assert_eq!(
+        (world.position, world.log.open_since()),
+        (Offset(113), Some(112))
+    );
 }
 
 #[test]
@@ -130,7 +154,10 @@ fn the_recovery_from_an_unclean_election_waits_for_every_replica_under_any_leade
     let mut world = World::awaiting_node_3_after_a_cut();
     world.elect_here(0);
     world.run();
-    assert_eq!(world.next(), Action::AwaitReplicas(vec![NodeId(1), NodeId(3)]));
+    assert_eq!(
+        world.next(),
+        Action::AwaitReplicas(vec![NodeId(1), NodeId(3)])
+    );
     world.followers[0].is_up = true;
     for reassigns in [false, true] {
         let mut world = world.clone();
@@ -174,7 +201,10 @@ fn a_new_leader_that_is_still_empty_has_missed_only_what_came_after_the_first_fe
         world.elect_here(0);
         world.run();
         let ranges = world.record().missed_ranges.iter();
-        assert_eq!(Vec::from_iter(ranges.map(|it| (it.from.0, it.to.0))), missed);
+        assert_eq!(
+            Vec::from_iter(ranges.map(|it| (it.from.0, it.to.0))),
+            missed
+        );
     }
 }
 

@@ -12,9 +12,9 @@ use kafka_protocol::ResponseError;
 
 use super::source::{Batch, Kind, offset};
 use super::world::World;
-use crate::{Realigned, StateRecord};
 use crate::machine::Action;
 use crate::source_view::Whereabouts;
+use crate::{Realigned, StateRecord};
 
 struct Model {
     world: World,
@@ -187,7 +187,10 @@ impl Model {
         }
         for batch in &self.written {
             let mut logs = others.clone().chain([log]);
-            assert!(logs.any(|it| it.diverged.contains(batch)), "{batch:?} is lost");
+            assert!(
+                logs.any(|it| it.diverged.contains(batch)),
+                "{batch:?} is lost"
+            );
         }
         world.states
     }
@@ -200,11 +203,14 @@ fn a_partition_keeps_the_rules_and_converges_whatever_happens() {
     for seed in 0..if is_full { 100_000 } else { 2400 } {
         let run = std::panic::catch_unwind(|| {
             let mut model = Model {
-                world: match seed % 3 { 0 => World::new(), _ => World::new().replicated() },
+                world: match seed % 3 {
+                    0 => World::new(),
+                    _ => World::new().replicated(),
+                },
                 rng: Rng::with_seed(seed),
                 under_way: None,
                 late: Vec::new(),
- written: Vec::new(),
+                written: Vec::new(),
             };
             (0..model.rng.u32(..1000)).for_each(|_| model.happen());
             model.check_the_end()

@@ -22,8 +22,8 @@ const POLICY: RetryPolicy = RetryPolicy {
 const REMEMBERED_CUTS: usize = 2;
 
 fn partition() -> PartitionId {
- let topic = TopicId::default();
- PartitionId { topic, index: 0 }
+    let topic = TopicId::default();
+    PartitionId { topic, index: 0 }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,9 +77,9 @@ impl World {
                 run: 0,
                 cuts: Vec::new(),
                 mirror_from: None,
- created_in: 0,
- out_of_sync: Vec::new(),
- unclean_in: None,
+                created_in: 0,
+                out_of_sync: Vec::new(),
+                unclean_in: None,
             },
             leader_epoch: LeaderEpoch(12),
             source: Source {
@@ -89,20 +89,20 @@ impl World {
                 is_reachable: true,
                 fate: None,
             },
-node: NodeId(1),
- log: Log::default(),
- followers: Vec::new(),
- has_lost_commits: false,
- has_skipped: false,
- elected_in: LeaderEpoch(0),
+            node: NodeId(1),
+            log: Log::default(),
+            followers: Vec::new(),
+            has_lost_commits: false,
+            has_skipped: false,
+            elected_in: LeaderEpoch(0),
             position: Offset(0),
             fetch: None,
             heard: None,
             source_end_is_final: false,
             questions: Vec::new(),
             states: Vec::new(),
-table: StateTable::default(),
- read: None,
+            table: StateTable::default(),
+            read: None,
             last_cut: (0, false),
             batches: 0,
         }
@@ -128,7 +128,10 @@ table: StateTable::default(),
     }
 
     fn stored(&self) -> Option<&StateRecord> {
-        let (asker, current) = (Self::tenure(self.leader_epoch), Self::tenure(self.elected_in));
+        let (asker, current) = (
+            Self::tenure(self.leader_epoch),
+            Self::tenure(self.elected_in),
+        );
         let found = self.table.load(partition(), asker, Some(current)).unwrap();
         found.map(|it| &it.0)
     }
@@ -191,7 +194,10 @@ table: StateTable::default(),
             source_end: self.heard,
             source_end_is_final: self.source_end_is_final,
             unheard: self.unheard(),
- log: Some(self.log.facts(self.high_watermark(), self.machine.failover())),
+            log: Some(
+                self.log
+                    .facts(self.high_watermark(), self.machine.failover()),
+            ),
         })
     }
 
@@ -269,11 +275,18 @@ table: StateTable::default(),
                 assert_eq!(self.last_cut, (record.cut, false));
                 assert!(self.position <= self.log.end());
                 let goes_on = last.state == UleRecovery && record.cut == self.cuts_ordered();
-                assert!(!goes_on || self.followers.iter().all(|it| it.log.cuts_made == record.cut));
+                assert!(
+                    !goes_on
+                        || self
+                            .followers
+                            .iter()
+                            .all(|it| it.log.cuts_made == record.cut)
+                );
             }
             if last.failover.is_none() && record.failover.is_some() {
                 let own = &self.log.batches[self.log.start..];
-                let has_it = |it: &Follower| it.log.batches.get(self.log.start..).unwrap_or_default() == own;
+                let has_it =
+                    |it: &Follower| it.log.batches.get(self.log.start..).unwrap_or_default() == own;
                 assert!(self.in_sync().all(has_it));
             }
         }
@@ -297,9 +310,15 @@ table: StateTable::default(),
             return assert!(own.contains(&Kind::Reset) || self.log.start == self.log.batches.len());
         }
         let markers = vec![Kind::Marker; failover.aborted.len()];
-        assert_eq!((own.len(), own), (after.len(), [markers, vec![Kind::Reset]].concat()));
+        assert_eq!(
+            (own.len(), own),
+            (after.len(), [markers, vec![Kind::Reset]].concat())
+        );
         assert!(self.position <= failover.offset);
-        assert!(self.in_sync().all(|it| it.log.batches.last() == self.log.batches.last()));
+        assert!(
+            self.in_sync()
+                .all(|it| it.log.batches.last() == self.log.batches.last())
+        );
     }
 
     fn tenure(leader_epoch: LeaderEpoch) -> Tenure {
@@ -324,10 +343,15 @@ table: StateTable::default(),
         let before = self.machine.record().cloned();
         match action {
             Action::Load => self.machine.loaded(self.read.take()),
-            Action::Store(ref record) if self.stored() != Some(record) => self.machine.store_failed(),
+            Action::Store(ref record) if self.stored() != Some(record) => {
+                self.machine.store_failed()
+            }
             action => self.machine.done(action, self.leader_epoch),
         }
-        let news = self.machine.record().filter(|&it| Some(it) != before.as_ref());
+        let news = self
+            .machine
+            .record()
+            .filter(|&it| Some(it) != before.as_ref());
         if news.is_some_and(|record| record.source_end.is_none()) {
             self.heard = None;
         }

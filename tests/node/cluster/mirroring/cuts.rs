@@ -24,16 +24,24 @@ fn a_replica_that_is_down_holds_up_the_recovery_from_an_unclean_election_but_no_
         await_status(&cluster[1], "dr", topic, waits);
     }
 
-    cluster[1].cli("cluster reassign moved-0 --to 1,2").succeeds();
+    cluster[1]
+        .cli("cluster reassign moved-0 --to 1,2")
+        .succeeds();
     await_copies(&cluster, &[1, 2], &source, "moved");
     cluster[2].cli("mirror stop dr --topics stopped").succeeds();
-    await_status(&cluster[1], "dr", "stopped", |it| it.failover_offset == Some(3));
+    await_status(&cluster[1], "dr", "stopped", |it| {
+        it.failover_offset == Some(3)
+    });
     cluster[2].cli("mirror pause dr --topics paused").succeeds();
-    cluster[2].cli("mirror resume dr --topics paused").succeeds();
+    cluster[2]
+        .cli("mirror resume dr --topics paused")
+        .succeeds();
     await_copies(&cluster, &[1, 2], &source, "paused");
     let successor = 3 - leader_of(&cluster[1], "waits");
     place(&cluster, "waits", &[successor, 3 - successor, 3]);
-    await_status(&cluster[1], "dr", "waits", |it| it.leader == Some(successor) && waits(it));
+    await_status(&cluster[1], "dr", "waits", |it| {
+        it.leader == Some(successor) && waits(it)
+    });
 
     cluster[3].restart().unwrap();
     await_copies(&cluster, &ALL, &source, "waits");

@@ -34,9 +34,14 @@ fn leaders_that_are_killed_or_frozen_while_mirroring_leave_every_replica_equal_t
                 true => cluster[victim].freeze().unwrap(),
                 false => cluster[victim].kill().unwrap(),
             }
-            let (witness, end) = (victim % 3 + 1, crate::protocol::retention::keyed::range(&mut source.wire(), "t").1);
+            let (witness, end) = (
+                victim % 3 + 1,
+                crate::protocol::retention::keyed::range(&mut source.wire(), "t").1,
+            );
             await_status(&cluster[witness], "dr", "t", |it| {
-                it.state == "MIRRORING" && it.leader != Some(victim) && it.destination_offset > Some(end)
+                it.state == "MIRRORING"
+                    && it.leader != Some(victim)
+                    && it.destination_offset > Some(end)
             });
             match freezes {
                 true => cluster[victim].thaw().unwrap(),
@@ -73,18 +78,25 @@ fn a_new_leader_has_the_missed_ranges_and_the_lag_and_its_own_throttle() {
     write(&source, "t", "d e f");
     assert_eq!(delete_before(&mut source.wire(), "t", 5), (0, 5));
     for _ in 0..4 {
-        source.wire().append("t", 0, &batch::plain(&[vec![7; 900_000]]));
+        source
+            .wire()
+            .append("t", 0, &batch::plain(&[vec![7; 900_000]]));
     }
     cluster[1].cli("mirror resume dr").succeeds();
     // It is a quarter of an hour in debt for one large batch.
     let before = await_status(&cluster[2], "dr", "t", |it| it.lag == Some(3));
-    assert_eq!(before.missed_ranges, [serde_json::json!({"from": 3, "to": 5})]);
+    assert_eq!(
+        before.missed_ranges,
+        [serde_json::json!({"from": 3, "to": 5})]
+    );
 
     source.terminate().unwrap();
     await_status(&cluster[2], "dr", "t", |it| it.lag.is_none());
     cluster[2].cli("mirror pause dr").succeeds();
     place(&cluster, "t", &[2, 1, 3]);
-    let after = await_status(&cluster[3], "dr", "t", |it| it.leader == Some(2) && it.state == "PAUSED");
+    let after = await_status(&cluster[3], "dr", "t", |it| {
+        it.leader == Some(2) && it.state == "PAUSED"
+    });
     assert_eq!((after.lag, after.last_known_lag), (None, Some(3)));
     assert_eq!(after.missed_ranges, before.missed_ranges);
 
@@ -92,11 +104,15 @@ fn a_new_leader_has_the_missed_ranges_and_the_lag_and_its_own_throttle() {
     cluster[2].cli("mirror resume dr").succeeds();
     await_copies(&cluster, &ALL, &source, "t");
     // The files of another topic show that retention has looked since node 1 lost the lead.
-    cluster[1].cli("topic create clock --partitions 1").succeeds();
+    cluster[1]
+        .cli("topic create clock --partitions 1")
+        .succeeds();
     let leader = &cluster[leader_of(&cluster[1], "clock")];
     write(leader, "clock", &"x".repeat(100_000));
     let is_first = |topic| {
-        let oldest = segment::list(cluster[1].data_dir(), topic, 0).into_iter().next();
+        let oldest = segment::list(cluster[1].data_dir(), topic, 0)
+            .into_iter()
+            .next();
         oldest.is_some_and(|it| it.ends_with("00000000000000000000.log"))
     };
     eventually("retention has looked", || {

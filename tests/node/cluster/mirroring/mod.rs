@@ -10,7 +10,8 @@ use doppel_harness::NodeBuilder;
 use crate::rig::batch::{self, Stored};
 use crate::rig::calls::{batches, list_offsets_request};
 use crate::rig::doppel::Status;
-use crate::rig::{Cluster, Doppel, eventually};
+use crate::rig::cluster::Cluster;
+use crate::rig::{Doppel, eventually};
 
 const ALL: [i32; 3] = [1, 2, 3];
 /// The replica ID for which any replica answers.
@@ -77,7 +78,12 @@ fn leader_of(node: &Doppel, topic: &str) -> i32 {
 
 /// Waits until every partition of a topic passes `test`.
 #[track_caller]
-fn await_status(node: &Doppel, mirror: &str, topic: &str, test: impl Fn(&Status) -> bool) -> Status {
+fn await_status(
+    node: &Doppel,
+    mirror: &str,
+    topic: &str,
+    test: impl Fn(&Status) -> bool,
+) -> Status {
     eventually(&format!("{topic} is as expected"), || {
         let outcome = node.cli(&format!("mirror describe {mirror} --topics {topic} --json"));
         ensure!(outcome.status == Some(0), "{outcome:?}");
@@ -105,7 +111,10 @@ fn held(node: &Doppel, topic: &str, partition: i32) -> Result<Vec<Stored>> {
     while next < end {
         let answer = wire.fetch(topic, partition, next);
         let (code, some) = (answer.error_code, batches(&answer));
-        ensure!(code == 0 && answer.high_watermark == end, "at {next} of {end}: error {code}");
+        ensure!(
+            code == 0 && answer.high_watermark == end,
+            "at {next} of {end}: error {code}"
+        );
         next = some.last().map_or(end, Stored::next_offset);
         all.extend(some);
     }
@@ -116,15 +125,23 @@ fn held(node: &Doppel, topic: &str, partition: i32) -> Result<Vec<Stored>> {
 #[track_caller]
 fn await_copies(cluster: &Cluster, nodes: &[i32], model: &Doppel, topic: &str) {
     for partition in 0..model.wire().topic(topic).partitions.len() as i32 {
-        eventually(&format!("the replicas of {topic}-{partition} are equal"), || {
-            let there = held(model, topic, partition)?;
-            ensure!(!there.is_empty());
-            for &node in nodes {
-                let here = held(&cluster[node], topic, partition)?;
-                ensure!(here == there, "node {node} has {} of {}", here.len(), there.len());
-            }
-            Ok(())
-        });
+        eventually(
+            &format!("the replicas of {topic}-{partition} are equal"),
+            || {
+                let there = held(model, topic, partition)?;
+                ensure!(!there.is_empty());
+                for &node in nodes {
+                    let here = held(&cluster[node], topic, partition)?;
+                    ensure!(
+                        here == there,
+                        "node {node} has {} of {}",
+                        here.len(),
+                        there.len()
+                    );
+                }
+                Ok(())
+            },
+        );
     }
 }
 
