@@ -9,8 +9,8 @@ use doppel_harness::NodeBuilder;
 
 use crate::rig::batch::{self, Stored};
 use crate::rig::calls::{batches, list_offsets_request};
-use crate::rig::doppel::Status;
 use crate::rig::cluster::Cluster;
+use crate::rig::doppel::Status;
 use crate::rig::{Doppel, eventually};
 
 const ALL: [i32; 3] = [1, 2, 3];
