@@ -70,6 +70,10 @@ impl Partition {
         };
         // The reply will have the high watermark that this fetch brings about.
         self.follower_watchers.remove(watcher);
+        // It may be from a connection that the follower has left, whose successor must then count again.
+        if self.with_leadership(|it| it.durable_at(node)).flatten() > Some(fetch.durable) {
+            self.follower_watchers.report(self.id);
+        }
         let counted = self.steer(|leadership| {
             let look = |it: &doppel_cluster::Leadership| {
                 (it.unheard().count(), it.low_watermark(log.start_offset()))

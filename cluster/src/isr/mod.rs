@@ -267,6 +267,11 @@ impl Leadership {
         self.followers.iter().any(Follower::may_join)
     }
 
+    /// How far a follower was durable at its last fetch.
+    pub fn durable_at(&self, node: NodeId) -> Option<Offset> {
+        Some(self.follower(node)?.position?.durable)
+    }
+
     /// The followers that have not fetched under the current leader epoch.
     pub fn unheard(&self) -> impl Iterator<Item = NodeId> {
         let unheard = self.followers.iter().filter(|it| it.position.is_none());
