@@ -1,6 +1,6 @@
 //! Cluster mirroring: what a mirror adds to a fetcher.
 //!
-//! - `control`, on the control core: the commands, and the watch on each source's leaders.
+//! - `control`, on the control core: the commands, the syncs, and the watch on each source's leaders.
 //! - `shard`: each mirrored partition's driver, which does what its state machine says.
 //! - `machine`: that state machine, without I/O.
 //! - `verify`, on the control core: the comparison of two logs.

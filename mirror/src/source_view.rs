@@ -6,6 +6,27 @@ use doppel_cluster::Topic;
 use doppel_net::{ClusterMetadata, PartitionMetadata, TopicMetadata, error_name};
 use doppel_runtime::{LeaderEpoch, NodeId, TopicId};
 use kafka_protocol::ResponseError;
+use serde::{Deserialize, Serialize};
+
+/// Tells a local topic's runs apart, and the topics that have had its name. What was heard during one
+/// may be of a topic that the source has replaced since, and must not fail the next.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Spell {
+    pub(crate) created_in: u64,
+    pub(crate) run: u32,
+}
+
+impl Spell {
+    pub(crate) fn of(topic: &Topic) -> Self {
+        Self {
+            created_in: topic.created_in,
+            run: topic.run.number,
+        }
+    }
+}
+
+/// The topics that two refreshes have not found, each with its count of partitions here.
+pub(crate) type Deleted = BTreeMap<String, (Spell, usize)>;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct SourceView {
@@ -13,8 +34,9 @@ pub struct SourceView {
     pub(crate) metadata: Option<ClusterMetadata>,
     /// Why the last attempt got no answer, and how many in a row did not.
     pub(crate) trouble: Option<(String, u32)>,
-    /// The topics that two refreshes have not found, each with its count of partitions here.
-    pub(crate) deleted: BTreeMap<String, usize>,
+    /// Of the topics that were asked for.
+    pub(crate) spells: BTreeMap<String, Spell>,
+    pub(crate) deleted: Deleted,
     /// The brokers in the mirror's `client.rack`.
     pub(crate) nearby: BTreeSet<NodeId>,
     /// The partitions, by topic, that are fetched from their leaders wherever those are.
@@ -41,14 +63,15 @@ pub(crate) enum Whereabouts {
 
 impl SourceView {
     /// `id` is the topic's at the source, if it has one there.
-    pub(crate) fn find(&self, topic: &str, id: Option<TopicId>, index: i32) -> Whereabouts {
+    pub(crate) fn find(&self, topic: &str, spell: Spell, id: Option<TopicId>, index: i32) -> Whereabouts {
         let trouble = self.trouble.as_ref().map(|(cause, _)| cause.clone());
-        let metadata = self.metadata.as_ref();
+        let metadata = self.metadata_for(topic, spell);
         let Some((metadata, found)) = metadata.and_then(|all| Some((all, all.topic(topic)?)))
         else {
             return Whereabouts::Unknown(trouble);
         };
-        if (self.deleted.get(topic)).is_some_and(|&partitions| is_gone(found, partitions)) {
+        let deleted = self.deleted.get(topic).filter(|it| it.0 == spell);
+        if deleted.is_some_and(|&(_, partitions)| is_gone(found, partitions)) {
             return Whereabouts::Deleted;
         }
         let unknown = |reason: String| Whereabouts::Unknown(trouble.clone().or(Some(reason)));
@@ -83,6 +106,10 @@ impl SourceView {
         }
     }
 
+    fn metadata_for(&self, topic: &str, spell: Spell) -> Option<&ClusterMetadata> {
+        (self.metadata.as_ref()).filter(|_| self.spells.get(topic) == Some(&spell))
+    }
+
     fn nearby_follower(
         &self,
         topic: &str,
@@ -102,7 +129,8 @@ impl SourceView {
 
     /// Why some of a mirrored topic's records are not being fetched, whatever its partitions do.
     pub(crate) fn gap(&self, topic: &Topic) -> Option<String> {
-        let found = self.metadata.as_ref()?.topic(&topic.name)?;
+        let metadata = self.metadata_for(&topic.name, Spell::of(topic))?;
+        let found = metadata.topic(&topic.name)?;
         let (name, here, there) = (&topic.name, topic.partitions.len(), found.partitions.len());
         if found.error_code != 0 {
             return Some(format!(
@@ -154,6 +182,11 @@ pub(crate) fn is_gone(found: &TopicMetadata, partitions: usize) -> bool {
 mod tests {
     use super::*;
 
+    const FIRST: Spell = Spell {
+        created_in: 7,
+        run: 0,
+    };
+
     /// Topic `t` has no ID, and one partition on brokers 1 to 3. The first leads, and the last is behind.
     fn view() -> SourceView {
         let partition = PartitionMetadata {
@@ -174,12 +207,13 @@ mod tests {
         };
         SourceView {
             metadata: Some(metadata),
+            spells: [("t".into(), FIRST)].into(),
             ..SourceView::default()
         }
     }
 
     fn broker(view: &SourceView) -> i32 {
-        match view.find("t", None, 0) {
+        match view.find("t", FIRST, None, 0) {
             Whereabouts::Led(lead) => lead.broker.0,
             other => panic!("{other:?}"),
         }
@@ -197,18 +231,27 @@ mod tests {
     }
 
     #[test]
+    fn what_was_heard_during_one_run_does_not_count_in_the_next() {
+        let (mut view, next) = (view(), Spell { run: 1, ..FIRST });
+        view.deleted.insert("t".into(), (FIRST, 2));
+        assert_eq!(view.find("t", next, None, 0), Whereabouts::Unknown(None));
+        view.spells.insert("t".into(), next);
+        assert!(matches!(view.find("t", next, None, 0), Whereabouts::Led(_)));
+    }
+
+    #[test]
     fn a_topic_counts_as_deleted_only_while_the_source_still_says_so() {
         let mut view = view();
-        view.deleted.insert("t".into(), 2);
-        assert_eq!(view.find("t", None, 0), Whereabouts::Deleted);
-        view.deleted.insert("t".into(), 1);
+        view.deleted.insert("t".into(), (FIRST, 2));
+        assert_eq!(view.find("t", FIRST, None, 0), Whereabouts::Deleted);
+        view.deleted.insert("t".into(), (FIRST, 1));
         assert_eq!(broker(&view), 1);
         for (error, is_deleted) in [
             (ResponseError::UnknownTopicOrPartition, true),
             (ResponseError::TopicAuthorizationFailed, false),
         ] {
             view.metadata.as_mut().unwrap().topics[0].error_code = error.code();
-            assert_eq!(view.find("t", None, 0) == Whereabouts::Deleted, is_deleted);
+            assert_eq!(view.find("t", FIRST, None, 0) == Whereabouts::Deleted, is_deleted);
         }
     }
 }

@@ -147,12 +147,7 @@ impl MirrorSettings {
 
     fn check_usable(&self) -> Result<(), SettingsError> {
         let (wait_ms, timeout_ms) = (self.fetch_wait_max_ms, self.request_timeout.as_millis());
-        let (key, problem) = if let Some(factor @ 2..) = self.replication_factor {
-            (
-                "replication.factor",
-                format!("it is {factor}, but must be 1 on a cluster of one node"),
-            )
-        } else if wait_ms as u128 >= timeout_ms {
+        let (key, problem) = if wait_ms as u128 >= timeout_ms {
             let problem = format!(
                 "it is {wait_ms}, but must be below request.timeout.ms, {timeout_ms}, or every \
                  idle fetch would time out"

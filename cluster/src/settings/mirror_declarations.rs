@@ -71,7 +71,8 @@ fn declarations() -> Vec<Setting> {
         Setting::new("topic.properties.exclude", LIST, "",
             "Topic settings not to copy, besides those that are never copied."),
         Setting::optional("replication.factor", Short(1, i16::MAX as i64),
-            "The replicas of a mirrored topic. One node can hold only one, so more is refused."),
+            "The replicas of each topic that the mirror creates. More than the node count is refused. \
+             Left out, it is the source's, or the node count if that is lower."),
         Setting::optional("client.id", NAME,
             "One client ID for all fetchers, so that one quota at the source covers them. Left \
              out, each has its own."),

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use doppel_cluster::{Applied, Mirror, MirrorSettings, Record, SettingsOf};
+use doppel_cluster::{Applied, Condition, Mirror, MirrorSettings, Record, SettingsOf};
 use doppel_net::admin::{AdminError, AlterMirror, MirrorAltered};
 use doppel_net::printable;
 use doppel_runtime::limits::SETTINGS_FILE_BYTES;
 use kafka_protocol::ResponseError::{InvalidConfig, InvalidRequest};
 
+use super::adopt::check_factor;
 use super::{ControlHost, MirrorControl, from_source, refuse, settings_of};
 
 impl<H: ControlHost> MirrorControl<H> {
@@ -16,6 +17,9 @@ impl<H: ControlHost> MirrorControl<H> {
     pub async fn alter(self: &Rc<Self>, request: AlterMirror) -> Result<MirrorAltered, AdminError> {
         let mirror = self.mirror(&request.name)?;
         let (settings, mut warnings) = altered(&mirror, &request)?;
+        if request.set.contains_key("replication.factor") {
+            check_factor(&self.host.image(), &settings).map_err(|it| refuse(InvalidConfig, it))?;
+        }
         if request.set.contains_key("topics.include") && !mirror.selection.is_empty() {
             let warning = "topics.include counts only for a mirror's first start; add topics with \
                            `doppel mirror start --topics`";
@@ -44,7 +48,8 @@ impl<H: ControlHost> MirrorControl<H> {
         }
 
         let _turn = self.altering.lock().await;
-        altered(&*self.mirror(&request.name)?, &request)?;
+        let mirror = self.mirror(&request.name)?;
+        altered(&mirror, &request)?;
         let AlterMirror { name, set, delete } = request;
         let set = set.into_iter().map(|(key, value)| (key, Some(value)));
         let record = Record::AlterSettings {
@@ -53,6 +58,7 @@ impl<H: ControlHost> MirrorControl<H> {
                 .chain(delete.into_iter().map(|key| (key, None)))
                 .collect(),
         };
+        let record = record.provided([Condition::configured(&mirror)]);
         let changed = self.propose_one(record).await? == Applied::Changed;
         if changed {
             self.rouse(&name);

@@ -7,6 +7,7 @@ use doppel_net::admin::{AdminError, CreateMirror, MirrorCreated};
 use doppel_runtime::{LeaderEpoch, TopicId};
 use kafka_protocol::ResponseError;
 
+use super::adopt::check_factor;
 use super::{ControlHost, MirrorControl, from_source, refuse};
 use crate::STATE_TOPIC;
 
@@ -20,6 +21,8 @@ impl<H: ControlHost> MirrorControl<H> {
 
         let created = self.host.image().mirror(&name).is_none();
         if created {
+            check_factor(&self.host.image(), &settings)
+                .map_err(|cause| refuse(ResponseError::InvalidConfig, cause))?;
             let source = self.connect_to(&name, &settings, settings.source_cluster_id.clone());
             let source_cluster_id = source.await.map_err(from_source)?.cluster_id().to_owned();
             if source_cluster_id == self.host.cluster_id() {
@@ -62,12 +65,26 @@ impl<H: ControlHost> MirrorControl<H> {
             return Ok(());
         }
         let settings = self.host.settings();
-        let partition = Partition::on(settings.node_id, LeaderEpoch(0));
+        let cannot = |refusal| {
+            let message = format!("cannot create {STATE_TOPIC}: {refusal}");
+            refuse(ResponseError::PolicyViolation, message)
+        };
+        let (image, count) = (self.host.image(), settings.mirror_state_topic_num_partitions);
+        // The controller adds the other replicas as nodes join.
+        let factor = image.capped_factor(settings.internal_replication_factor(STATE_TOPIC));
+        let replicas = image.assign(count as usize, factor, image.partition_count());
+        let partitions = replicas.map_err(cannot)?.into_iter();
+        let partitions = partitions.map(|it| Partition::with_replicas(it, LeaderEpoch(0)));
+        // Whatever the node's default, an election must not bring an older state back.
+        let configs = [
+            ("cleanup.policy", "compact"),
+            ("unclean.leader.election.enable", "false"),
+        ];
         let topic = CreateTopic {
             name: STATE_TOPIC.to_owned(),
             id: TopicId::random(),
-            configs: BTreeMap::from([("cleanup.policy".to_owned(), "compact".to_owned())]),
-            partitions: vec![partition; settings.mirror_state_topic_num_partitions as usize],
+            configs: BTreeMap::from(configs.map(|(key, value)| (key.into(), value.into()))),
+            partitions: partitions.collect(),
             mirror: None,
             replaces: None,
         };
@@ -77,10 +94,7 @@ impl<H: ControlHost> MirrorControl<H> {
             .remove(0)
         {
             Ok(_) | Err(Refusal::TopicExists { .. }) => Ok(()),
-            Err(refusal) => Err(refuse(
-                ResponseError::PolicyViolation,
-                format!("cannot create {STATE_TOPIC}: {refusal}"),
-            )),
+            Err(refusal) => Err(cannot(refusal)),
         }
     }
 }

@@ -2,11 +2,11 @@
 
 use std::rc::Rc;
 
-use doppel_cluster::{Image, Record};
+use doppel_cluster::{Condition, Record};
 use doppel_net::admin::{AdminError, DeleteMirror, MirrorDeleted, PartitionState};
 use kafka_protocol::ResponseError;
 
-use super::{ControlHost, MirrorControl, refuse};
+use super::{ControlHost, MirrorControl, refuse, unknown_state};
 
 impl<H: ControlHost> MirrorControl<H> {
     pub async fn delete(
@@ -17,8 +17,10 @@ impl<H: ControlHost> MirrorControl<H> {
         let topics = Vec::from_iter(before.topics_of(&name).map(|it| it.name.to_string()));
         let deleted = before.mirror(&name).is_some();
         if deleted {
-            self.check_stopped(&name, &before).await?;
-            self.propose_one(Record::DeleteMirror(name.clone())).await?;
+            self.check_stopped(&name).await?;
+            let record = Record::DeleteMirror(name.clone());
+            self.propose_one(record.provided([Condition::holds(&before, &name)]))
+                .await?;
             self.rouse(&name);
             tracing::info!("mirror {name} is deleted; topics kept: {}", topics.len());
         }
@@ -26,10 +28,13 @@ impl<H: ControlHost> MirrorControl<H> {
     }
 
     /// Without its mirror, nothing would finish a partition's failover.
-    async fn check_stopped(&self, name: &str, before: &Image) -> Result<(), AdminError> {
-        let statuses = self.host.statuses(name, None).await;
+    async fn check_stopped(&self, name: &str) -> Result<(), AdminError> {
+        let statuses = self.host.read_statuses(name, None).await;
         let mut unstopped = (statuses.iter()).filter(|it| it.state != PartitionState::Stopped);
         if let Some(first) = unstopped.next() {
+            if let Some(unknown) = unknown_state(first) {
+                return Err(refuse(ResponseError::LeaderNotAvailable, unknown));
+            }
             let more = match unstopped.count() {
                 0 => String::new(),
                 more => format!(", and {more} more are not STOPPED"),
@@ -40,15 +45,6 @@ impl<H: ControlHost> MirrorControl<H> {
                 first.topic, first.partition, first.state
             );
             return Err(refuse(ResponseError::PolicyViolation, message));
-        }
-        let runs = |image: &Image| {
-            let topics = image.topics_of(name);
-            Vec::from_iter(topics.map(|it| (it.id, it.run.number, it.partitions.len())))
-        };
-        let (seen, now) = (runs(before), runs(&self.host.image()));
-        if seen != now || statuses.len() != seen.iter().map(|it| it.2).sum::<usize>() {
-            let message = format!("the topics of mirror '{name}' are changing; try again");
-            return Err(refuse(ResponseError::InvalidRequest, message));
         }
         Ok(())
     }

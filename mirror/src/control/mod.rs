@@ -1,14 +1,23 @@
 //! The control core's part: the commands, and the watch on each source.
 //!
 //! No command holds a lock while it asks a source, so a `start` that waits for a dead source never holds up a `stop`.
+//!
+//! A command runs on any node. One node does each mirror's refresh and syncs (`duties`), and the others
+//! reach it with `errands`. For a moment there may be two, so what must not be decided twice is a record
+//! with conditions.
 
 mod adopt;
 mod align;
 mod alter;
 mod check;
+mod closure;
 mod covered;
 mod create;
 mod delete;
+mod duties;
+mod errands;
+mod news;
+mod notes;
 mod pause;
 mod positions;
 mod refresh;
@@ -25,10 +34,10 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use doppel_cluster::{
-    Applied, Image, Mirror, MirrorSettings, NameList, NodeSettings, Record, Refusal, Topic,
+    Applied, Image, Mirror, MirrorSettings, NameList, NodeSettings, Record, Refusal,
     Unmatched,
 };
-use doppel_net::admin::{AdminError, PartitionStatus};
+use doppel_net::admin::{AdminError, PartitionState, PartitionStatus};
 use doppel_net::{ClientError, ClientOptions, Cluster, printable};
 use doppel_runtime::{NodeId, PartitionId, TokioNetwork};
 use kafka_protocol::ResponseError;
@@ -36,6 +45,7 @@ use tokio::sync::Mutex;
 
 pub use self::align::*;
 pub use self::check::*;
+pub use self::errands::{Errand, Report};
 pub use self::positions::*;
 use self::refresh::SyncKind;
 pub use self::swap::*;
@@ -54,25 +64,34 @@ pub trait ControlHost: AlignHost + CheckHost + PositionsHost + SwapHost + 'stati
 
     fn image(&self) -> Image;
 
-    /// On return every shard has applied the records.
+    /// Waits until this node's shards have an image past `version`. `None` once the node shuts down.
+    async fn image_after(&self, version: u64) -> Option<Image>;
+
+    /// On return every shard of this node has applied the records. After a failure they may apply later.
     async fn propose(&self, records: Vec<Record>) -> Result<Vec<Result<Applied, Refusal>>, String>;
 
+    /// To this node's shards.
     async fn show_source(&self, mirror: &str, view: Arc<SourceView>);
 
-    /// Closes a local topic to writes, and says whether it has never had any.
-    async fn close_topic(&self, topic: &Arc<Topic>) -> bool;
+    async fn ask_node(&self, node: NodeId, mirror: &str, errand: Errand) -> Result<Report, String>;
 
-    /// Undoes [`Self::close_topic`], if the topic is still there.
-    async fn reopen_topic(&self, topic: &Arc<Topic>);
-
-    /// The partitions of a mirror, or of those of its topics that are in `topics`.
+    /// Every partition of a mirror, or of those of its topics that are in `topics`, sorted. One whose leader
+    /// does not answer soon is unread, in a state that is no goal, and has the reason as its error.
     async fn statuses(&self, mirror: &str, topics: Option<NameList>) -> Vec<PartitionStatus>;
 
-    /// `partition` exists, but may not be this mirror's.
+    /// The same, but it waits out an election, and the new leader's reading of the state.
+    async fn read_statuses(&self, mirror: &str, topics: Option<NameList>) -> Vec<PartitionStatus>;
+
+    /// Only those that this node leads.
+    async fn statuses_here(&self, mirror: &str) -> Vec<PartitionStatus>;
+
+    /// Like [`Self::read_statuses`]. `None` if the partition is not this mirror's.
     async fn status(&self, mirror: &str, partition: PartitionId) -> Option<PartitionStatus>;
 
-    async fn recover(&self, mirror: &str, topics: Option<NameList>);
+    /// Has those of `partitions` try again that have failed. Says for each whether its leader was told.
+    async fn recover(&self, mirror: &str, partitions: &[PartitionId]) -> Vec<Result<(), String>>;
 
+    /// As the partition's leader has it, on whichever node.
     fn local_log(&self, partition: PartitionId) -> impl BatchSource;
 }
 
@@ -81,8 +100,10 @@ pub struct MirrorControl<H> {
     watches: RefCell<HashMap<String, Rc<Watch>>>,
     refreshes: refresh::Refreshes,
     positions: positions::Positions,
+    closures: closure::Closures,
+    unsent: news::Unsent,
     swaps: swap::Swaps,
-    /// Settings are checked together, so changes to them take turns.
+    /// Changes of settings and closures take turns, so that one node's do not void each other.
     altering: Mutex<()>,
 }
 
@@ -94,6 +115,8 @@ impl<H: ControlHost> MirrorControl<H> {
             watches: RefCell::default(),
             refreshes: Default::default(),
             positions: Default::default(),
+            closures: Default::default(),
+            unsent: Default::default(),
             swaps: Default::default(),
             altering: Mutex::default(),
         });
@@ -107,11 +130,17 @@ impl<H: ControlHost> MirrorControl<H> {
             }
             control.rouse(&mirror.name);
         }
+        tokio::task::spawn_local(control.clone().keep_duties());
+        tokio::task::spawn_local(control.clone().keep_reopening());
         control
     }
 
+    fn node(&self) -> NodeId {
+        self.host.settings().node_id
+    }
+
     /// For a mirror whose topics or settings have changed, or that is gone. Each of its tasks ends once it
-    /// finds it gone.
+    /// finds it gone, or no longer this node's.
     fn rouse(self: &Rc<Self>, mirror: &str) {
         self.look_up_source(mirror);
         self.refresh_soon(mirror);
@@ -164,7 +193,7 @@ impl<H: ControlHost> MirrorControl<H> {
         settings: &MirrorSettings,
         cluster_id: Option<String>,
     ) -> Result<Cluster<TokioNetwork>, ClientError> {
-        let options = client_options(name, settings, self.host.settings().node_id, "control");
+        let options = client_options(name, settings, self.node(), "control");
         Cluster::connect(&settings.bootstrap_servers.join(","), &options, cluster_id).await
     }
 }
@@ -195,6 +224,14 @@ fn refuse(code: ResponseError, message: impl ToString) -> AdminError {
         code: code.code(),
         message: message.to_string(),
     }
+}
+
+/// Why a status says nothing of how its partition really stands.
+fn unknown_state(status: &PartitionStatus) -> Option<String> {
+    let (topic, index) = (&status.topic, status.partition);
+    let cause = status.error_message.as_deref().unwrap_or_default();
+    (status.is_unread && status.state != PartitionState::Failed)
+        .then(|| format!("the state of {topic}-{index} is not known: {cause}"))
 }
 
 fn from_source(error: ClientError) -> AdminError {

@@ -1,11 +1,13 @@
 //! `pause`, `resume` and `recover`. None needs the source.
 
+use std::collections::HashMap;
 use std::rc::Rc;
 
 use doppel_cluster::Record;
 use doppel_net::admin::{AdminError, PauseMirror, RecoverMirror, ResumeMirror, TopicsChanged};
 
 use super::covered::{paused, stopped};
+use super::news::News;
 use super::{ControlHost, MirrorControl};
 
 impl<H: ControlHost> MirrorControl<H> {
@@ -59,8 +61,17 @@ impl<H: ControlHost> MirrorControl<H> {
         let mut covered = self.covered(&request.name, request.topics.as_deref())?;
         covered.topics.retain(|topic| stopped(topic).is_none());
         covered.leave_out(paused);
-        self.host.recover(&request.name, covered.list.clone()).await;
+        let ids = Vec::from_iter(covered.topics.iter().flat_map(|it| it.partition_ids()));
+        let mut untold = HashMap::new();
+        for (id, told) in ids.iter().zip(self.host.recover(&request.name, &ids).await) {
+            if let Err(cause) = told {
+                let reason = format!("its partition {} could not be told: {cause}", id.index);
+                untold.entry(id.topic).or_insert(reason);
+            }
+        }
+        covered.refuse(|topic| untold.get(&topic.id).cloned());
         self.rouse(&request.name);
+        self.tell_others(&request.name, News::urgent());
         Ok(covered.into())
     }
 }

@@ -1,77 +1,80 @@
 //! The commands that change nothing: `list`, `describe` and `verify`.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 use std::sync::Arc;
 
-use doppel_cluster::{Mirror, Topic, TopicSettings};
+use doppel_cluster::{Image, Mirror, NameList, TopicSettings};
 use doppel_net::admin::{
-    AdminError, DescribeMirrors, Description, MirrorSummary, PartitionState, TopicPartition,
+    AdminError, DescribeMirrors, Description, MirrorSummary, PartitionState, PartitionStatus, TopicPartition,
     Verification, VerifyMirror,
 };
 use doppel_net::printable;
 use doppel_runtime::PartitionId;
-use doppel_runtime::limits::VERIFY_PARTITIONS;
+use doppel_runtime::limits::{STATUS_WAIT_MS, VERIFY_PARTITIONS};
+use futures::future::{join, join_all};
 use kafka_protocol::ResponseError;
 
-use super::refresh::SyncKind;
+use super::notes::MirrorNotes;
 use super::start::left_out;
 use super::swap::closed_note;
-use super::{ControlHost, MirrorControl, check_matches, from_source, parse_topics, refuse};
+use super::{ControlHost, MirrorControl, check_matches, from_source, parse_topics, refuse, unknown_state};
 use crate::verify::{RemotePartition, VerifyTarget, verify_partition};
 
 impl<H: ControlHost> MirrorControl<H> {
-    pub async fn list(&self) -> Vec<MirrorSummary> {
-        let (image, mut summaries) = (self.host.image(), Vec::new());
-        for mirror in image.mirrors() {
-            let partitions = self.host.statuses(&mirror.name, None).await;
-            let mut states = BTreeMap::new();
-            for partition in &partitions {
-                *states.entry(partition.state).or_default() += 1;
-            }
-            let running = || {
-                partitions
-                    .iter()
-                    .filter(|partition| partition.state != PartitionState::Stopped)
-            };
-            let (last_metadata_at, trouble) = self.source_health(&mirror.name);
-            let error = running().find_map(|partition| {
-                let (topic, index) = (&partition.topic, partition.partition);
-                Some(format!(
-                    "{topic}-{index}: {}",
-                    partition.error_message.as_ref()?
-                ))
-            });
-            let view = self.source_view(&mirror.name);
-            let mut syncing = image
-                .topics_of(&mirror.name)
-                .filter(|topic| topic.is_syncing());
-            let error = error.or_else(|| syncing.find_map(|topic| view.gap(topic)));
-            summaries.push(MirrorSummary {
-                name: mirror.name.clone(),
-                bootstrap_servers: mirror
-                    .config
-                    .get("bootstrap.servers")
-                    .cloned()
-                    .unwrap_or_default(),
-                source_cluster_id: mirror.source_cluster_id.clone(),
-                topics: image.topics_of(&mirror.name).count(),
-                partitions: partitions.len(),
-                states,
-                lag: running()
-                    .next()
-                    .and(running().map(|partition| partition.lag).sum()),
-                last_metadata_at,
-                error_message: trouble
-                    .or(error)
-                    .or_else(|| self.reversal_note(&mirror.name))
-                    .or_else(|| closed_note(image.topics_of(&mirror.name))),
-                syncs: self.sync_statuses(&mirror.name),
-            });
-        }
-        summaries
+    pub async fn list(self: &Rc<Self>) -> Vec<MirrorSummary> {
+        let image = self.host.image();
+        join_all(image.mirrors().map(|mirror| self.summary(&image, mirror))).await
     }
 
-    pub async fn describe(&self, request: DescribeMirrors) -> Result<Description, AdminError> {
+    async fn summary(self: &Rc<Self>, image: &Image, mirror: &Mirror) -> MirrorSummary {
+        let (partitions, notes) = self.look_at(&mirror.name, None).await;
+        let mut states = BTreeMap::new();
+        for partition in &partitions {
+            *states.entry(partition.state).or_default() += 1;
+        }
+        let running = || {
+            partitions
+                .iter()
+                .filter(|partition| partition.state != PartitionState::Stopped)
+        };
+        let error = running().find_map(|partition| {
+            let (topic, index) = (&partition.topic, partition.partition);
+            Some(format!(
+                "{topic}-{index}: {}",
+                partition.error_message.as_ref()?
+            ))
+        });
+        let mut syncing = image
+            .topics_of(&mirror.name)
+            .filter(|topic| topic.is_syncing());
+        let error = error.or_else(|| syncing.find_map(|topic| notes.gap(topic)));
+        MirrorSummary {
+            name: mirror.name.clone(),
+            bootstrap_servers: mirror
+                .config
+                .get("bootstrap.servers")
+                .cloned()
+                .unwrap_or_default(),
+            source_cluster_id: mirror.source_cluster_id.clone(),
+            topics: image.topics_of(&mirror.name).count(),
+            partitions: partitions.len(),
+            states,
+            lag: running()
+                .next()
+                .and(running().map(|partition| partition.lag).sum()),
+            syncs: notes.sync_statuses(),
+            last_metadata_at: notes.last_metadata_at,
+            error_message: (notes.trouble.or(error).or(notes.reversal))
+                .or_else(|| closed_note(image.topics_of(&mirror.name)))
+                .or(notes.unknown),
+        }
+    }
+
+    pub async fn describe(
+        self: &Rc<Self>,
+        request: DescribeMirrors,
+    ) -> Result<Description, AdminError> {
         let image = self.host.image();
         let (mirrors, place) = match &request.name {
             Some(name) => (vec![self.mirror(name)?], format!("mirror '{name}'")),
@@ -88,10 +91,8 @@ impl<H: ControlHost> MirrorControl<H> {
                 .flat_map(|mirror: &Arc<Mirror>| image.topics_of(&mirror.name));
             description.warnings = check_matches(list, topics.map(|topic| &*topic.name), &place)?;
         }
-        for mirror in &mirrors {
-            let mut partitions = self.host.statuses(&mirror.name, list.clone()).await;
-            partitions
-                .sort_unstable_by(|a, b| (&a.topic, a.partition).cmp(&(&b.topic, b.partition)));
+        let looks = mirrors.iter().map(|it| self.look_at(&it.name, list.clone()));
+        for (mirror, (mut partitions, notes)) in mirrors.iter().zip(join_all(looks).await) {
             description.partitions.append(&mut partitions);
             let covers = |name: &str| list.as_ref().is_none_or(|list| list.matches(name));
             let covered = || {
@@ -100,44 +101,29 @@ impl<H: ControlHost> MirrorControl<H> {
                     .filter(|topic| covers(&topic.name))
             };
             let warnings = &mut description.warnings;
-            warnings.extend(self.gaps(&mirror.name, covered()));
+            warnings.extend(notes.gaps(covered()));
             warnings.extend(covered().filter_map(|topic| {
                 let starts = topic.partitions.iter().map(|it| it.mirror_from);
                 left_out(&topic.name, (0..).zip(starts))
             }));
             if list.is_none() {
-                warnings.extend(self.skipped_topics(&mirror.name));
-                warnings.extend(self.unsynced_groups(&mirror.name));
+                warnings.extend(notes.skipped_topics());
+                warnings.extend(notes.unsynced_groups());
             }
-            warnings.extend(self.reversal_note(&mirror.name));
+            warnings.extend(notes.reversal);
         }
         description.warnings.extend(closed_note(image.topics()));
         Ok(description)
     }
 
-    /// Where these topics are not as the source has them, whatever their partitions do.
-    pub(super) fn gaps<'a>(
-        &self,
+    /// All at once, so that a silent node is waited for only once.
+    async fn look_at(
+        self: &Rc<Self>,
         mirror: &str,
-        topics: impl IntoIterator<Item = &'a Arc<Topic>>,
-    ) -> Vec<String> {
-        let (view, mut gaps, mut names) = (self.source_view(mirror), Vec::new(), BTreeSet::new());
-        for topic in topics {
-            gaps.extend(view.gap(topic));
-            names.insert(&*topic.name);
-        }
-        gaps.extend(self.notes(mirror, SyncKind::Configs, |topic| names.contains(topic)));
-        gaps
-    }
-
-    /// Why discovery has left alone topics that the mirror selects.
-    pub(super) fn skipped_topics(&self, mirror: &str) -> Vec<String> {
-        self.notes(mirror, SyncKind::Topics, |_| true)
-    }
-
-    /// Why the last sync has left groups alone.
-    pub(super) fn unsynced_groups(&self, mirror: &str) -> Vec<String> {
-        self.notes(mirror, SyncKind::GroupOffsets, |_| true)
+        topics: Option<NameList>,
+    ) -> (Vec<PartitionStatus>, MirrorNotes) {
+        let notes = self.notes(mirror, false, STATUS_WAIT_MS);
+        join(self.host.statuses(mirror, topics), notes).await
     }
 
     pub async fn verify(&self, request: VerifyMirror) -> Result<Vec<Verification>, AdminError> {
@@ -183,10 +169,14 @@ impl<H: ControlHost> MirrorControl<H> {
                 .topic(&name)
                 .map(|found| found.id)
                 .filter(|id| !id.is_none());
-            if let Some((ours, theirs)) = ours.zip(theirs).filter(|(ours, theirs)| ours != theirs) {
-                let cause = format!(
+            let replaced = ours.zip(theirs).filter(|(ours, theirs)| ours != theirs);
+            let replaced = replaced.map(|(ours, theirs)| {
+                format!(
                     "the topic was created again at the source: its ID is {theirs} there and {ours} here"
-                );
+                )
+            });
+            // Without its failover offset, a partition's own records would count as a difference.
+            if let Some(cause) = replaced.or_else(|| unknown_state(&status)) {
                 verifications.push(Verification {
                     topic: name,
                     partition,

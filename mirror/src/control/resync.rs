@@ -8,7 +8,7 @@ use doppel_net::admin::{AdminError, OffsetRange, PlannedCut, ResyncMirror, Topic
 use doppel_net::{ClusterMetadata, error_name};
 
 use super::covered::{paused, stopped};
-use super::{ControlHost, MirrorControl, from_source};
+use super::{ControlHost, MirrorControl, from_source, unknown_state};
 
 impl<H: ControlHost> MirrorControl<H> {
     pub async fn resync(
@@ -26,7 +26,10 @@ impl<H: ControlHost> MirrorControl<H> {
         let mut source = self.connect(&*self.mirror(name)?).await?;
         let there = source.metadata(Some(&names)).await.map_err(from_source)?;
         covered.refuse(|topic| cannot_copy(topic, &there));
-        let statuses = self.host.statuses(name, covered.list.clone()).await;
+        let statuses = self.host.read_statuses(name, covered.list.clone()).await;
+        let unknown = statuses.iter().filter_map(|it| Some((&*it.topic, unknown_state(it)?)));
+        let unknown = HashMap::<_, _>::from_iter(unknown);
+        covered.refuse(|topic| unknown.get(&*topic.name).cloned());
         // Its cut would wait, and take the log by surprise once that has been restored.
         let offline = statuses.iter().filter(|it| it.destination_offset.is_none());
         let offline = HashMap::<_, _>::from_iter(offline.map(|it| (&*it.topic, it.partition)));

@@ -4,16 +4,17 @@ use std::rc::Rc;
 
 use doppel_cluster::Record;
 use doppel_net::admin::{AdminError, StopMirror, TopicsChanged};
+use doppel_runtime::limits::STOP_NOTES_WAIT_MS;
 
 use super::{ControlHost, MirrorControl};
 
 impl<H: ControlHost> MirrorControl<H> {
     pub async fn stop(self: &Rc<Self>, request: StopMirror) -> Result<TopicsChanged, AdminError> {
         let mut covered = self.covered(&request.name, request.topics.as_deref())?;
-        covered
-            .warnings
-            .extend(self.gaps(&request.name, &covered.topics));
-        covered.warnings.extend(self.unsynced_groups(&request.name));
+        // Before the stop, which ends the syncs and their notes.
+        let notes = self.notes(&request.name, false, STOP_NOTES_WAIT_MS).await;
+        covered.warnings.extend(notes.gaps(&covered.topics));
+        covered.warnings.extend(notes.unsynced_groups());
         let record = Record::StopTopics {
             mirror: request.name.clone(),
             topics: covered.topics.iter().map(|topic| topic.id).collect(),

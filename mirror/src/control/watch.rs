@@ -1,4 +1,4 @@
-//! Keeps the shards told where each source's partitions are to be fetched.
+//! Keeps this node's shards told where each source's partitions are to be fetched.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -11,10 +11,12 @@ use doppel_net::{ClientError, ClusterMetadata};
 use doppel_replica::fetcher::reconnect_backoff;
 use doppel_runtime::{Network, NodeId, Signal, TokioNetwork, now_ms};
 
+use super::duties::holds;
+use super::news::News;
 use super::refresh::Link;
 use super::{ControlHost, MirrorControl, settings_of};
 use crate::SourceView;
-use crate::source_view::Whereabouts;
+use crate::source_view::{Deleted, Spell, Whereabouts};
 
 /// However many partitions ask, the source is not asked more often than this.
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
@@ -32,7 +34,7 @@ pub(super) struct Watch {
     /// Set from when another cluster answers until the source does.
     foreign: RefCell<Option<String>>,
     /// For the next view.
-    deleted: RefCell<BTreeMap<String, usize>>,
+    deleted: RefCell<Deleted>,
 }
 
 /// What a source has answered, and its brokers in the mirror's rack.
@@ -44,8 +46,14 @@ impl<H: ControlHost> MirrorControl<H> {
         self.ask_watch(mirror);
     }
 
-    /// For whoever has met another cluster in the source's place. If the watch does too, all fetching ends.
+    /// For whoever has met another cluster in the source's place. On each node whose watch does too, all
+    /// fetching ends.
     pub(super) fn doubt_source(self: &Rc<Self>, mirror: &str) {
+        self.doubt_here(mirror);
+        self.tell_others(mirror, News::doubt());
+    }
+
+    pub(super) fn doubt_here(self: &Rc<Self>, mirror: &str) {
         self.ask_watch(mirror).doubted.set(true);
     }
 
@@ -55,31 +63,12 @@ impl<H: ControlHost> MirrorControl<H> {
     }
 
     /// Takes all of a mirror's topics that are deleted at the source, each with its count of partitions.
-    pub(super) fn show_deleted(self: &Rc<Self>, mirror: &str, deleted: BTreeMap<String, usize>) {
+    pub(super) fn show_deleted(self: &Rc<Self>, mirror: &str, deleted: Deleted) {
         if self
             .watch_of(mirror)
             .is_some_and(|watch| *watch.deleted.borrow() != deleted)
         {
             self.ask_watch(mirror).deleted.replace(deleted);
-        }
-    }
-
-    /// Before topics are started. What was last heard under their names may be of earlier topics, and
-    /// would fail their partitions.
-    pub(super) async fn forget_topics(&self, mirror: &str, names: &BTreeSet<&str>) {
-        let Some(watch) = self.watch_of(mirror) else {
-            return;
-        };
-        let is_kept = |name: &String| !names.contains(name.as_str());
-        watch.deleted.borrow_mut().retain(|name, _| is_kept(name));
-        let before = watch.view.borrow().clone();
-        let known = before.metadata.as_ref();
-        if known.is_some_and(|known| names.iter().any(|name| known.topic(name).is_some())) {
-            let mut view = SourceView::clone(&before);
-            if let Some(metadata) = &mut view.metadata {
-                metadata.topics.retain(|topic| is_kept(&topic.name));
-            }
-            self.show(mirror, &watch, Arc::new(view)).await;
         }
     }
 
@@ -128,7 +117,10 @@ impl<H: ControlHost> MirrorControl<H> {
         let (mut link, mut troubled, mut unsettled_rounds) = (Link::default(), HashMap::new(), 0);
         while let Ok(mirror) = self.mirror(&name) {
             let was_asked = watch.asked.replace(false);
-            let topics = self.topics_to_sync(&name);
+            let mut topics = self.topics_to_sync(&name);
+            if !self.is_node_of(&name) {
+                topics.retain(|topic| holds(topic, self.node()));
+            }
             if watch.doubted.replace(false) || topics.is_empty() {
                 link.close();
             }
@@ -137,7 +129,11 @@ impl<H: ControlHost> MirrorControl<H> {
                 watch.changed.until(|| watch.asked.get()).await;
                 continue;
             }
+            let was_foreign = watch.foreign.borrow().is_some();
             let answer = self.look(&mirror, &topics, &mut link, &watch).await;
+            if !was_foreign && watch.foreign.borrow().is_some() {
+                self.tell_others(&name, News::doubt());
+            }
             let from_leader = match &answer {
                 Ok((_, nearby)) if !nearby.is_empty() => {
                     self.in_trouble(&name, &mut troubled).await
@@ -145,7 +141,7 @@ impl<H: ControlHost> MirrorControl<H> {
                 _ => BTreeMap::new(),
             };
             let before = watch.view.borrow().clone();
-            let view = Arc::new(watch.next_view(answer, from_leader));
+            let view = Arc::new(watch.next_view(&topics, answer, from_leader));
             if view != before {
                 self.note_changes(&name, &topics, &before, &view);
                 self.show(&name, &watch, view.clone()).await;
@@ -208,7 +204,7 @@ impl<H: ControlHost> MirrorControl<H> {
     ) -> BTreeMap<String, BTreeSet<i32>> {
         let interval = self.host.settings().mirror_metadata_refresh_interval;
         troubled.retain(|_, seen_at| seen_at.elapsed() < interval);
-        for status in self.host.statuses(mirror, None).await {
+        for status in self.host.statuses_here(mirror).await {
             if status.retry_attempt >= ATTEMPTS_AT_A_FOLLOWER {
                 troubled.insert((status.topic, status.partition), Instant::now());
             }
@@ -249,6 +245,7 @@ impl<H: ControlHost> MirrorControl<H> {
 impl Watch {
     fn next_view(
         &self,
+        topics: &[Arc<Topic>],
         answer: Result<Answer, String>,
         from_leader: BTreeMap<String, BTreeSet<i32>>,
     ) -> SourceView {
@@ -256,6 +253,7 @@ impl Watch {
             Ok((metadata, nearby)) => SourceView {
                 metadata: Some(metadata),
                 trouble: None,
+                spells: (topics.iter().map(|it| (it.name.to_string(), Spell::of(it)))).collect(),
                 deleted: self.deleted.borrow().clone(),
                 nearby,
                 from_leader,
@@ -276,8 +274,8 @@ impl Watch {
 fn is_settled(view: &SourceView, topics: &[Arc<Topic>]) -> bool {
     let is_known = |topic: &Arc<Topic>| {
         let id = topic.mirror.as_ref().and_then(|tie| tie.source_topic_id);
-        let mut partitions =
-            (0..topic.partitions.len() as i32).map(|index| view.find(&topic.name, id, index));
+        let find = |index| view.find(&topic.name, Spell::of(topic), id, index);
+        let mut partitions = (0..topic.partitions.len() as i32).map(find);
         partitions.all(|found| !matches!(found, Whereabouts::Unknown(_)))
     };
     view.trouble.is_none() && topics.iter().all(is_known)

@@ -33,7 +33,7 @@ pub trait BatchSource {
     async fn read(&mut self, offset: Offset) -> Result<Bytes, ReadError>;
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize, thiserror::Error)]
 pub enum ReadError {
     #[error("the offset is no longer in the log")]
     OutOfRange,

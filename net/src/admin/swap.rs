@@ -59,13 +59,13 @@ pub enum ObstacleKind {
 }
 
 /// Has the node swap the direction, or take up a swap that was interrupted. It is answered once the
-/// source has agreed, and the node goes on by itself until it restarts.
+/// source has agreed, and the cluster goes on by itself. A lone node does so until it restarts.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ReverseMirror {
     pub name: String,
     pub topics: Option<String>,
-    /// Where the source reaches this cluster, if not at the advertised address.
+    /// Where the source reaches this cluster, if not at its nodes' advertised addresses.
     pub address: Option<String>,
     /// The name of the source's mirror of this cluster.
     pub opposite: Option<String>,
@@ -196,7 +196,7 @@ pub enum Role {
     Unavailable(String),
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct LogEnds {
     pub start: Offset,
@@ -204,4 +204,7 @@ pub struct LogEnds {
     /// A producer that has a transaction open.
     pub open_producer: Option<ProducerId>,
     pub writable: bool,
+    /// Why the rest cannot be relied on for now: the leader does not answer, or another could end elsewhere.
+    #[serde(default)]
+    pub doubt: Option<String>,
 }

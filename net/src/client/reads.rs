@@ -81,6 +81,9 @@ pub struct AbortedTransaction {
     pub first_offset: Offset,
 }
 
+/// The replica ID with which ListOffsets looks past the high watermark.
+const DEBUGGER: BrokerId = BrokerId(-2);
+
 impl<N: Network> Cluster<N> {
     /// Asks the partitions' leader for their first offsets at or after `timestamp`, or for
     /// [`EARLIEST`] or [`LATEST`]. The answers come in the order asked.
@@ -95,6 +98,23 @@ impl<N: Network> Cluster<N> {
         for some in partitions.chunks(PARTITIONS_PER_CALL) {
             let call = async |connection: &mut Connection<N>| {
                 connection.list_offsets(some, timestamp, isolation).await
+            };
+            all.extend(self.read(Some(broker), call).await?);
+        }
+        Ok(all)
+    }
+
+    /// Asks a broker where its logs end, whatever is committed. The answers come in the order asked.
+    pub async fn log_ends(
+        &mut self,
+        broker: NodeId,
+        partitions: &[(impl AsRef<str>, i32)],
+    ) -> Result<Vec<ListedOffset>, ClientError> {
+        let mut all = Vec::with_capacity(partitions.len());
+        for some in partitions.chunks(PARTITIONS_PER_CALL) {
+            let call = async |connection: &mut Connection<N>| {
+                let isolation = Isolation::ReadUncommitted;
+                (connection.list_offsets_as(DEBUGGER, some, LATEST, isolation)).await
             };
             all.extend(self.read(Some(broker), call).await?);
         }
@@ -122,6 +142,16 @@ impl<N: Network> Connection<N> {
         timestamp: i64,
         isolation: Isolation,
     ) -> Result<Vec<ListedOffset>, ClientError> {
+        (self.list_offsets_as(BrokerId(-1), partitions, timestamp, isolation)).await
+    }
+
+    async fn list_offsets_as(
+        &mut self,
+        asker: BrokerId,
+        partitions: &[(impl AsRef<str>, i32)],
+        timestamp: i64,
+        isolation: Isolation,
+    ) -> Result<Vec<ListedOffset>, ClientError> {
         // Kafka refuses a partition that is asked for twice.
         let mut by_topic = BTreeMap::<&str, BTreeSet<i32>>::new();
         for (topic, index) in partitions {
@@ -138,7 +168,7 @@ impl<N: Network> Connection<N> {
                 .with_partitions(indexes.into_iter().map(partition).collect())
         });
         let request = ListOffsetsRequest::default()
-            .with_replica_id(BrokerId(-1))
+            .with_replica_id(asker)
             .with_isolation_level(isolation as i8)
             .with_topics(topics.collect())
             .with_timeout_ms(millis(self.options.request_timeout));

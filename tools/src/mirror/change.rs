@@ -10,7 +10,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use super::status::ranges;
 use super::wait::Goal;
-use super::{WaitArgs, failover};
+use super::{WaitArgs, failover, persist};
 use crate::client::Client;
 use crate::output::{self, table};
 use crate::units::count;
@@ -35,7 +35,7 @@ pub async fn change(
     json: bool,
 ) -> Result<Outcome> {
     let deadline = Instant::now() + Duration::from_secs(wait.timeout.into());
-    let changed = timeout_at(deadline, client.admin_unhurried(request)).await.ok().with_context(|| {
+    let changed = timeout_at(deadline, persist::ask(client, request)).await.ok().with_context(|| {
         format!(
             "timed out after {} s without an answer; the change may still happen, and the command \
              is safe to repeat",
@@ -78,7 +78,7 @@ pub async fn ask_in_time(
     wait: &WaitArgs,
 ) -> Result<TopicsChanged> {
     let limit = Duration::from_secs(wait.timeout.into());
-    let answer = timeout(limit, client.admin_unhurried(request)).await.ok();
+    let answer = timeout(limit, persist::ask(client, request)).await.ok();
     answer.with_context(|| format!("timed out after {} s; raise --timeout", wait.timeout))?
 }
 

@@ -31,9 +31,7 @@ It exits 1 if a verdict is `problem`.")]
 pub async fn run(command: Command, client: &mut Client, json: bool) -> Result<()> {
     let Command::Check { name, topics } = command;
     // Each of the node's calls to the source has a time-out of its own.
-    let checked = client
-        .admin_unhurried(&CheckMirror { name, topics })
-        .await?;
+    let checked = super::persist::ask(client, &CheckMirror { name, topics }).await?;
     checked.warnings.iter().for_each(output::warn);
     if json {
         output::print_json(&checked)?;

@@ -8,6 +8,7 @@ mod failover;
 pub mod kip;
 mod lifecycle;
 mod list;
+mod persist;
 mod start;
 mod status;
 mod swap;

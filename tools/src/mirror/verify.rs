@@ -67,7 +67,7 @@ pub async fn compare(
             name: name.to_owned(),
             partitions: group.to_vec(),
         };
-        let answers = client.admin_unhurried(&request).await?;
+        let answers = super::persist::ask(client, &request).await?;
         ensure!(
             answers.len() == group.len(),
             "the node answered for {} of {} partitions",

@@ -60,9 +60,9 @@ impl<'a> Goal<'a> {
         let mut failure = None;
         let mut pause = FIRST_PAUSE;
         while Instant::now() < deadline {
-            match timeout_at(deadline, client.admin(&request)).await {
+            match timeout_at(deadline, super::persist::ask(client, &request)).await {
                 Ok(Ok(description)) => (partitions, failure) = (description.partitions, None),
-                // The wish is stored, so it outlasts a restart of the node.
+                // The wish is stored, so it outlasts the loss of any node.
                 Ok(Err(error)) => failure = Some(error),
                 Err(_) => break,
             }

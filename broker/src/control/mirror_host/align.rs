@@ -2,48 +2,42 @@
 
 use bytes::Bytes;
 use doppel_mirror::{AlignHost, LogOutline};
-use doppel_replica::Refused;
+use doppel_replica::Partition;
+use doppel_runtime::limits::LEADER_WAIT_MS;
 use doppel_runtime::{Offset, PartitionId};
+use serde::{Deserialize, Serialize};
 
 use super::MirrorHost;
+use super::leaders::{Question, Setback};
+use crate::shard::Shard;
 
-fn asked<T: Copy>(partitions: &[PartitionId], with: T) -> Vec<Result<(PartitionId, T), Refused>> {
-    partitions.iter().map(|&id| Ok((id, with))).collect()
-}
+#[derive(Serialize, Deserialize)]
+pub(in crate::control) struct Outline;
 
-fn in_words<T>(result: Result<T, Refused>) -> Result<T, String> {
-    result.map_err(|refused| refused.message)
+impl Question for Outline {
+    const NAME: &'static str = "OutlineLog";
+    type Answer = LogOutline;
+
+    async fn answer(&self, _: &Shard, partition: &Partition) -> Result<LogOutline, Setback> {
+        // A producer may have got past the gate just before the topic was closed.
+        if partition.is_closed() {
+            drop(partition.append_turn().await);
+            partition.check_leads()?;
+        }
+        let log = partition.log()?;
+        let outline = LogOutline::of(log);
+        log.written().await?;
+        Ok(outline)
+    }
 }
 
 impl AlignHost for MirrorHost {
     async fn outlines(&self, partitions: &[PartitionId]) -> Vec<Result<LogOutline, String>> {
-        let node = &self.0.node;
-        let outlines = node.on_partitions(asked(partitions, ()), async |partition, ()| {
-            let log = partition.log()?;
-            let outline = LogOutline::of(log);
-            log.written().await?;
-            Ok(outline)
-        });
-        outlines.await.into_iter().map(in_words).collect()
+        self.ask_leaders(Outline, partitions, LEADER_WAIT_MS).await
     }
 
     async fn local_batch(&self, partition: PartitionId, offset: Offset) -> Result<Bytes, String> {
-        let node = &self.0.node;
-        let read = node.on_partitions(asked(&[partition], offset), async |partition, offset| {
-            let log = partition.log()?;
-            let (pieces, _) = log.read(offset..Offset(i64::MAX), 0, true).await?;
-            Ok(Bytes::from(pieces.concat()))
-        });
-        in_words(read.await.remove(0))
-    }
-
-    async fn set_closed(&self, partitions: &[PartitionId], closed: bool) -> Result<(), String> {
-        let node = &self.0.node;
-        let set = node.on_partitions(asked(partitions, closed), async |partition, closed| {
-            partition.set_closed(closed);
-            drop(partition.append_turn().await);
-            Ok(())
-        });
-        set.await.into_iter().try_for_each(in_words)
+        let read = self.read_log(partition, offset, None).await;
+        read.map_err(|error| error.to_string())
     }
 }

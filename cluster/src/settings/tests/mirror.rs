@@ -49,7 +49,7 @@ fn bad_mirror_settings_say_what_to_do() {
         ),
         ("topics.exclude", "\"a,b\"", "without quotes"),
         ("topics.exclude", "a # old", "a line of its own"),
-        ("replication.factor", "3", "must be 1"),
+        ("replication.factor", "0", "32767"),
         ("fetch.wait.max.ms", "30000", "below request.timeout.ms"),
         ("retention.ms", "5", "a topic's setting"),
         ("mirror.replication.throttled.rate", "5", "a node's setting"),

@@ -1,28 +1,31 @@
 //! Gives a source's topics their place in the local metadata, for `start` and for discovery.
 
 mod admit;
+mod replicas;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use doppel_cluster::{
-    CreateTopic, Desired, Mirror, MirrorSettings, Partition, Record, Selection, Topic, TopicMirror,
+    Condition, CreateTopic, Desired, Mirror, MirrorSettings, Partition, Record, Selection, Topic, TopicMirror,
 };
 use doppel_net::admin::{AdminError, Refusal, TopicsChanged};
 use doppel_net::{Cluster, TopicMetadata, printable};
-use doppel_runtime::{LeaderEpoch, Offset, PartitionId, TokioNetwork, TopicId};
+use doppel_runtime::{Offset, TokioNetwork, TopicId};
 
 pub(super) use self::admit::{
     Admitted, admit, copied_settings, is_never_mirrored, lists_all_partitions,
 };
+pub(super) use self::replicas::{check_factor, grown_partitions, new_partitions};
 use super::align::MIRRORED_BACK;
+use super::closure::Closed;
 use super::{ControlHost, MirrorControl, from_source};
-use crate::BatchSource;
-use crate::machine::EPOCH_MARGIN;
 
 /// The topics of one DescribeConfigs request, and of one proposal.
 pub(super) const TOPICS_AT_ONCE: usize = 500;
+/// How often a closed topic is looked at, if its leaders keep changing.
+const LOOKS: usize = 3;
 const HAS_RECORDS: &str = "a topic of that name exists here and has records of its own; exclude it";
 
 /// A topic to create.
@@ -45,17 +48,6 @@ impl<'a> Wanted<'a> {
 }
 
 impl<H: ControlHost> MirrorControl<H> {
-    pub(super) fn partitions_for(&self, topic: &TopicMetadata) -> Vec<Partition> {
-        let node = self.host.settings().node_id;
-        let epochs = topic
-            .partitions
-            .iter()
-            .map(|partition| partition.leader_epoch.max(LeaderEpoch(0)));
-        epochs
-            .map(|epoch| Partition::on(node, epoch.raised_by(EPOCH_MARGIN)))
-            .collect()
-    }
-
     /// Creates topics with the source's settings. Each ends up in `changed.topics` or `changed.refused`.
     pub(super) async fn adopt(
         self: &Rc<Self>,
@@ -80,16 +72,19 @@ impl<H: ControlHost> MirrorControl<H> {
             let mut planned = Vec::new();
             for (wanted, configs) in some.iter().zip(&configs) {
                 let name = &wanted.topic.name;
-                let (configs, skipped) =
-                    match copied_settings(configs, &settings.topic_properties_exclude) {
-                        Ok(copy) => copy,
+                let copy = copied_settings(configs, &settings.topic_properties_exclude);
+                let (factor, turn) = (settings.replication_factor, trial.partition_count());
+                let partitions = new_partitions(&trial, factor, wanted.topic, turn);
+                let ((configs, skipped), partitions) =
+                    match copy.and_then(|copy| Ok((copy, partitions?))) {
+                        Ok(both) => both,
                         Err(reason) => {
                             changed.refused.push(refusal(name, reason));
                             continue;
                         }
                     };
                 changed.warnings.extend(skipped);
-                let record = self.creation(mirror, wanted, configs);
+                let record = Self::creation(mirror, wanted, configs, partitions);
                 match trial.apply(&record) {
                     Ok(_) if dry_run => changed.topics.push(name.clone()),
                     Ok(_) => planned.push((wanted, record)),
@@ -112,13 +107,12 @@ impl<H: ControlHost> MirrorControl<H> {
     ) -> Result<Vec<Wanted<'a>>, AdminError> {
         let mut kept = Vec::new();
         for wanted in wanted {
-            match &wanted.replaces {
-                Some(local) if !self.looks_empty(local).await => {
-                    changed
-                        .refused
-                        .push(refusal(&wanted.topic.name, HAS_RECORDS));
-                }
-                _ => kept.push(wanted),
+            if let Some(local) = &wanted.replaces
+                && let Err(reason) = self.check_empty(local).await
+            {
+                changed.refused.push(refusal(&wanted.topic.name, reason));
+            } else {
+                kept.push(wanted);
             }
         }
         if !kept.is_empty() {
@@ -136,30 +130,48 @@ impl<H: ControlHost> MirrorControl<H> {
         Ok(kept)
     }
 
-    /// Unlike `close_topic`, this does not disturb producers, so each refresh may ask.
-    pub(super) async fn looks_empty(&self, local: &Topic) -> bool {
-        for index in 0..local.partitions.len() as i32 {
-            let topic = local.id;
-            let range = self
-                .host
-                .local_log(PartitionId { topic, index })
-                .range()
-                .await;
-            if !range.is_ok_and(|range| range.to == Offset(0)) {
-                return false;
-            }
+    /// Fails, with the reason, unless the topic has never had a record. This does not disturb producers, so
+    /// each refresh may ask.
+    pub(super) async fn check_empty(&self, local: &Topic) -> Result<(), String> {
+        let ids = Vec::from_iter(local.partition_ids());
+        let outlines = self.host.outlines(&ids).await;
+        if outlines.iter().flatten().any(|it| !it.is_unused()) {
+            return Err(HAS_RECORDS.to_owned());
         }
-        true
+        let unread = outlines.into_iter().find_map(Result::err);
+        unread.map_or(Ok(()), |cause| {
+            Err(format!(
+                "a topic of that name exists here, and may have records of its own: {cause}"
+            ))
+        })
+    }
+
+    /// Ties the replacement of a closed topic to the leaders that have found it empty.
+    async fn replacement(
+        &self,
+        closed: &Closed<'_>,
+        id: TopicId,
+        record: Record,
+    ) -> Result<Record, String> {
+        let mut looks = 1;
+        loop {
+            let local = self.host.image().topic_by_id(id).cloned();
+            let local = local.ok_or("the topic of that name here has been deleted meanwhile; try again")?;
+            self.check_empty(&local).await?;
+            if looks == LOOKS || self.host.image().check(&Condition::led(&local)).is_ok() {
+                return Ok(closed.guard(&local, record));
+            }
+            looks += 1;
+        }
     }
 
     fn creation(
-        &self,
         mirror: &Mirror,
         wanted: &Wanted,
         configs: BTreeMap<String, String>,
+        mut partitions: Vec<Partition>,
     ) -> Record {
         let source_topic_id = Some(wanted.topic.id).filter(|id| !id.is_none());
-        let mut partitions = self.partitions_for(wanted.topic);
         for (index, partition) in (0..).zip(&mut partitions) {
             partition.mirror_from = wanted.from.get(&index).copied();
         }
@@ -183,28 +195,25 @@ impl<H: ControlHost> MirrorControl<H> {
         planned: Vec<(&Wanted<'_>, Record)>,
         changed: &mut TopicsChanged,
     ) -> Result<(), AdminError> {
-        let names = BTreeSet::from_iter(planned.iter().map(|(wanted, _)| &*wanted.topic.name));
-        self.forget_topics(&mirror.name, &names).await;
-        // Or one start could reopen a topic that another is about to replace.
+        let replaced = planned.iter().filter_map(|(wanted, _)| wanted.replaces.as_ref());
+        let replaced = Vec::from_iter(replaced.map(|local| local.id));
         let _turn = self.altering.lock().await;
-        let (mut closed, mut sent, mut records) = (Vec::new(), Vec::new(), Vec::new());
+        let closed = self.close_topics(replaced).await?;
+        let (mut sent, mut records) = (Vec::new(), Vec::new());
         for (wanted, record) in planned {
-            if let Some(local) = &wanted.replaces {
-                closed.push(local);
-                if !self.host.close_topic(local).await {
-                    changed
-                        .refused
-                        .push(refusal(&wanted.topic.name, HAS_RECORDS));
-                    continue;
+            let record = match &wanted.replaces {
+                Some(local) => self.replacement(&closed, local.id, record).await,
+                None => Ok(record),
+            };
+            match record {
+                Ok(record) => {
+                    sent.push(wanted);
+                    records.push(record);
                 }
+                Err(reason) => self.settle_refusal(mirror, wanted, reason, changed),
             }
-            sent.push(wanted);
-            records.push(record);
         }
-        let outcomes = self.propose(records).await;
-        for local in closed {
-            self.host.reopen_topic(local).await;
-        }
+        let outcomes = self.decide(closed, records).await;
         let (image, mut created) = (self.host.image(), Vec::new());
         for (wanted, outcome) in sent.into_iter().zip(outcomes?) {
             let name = &wanted.topic.name;

@@ -30,16 +30,16 @@ pub use self::outline::LogOutline;
 pub(super) const MIRRORED_BACK: &str = "the source is mirroring it from this cluster, and a topic \
     cannot be mirrored back; to change the direction, run `doppel mirror reverse NAME --topics TOPIC` there";
 
+/// The logs are those of the partitions' leaders, on whichever node. No answer comes from an earlier leader
+/// than the image had at the call.
 #[expect(async_fn_in_trait, reason = "no future here needs to be Send")]
 pub trait AlignHost {
-    /// One for each partition. All that an outline covers is readable.
+    /// One for each partition, once the append under way has ended. All that an outline covers is readable,
+    /// though it may not be committed.
     async fn outlines(&self, partitions: &[PartitionId]) -> Vec<Result<LogOutline, String>>;
 
     /// The batch that holds `offset` or else the next, unchecked. Empty if there is none.
     async fn local_batch(&self, partition: PartitionId, offset: Offset) -> Result<Bytes, String>;
-
-    /// Closes partitions to all appends and waits out those under way, or undoes that.
-    async fn set_closed(&self, partitions: &[PartitionId], closed: bool) -> Result<(), String>;
 }
 
 /// What a comparison of a mirrored partition with its source has come to.

@@ -4,13 +4,15 @@ use doppel_net::admin::{LoggedFailover, OffsetRange};
 use doppel_runtime::{LeaderEpoch, Offset};
 use doppel_storage::batch::Header;
 use doppel_storage::{EpochHistory, Log};
+use serde::{Deserialize, Serialize};
 
 /// A local log at one moment.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LogOutline {
     pub(super) start: Offset,
     pub(super) end: Offset,
     /// This and the two below may lie before the start.
+    #[serde(with = "stored_header")]
     pub(super) last_batch: Option<Header>,
     pub(super) epochs: EpochHistory,
     /// In a writable log this is the cluster's own, since it became writable by writing one.
@@ -26,6 +28,11 @@ impl LogOutline {
             epochs: log.epochs().clone(),
             last_reset: log.producers().last_reset(),
         }
+    }
+
+    /// Whether it has never had a record.
+    pub(in crate::control) fn is_unused(&self) -> bool {
+        self.end == Offset(0)
     }
 
     /// Before `end` if the log ends in a hole.
@@ -62,6 +69,23 @@ impl LogOutline {
             mirrored_epoch: self.epoch_before(offset),
             writable_epoch,
         })
+    }
+}
+
+/// A header goes to another node as its batch has it.
+mod stored_header {
+    use serde::de::Error;
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    use super::Header;
+
+    pub(super) fn serialize<S: Serializer>(header: &Option<Header>, to: S) -> Result<S::Ok, S::Error> {
+        header.map(|it| it.encode().to_vec()).serialize(to)
+    }
+
+    pub(super) fn deserialize<'a, D: Deserializer<'a>>(from: D) -> Result<Option<Header>, D::Error> {
+        let bytes = Option::<Vec<u8>>::deserialize(from)?;
+        (bytes.map(|it| Header::parse(&it)).transpose()).map_err(D::Error::custom)
     }
 }
 

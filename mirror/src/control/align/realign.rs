@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use doppel_cluster::{Cut, CutCause, Mirror, Record, Topic, TopicSettings};
+use doppel_cluster::{Condition, Cut, CutCause, Mirror, Record, Topic, TopicSettings};
 use doppel_runtime::{Offset, PartitionId, TopicId};
 
 use super::Realigned;
@@ -23,7 +23,7 @@ impl<H: ControlHost> MirrorControl<H> {
         for &id in BTreeSet::from_iter(&partitions) {
             if let Some(topic) = image.topic_by_id(id.topic)
                 && let Some(tie) = topic.mirror.as_ref().filter(|_| topic.is_syncing())
-                && topic.partition(id.index).is_some()
+                && (topic.partition(id.index)).is_some_and(|it| it.leader == self.node())
             {
                 let its = by_mirror.entry(&tie.name).or_default();
                 its.push((topic.clone(), id));
@@ -37,7 +37,7 @@ impl<H: ControlHost> MirrorControl<H> {
                 outcomes.extend(its.iter().map(|(_, id)| (*id, undecided(&cause))));
             }
         }
-        let unasked = || undecided("the partition is not being mirrored");
+        let unasked = || undecided("the partition is not being mirrored by this node");
         let outcome = |id| outcomes.get(id).cloned().unwrap_or_else(unasked);
         partitions.iter().map(outcome).collect()
     }
@@ -129,7 +129,8 @@ impl<H: ControlHost> MirrorControl<H> {
     }
 }
 
-/// The run and the cut numbers are those from before the logs were read, so any change since refuses it.
+/// The run, the cut numbers and the elections are those from before the logs were read, so any change since
+/// refuses it.
 fn record(losses: &[(&Pair, Option<Offset>)]) -> Record {
     let topic = &losses[0].0.topic;
     let cuts = losses.iter().map(|&(pair, offset)| {
@@ -140,11 +141,13 @@ fn record(losses: &[(&Pair, Option<Offset>)]) -> Record {
         };
         (pair.id.index, cut)
     });
-    Record::CutPartitions {
+    let record = Record::CutPartitions {
         topic: topic.id,
         run: topic.run.number,
         cuts: cuts.collect(),
-    }
+    };
+    let indexes = losses.iter().map(|(pair, _)| pair.id.index);
+    record.provided([Condition::led_in(topic, indexes)])
 }
 
 fn undecided(cause: &str) -> Realigned {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use doppel_cluster::{Topic, TopicSettings};
-use doppel_net::admin::OffsetRange;
+use doppel_net::admin::{OffsetRange, PartitionHistory};
 use doppel_net::{
     ClientError, Cluster, ClusterMetadata, EARLIEST, Isolation, LATEST, ListedOffset, error_name,
 };
@@ -105,14 +105,16 @@ impl<H: ControlHost> MirrorControl<H> {
             let is_compacted = compacted.entry(topic.id);
             let is_compacted = is_compacted
                 .or_insert_with(|| TopicSettings::resolve(&node, &topic.configs).compacted);
+            let (ours, range) = (ours.map_err(|cause| format!("cannot read the log here: {cause}"))?, range?);
+            check_told(&survey.histories, history, range)?;
             Ok(Pair {
                 topic: topic.clone(),
                 id: *id,
                 is_compacted: *is_compacted,
                 lead,
-                ours: ours.map_err(|cause| format!("cannot read the log here: {cause}"))?,
+                ours,
                 theirs: SourceOutline {
-                    range: range?,
+                    range,
                     has_same_id: lead.topic_id == topic.id,
                     leader_epoch: lead.epoch,
                     is_doppel: !matches!(survey.histories, Histories::NotDoppel),
@@ -122,6 +124,25 @@ impl<H: ControlHost> MirrorControl<H> {
             })
         });
         pairs.collect()
+    }
+}
+
+/// Around an election a doppel source may say less than it has. More would then be cut than need be, or what
+/// `--from` left out there would go unnoticed.
+fn check_told(
+    histories: &Histories,
+    history: Option<&PartitionHistory>,
+    range: OffsetRange,
+) -> Result<(), String> {
+    match history.map(|it| it.failover) {
+        None if matches!(histories, Histories::Told(_)) => {
+            Err("the partition's leader at the source has not told its history".to_owned())
+        }
+        Some(Some(failover)) if range.to < failover.offset => Err(format!(
+            "the source's high watermark is {}, and has yet to reach its failover at {}",
+            range.to, failover.offset
+        )),
+        _ => Ok(()),
     }
 }
 

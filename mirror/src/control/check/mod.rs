@@ -10,19 +10,26 @@ use std::rc::Rc;
 
 use doppel_net::admin::{AdminError, CheckMirror, Checked, Finding, Question, Verdict};
 use doppel_net::printable;
-use doppel_runtime::PartitionId;
+use doppel_runtime::{NodeId, PartitionId};
+use futures::future::join_all;
+use serde::{Deserialize, Serialize};
 
 use super::refresh::SyncKind;
-use super::{ControlHost, MirrorControl, parse_topics};
+use super::{ControlHost, Errand, MirrorControl, Report, parse_topics};
 
 /// What `check` needs from the rest of the node.
 #[expect(async_fn_in_trait, reason = "no future here needs to be Send")]
 pub trait CheckHost {
-    /// Of all the data folders' disks.
-    async fn free_bytes(&self) -> Result<u64, String>;
+    /// Fails if the node does not answer.
+    async fn room(&self, node: NodeId, replicas: Vec<PartitionId>) -> Result<Room, String>;
+}
 
+#[derive(Serialize, Deserialize)]
+pub struct Room {
+    /// Of all the data folders' disks.
+    pub free_bytes: Result<u64, String>,
     /// In the order asked, and 0 for a log that is offline.
-    async fn log_bytes(&self, partitions: Vec<PartitionId>) -> Vec<u64>;
+    pub log_bytes: Vec<u64>,
 }
 
 #[derive(Default)]
@@ -64,6 +71,7 @@ impl<H: ControlHost> MirrorControl<H> {
             Ok((mut source, remote)) => {
                 warnings = remote.check_names(&local)?;
                 let wanted = remote.wanted(&local);
+                self.check_other_nodes(&local, &mut findings).await;
                 let mut ends = access::check(&mut source, &remote, &wanted, &mut findings).await;
                 self.check_disk(&mut source, &local, &wanted, &mut findings)
                     .await;
@@ -93,11 +101,34 @@ impl<H: ControlHost> MirrorControl<H> {
         Ok(Checked { findings, warnings })
     }
 
+    /// Each node fetches for itself, so one behind a firewall is as bad as a source that is down.
+    async fn check_other_nodes(&self, local: &survey::Local, findings: &mut Findings) {
+        let image = self.host.image();
+        let others = image.members().filter(|it| !it.is_fenced() && it.id() != self.node());
+        let tries = others.map(async |member| {
+            let (node, mirror) = (member.id(), &local.mirror.name);
+            (node, self.host.ask_node(node, mirror, Errand::ReachSource).await)
+        });
+        for (node, report) in join_all(tries).await {
+            match report.map(Report::done) {
+                Ok(Ok(())) => {}
+                Ok(Err(cause)) => {
+                    let text = format!("node {node} cannot reach all of the source: {cause}");
+                    findings.add(Question::Source, Verdict::Problem, text);
+                }
+                Err(cause) => {
+                    let text = format!("not every node here could try the source: {cause}");
+                    findings.add(Question::Source, Verdict::Unknown, text);
+                }
+            }
+        }
+    }
+
     fn check_syncs(&self, local: &survey::Local, findings: &mut Findings) {
         if !local.topics.iter().any(|topic| topic.is_syncing()) {
             return;
         }
-        let syncs = self.sync_statuses(&local.mirror.name).into_iter();
+        let syncs = local.notes.sync_statuses().into_iter();
         for sync in syncs.filter(|sync| sync.failing) {
             let question = match sync.name == SyncKind::GroupOffsets.name() {
                 true => Question::Groups,
@@ -111,7 +142,10 @@ impl<H: ControlHost> MirrorControl<H> {
 
     async fn check_groups(&self, local: &survey::Local, has_source: bool, findings: &mut Findings) {
         let question = Question::Groups;
-        let skipped = self.skipped_groups(&local.mirror.name).into_iter();
+        if let Some(unknown) = &local.notes.unknown {
+            findings.add(question, Verdict::Unknown, unknown);
+        }
+        let skipped = local.notes.skipped_groups.iter();
         let skipped = skipped.map(|it| format!("{} ({})", it.group, it.reason));
         let text = "the last sync left these groups' offsets alone";
         findings.about(question, Verdict::Warning, text, skipped.collect());

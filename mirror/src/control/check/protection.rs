@@ -5,6 +5,7 @@ use doppel_net::admin::{PartitionState, Question, Role, Verdict};
 
 use super::Findings;
 use super::survey::{Local, Remote};
+use crate::control::unknown_state;
 
 const QUESTION: Question = Question::Protection;
 
@@ -69,6 +70,10 @@ pub(super) fn check_states(local: &Local, findings: &mut Findings) {
     let failed = failed.map(|status| format!("{}-{}", status.topic, status.partition));
     let text = "these partitions have FAILED; `doppel mirror describe --failed` says why";
     findings.about(QUESTION, Verdict::Problem, text, failed.collect());
+    let unled = local.statuses.iter().filter(|it| unknown_state(it).is_some());
+    let unled = unled.map(|status| format!("{}-{}", status.topic, status.partition));
+    let text = "these partitions have no working leader here; `doppel mirror describe` says why";
+    findings.about(QUESTION, Verdict::Problem, text, unled.collect());
     let paused = local.running().filter(|topic| !topic.is_syncing());
     let paused = paused.map(|topic| topic.name.to_string());
     let text = "these are paused, so their new records are not protected";

@@ -1,15 +1,18 @@
 //! What the two clusters have, as far as a `check` covers it.
 
 use std::collections::{BTreeSet, HashMap};
+use std::rc::Rc;
 use std::sync::Arc;
 
 use doppel_cluster::{Mirror, MirrorSettings, NameList, Selector, Topic};
 use doppel_net::admin::{AdminError, HandOverAction, PartitionStatus, Role};
 use doppel_net::{Cluster, ClusterMetadata, TopicMetadata};
+use doppel_runtime::limits::STATUS_WAIT_MS;
 use doppel_runtime::{TokioNetwork, TopicId};
 use kafka_protocol::ResponseError::{InvalidRequest, TopicAuthorizationFailed};
 
 use crate::control::adopt::is_never_mirrored;
+use crate::control::notes::MirrorNotes;
 use crate::control::{ControlHost, MirrorControl, check_matches, from_source, refuse, settings_of};
 
 pub(super) struct Local {
@@ -17,8 +20,9 @@ pub(super) struct Local {
     pub(super) topics: Vec<Arc<Topic>>,
     /// Sorted by topic and partition.
     pub(super) statuses: Vec<PartitionStatus>,
+    pub(super) notes: MirrorNotes,
+    pub(super) settings: MirrorSettings,
     list: Option<NameList>,
-    settings: MirrorSettings,
     selector: Selector,
 }
 
@@ -117,12 +121,12 @@ impl Remote {
 
 impl<H: ControlHost> MirrorControl<H> {
     pub(super) async fn local_side(
-        &self,
+        self: &Rc<Self>,
         mirror: Arc<Mirror>,
         list: Option<NameList>,
     ) -> Result<Local, AdminError> {
-        let mut statuses = self.host.statuses(&mirror.name, list.clone()).await;
-        statuses.sort_unstable_by(|a, b| (&a.topic, a.partition).cmp(&(&b.topic, b.partition)));
+        let statuses = self.host.read_statuses(&mirror.name, list.clone()).await;
+        let notes = self.notes(&mirror.name, true, STATUS_WAIT_MS).await;
         let mut topics = Vec::from_iter(self.host.image().topics_of(&mirror.name).cloned());
         topics.retain(|topic| list.as_ref().is_none_or(|list| list.matches(&topic.name)));
         topics.sort_unstable_by(|a, b| a.name.cmp(&b.name));
@@ -132,6 +136,7 @@ impl<H: ControlHost> MirrorControl<H> {
             mirror,
             topics,
             statuses,
+            notes,
             list,
         })
     }

@@ -1,6 +1,6 @@
 //! The sync of consumer group offsets.
 //!
-//! Each mirror has two tasks. One asks the source. The other moves held positions on as records
+//! Each mirror has two tasks on its node. One asks the source. The other moves held positions on as records
 //! arrive, and so goes on while the source's coordinators are silent.
 
 mod consuming;
@@ -13,10 +13,10 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use doppel_cluster::Topic;
 use doppel_coordinator::group::{SourceGroups, SyncOutcome};
 use doppel_replica::fetcher::reconnect_backoff;
-use doppel_runtime::{Network, PartitionId, Signal, TokioNetwork};
+use doppel_runtime::{Network, PartitionId, Signal, TokioNetwork, TopicId};
+use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 use tokio::task::spawn_local;
 
@@ -60,15 +60,15 @@ struct Syncer {
 }
 
 /// A group that the sync leaves alone, and why.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct SkippedGroup {
     pub(super) group: String,
     pub(super) reason: String,
 }
 
 impl<H: ControlHost> MirrorControl<H> {
-    /// Has a mirror's group offsets synced soon, and from then on at their interval while it has topics
-    /// that sync.
+    /// On the mirror's node, has its group offsets synced soon, and from then on at their interval while it
+    /// has topics that sync.
     pub(super) fn sync_positions_soon(self: &Rc<Self>, mirror: &str) {
         let syncer = self.syncer(mirror);
         syncer.is_asked.set(true);
@@ -76,24 +76,17 @@ impl<H: ControlHost> MirrorControl<H> {
         syncer.changed.raise();
     }
 
-    /// A sync of these topics that begins after this call. On return its positions are durable. It fails
-    /// if a transaction at the source may still change one, or a partition is not ready for them.
-    pub(super) async fn sync_positions_now(
+    /// With `last_of` it is the last sync of those topics, of which no part may have to wait.
+    pub(super) async fn sync_positions_here(
         self: &Rc<Self>,
         mirror: &str,
-        topics: &[Arc<Topic>],
+        last_of: Option<&[TopicId]>,
     ) -> Result<(), String> {
         let syncer = self.syncer(mirror);
-        match self.sync_positions(mirror, &syncer, Some(topics)).await? {
-            Round::Idle | Round::Whole => Ok(()),
-            Round::Early(reason) => Err(reason),
+        match self.sync_positions(mirror, &syncer, last_of).await? {
+            Round::Early(reason) if last_of.is_some() => Err(reason),
+            Round::Idle | Round::Whole | Round::Early(_) => Ok(()),
         }
-    }
-
-    /// An ordinary sync. It fails only for what a moment's wait does not mend.
-    pub(super) async fn try_positions(self: &Rc<Self>, mirror: &str) -> Result<(), String> {
-        let syncer = self.syncer(mirror);
-        self.sync_positions(mirror, &syncer, None).await.map(drop)
     }
 
     /// Those of the last sync.
@@ -117,7 +110,7 @@ impl<H: ControlHost> MirrorControl<H> {
 
     async fn keep_positions(self: Rc<Self>, mirror: Rc<str>, syncer: Rc<Syncer>) {
         let mut early_rounds = 0_u32;
-        while self.host.image().mirror(&mirror).is_some() {
+        while self.is_node_of(&mirror) {
             syncer.is_asked.set(false);
             let round = self.sync_positions(&mirror, &syncer, None).await;
             let asked = syncer.changed.until(|| syncer.is_asked.get());

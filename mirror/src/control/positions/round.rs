@@ -9,7 +9,7 @@ use doppel_coordinator::group::{Position, SourceGroups, SourceOffset, SourceOffs
 use doppel_net::admin::{PartitionState, PartitionStatus};
 use doppel_net::{ClientError, ClusterMetadata, error_name, printable};
 use doppel_runtime::limits::SYNCED_BYTES;
-use doppel_runtime::{LeaderEpoch, Offset, PartitionId};
+use doppel_runtime::{LeaderEpoch, Offset, PartitionId, TopicId};
 use kafka_protocol::messages::offset_fetch_response::OffsetFetchResponseTopics;
 
 use super::survey::{Source, Survey, refusal};
@@ -52,11 +52,11 @@ impl<H: ControlHost> MirrorControl<H> {
         self: &Rc<Self>,
         name: &str,
         syncer: &Syncer,
-        last_of: Option<&[Arc<Topic>]>,
+        last_of: Option<&[TopicId]>,
     ) -> Result<Round, String> {
         let mut link = syncer.link.lock().await;
         let image = self.host.image();
-        let only = last_of.map(|topics| BTreeSet::from_iter(topics.iter().map(|it| it.id)));
+        let only = last_of.map(|topics| BTreeSet::from_iter(topics.iter().copied()));
         let topics = image.topics_of(name).filter(|topic| {
             topic.is_syncing() && only.as_ref().is_none_or(|only| only.contains(&topic.id))
         });
@@ -99,6 +99,10 @@ impl<H: ControlHost> MirrorControl<H> {
             if !raises.is_empty() {
                 let raised = self.propose_one(Record::RaiseLeaderEpochs(raises)).await;
                 raised.map_err(|error| error.message)?;
+            }
+            // Its successor may have stored newer ones by now.
+            if !self.is_node_of(name) {
+                return Ok(Round::Early("the mirror has moved to another node".to_owned()));
             }
             outcomes = self.host.store_positions(groups.clone(), ready).await?;
         }
@@ -248,6 +252,8 @@ fn sort_out(
         }
         let is_aligned = status.state == PartitionState::Mirroring;
         let may_sync = match ids {
+            // It may have failed.
+            _ if status.is_unread => false,
             Some(_) => is_aligned || is_cut(topic),
             // Only a fetch tells the topic from a later one of its name.
             None => is_aligned && status.lag.is_some(),
@@ -259,6 +265,7 @@ fn sort_out(
             }
         } else if early.is_none() {
             let why = match there.error_code {
+                0 if status.is_unread => "its leader has not said how it stands".to_owned(),
                 0 => "it has not been compared with the source's yet".to_owned(),
                 code => format!("the source answers {} for it", error_name(code)),
             };

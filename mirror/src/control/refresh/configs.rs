@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use doppel_cluster::{Record, Refusal, Topic, TopicSettings};
+use doppel_cluster::{Condition, Record, Refusal, Topic, TopicSettings};
 use doppel_net::admin::PartitionState;
 use doppel_net::{Cluster, ClusterMetadata};
 use doppel_runtime::{TokioNetwork, TopicId};
@@ -113,16 +113,19 @@ impl<H: ControlHost> MirrorControl<H> {
                 "mirror {mirror} follows the source's {keys} for topic '{}'",
                 local.name
             );
-            Record::SyncSettings {
+            let record = Record::SyncSettings {
                 topic: local.id,
                 run: local.run.number,
                 changes,
-            }
+            };
+            // What a frozen node has read must not replace what its successor has.
+            let (mirror, node) = (mirror.to_owned(), self.node());
+            record.provided([Condition::Refreshes { mirror, node }])
         });
         let outcomes = self.host.propose(records.collect()).await?.into_iter();
         let refusals = outcomes.filter_map(|outcome| match outcome {
-            // It has been stopped meanwhile.
-            Ok(_) | Err(Refusal::Outdated(_) | Refusal::UnknownTopic(_)) => None,
+            // It has been stopped meanwhile, or is another node's.
+            Ok(_) | Err(Refusal::Outdated(_) | Refusal::UnknownTopic(_) | Refusal::MirrorChanged(_)) => None,
             Err(refusal) => Some(refusal.to_string()),
         });
         Ok(refusals.collect())

@@ -1,4 +1,4 @@
-//! Finds the topics that have been deleted at the source.
+//! Finds the topics that have been deleted or replaced at the source, and tells all nodes.
 
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
@@ -7,7 +7,8 @@ use std::time::Instant;
 use doppel_runtime::TopicId;
 
 use super::Round;
-use crate::source_view::is_gone;
+use crate::control::news::News;
+use crate::source_view::{Spell, is_gone, is_same_topic};
 use crate::{ControlHost, MirrorControl};
 
 /// Since when each refresh has missed a topic, by its ID here and its run.
@@ -23,6 +24,9 @@ impl<H: ControlHost> MirrorControl<H> {
     ) -> Result<(), String> {
         let name = &round.mirror.name;
         let mut missing = self.topics_to_sync(name);
+        let is_replaced = missing.iter().any(|local| {
+            (round.metadata.topic(&local.name)).is_some_and(|found| !is_same_topic(found, local))
+        });
         missing.retain(|local| {
             let found = round.metadata.topic(&local.name);
             found.is_none_or(|found| is_gone(found, local.partitions.len()))
@@ -45,9 +49,17 @@ impl<H: ControlHost> MirrorControl<H> {
             let key = (local.id, local.run.number);
             let since = before.get(&key).copied();
             if since.is_some_and(|since| since.elapsed() >= interval) {
-                deleted.insert(local.name.to_string(), local.partitions.len());
+                let partitions = local.partitions.len();
+                deleted.insert(local.name.to_string(), (Spell::of(&local), partitions));
             }
             absences.insert(key, since.unwrap_or_else(Instant::now));
+        }
+        if is_replaced || !before.is_empty() || !absences.is_empty() {
+            let news = News {
+                deleted: Some(deleted.clone()),
+                ..News::default()
+            };
+            self.tell_others(name, news);
         }
         self.show_deleted(name, deleted);
         Ok(())

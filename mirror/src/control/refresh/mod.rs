@@ -1,4 +1,4 @@
-//! The refresh: one task for each mirror, which follows the source's topics and their settings.
+//! The refresh: one task for each mirror, on its node, which follows the source's topics and their settings.
 //!
 //! It has connections of its own, so that a slow answer never keeps the watch from finding a leader.
 
@@ -22,8 +22,7 @@ use doppel_runtime::{Network, Signal, TokioNetwork};
 use self::configs::Holds;
 use self::deletions::Absences;
 pub(super) use self::link::Link;
-use self::syncs::Syncs;
-pub(super) use self::syncs::{Notes, SyncKind};
+pub(super) use self::syncs::{Notes, SyncKind, Syncs};
 use super::{ControlHost, MirrorControl, settings_of};
 
 /// The wait after a refresh has failed. It doubles, up to the interval.
@@ -44,7 +43,8 @@ struct Task {
     changed: Signal,
 }
 
-/// What a task carries from one refresh to the next. After a restart each wait begins again.
+/// What a task carries from one refresh to the next. After a restart, or on another node,
+/// each wait begins again.
 #[derive(Default)]
 struct Memory {
     link: Link,
@@ -62,13 +62,12 @@ struct Round<'a> {
 }
 
 impl<H: ControlHost> MirrorControl<H> {
-    /// Has a mirror's topics and configs refreshed soon, and from then on at their interval.
+    /// On the mirror's node, has its topics and configs refreshed soon, and from then on at their interval.
     pub(super) fn refresh_soon(self: &Rc<Self>, mirror: &str) {
         self.ask_refresh(mirror);
     }
 
-    /// One whole refresh that begins after this call. What it only skips is no error.
-    pub(super) async fn refresh_now(self: &Rc<Self>, mirror: &str) -> Result<(), String> {
+    pub(super) async fn refresh_here(self: &Rc<Self>, mirror: &str) -> Result<(), String> {
         let task = self.ask_refresh(mirror);
         let ticket = task.asked.get();
         task.changed.until(|| task.served.get() >= ticket).await;
@@ -100,7 +99,9 @@ impl<H: ControlHost> MirrorControl<H> {
     async fn keep_refreshing(self: Rc<Self>, name: String, task: Rc<Task>) {
         let interval = self.host.settings().mirror_metadata_refresh_interval;
         let (mut memory, mut failures) = (Memory::default(), 0_u32);
-        while let Ok(mirror) = self.mirror(&name) {
+        while let Ok(mirror) = self.mirror(&name)
+            && self.is_node_of(&name)
+        {
             let ticket = task.asked.get();
             let is_idle = !discovers(&mirror) && self.topics_to_sync(&name).is_empty();
             let outcome = if is_idle {
@@ -124,7 +125,7 @@ impl<H: ControlHost> MirrorControl<H> {
         }
         self.refreshes.tasks.borrow_mut().remove(&name);
         self.forget_syncs(&name);
-        task.serve(u64::MAX, Err(format!("mirror '{name}' has been deleted")));
+        task.serve(u64::MAX, Err(format!("mirror '{name}' has been deleted or has moved")));
     }
 
     async fn refresh(self: &Rc<Self>, mirror: &Mirror, memory: &mut Memory) -> Result<(), String> {

@@ -6,10 +6,11 @@ use doppel_net::admin::SyncStatus;
 use doppel_net::printable;
 use doppel_runtime::limits::SYNC_NOTES;
 use doppel_runtime::now_ms;
+use serde::{Deserialize, Serialize};
 
 use crate::{ControlHost, MirrorControl};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(in crate::control) enum SyncKind {
     Topics,
     Configs,
@@ -26,10 +27,10 @@ impl SyncKind {
     }
 }
 
-pub(super) type Syncs = BTreeMap<SyncKind, (SyncStatus, Notes)>;
+pub(in crate::control) type Syncs = BTreeMap<SyncKind, (SyncStatus, Notes)>;
 
 /// What a sync has left out or held back.
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(in crate::control) struct Notes {
     /// Each with its topic or group.
     named: Vec<(String, String)>,
@@ -46,7 +47,7 @@ impl Notes {
         }
     }
 
-    fn about(&self, covers: impl Fn(&str) -> bool) -> Vec<String> {
+    pub(in crate::control) fn about(&self, covers: impl Fn(&str) -> bool) -> Vec<String> {
         let named = self.named.iter().filter(|(topic, _)| covers(topic));
         let more = (self.unnamed > 0).then(|| {
             format!(
@@ -101,42 +102,23 @@ impl<H: ControlHost> MirrorControl<H> {
         });
     }
 
-    /// A sync's notes on the topics that pass `covers`.
-    pub(in crate::control) fn notes(
-        &self,
-        mirror: &str,
-        kind: SyncKind,
-        covers: impl Fn(&str) -> bool,
-    ) -> Vec<String> {
+    pub(in crate::control) fn syncs(&self, mirror: &str) -> Syncs {
         let syncs = self.refreshes.syncs.borrow();
-        let sync = syncs.get(mirror).and_then(|syncs| syncs.get(&kind));
-        sync.map_or_else(Vec::new, |(_, notes)| notes.about(covers))
-    }
-
-    pub(in crate::control) fn sync_statuses(&self, mirror: &str) -> Vec<SyncStatus> {
-        let syncs = self.refreshes.syncs.borrow();
-        let all = syncs.get(mirror).into_iter().flatten();
-        all.filter(|(_, (status, _))| status.failing || status.last_success_at.is_some())
-            .map(|(kind, (status, notes))| SyncStatus {
-                name: kind.name().to_owned(),
-                skipped: notes.about(|_| true),
-                ..status.clone()
-            })
-            .collect()
+        syncs.get(mirror).cloned().unwrap_or_default()
     }
 
     pub(in crate::control) fn forget_syncs(&self, mirror: &str) {
         self.refreshes.syncs.borrow_mut().remove(mirror);
     }
 
-    /// A sync may end after its mirror has been deleted.
+    /// A sync may end after its mirror has been deleted, or has moved to another node.
     fn update_sync(
         &self,
         mirror: &str,
         kind: SyncKind,
         update: impl FnOnce(&mut SyncStatus, &mut Notes),
     ) {
-        if self.host.image().mirror(mirror).is_some() {
+        if self.is_node_of(mirror) {
             let mut syncs = self.refreshes.syncs.borrow_mut();
             let (status, notes) = syncs
                 .entry(mirror.to_owned())

@@ -9,7 +9,7 @@ use doppel_net::admin::{Refusal, TopicsChanged};
 use super::syncs::Notes;
 use super::{Round, SyncKind, discovers, first_of};
 use crate::control::adopt::{
-    Admitted, Wanted, admit, is_never_mirrored, lists_all_partitions, refusal,
+    Admitted, Wanted, admit, grown_partitions, is_never_mirrored, lists_all_partitions, refusal,
 };
 use crate::control::align::MIRRORED_BACK;
 use crate::source_view::is_same_topic;
@@ -29,7 +29,7 @@ impl<H: ControlHost> MirrorControl<H> {
             };
             let record = Record::GrowMirroredTopic {
                 topic: local.id,
-                partitions: self.partitions_for(found),
+                partitions: grown_partitions(&trial, &local, found),
             };
             // A refused record is stored too, so one that would be refused at each refresh is never sent.
             let tried = match lists_all_partitions(found) {

@@ -35,7 +35,7 @@ impl<H: ControlHost> MirrorControl<H> {
         for topic in plan.new.iter().map(|wanted| wanted.topic) {
             asked.extend(topic.partitions.iter().map(|it| (topic, it.index)));
         }
-        let mut statuses = self.host.statuses(mirror, None).await;
+        let mut statuses = self.host.read_statuses(mirror, None).await;
         statuses.retain(|it| {
             let is_empty = it
                 .destination_offset

@@ -3,7 +3,6 @@
 mod from;
 mod plan;
 
-use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use doppel_cluster::{Mirror, MirrorSettings, Record};
@@ -132,7 +131,7 @@ impl<H: ControlHost> MirrorControl<H> {
         // Without IDs only the batches can tell whether a local topic is the source's.
         for wanted in std::mem::take(&mut plan.new) {
             match &wanted.replaces {
-                Some(local) if wanted.topic.id.is_none() && !self.looks_empty(local).await => {
+                Some(local) if wanted.topic.id.is_none() && self.check_empty(local).await.is_err() => {
                     plan.again.push((wanted.topic, local.clone()));
                 }
                 _ => plan.new.push(wanted),
@@ -151,8 +150,6 @@ impl<H: ControlHost> MirrorControl<H> {
             for outcome in self.propose(skips).await? {
                 outcome.map_err(|refusal| refuse(ResponseError::InvalidRequest, refusal))?;
             }
-            let names = BTreeSet::from_iter(plan.again.iter().map(|(topic, _)| &*topic.name));
-            self.forget_topics(&mirror.name, &names).await;
         }
         (changed.topics).extend(plan.running.iter().map(|(topic, _)| topic.name.clone()));
         if !plan.again.is_empty() {

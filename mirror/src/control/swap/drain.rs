@@ -4,12 +4,14 @@ use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use doppel_cluster::{Drained, Mirror, NameList, Record, Refusal, Topic};
+use doppel_cluster::{Condition, Drained, Mirror, NameList, Record, Refusal, Topic};
 use doppel_net::admin::{AdminError, ObstacleKind, PartitionState, PartitionStatus};
+use doppel_runtime::limits::STATUS_WAIT_MS;
 use doppel_runtime::{Offset, PartitionId};
 use kafka_protocol::ResponseError;
 
 use super::obstacles::{Obstacles, some_of};
+use crate::control::news::News;
 use crate::control::start::left_out;
 use crate::control::{ControlHost, MirrorControl, refuse};
 
@@ -82,7 +84,7 @@ fn in_words(status: &PartitionStatus) -> String {
 impl<H: ControlHost> MirrorControl<H> {
     pub(super) async fn statuses_by_topic(&self, mirror: &str) -> Statuses {
         let mut topics = HashMap::<_, HashMap<_, _>>::new();
-        for status in self.host.statuses(mirror, None).await {
+        for status in self.host.read_statuses(mirror, None).await {
             let partitions = topics.entry(status.topic.clone()).or_default();
             partitions.insert(status.partition, status);
         }
@@ -130,6 +132,7 @@ impl<H: ControlHost> MirrorControl<H> {
             let subject = format!("{name} has {at_source} there and {here} here");
             found.add(ObstacleKind::Lag, "the partition counts differ", subject);
             self.refresh_soon(mirror);
+            self.tell_others(mirror, News::urgent());
         }
     }
 
@@ -151,12 +154,14 @@ impl<H: ControlHost> MirrorControl<H> {
         }
     }
 
-    /// `drained` must be as the topics were before they were seen to be drained. `list` chose them.
+    /// `drained` must be as the topics were before they were seen to be drained. `list` chose them. `ticket` is
+    /// that of a stored `reverse`.
     pub(super) async fn stop_drained(
         self: &Rc<Self>,
         mirror: &Mirror,
         drained: &[Arc<Topic>],
         list: Option<&NameList>,
+        ticket: Option<u64>,
     ) -> Result<Obstacles, AdminError> {
         const CHANGED: &str = "a topic was added or changed at the last moment";
         // The last refresh may have found another that the list matches.
@@ -169,10 +174,10 @@ impl<H: ControlHost> MirrorControl<H> {
         if let Some(topic) = unseen {
             return Ok(Obstacles::one(ObstacleKind::State, CHANGED, &topic.name));
         }
-        // Or a power loss could shorten a log after its stop has been stored.
+        // Or a power loss or an election could shorten a log after its stop has been stored.
         let ids = drained.iter().flat_map(|topic| partition_ids(topic));
         let synced = self.host.log_ends(ids.collect()).await;
-        if let Some(cause) = synced.into_iter().find_map(Result::err) {
+        if let Some(cause) = synced.into_iter().find_map(|it| it.map_or_else(Some, |it| it.doubt)) {
             let what = "a log here cannot be made durable";
             return Ok(Obstacles::one(ObstacleKind::State, what, cause));
         }
@@ -181,6 +186,11 @@ impl<H: ControlHost> MirrorControl<H> {
             topics: drained.iter().map(|topic| Drained::of(topic)).collect(),
             whole_mirror: list.is_none(),
         };
+        let draining = ticket.map(|ticket| Condition::Draining {
+            mirror: mirror.name.clone(),
+            ticket,
+        });
+        let record = record.provided(drained.iter().map(|it| Condition::led(it)).chain(draining));
         match self.propose(vec![record]).await?.remove(0) {
             Ok(_) => {
                 self.rouse(&mirror.name);
@@ -189,20 +199,25 @@ impl<H: ControlHost> MirrorControl<H> {
             Err(Refusal::Outdated(topic)) => {
                 Ok(Obstacles::one(ObstacleKind::State, CHANGED, topic))
             }
+            Err(refusal @ Refusal::LeaderChanged { .. }) => {
+                let cause = "the logs must be looked at again";
+                Ok(Obstacles::one(ObstacleKind::State, cause, refusal))
+            }
             Err(refusal) => Err(refuse(ResponseError::InvalidRequest, refusal)),
         }
     }
 
     /// What the last syncs have left as it was, or not mirrored at all.
     pub(super) async fn left_behind(
-        &self,
+        self: &Rc<Self>,
         mirror: &str,
         topics: &[Arc<Topic>],
         whole: bool,
     ) -> Vec<String> {
-        let mut warnings = self.gaps(mirror, topics);
+        let notes = self.notes(mirror, true, STATUS_WAIT_MS).await;
+        let mut warnings = notes.gaps(topics);
         if whole {
-            warnings.extend(self.skipped_topics(mirror));
+            warnings.extend(notes.skipped_topics());
         }
         let (statuses, mut missed) = (self.statuses_by_topic(mirror).await, Vec::new());
         for topic in topics {
@@ -219,7 +234,7 @@ impl<H: ControlHost> MirrorControl<H> {
                 some_of(&missed)
             ));
         }
-        let groups = self.skipped_groups(mirror).into_iter();
+        let groups = notes.skipped_groups.into_iter();
         let groups = Vec::from_iter(groups.map(|it| format!("{} ({})", it.group, it.reason)));
         if !groups.is_empty() {
             let groups = some_of(&groups);

@@ -47,3 +47,21 @@ pub(in crate::control) async fn source_ends<'a>(
     }
     ends
 }
+
+/// Where the leaders' logs end, in those of the replicated partitions whose leaders will say. A producer with
+/// `acks=1` has been told that all before is stored, though no consumer may see it yet.
+pub(super) async fn uncommitted_ends<'a>(
+    source: &mut Cluster<TokioNetwork>,
+    topics: &[&'a TopicMetadata],
+) -> HashMap<(&'a str, i32), Offset> {
+    let is_replicated = |it: &&TopicMetadata| it.partitions.iter().any(|it| it.replicas.len() > 1);
+    let replicated = Vec::from_iter(topics.iter().copied().filter(is_replicated));
+    let mut ends = HashMap::new();
+    for (leader, partitions) in by_leader(&replicated) {
+        let Some(leader) = leader else { continue };
+        let listed = source.log_ends(leader, &partitions).await.unwrap_or_default();
+        let answered = partitions.into_iter().zip(listed).filter(|it| it.1.error_code == 0);
+        ends.extend(answered.map(|(partition, listed)| (partition, listed.offset)));
+    }
+    ends
+}

@@ -1,34 +1,25 @@
 //! `reverse`, on the source: it closes topics, reports their ends, and reopens them.
+//!
+//! A ticket is a version of the metadata. A cancellation that was held up on its way shows an old one, and
+//! so cannot reopen what a later `reverse` relies on being closed, whichever nodes the two have reached.
 
 use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use doppel_cluster::{Record, Topic, is_internal_topic};
+use doppel_cluster::{Condition, Mark, Record, Refusal, Topic, is_internal_topic};
 use doppel_net::admin::{
-    AdminError, HandOver, HandOverAction, HandedOver, PartitionState, ReclaimTopics, Role,
+    AdminError, HandOver, HandOverAction, HandedOver, LogEnds, PartitionState, ReclaimTopics, Role,
     TopicsChanged,
 };
 use doppel_net::printable;
 use doppel_runtime::limits::NAME_BYTES;
-use doppel_runtime::{TopicId, now_ms};
+use doppel_runtime::{Offset, TopicId};
 use kafka_protocol::ResponseError::{InvalidRequest, KafkaStorageError};
-use tokio::sync::Mutex;
 
 use super::drain::{Statuses, names_of, partition_ids};
 use super::opposite::described;
 use crate::control::{ControlHost, MirrorControl, check_matches, parse_topics, refuse};
-
-/// Changes take turns. The number is the ticket, which each `Close` changes: a cancellation that was
-/// held up on its way must not reopen what a later `reverse` relies on being closed.
-pub(super) struct Handing(Mutex<u64>);
-
-impl Default for Handing {
-    fn default() -> Self {
-        // No ticket from before a restart is valid.
-        Self(Mutex::new(now_ms().unsigned_abs() * 1000))
-    }
-}
 
 impl<H: ControlHost> MirrorControl<H> {
     pub async fn hand_over(self: &Rc<Self>, request: HandOver) -> Result<HandedOver, AdminError> {
@@ -37,22 +28,19 @@ impl<H: ControlHost> MirrorControl<H> {
             let message = "topics can be handed only to another cluster; give its ID";
             return Err(refuse(InvalidRequest, message));
         }
-        let (mut ticket, mut opposite) = (self.swaps.handing.0.lock().await, None);
+        let mut opposite = None;
+        let turn = match action {
+            HandOverAction::Look | HandOverAction::Plan(_) => None,
+            _ => Some(self.swaps.handing.lock().await),
+        };
         match action {
             HandOverAction::Look => {}
             HandOverAction::Plan(wish) => {
                 opposite = Some(self.plan_opposite(&to, &wish, &self.known(&topics)).await?);
             }
-            HandOverAction::Close => {
-                *ticket += 1;
-                self.close(&to, &topics).await?;
-            }
-            HandOverAction::Reopen { ticket: shown } if shown == *ticket => {
-                self.reopen(&self.handed(&to, &topics)).await?;
-            }
-            HandOverAction::Reopen { .. } => {
-                let message = "a `reverse` has begun meanwhile; repeat the command";
-                return Err(refuse(InvalidRequest, message));
+            HandOverAction::Close => self.close(&to, &topics).await?,
+            HandOverAction::Reopen { ticket } => {
+                self.reopen(&self.handed(&to, &topics), ticket).await?;
             }
             HandOverAction::Mirror {
                 wish,
@@ -64,18 +52,21 @@ impl<H: ControlHost> MirrorControl<H> {
                     .await?;
             }
         }
+        drop(turn);
+        let ticket = self.host.image().version();
         // In this order, since a transaction's markers reach its topics and its groups one by one.
         let roles = self.roles(&to, &topics).await?;
         let (closed, mut pending_groups) = (names_of(&self.handed(&to, &topics)), Vec::new());
         if !closed.is_empty() {
             let pending = self.host.pending_groups(closed.into_iter().collect()).await;
-            pending_groups = pending.map_err(|cause| refuse(KafkaStorageError, cause))?;
+            // That holds up the drain, and not a cancellation.
+            pending_groups = pending.unwrap_or_else(|cause| vec![format!("perhaps any ({cause})")]);
         }
         Ok(HandedOver {
             roles,
             pending_groups,
             opposite,
-            ticket: *ticket,
+            ticket,
         })
     }
 
@@ -84,7 +75,7 @@ impl<H: ControlHost> MirrorControl<H> {
         request: ReclaimTopics,
     ) -> Result<TopicsChanged, AdminError> {
         let list = parse_topics(Some(&request.topics))?.expect("there is a list");
-        let _turn = self.swaps.handing.0.lock().await;
+        let _turn = self.swaps.handing.lock().await;
         let image = self.host.image();
         let names = image.topics().map(|topic| &*topic.name);
         let mut warnings = check_matches(&list, names, "this cluster")?;
@@ -103,7 +94,7 @@ impl<H: ControlHost> MirrorControl<H> {
                 ));
             }
         }
-        self.reopen(&closed).await?;
+        self.reopen(&closed, image.version()).await?;
         Ok(TopicsChanged {
             topics: names_of(&closed),
             warnings,
@@ -125,21 +116,28 @@ impl<H: ControlHost> MirrorControl<H> {
             return Err(refuse(InvalidRequest, message));
         }
         let (count, topics) = (ids.len(), ids.to_vec());
-        let record = Record::HandOverTopics {
+        let mark = Mark::HandOver {
             topics,
-            to: Some(to.to_owned()),
+            to: to.to_owned(),
         };
-        self.propose_one(record).await?;
+        self.propose_one(Record::Mark(mark)).await?;
         let to = printable(to);
         tracing::info!("topics are being handed to cluster {to}, and refuse records: {count}");
         Ok(())
     }
 
-    async fn reopen(&self, closed: &[Arc<Topic>]) -> Result<(), AdminError> {
+    async fn reopen(&self, closed: &[Arc<Topic>], version: u64) -> Result<(), AdminError> {
         if !closed.is_empty() {
-            let topics = closed.iter().map(|topic| topic.id).collect();
-            self.propose_one(Record::HandOverTopics { topics, to: None })
-                .await?;
+            let topics = Vec::from_iter(closed.iter().map(|topic| topic.id));
+            let conditions = topics.iter().map(|&topic| Condition::HandedBy { topic, version });
+            let conditions = Vec::from_iter(conditions);
+            let record = Record::HandOverTopics { topics, to: None }.provided(conditions);
+            self.propose(vec![record]).await?.remove(0).map_err(|refusal| match refusal {
+                Refusal::Outdated(_) => {
+                    refuse(InvalidRequest, "a `reverse` has begun meanwhile; repeat the command")
+                }
+                refusal => refuse(InvalidRequest, refusal),
+            })?;
             let count = closed.len();
             tracing::info!("topics that were being handed over take records again: {count}");
         }
@@ -204,7 +202,13 @@ impl<H: ControlHost> MirrorControl<H> {
                 });
                 continue;
             }
-            let ends = Vec::from_iter(logs.by_ref().take(topic.partitions.len()));
+            let is_closed = topic.handed_to.is_some();
+            let ends = logs.by_ref().take(topic.partitions.len());
+            // A closed topic must show as such, or it could not be reopened.
+            let ends = Vec::from_iter(ends.map(|ends| match ends {
+                Err(cause) if is_closed => Ok(unknown_ends(cause)),
+                ends => ends,
+            }));
             let ends = ends
                 .into_iter()
                 .collect::<Result<_, _>>()
@@ -223,6 +227,17 @@ impl<H: ControlHost> MirrorControl<H> {
             });
         }
         Ok(roles)
+    }
+}
+
+/// A caller that does not know of doubts waits for it to close.
+fn unknown_ends(cause: String) -> LogEnds {
+    LogEnds {
+        start: Offset(0),
+        end: Offset(i64::MAX),
+        open_producer: None,
+        writable: true,
+        doubt: Some(cause),
     }
 }
 

@@ -9,6 +9,7 @@ mod plan;
 mod promote;
 mod reverse;
 mod steps;
+mod stored;
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
@@ -16,8 +17,8 @@ use std::rc::Rc;
 
 use doppel_net::admin::LogEnds;
 use doppel_runtime::PartitionId;
+use tokio::sync::Mutex;
 
-pub(super) use self::drain::partition_ids;
 pub(super) use self::ends::{Ends, by_leader, source_ends};
 pub(super) use self::reverse::closed_note;
 
@@ -29,8 +30,8 @@ pub trait SwapHost {
     /// Some of the groups whose offsets in these topics an open transaction may still change.
     async fn pending_groups(&self, topics: HashSet<String>) -> Result<Vec<String>, String>;
 
-    /// In the order asked. It waits out the appends under way, and the end of a log that is not
-    /// writable is durable.
+    /// In the order asked, from the leaders. It waits out the appends under way. The end of a log that is
+    /// not writable is durable and committed, unless it comes with a doubt.
     async fn log_ends(&self, partitions: Vec<PartitionId>) -> Vec<Result<LogEnds, String>>;
 }
 
@@ -40,5 +41,6 @@ pub(super) struct Swaps {
     sightings: RefCell<promote::Sightings>,
     /// By mirror.
     seats: RefCell<HashMap<String, Rc<reverse::Seat>>>,
-    handing: hand_over::Handing,
+    /// The changes that other clusters ask for take turns.
+    handing: Mutex<()>,
 }

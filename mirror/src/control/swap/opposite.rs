@@ -178,11 +178,12 @@ impl<H: ControlHost> MirrorControl<H> {
         let started = self.mirror_again(&mirror, &pairs, Again::default(), &mut changed);
         let started = started.await;
         self.rouse(&name);
-        started?;
+        // The caller tries again after the first.
+        let code = if started? { BrokerNotAvailable } else { InvalidRequest };
         if let Some(refused) = changed.refused.first() {
             let (topic, reason) = (&refused.topic, &refused.reason);
             let message = format!("mirror '{name}' refuses topic '{topic}': {reason}");
-            return Err(refuse(InvalidRequest, message));
+            return Err(refuse(code, message));
         }
         Ok(())
     }

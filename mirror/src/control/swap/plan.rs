@@ -28,6 +28,8 @@ pub(super) struct Plan {
     pub(super) left_out: HashSet<TopicId>,
     /// Each topic is closed once, so that a `reclaim` at the source is not undone.
     pub(super) closed: HashSet<TopicId>,
+    /// That of the reversal in the metadata, if it is stored there.
+    pub(super) ticket: Option<u64>,
     pub(super) source: Option<Cluster<TokioNetwork>>,
 }
 
@@ -35,6 +37,7 @@ impl<H: ControlHost> MirrorControl<H> {
     pub(super) async fn plan_reverse(
         self: &Rc<Self>,
         request: &ReverseMirror,
+        tries_syncs: bool,
     ) -> Result<(Plan, Reversed), AdminError> {
         let mirror = self.mirror(&request.name)?;
         let covered = self.covered(&request.name, request.topics.as_deref())?;
@@ -47,6 +50,7 @@ impl<H: ControlHost> MirrorControl<H> {
             wish: self.wish(request)?,
             left_out: HashSet::new(),
             closed: HashSet::new(),
+            ticket: None,
             source: None,
         };
         let look = HandOverAction::Look;
@@ -113,7 +117,7 @@ impl<H: ControlHost> MirrorControl<H> {
         })?;
 
         let is_open = |role: &Role| matches!(role, Role::Writable(_));
-        if !request.dry_run && running_roles.iter().any(is_open) {
+        if tries_syncs && running_roles.iter().any(is_open) {
             self.try_syncs(&mirror.name).await?;
         }
         if !running.is_empty() {
@@ -159,7 +163,7 @@ impl<H: ControlHost> MirrorControl<H> {
         let name = request.opposite.as_ref().unwrap_or(&request.name);
         check_mirror_name(name).map_err(|error| refuse(InvalidRequest, error))?;
         let address = request.address.clone();
-        let address = address.unwrap_or_else(|| self.host.advertised_address());
+        let address = address.unwrap_or_else(|| self.advertised_addresses());
         let servers = parse_bootstrap(&address).map_err(|error| refuse(InvalidRequest, error))?;
         Ok(OppositeWish {
             name: name.clone(),
@@ -167,6 +171,14 @@ impl<H: ControlHost> MirrorControl<H> {
             address: servers.join(","),
             insists_on_address: request.address.is_some(),
         })
+    }
+
+    /// Of all nodes, those that are up first.
+    fn advertised_addresses(&self) -> String {
+        let image = self.host.image();
+        let mut members = Vec::from_iter(image.members());
+        members.sort_by_key(|it| it.is_fenced());
+        Vec::from_iter(members.iter().map(|it| it.registration.address.to_string())).join(",")
     }
 
     /// The answer has a role for each of `topics`.
@@ -217,6 +229,9 @@ impl<H: ControlHost> MirrorControl<H> {
 fn refuse_skipped(topic: &Topic, theirs: &[LogEnds]) -> Result<(), AdminError> {
     for (index, (partition, theirs)) in topic.partitions.iter().zip(theirs).enumerate() {
         if let Some(from) = partition.mirror_from.filter(|&from| theirs.start < from) {
+            if let Some(doubt) = &theirs.doubt {
+                return Err(in_doubt(topic, index, doubt));
+            }
             let message = format!(
                 "{}-{index} was mirrored from offset {from} on, and the source would delete its \
                  earlier records as a mirror of this cluster; delete them there with `doppel \
@@ -227,6 +242,16 @@ fn refuse_skipped(topic: &Topic, theirs: &[LogEnds]) -> Result<(), AdminError> {
         }
     }
     Ok(())
+}
+
+/// It is tried again.
+pub(super) fn in_doubt(topic: &Topic, index: usize, doubt: &str) -> AdminError {
+    let message = format!(
+        "the source does not know where {}-{index} ends: {}",
+        topic.name,
+        printable(doubt)
+    );
+    refuse(ResponseError::BrokerNotAvailable, message)
 }
 
 pub(super) fn cannot_hand_over(topic: &Topic, role: &Role) -> AdminError {

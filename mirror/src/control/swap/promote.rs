@@ -13,7 +13,7 @@ use doppel_net::{Isolation, TopicMetadata, error_name};
 use doppel_runtime::{Offset, PartitionId};
 
 use super::drain::{names_of, partition_ids};
-use super::ends::source_ends;
+use super::ends::{source_ends, uncommitted_ends};
 use super::obstacles::Obstacles;
 use crate::control::{ControlHost, MirrorControl, from_source};
 
@@ -92,7 +92,7 @@ impl<H: ControlHost> MirrorControl<H> {
                 found = Obstacles::one(ObstacleKind::Sync, cause, remedy);
             } else {
                 let list = covered.list.as_ref();
-                found = self.stop_drained(&mirror, &running, list).await?;
+                found = self.stop_drained(&mirror, &running, list, None).await?;
             }
             if found.is_empty() && !running.is_empty() {
                 let (name, topics) = (&mirror.name, running.len());
@@ -168,6 +168,7 @@ impl<H: ControlHost> MirrorControl<H> {
         let ends = source_ends(&mut source, &theirs, Isolation::ReadUncommitted).await;
         let answered_at = Instant::now();
         let stable = source_ends(&mut source, &theirs, Isolation::ReadCommitted).await;
+        let tails = uncommitted_ends(&mut source, &theirs).await;
         let statuses = self.statuses_by_topic(&mirror.name).await;
 
         let mut sightings = self.swaps.sightings.borrow_mut();
@@ -203,6 +204,11 @@ impl<H: ControlHost> MirrorControl<H> {
                     let cause = "a transaction is open at the source";
                     let subject = format!("{name}-{index} from offset {stable}");
                     found.add(ObstacleKind::OpenTransaction, cause, subject);
+                }
+                if let Some(&tail) = tails.get(&(name, index)).filter(|&&tail| tail > end) {
+                    let cause = "the source has records that it has not committed; check its ISR";
+                    let subject = format!("{name}-{index} from offset {end} to {}", tail + -1);
+                    found.add(ObstacleKind::Source, cause, subject);
                 }
                 if end < seen.highest {
                     let cause = "the source's leader has less than it had";

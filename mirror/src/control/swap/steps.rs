@@ -25,7 +25,7 @@ use kafka_protocol::ResponseError::InvalidRequest;
 
 use super::drain::{Statuses, names_of};
 use super::obstacles::Obstacles;
-use super::plan::{Plan, cannot_hand_over};
+use super::plan::{Plan, cannot_hand_over, in_doubt};
 use crate::control::{ControlHost, MirrorControl, parse_list, refuse, settings_of};
 
 /// The settings that a new opposite mirror takes over. The others say how to reach the source.
@@ -78,7 +78,11 @@ impl<H: ControlHost> MirrorControl<H> {
             let close = HandOverAction::Close;
             self.ask_source(&mirror, &mut plan.source, &open, close)
                 .await?;
-            plan.closed.extend(open.iter().map(|topic| topic.id));
+            let closed = Vec::from_iter(open.iter().map(|topic| topic.id));
+            if let Some(ticket) = plan.ticket {
+                self.store_closed(&mirror.name, ticket, closed.clone()).await?;
+            }
+            plan.closed.extend(closed);
         }
         reversed.step = ReverseStep::Draining;
         let mut found = self.look_at_drain(&mirror, &running, plan).await?;
@@ -92,7 +96,7 @@ impl<H: ControlHost> MirrorControl<H> {
             let list = covered.list.as_ref();
             let skipped = self.left_behind(&mirror.name, &running, list.is_none());
             let skipped = skipped.await;
-            found = self.stop_drained(&mirror, &running, list).await?;
+            found = self.stop_drained(&mirror, &running, list, plan.ticket).await?;
             if found.is_empty() {
                 reversed.step = ReverseStep::Stopping;
                 reversed.warnings.extend(skipped);
@@ -146,6 +150,11 @@ impl<H: ControlHost> MirrorControl<H> {
             let name = &*topic.name;
             self.note_new_partitions(mirror, topic, theirs.len(), &mut found);
             for (index, ends) in (0..topic.partitions.len() as i32).zip(theirs) {
+                if let Some(doubt) = &ends.doubt {
+                    let cause = "the source does not know where these end";
+                    found.add(ObstacleKind::Source, cause, format!("{name}-{index} ({doubt})"));
+                    continue;
+                }
                 if ends.writable && matches!(role, Role::Closed(_)) {
                     let cause = "the source has yet to close";
                     found.add(ObstacleKind::State, cause, format!("{name}-{index}"));
@@ -239,6 +248,9 @@ impl<H: ControlHost> MirrorControl<H> {
 fn refuse_loss(topic: &Topic, theirs: &[LogEnds], statuses: &Statuses) -> Result<(), AdminError> {
     let name = &topic.name;
     for (index, ends) in (0..).zip(theirs) {
+        if let Some(doubt) = &ends.doubt {
+            return Err(in_doubt(topic, index as usize, doubt));
+        }
         let ours = statuses.get(name, index).and_then(|it| it.failover_offset);
         if ends.open_producer.is_some() || ends.end.0 > ours.map_or(0, |offset| offset.0) {
             let message = format!(
@@ -317,6 +329,7 @@ mod tests {
             stopped: false,
             paused: false,
             dropped: Default::default(),
+            reversal: None,
         };
         let left_out = Vec::from_iter(image.topics().cloned());
         Ok(selection(&mirror, None, &left_out)?.remove(0).1)

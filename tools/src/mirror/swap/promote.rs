@@ -9,6 +9,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{PromoteArgs, Waiting, note_all, seconds};
 use crate::client::Client;
+use crate::mirror::persist;
 use crate::mirror::wait::Goal;
 use crate::output::{self, or_dash};
 use crate::units::count;
@@ -80,7 +81,7 @@ async fn ask_until_ready(
             dry_run: args.dry_run,
             within_ms: Some(left.as_millis() as u64),
         };
-        let answer = timeout_at(deadline + GRACE, client.admin_unhurried(&request)).await;
+        let answer = timeout_at(deadline + GRACE, persist::ask(client, &request)).await;
         let answer = answer.ok().with_context(|| {
             format!(
                 "timed out after {} s while the node waited for its source or its disk; `doppel \

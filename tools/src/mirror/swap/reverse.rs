@@ -7,12 +7,13 @@ use doppel_net::admin::{
     CancelReverse, ReclaimTopics, ReverseMirror, ReverseStep, Reversed, TopicsChanged,
 };
 use doppel_net::{ClientError, printable};
-use kafka_protocol::ResponseError::{BrokerNotAvailable, KafkaStorageError, NotLeaderOrFollower};
+use kafka_protocol::ResponseError::{BrokerNotAvailable, KafkaStorageError, NotLeaderOrFollower, RequestTimedOut};
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
 use super::{ReverseArgs, Waiting, note_all, seconds};
 use crate::client::Client;
 use crate::mirror::change::{none_refused, show_refusals};
+use crate::mirror::persist;
 use crate::output;
 use crate::units::count;
 
@@ -30,7 +31,7 @@ pub(super) async fn run(client: &mut Client, args: ReverseArgs, json: bool) -> R
         dry_run: args.dry_run,
         follow: false,
     };
-    let first = timeout_at(deadline, client.admin_unhurried(&request)).await;
+    let first = timeout_at(deadline, persist::ask(client, &request)).await;
     let mut reversed = first.ok().context(NO_ANSWER)??;
     let warned = reversed.warnings.clone();
     warned.iter().for_each(output::warn);
@@ -53,11 +54,11 @@ pub(super) async fn run(client: &mut Client, args: ReverseArgs, json: bool) -> R
         let name = &request.name;
         match reversed.step {
             ReverseStep::Closing | ReverseStep::Draining => bail!(
-                "timed out, and the source may be refusing records; the node keeps trying. Repeat \
+                "timed out, and the source may be refusing records; the cluster keeps trying. Repeat \
                  the command to follow it, or give up with `doppel mirror reverse {name} --cancel`"
             ),
             _ => bail!(
-                "timed out after this side was told to become writable; the node keeps trying. \
+                "timed out after this side was told to become writable; the cluster keeps trying. \
                  Repeat the command to follow it"
             ),
         }
@@ -76,7 +77,7 @@ async fn follow(
     while reversed.step != ReverseStep::Done && Instant::now() < deadline {
         waiting.show(&format!("{:?}", reversed.step), &reversed.obstacles);
         sleep_until(deadline.min(Instant::now() + PAUSE)).await;
-        match timeout_at(deadline, client.admin_unhurried(request)).await {
+        match timeout_at(deadline, persist::ask(client, request)).await {
             Ok(Ok(answer)) => (*reversed, failure) = (answer, None),
             Ok(Err(error)) if is_passing(&error) => failure = Some(error),
             Ok(Err(error)) => return Err(error),
@@ -88,9 +89,9 @@ async fn follow(
     Ok(())
 }
 
-/// Whether one of the two nodes is down, on its way down, or cannot write.
+/// Whether a node of either cluster is down, on its way down, without a controller, or cannot write.
 fn is_passing(error: &anyhow::Error) -> bool {
-    let passing = [BrokerNotAvailable, KafkaStorageError, NotLeaderOrFollower];
+    let passing = [BrokerNotAvailable, KafkaStorageError, NotLeaderOrFollower, RequestTimedOut];
     match error.downcast_ref::<ClientError>() {
         Some(ClientError::Admin(error)) => passing.iter().any(|it| it.code() == error.code),
         other => other.is_some_and(ClientError::is_unreachable),
@@ -128,7 +129,7 @@ fn report(request: &ReverseMirror, reversed: &Reversed) -> String {
 
 pub(super) async fn cancel(client: &mut Client, args: ReverseArgs, json: bool) -> Result<()> {
     let request = CancelReverse { name: args.name };
-    let answer = timeout(seconds(args.wait.timeout), client.admin_unhurried(&request)).await;
+    let answer = timeout(seconds(args.wait.timeout), persist::ask(client, &request)).await;
     let changed = answer.ok().context(NO_ANSWER)?.context(
         "topics that the source has closed stay so until this command succeeds, or `doppel mirror \
          reclaim` is run there",

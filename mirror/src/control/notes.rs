@@ -1,0 +1,113 @@
+//! What only the memory of a mirror's node knows: how its syncs fare, and what they leave out.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use doppel_cluster::Topic;
+use doppel_net::admin::SyncStatus;
+use serde::{Deserialize, Serialize};
+
+use super::positions::SkippedGroup;
+use super::refresh::{SyncKind, Syncs};
+use super::{ControlHost, Errand, MirrorControl, Report};
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct MirrorNotes {
+    syncs: Syncs,
+    /// By topic.
+    gaps: BTreeMap<String, String>,
+    /// Those of the last sync, if they were asked for.
+    pub(super) skipped_groups: Vec<SkippedGroup>,
+    /// When the source last answered, and why it has not since.
+    pub(super) last_metadata_at: Option<i64>,
+    pub(super) trouble: Option<String>,
+    pub(super) reversal: Option<String>,
+    /// A warning, if all the rest is empty because the node has not answered.
+    pub(super) unknown: Option<String>,
+}
+
+impl MirrorNotes {
+    /// Why some of a topic's records are not being fetched, whatever its partitions do.
+    pub(super) fn gap(&self, topic: &Topic) -> Option<String> {
+        self.gaps.get(&*topic.name).cloned()
+    }
+
+    /// Where these topics are not as the source has them, or why that is not known.
+    pub(super) fn gaps<'a>(&self, topics: impl IntoIterator<Item = &'a Arc<Topic>>) -> Vec<String> {
+        let (mut gaps, mut names) = (Vec::from_iter(self.unknown.clone()), BTreeSet::new());
+        for topic in topics {
+            gaps.extend(self.gap(topic));
+            names.insert(&*topic.name);
+        }
+        gaps.extend(self.of(SyncKind::Configs, |topic| names.contains(topic)));
+        gaps
+    }
+
+    /// Why discovery has left alone topics that the mirror selects.
+    pub(super) fn skipped_topics(&self) -> Vec<String> {
+        self.of(SyncKind::Topics, |_| true)
+    }
+
+    /// Why the last sync has left groups alone.
+    pub(super) fn unsynced_groups(&self) -> Vec<String> {
+        self.of(SyncKind::GroupOffsets, |_| true)
+    }
+
+    pub(super) fn sync_statuses(&self) -> Vec<SyncStatus> {
+        let all = self.syncs.iter();
+        all.filter(|(_, (status, _))| status.failing || status.last_success_at.is_some())
+            .map(|(kind, (status, notes))| SyncStatus {
+                name: kind.name().to_owned(),
+                skipped: notes.about(|_| true),
+                ..status.clone()
+            })
+            .collect()
+    }
+
+    fn of(&self, kind: SyncKind, covers: impl Fn(&str) -> bool) -> Vec<String> {
+        (self.syncs.get(&kind)).map_or_else(Vec::new, |(_, notes)| notes.about(covers))
+    }
+}
+
+impl<H: ControlHost> MirrorControl<H> {
+    /// It does without them once `limit_ms` has passed.
+    pub(super) async fn notes(
+        self: &Rc<Self>,
+        mirror: &str,
+        with_groups: bool,
+        limit_ms: u64,
+    ) -> MirrorNotes {
+        let (errand, limit) = (Errand::Notes { with_groups }, Duration::from_millis(limit_ms));
+        let cause = match self.ask_briefly(mirror, errand, limit).await {
+            Ok(Report::Notes(notes)) => return *notes,
+            other => other.and_then(Report::done).err().unwrap_or_default(),
+        };
+        MirrorNotes {
+            unknown: Some(format!(
+                "what the syncs of mirror '{mirror}' have skipped is not known: {cause}"
+            )),
+            ..MirrorNotes::default()
+        }
+    }
+
+    pub(super) fn notes_here(&self, mirror: &str, with_groups: bool) -> MirrorNotes {
+        let (image, view) = (self.host.image(), self.source_view(mirror));
+        let gaps = image.topics_of(mirror);
+        let gaps = gaps.filter_map(|topic| Some((view.gap(topic)?, topic.name.to_string())));
+        let (last_metadata_at, trouble) = self.source_health(mirror);
+        MirrorNotes {
+            syncs: self.syncs(mirror),
+            gaps: gaps.map(|(gap, topic)| (topic, gap)).collect(),
+            skipped_groups: match with_groups {
+                true => self.skipped_groups(mirror),
+                false => Vec::new(),
+            },
+            last_metadata_at,
+            trouble,
+            reversal: self.reversal_note(mirror),
+            unknown: None,
+        }
+    }
+}
