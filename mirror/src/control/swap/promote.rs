@@ -199,16 +199,15 @@ impl<H: ControlHost> MirrorControl<H> {
                         false => (ObstacleKind::Watching, "the quiet period has not passed"),
                     };
                     found.add(kind, cause, format!("{name}-{index}"));
+                } else if let Some(&tail) = tails.get(&(name, index)).filter(|&&it| it > end) {
+                    let cause = "the source has records that it has not committed; check its ISR";
+                    let subject = format!("{name}-{index} from offset {end} to {}", tail + -1);
+                    found.add(ObstacleKind::Source, cause, subject);
                 }
                 if stable < end {
                     let cause = "a transaction is open at the source";
                     let subject = format!("{name}-{index} from offset {stable}");
                     found.add(ObstacleKind::OpenTransaction, cause, subject);
-                }
-                if let Some(&tail) = tails.get(&(name, index)).filter(|&&tail| tail > end) {
-                    let cause = "the source has records that it has not committed; check its ISR";
-                    let subject = format!("{name}-{index} from offset {end} to {}", tail + -1);
-                    found.add(ObstacleKind::Source, cause, subject);
                 }
                 if end < seen.highest {
                     let cause = "the source's leader has less than it had";
