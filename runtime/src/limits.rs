@@ -286,6 +286,19 @@ pub const UNREMOVED_TOPICS: usize = PARTITIONS;
 /// After a response with this much, a follower asks for more before it has synced.
 pub const STREAMING_BYTES: usize = 128 * KIB;
 
+// Mirror commands in a cluster.
+
+/// How long a command waits for a partition's next leader, or for a mirror's next node.
+pub const LEADER_WAIT_MS: u64 = 15_000;
+/// The same for `describe`, `list` and the syncs, which go on without the answer.
+pub const STATUS_WAIT_MS: u64 = 5_000;
+/// How long the warnings that only a mirror's node has may hold up a failover.
+pub const STOP_NOTES_WAIT_MS: u64 = 1_000;
+/// The partitions that one call asks their leader about.
+pub const QUESTIONED_PARTITIONS: usize = 5_000;
+/// What one call carries of another node's log. A larger batch takes several.
+pub const READ_PIECE_BYTES: usize = 32 * MIB;
+
 const _: () = {
     assert!(BUFFER_BYTES.is_power_of_two() && BUFFER_BYTES.is_multiple_of(BLOCK_BYTES));
     assert!(LARGE_APPEND_BYTES >= 2 * BLOCK_BYTES && LARGE_APPEND_BYTES <= TAIL_BYTES);

@@ -44,6 +44,10 @@ impl Client {
         })
     }
 
+    pub fn options(&self) -> &ClientOptions {
+        &self.options
+    }
+
     /// How long a broker may work on a request, so that its own answer beats our time-out.
     pub fn broker_timeout_ms(&self) -> i32 {
         (self.options.request_timeout.as_millis() * 9 / 10) as i32

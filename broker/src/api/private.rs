@@ -11,6 +11,26 @@ use crate::control::Control;
 use crate::node::shutting_down;
 use crate::shard::Shard;
 
+/// The calls that change a mirror, or by whose answers another cluster changes one. The others only report,
+/// and also work on a node that reaches no controller.
+const NEED_LATEST_METADATA: &[i16] = &[
+    admin::CreateMirror::KEY,
+    admin::AlterMirror::KEY,
+    admin::StartMirror::KEY,
+    admin::StopMirror::KEY,
+    admin::RecoverMirror::KEY,
+    admin::PauseMirror::KEY,
+    admin::ResumeMirror::KEY,
+    admin::ResyncMirror::KEY,
+    admin::DeleteMirror::KEY,
+    admin::DescribeHistory::KEY,
+    admin::PromoteMirror::KEY,
+    admin::ReverseMirror::KEY,
+    admin::HandOver::KEY,
+    admin::CancelReverse::KEY,
+    admin::ReclaimTopics::KEY,
+];
+
 /// `None` if this is no admin call.
 pub(super) async fn answer(shard: &Shard, head: &RequestHead, body: Bytes) -> Option<Bytes> {
     if head.version != 0 {
@@ -78,6 +98,11 @@ impl Call<'_> {
         F: Future<Output = Result<R::Response, AdminError>> + 'static,
     {
         let (correlation_id, body) = (self.head.correlation_id, self.body);
+        if NEED_LATEST_METADATA.contains(&R::KEY)
+            && let Err(refused) = self.shard.node.catch_up(None).await
+        {
+            return admin::encode_response::<()>(correlation_id, &Err(refused.into()));
+        }
         let answered = self.shard.node.control.call(async move |control| {
             let result = async { serve(control, admin::decode_request(body)?).await };
             admin::encode_response(correlation_id, &result.await)

@@ -132,7 +132,7 @@ impl Controller {
         }
         let gone = |gone: Gone| gone.to_string();
         let image = self.image();
-        let is_in_the_way = |record: &Record| match record {
+        let is_in_the_way = |record: &Record| match record.action() {
             Record::CreateTopic(topic) => image.check_not_being_deleted(topic).is_err(),
             _ => false,
         };
@@ -140,7 +140,7 @@ impl Controller {
         if records.iter().any(is_in_the_way) {
             self.remove_logs().await.map_err(gone)?;
         }
-        let deletes = records.iter().any(|record| match record {
+        let deletes = records.iter().any(|record| match record.action() {
             Record::CreateTopic(topic) => topic.replaces.is_some(),
             _ => matches!(record, Record::DeleteTopic(_)),
         });

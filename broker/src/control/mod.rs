@@ -4,7 +4,6 @@ mod auto_create;
 mod catch_up;
 mod controller;
 pub(crate) mod listener;
-mod local_log;
 pub(crate) mod membership;
 mod mirror_host;
 mod moves;

@@ -8,7 +8,7 @@ use doppel_net::peer::CallError;
 use doppel_runtime::NodeId;
 use tokio::time::timeout;
 
-use super::Control;
+use super::{Control, mirror_host};
 use crate::peers::{PeerCall, PeerError};
 
 /// How long a call or an answer waits for its receiver's shards to have the sender's metadata.
@@ -100,6 +100,14 @@ async fn answer(control: Rc<Control>, name: &str, body: &[u8]) -> Result<Vec<u8>
         crate::shard::state_calls::MirrorStates,
 
         // Mirror control.
+        mirror_host::MirrorErrand,
+        mirror_host::MeasureRoom,
+        mirror_host::ToLeader<mirror_host::Status>,
+        mirror_host::ToLeader<mirror_host::Recover>,
+        mirror_host::ToLeader<mirror_host::Outline>,
+        mirror_host::ToLeader<mirror_host::Range>,
+        mirror_host::ToLeader<mirror_host::Read>,
+        mirror_host::ToLeader<mirror_host::Ends>,
 
         // Administration.
         super::catch_up::LatestVersion,

@@ -230,23 +230,6 @@ impl Shard {
             .collect()
     }
 
-    /// Closes a local topic's partitions to writes, and says whether none has ever had any.
-    pub(crate) async fn close_topic(&self, topic: TopicId) -> bool {
-        let partitions = self.partitions_of(topic);
-        let is_empty =
-            |partition: &Rc<Partition>| partition.log().is_ok_and(|log| log.end_offset().0 == 0);
-        if partitions.iter().all(is_empty) {
-            close_to_writes(&partitions).await;
-        }
-        partitions.iter().all(is_empty)
-    }
-
-    pub(crate) fn reopen_topic(&self, topic: TopicId) {
-        for partition in self.partitions_of(topic) {
-            partition.set_closed(false);
-        }
-    }
-
     pub(crate) fn check_disk(&self) -> Result<(), StorageError> {
         self.stores.iter().try_for_each(|store| store.check())
     }

@@ -77,6 +77,7 @@ impl Shard {
         if self.roles.changing.borrow().contains(&id) || self.roles.is_closing.get() {
             return false;
         }
+        partition.set_closed(topic.closure.is_some());
         let metadata = topic.partition(id.index).expect("it is the topic's");
         let wanted = match metadata.leader {
             NodeId::NONE => Role::Idle,

@@ -82,6 +82,10 @@ impl Image {
                 changes: edits,
             } => self.sync_settings(*topic, *run, edits, changes),
             Record::HandOverTopics { topics, to } => self.hand_over(topics, to, changes),
+            Record::Mark(mark) => self.mark(mark, changes),
+            Record::Provided { conditions, record } => {
+                return self.apply_provided(conditions, record, changes);
+            }
             Record::AllocateProducerIds { count, base } => self.allocate(*count, *base),
             Record::AlterSettings { of, changes: edits } => self.alter(of, edits, changes),
             Record::AlterHeldSettings(alter) => self.alter_held(alter, changes),
@@ -146,6 +150,8 @@ impl Image {
             mirror: create.mirror.clone(),
             run: Run::default(),
             handed_to: None,
+            handed_in: 0,
+            closure: None,
             created_in: match self.members.is_empty() {
                 true => 0,
                 false => self.version + 1,

@@ -32,6 +32,7 @@ impl Image {
             stopped: false,
             paused: false,
             dropped: Default::default(),
+            reversal: None,
         };
         Ok(self.change_mirror(mirror, changes))
     }

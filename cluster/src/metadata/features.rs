@@ -96,7 +96,9 @@ impl Record {
             | Self::CutPartitions { .. }
             | Self::SkipPartitions { .. }
             | Self::SyncSettings { .. }
-            | Self::HandOverTopics { .. } => (Feature::Mirror, 1),
+            | Self::HandOverTopics { .. }
+            | Self::Mark(_) => (Feature::Mirror, 1),
+            Self::Provided { record, .. } => record.needs(),
         }
     }
 }

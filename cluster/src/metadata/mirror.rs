@@ -6,6 +6,7 @@ use doppel_runtime::TopicId;
 use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 
+use super::Reversal;
 use crate::{ListError, MirrorSettings, NameList};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,6 +26,9 @@ pub struct Mirror {
     /// does not bring them back. Since format version 4.
     #[serde(default, skip_serializing_if = "OrdMap::is_empty")]
     pub dropped: OrdMap<String, Option<TopicId>>,
+    /// Since format version 5.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reversal: Option<Reversal>,
 }
 
 impl Mirror {

@@ -10,12 +10,16 @@ mod apply_mirrors;
 mod apply_replicas;
 mod apply_runs;
 mod assign;
+#[cfg(test)]
+mod condition_tests;
+mod conditions;
 mod delete;
 #[cfg(test)]
 mod delete_tests;
 mod drained;
 mod features;
 mod image;
+mod marks;
 mod member;
 #[cfg(test)]
 pub(crate) mod member_tests;
@@ -34,6 +38,8 @@ mod topic;
 pub use alter_held::AlterHeld;
 pub use apply_replicas::{Election, IsrChange};
 pub use delete::Removal;
+pub use conditions::Condition;
+pub use marks::{Closure, Mark, Reversal, ReversalStage};
 pub use drained::Drained;
 pub use features::{Feature, Levels};
 pub(crate) use image::Changes;

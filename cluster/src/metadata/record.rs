@@ -14,7 +14,7 @@ use doppel_runtime::{LeaderEpoch, NodeId, Offset, PartitionId, ProducerId, Topic
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Cut, Drained, Election, IsrChange, MemberState, NodeEpoch, Partition, QuotaEntity, QuotaKey,
+    Condition, Mark, Cut, Drained, Election, IsrChange, MemberState, NodeEpoch, Partition, QuotaEntity, QuotaKey,
     QuotaValue, Registration, Selection, TopicMirror,
 };
 use crate::quoted::Quoted;
@@ -115,6 +115,12 @@ pub enum Record {
     HandOverTopics {
         topics: Vec<TopicId>,
         to: Option<String>,
+    },
+    Mark(Mark),
+    /// `record`, unless one of the conditions has ceased to hold.
+    Provided {
+        conditions: Vec<Condition>,
+        record: Box<Record>,
     },
     /// Takes the next `count` producer IDs. Only a cluster's first allocation uses `base`.
     AllocateProducerIds {
@@ -278,6 +284,10 @@ pub enum Refusal {
     Outdated(String),
     #[error("other requests keep changing these settings; try again")]
     SettingsChanged,
+    #[error("mirror '{0}' has changed meanwhile; try again")]
+    MirrorChanged(String),
+    #[error("{topic}-{index} has had a leader election meanwhile; try again")]
+    LeaderChanged { topic: String, index: i32 },
     #[error("mirror '{0}' already exists")]
     MirrorExists(String),
     #[error("there is no mirror named {}", Quoted(.0))]

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use doppel_runtime::{PartitionId, TopicId};
 use serde::{Deserialize, Serialize};
 
-use super::{Partition, Refusal};
+use super::{Closure, Partition, Refusal};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Topic {
@@ -23,6 +23,12 @@ pub struct Topic {
     /// The ID of the cluster that `reverse` is handing the topic to. It takes no new records meanwhile.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub handed_to: Option<String>,
+    /// The version of the image in which a `reverse` last closed it. Since format version 5, like `closure`.
+    #[serde(default)]
+    pub handed_in: u64,
+    /// While it has one, its leaders take no writes, and producers retry.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub closure: Option<Closure>,
     /// The version of the first image that had it, since a mirror brings a deleted topic back under the
     /// same ID. 0 for one from before format version 5.
     #[serde(default)]

@@ -19,6 +19,8 @@ fn topic(number: u8, partitions: usize) -> Topic {
         mirror: None,
         run: Default::default(),
         handed_to: None,
+        handed_in: 0,
+        closure: None,
         created_in: 0,
     }
 }

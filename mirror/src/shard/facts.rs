@@ -8,8 +8,8 @@ use doppel_runtime::{LeaderEpoch, now_ms};
 use doppel_storage::Log;
 
 use super::driver::Mirrored;
-use crate::machine::{Facts, LogFacts};
-use crate::source_view::Whereabouts;
+use crate::machine::{Facts, LogFacts, Wanted};
+use crate::source_view::{Spell, Whereabouts};
 use crate::state::SourceEnd;
 
 impl Mirrored {
@@ -43,8 +43,10 @@ impl Mirrored {
     fn whereabouts(&self) -> Whereabouts {
         let source = self.source();
         let (view, partition) = (source.view.borrow(), &self.partition);
+        let Wanted { created_in, run, .. } = *self.wanted.borrow();
         view.find(
             &partition.topic,
+            Spell { created_in, run },
             self.source_topic_id.get(),
             partition.id.index,
         )

@@ -228,9 +228,8 @@ impl ShardMirrors {
         }
     }
 
-    /// The partitions of a mirror whose topic passes `covers`.
-    pub fn statuses(&self, mirror: &str, covers: impl Fn(&str) -> bool) -> Vec<PartitionStatus> {
-        let partitions = self.partitions(mirror, covers);
+    pub fn statuses(&self, mirror: &str) -> Vec<PartitionStatus> {
+        let partitions = self.partitions(mirror);
         partitions
             .iter()
             .map(|mirrored| mirrored.status())
@@ -247,11 +246,9 @@ impl ShardMirrors {
         )
     }
 
-    /// Has a mirror's failed partitions try again, if their topic passes `covers`.
-    pub fn recover(&self, mirror: &str, covers: impl Fn(&str) -> bool) {
-        self.partitions(mirror, covers)
-            .iter()
-            .for_each(Mirrored::recover);
+    /// Has the partition try again, if it has failed.
+    pub fn recover(&self, partition: PartitionId) {
+        self.find(partition).iter().for_each(Mirrored::recover);
     }
 
     /// Ends all fetching, and stores each partition's last known lag.
@@ -261,7 +258,7 @@ impl ShardMirrors {
         let partitions = Vec::from_iter(
             sources
                 .iter()
-                .flat_map(|name| self.partitions(name, |_| true)),
+                .flat_map(|name| self.partitions(name)),
         );
         join_all(partitions.iter().map(Mirrored::come_to_rest)).await;
     }
@@ -275,14 +272,10 @@ impl ShardMirrors {
         self.sources.borrow().get(mirror).cloned()
     }
 
-    fn partitions(&self, mirror: &str, covers: impl Fn(&str) -> bool) -> Vec<Rc<Mirrored>> {
+    fn partitions(&self, mirror: &str) -> Vec<Rc<Mirrored>> {
         let Some(source) = self.source(mirror) else {
             return Vec::new();
         };
-        let partitions = source.partitions.borrow();
-        let covered = partitions
-            .values()
-            .filter(|mirrored| covers(&mirrored.partition.topic));
-        covered.cloned().collect()
+        source.partitions.borrow().values().cloned().collect()
     }
 }
