@@ -63,7 +63,13 @@ pub(crate) enum Whereabouts {
 
 impl SourceView {
     /// `id` is the topic's at the source, if it has one there.
-    pub(crate) fn find(&self, topic: &str, spell: Spell, id: Option<TopicId>, index: i32) -> Whereabouts {
+    pub(crate) fn find(
+        &self,
+        topic: &str,
+        spell: Spell,
+        id: Option<TopicId>,
+        index: i32,
+    ) -> Whereabouts {
         let trouble = self.trouble.as_ref().map(|(cause, _)| cause.clone());
         let metadata = self.metadata_for(topic, spell);
         let Some((metadata, found)) = metadata.and_then(|all| Some((all, all.topic(topic)?)))
@@ -251,7 +257,10 @@ mod tests {
             (ResponseError::TopicAuthorizationFailed, false),
         ] {
             view.metadata.as_mut().unwrap().topics[0].error_code = error.code();
-            assert_eq!(view.find("t", FIRST, None, 0) == Whereabouts::Deleted, is_deleted);
+            assert_eq!(
+                view.find("t", FIRST, None, 0) == Whereabouts::Deleted,
+                is_deleted
+            );
         }
     }
 }

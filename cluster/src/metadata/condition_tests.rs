@@ -103,7 +103,10 @@ fn a_late_reopening_does_not_undo_a_later_hand_over() {
     assert!(after(&image, &[close], &reopen(seen)).is_err());
     assert!(after(&image, &[], &reopen(seen + 1)).is_err());
     let unrelated = [fence(&image, 1)];
-    assert_eq!(after(&image, &unrelated, &reopen(seen)), Ok(Applied::Changed));
+    assert_eq!(
+        after(&image, &unrelated, &reopen(seen)),
+        Ok(Applied::Changed)
+    );
 }
 
 #[test]
@@ -120,7 +123,10 @@ fn a_reverse_stops_nothing_once_it_is_cancelled_and_goes_on_if_it_has_stopped() 
     let mirror = || MIRROR.to_owned();
     let begin = || {
         let (mirror, reversal) = (mirror(), Reversal::new(&request, ReversalStage::Draining));
-        (reversal.ticket, Record::Mark(Mark::Reverse { mirror, reversal }))
+        (
+            reversal.ticket,
+            Record::Mark(Mark::Reverse { mirror, reversal }),
+        )
     };
     let (ticket, first) = begin();
     let advance = Record::Mark(Mark::Advance {

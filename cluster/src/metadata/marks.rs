@@ -162,7 +162,12 @@ impl Image {
         }))
     }
 
-    fn put_reversal(&mut self, name: &str, mut reversal: Reversal, changes: &mut Changes) -> Outcome {
+    fn put_reversal(
+        &mut self,
+        name: &str,
+        mut reversal: Reversal,
+        changes: &mut Changes,
+    ) -> Outcome {
         if !reversal.is_under_way() {
             reversal.closed.clear();
         }

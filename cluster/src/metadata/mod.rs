@@ -37,13 +37,13 @@ mod topic;
 
 pub use alter_held::AlterHeld;
 pub use apply_replicas::{Election, IsrChange};
-pub use delete::Removal;
 pub use conditions::Condition;
-pub use marks::{Closure, Mark, Reversal, ReversalStage};
+pub use delete::Removal;
 pub use drained::Drained;
 pub use features::{Feature, Levels};
 pub(crate) use image::Changes;
 pub use image::{Delta, Image};
+pub use marks::{Closure, Mark, Reversal, ReversalStage};
 pub use member::{Member, MemberState, NodeEpoch, Registration};
 pub use mirror::{Mirror, Selection, Selector};
 pub use partition::{Cut, CutCause, Partition, Reassignment};

@@ -14,8 +14,8 @@ use doppel_runtime::{LeaderEpoch, NodeId, Offset, PartitionId, ProducerId, Topic
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Condition, Mark, Cut, Drained, Election, IsrChange, MemberState, NodeEpoch, Partition, QuotaEntity, QuotaKey,
-    QuotaValue, Registration, Selection, TopicMirror,
+    Condition, Cut, Drained, Election, IsrChange, Mark, MemberState, NodeEpoch, Partition,
+    QuotaEntity, QuotaKey, QuotaValue, Registration, Selection, TopicMirror,
 };
 use crate::quoted::Quoted;
 

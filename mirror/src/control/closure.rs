@@ -54,7 +54,10 @@ impl Closed<'_> {
 
 impl<H: ControlHost> MirrorControl<H> {
     /// An outline that is taken after this covers all that its leader will ever have acknowledged.
-    pub(super) async fn close_topics(&self, topics: Vec<TopicId>) -> Result<Closed<'_>, AdminError> {
+    pub(super) async fn close_topics(
+        &self,
+        topics: Vec<TopicId>,
+    ) -> Result<Closed<'_>, AdminError> {
         let closure = Closure::by(self.node());
         self.closures.held.borrow_mut().insert(closure);
         let closed = Closed {

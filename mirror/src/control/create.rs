@@ -69,7 +69,10 @@ impl<H: ControlHost> MirrorControl<H> {
             let message = format!("cannot create {STATE_TOPIC}: {refusal}");
             refuse(ResponseError::PolicyViolation, message)
         };
-        let (image, count) = (self.host.image(), settings.mirror_state_topic_num_partitions);
+        let (image, count) = (
+            self.host.image(),
+            settings.mirror_state_topic_num_partitions,
+        );
         // The controller adds the other replicas as nodes join.
         let factor = image.capped_factor(settings.internal_replication_factor(STATE_TOPIC));
         let replicas = image.assign(count as usize, factor, image.partition_count());

@@ -49,14 +49,18 @@ impl<H: ControlHost> MirrorControl<H> {
                         self.forget_syncs(name);
                         self.rouse(name);
                     }
-                    Some(old) if (old.is_its_node, old.orders) == (duty.is_its_node, duty.orders) => {
+                    Some(old)
+                        if (old.is_its_node, old.orders) == (duty.is_its_node, duty.orders) =>
+                    {
                         if old.held != duty.held {
                             self.look_up_source(name);
                         }
                     }
                     old => {
                         if duty.is_its_node && old.is_none_or(|it| !it.is_its_node) {
-                            tracing::info!("this node does the refresh and the syncs of mirror {name}");
+                            tracing::info!(
+                                "this node does the refresh and the syncs of mirror {name}"
+                            );
                         }
                         self.rouse(name);
                     }
@@ -85,7 +89,13 @@ fn duties(image: &Image, node: NodeId) -> BTreeMap<String, Duty> {
     for topic in image.topics() {
         let Some(tie) = &topic.mirror else { continue };
         let [orders, held] = digests.entry(&tie.name).or_default();
-        (topic.id, topic.created_in, topic.run.number, tie.desired as u8).hash(orders);
+        (
+            topic.id,
+            topic.created_in,
+            topic.run.number,
+            tie.desired as u8,
+        )
+            .hash(orders);
         (topic.partitions.iter()).for_each(|it| it.next_cut_number().hash(orders));
         holds(topic, node).hash(held);
     }

@@ -29,7 +29,9 @@ pub enum Errand {
     Refresh,
     /// The last sync of these topics, or an ordinary one.
     SyncPositions(Option<Vec<TopicId>>),
-    Notes { with_groups: bool },
+    Notes {
+        with_groups: bool,
+    },
     /// Of the `reverse` with this ticket.
     Standing(u64),
     ReachSource,
@@ -67,8 +69,12 @@ impl<H: ControlHost> MirrorControl<H> {
                 let outcome = self.sync_positions_here(mirror, last_of.as_deref()).await;
                 self.as_its_node(mirror, outcome)
             }
-            Errand::Notes { with_groups } => Report::Notes(self.notes_here(mirror, with_groups).into()),
-            Errand::Standing(ticket) => Report::Standing(self.standing_here(mirror, ticket).map(Box::new)),
+            Errand::Notes { with_groups } => {
+                Report::Notes(self.notes_here(mirror, with_groups).into())
+            }
+            Errand::Standing(ticket) => {
+                Report::Standing(self.standing_here(mirror, ticket).map(Box::new))
+            }
         }
     }
 
@@ -128,7 +134,9 @@ impl<H: ControlHost> MirrorControl<H> {
                 Ok(report) => return Ok(report),
                 Err(cause) => cause,
             };
-            if failed_at.get_or_insert_with(Instant::now).elapsed().as_millis() > LEADER_WAIT_MS.into() {
+            if failed_at.get_or_insert_with(Instant::now).elapsed()
+                > Duration::from_millis(LEADER_WAIT_MS)
+            {
                 return Err(cause);
             }
             sleep(RETRY).await;
@@ -169,7 +177,9 @@ impl<H: ControlHost> MirrorControl<H> {
             }
             Ok(())
         };
-        reached.await.map_err(|error: ClientError| error.to_string())
+        reached
+            .await
+            .map_err(|error: ClientError| error.to_string())
     }
 }
 

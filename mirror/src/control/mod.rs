@@ -34,8 +34,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use doppel_cluster::{
-    Applied, Image, Mirror, MirrorSettings, NameList, NodeSettings, Record, Refusal,
-    Unmatched,
+    Applied, Image, Mirror, MirrorSettings, NameList, NodeSettings, Record, Refusal, Unmatched,
 };
 use doppel_net::admin::{AdminError, PartitionState, PartitionStatus};
 use doppel_net::{ClientError, ClientOptions, Cluster, printable};

@@ -67,7 +67,9 @@ impl<H: ControlHost> MirrorControl<H> {
     /// It waits for nobody.
     pub(super) fn tell_others(self: &Rc<Self>, mirror: &str, news: News) {
         let (image, mut unsent) = (self.host.image(), self.unsent.0.borrow_mut());
-        let others = image.members().filter(|it| !it.is_fenced() && it.id() != self.node());
+        let others = image
+            .members()
+            .filter(|it| !it.is_fenced() && it.id() != self.node());
         for key in others.map(|it| (it.id(), mirror.to_owned())) {
             let next = unsent.entry(key.clone()).or_insert_with(|| {
                 tokio::task::spawn_local(self.clone().deliver(key));

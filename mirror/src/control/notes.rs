@@ -79,7 +79,10 @@ impl<H: ControlHost> MirrorControl<H> {
         with_groups: bool,
         limit_ms: u64,
     ) -> MirrorNotes {
-        let (errand, limit) = (Errand::Notes { with_groups }, Duration::from_millis(limit_ms));
+        let (errand, limit) = (
+            Errand::Notes { with_groups },
+            Duration::from_millis(limit_ms),
+        );
         let cause = match self.ask_briefly(mirror, errand, limit).await {
             Ok(Report::Notes(notes)) => return *notes,
             other => other.and_then(Report::done).err().unwrap_or_default(),

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use doppel_cluster::{Image, Mirror, NameList, TopicSettings};
 use doppel_net::admin::{
-    AdminError, DescribeMirrors, Description, MirrorSummary, PartitionState, PartitionStatus, TopicPartition,
-    Verification, VerifyMirror,
+    AdminError, DescribeMirrors, Description, MirrorSummary, PartitionState, PartitionStatus,
+    TopicPartition, Verification, VerifyMirror,
 };
 use doppel_net::printable;
 use doppel_runtime::PartitionId;
@@ -18,7 +18,9 @@ use kafka_protocol::ResponseError;
 use super::notes::MirrorNotes;
 use super::start::left_out;
 use super::swap::closed_note;
-use super::{ControlHost, MirrorControl, check_matches, from_source, parse_topics, refuse, unknown_state};
+use super::{
+    ControlHost, MirrorControl, check_matches, from_source, parse_topics, refuse, unknown_state,
+};
 use crate::verify::{RemotePartition, VerifyTarget, verify_partition};
 
 impl<H: ControlHost> MirrorControl<H> {
@@ -91,7 +93,9 @@ impl<H: ControlHost> MirrorControl<H> {
                 .flat_map(|mirror: &Arc<Mirror>| image.topics_of(&mirror.name));
             description.warnings = check_matches(list, topics.map(|topic| &*topic.name), &place)?;
         }
-        let looks = mirrors.iter().map(|it| self.look_at(&it.name, list.clone()));
+        let looks = mirrors
+            .iter()
+            .map(|it| self.look_at(&it.name, list.clone()));
         for (mirror, (mut partitions, notes)) in mirrors.iter().zip(join_all(looks).await) {
             description.partitions.append(&mut partitions);
             let covers = |name: &str| list.as_ref().is_none_or(|list| list.matches(name));

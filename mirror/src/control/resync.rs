@@ -27,7 +27,9 @@ impl<H: ControlHost> MirrorControl<H> {
         let there = source.metadata(Some(&names)).await.map_err(from_source)?;
         covered.refuse(|topic| cannot_copy(topic, &there));
         let statuses = self.host.read_statuses(name, covered.list.clone()).await;
-        let unknown = statuses.iter().filter_map(|it| Some((&*it.topic, unknown_state(it)?)));
+        let unknown = statuses
+            .iter()
+            .filter_map(|it| Some((&*it.topic, unknown_state(it)?)));
         let unknown = HashMap::<_, _>::from_iter(unknown);
         covered.refuse(|topic| unknown.get(&*topic.name).cloned());
         // Its cut would wait, and take the log by surprise once that has been restored.

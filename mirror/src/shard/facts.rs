@@ -43,7 +43,9 @@ impl Mirrored {
     fn whereabouts(&self) -> Whereabouts {
         let source = self.source();
         let (view, partition) = (source.view.borrow(), &self.partition);
-        let Wanted { created_in, run, .. } = *self.wanted.borrow();
+        let Wanted {
+            created_in, run, ..
+        } = *self.wanted.borrow();
         view.find(
             &partition.topic,
             Spell { created_in, run },

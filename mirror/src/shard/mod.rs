@@ -255,11 +255,7 @@ impl ShardMirrors {
     pub async fn close(&self) {
         self.context.closing.set(true);
         let sources = Vec::from_iter(self.sources.borrow().keys().cloned());
-        let partitions = Vec::from_iter(
-            sources
-                .iter()
-                .flat_map(|name| self.partitions(name)),
-        );
+        let partitions = Vec::from_iter(sources.iter().flat_map(|name| self.partitions(name)));
         join_all(partitions.iter().map(Mirrored::come_to_rest)).await;
     }
 

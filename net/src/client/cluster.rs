@@ -45,6 +45,11 @@ impl<N: Network> Cluster<N> {
         self.cluster_id.as_deref().unwrap_or_default()
     }
 
+    /// Whether the last Metadata answer listed more than one broker.
+    pub fn has_several_brokers(&self) -> bool {
+        self.brokers.len() > 1
+    }
+
     /// The named topics, or all, from the first broker that answers. It never creates one.
     pub async fn metadata(
         &mut self,

@@ -99,8 +99,15 @@ impl MirrorHost {
         partitions: &[PartitionId],
         patience_ms: u64,
     ) -> Vec<Result<Q::Answer, String>> {
-        let (question, deadline) = (Arc::new(question), Instant::now() + Duration::from_millis(patience_ms));
-        let mut results = Vec::from_iter(partitions.iter().map(|_| Err(Setback::Passing(String::new()))));
+        let (question, deadline) = (
+            Arc::new(question),
+            Instant::now() + Duration::from_millis(patience_ms),
+        );
+        let mut results = Vec::from_iter(
+            partitions
+                .iter()
+                .map(|_| Err(Setback::Passing(String::new()))),
+        );
         for attempt in 1.. {
             let image = self.0.image();
             let mut by_node = BTreeMap::<NodeId, Vec<_>>::new();
@@ -113,7 +120,9 @@ impl MirrorHost {
                     Some(it) if it.leader == NodeId::NONE => {
                         *result = Err(Setback::Lasting(leaderless(it)));
                     }
-                    Some(it) => (by_node.entry(it.leader).or_default()).push((number, (id, it.elected_in))),
+                    Some(it) => {
+                        (by_node.entry(it.leader).or_default()).push((number, (id, it.elected_in)))
+                    }
                 }
             }
             let deadline = (!image.is_lone()).then_some(deadline);
@@ -131,16 +140,24 @@ impl MirrorHost {
                 let numbers = some.iter().map(|it| it.0);
                 match answers {
                     Ok(all) => numbers.zip(all).for_each(|(n, it)| results[n] = it),
-                    Err(cause) => numbers.for_each(|n| results[n] = Err(Setback::Passing(cause.clone()))),
+                    Err(cause) => {
+                        numbers.for_each(|n| results[n] = Err(Setback::Passing(cause.clone())))
+                    }
                 }
             }
-            let is_open = results.iter().any(|it| matches!(it, Err(Setback::Passing(_))));
+            let is_open = results
+                .iter()
+                .any(|it| matches!(it, Err(Setback::Passing(_))));
             if !is_open || deadline.is_none_or(|it| Instant::now() >= it) {
                 break;
             }
             sleep(backoff(FIRST_BACKOFF, LONGEST_BACKOFF, attempt)).await;
         }
-        Vec::from_iter(results.into_iter().map(|it| it.map_err(|setback| setback.to_string())))
+        Vec::from_iter(
+            results
+                .into_iter()
+                .map(|it| it.map_err(|setback| setback.to_string())),
+        )
     }
 
     /// A node that has fallen silent is replaced long before a call to it fails.
@@ -175,5 +192,7 @@ fn leaderless(partition: &doppel_cluster::Partition) -> String {
         true => "no replica is in sync, so only".to_owned(),
         false => format!("start node {}, or else", isr.join(" or ")),
     };
-    format!("it has no leader; {remedy} see `doppel cluster elect --help` for an election that may lose records")
+    format!(
+        "it has no leader; {remedy} see `doppel cluster elect --help` for an election that may lose records"
+    )
 }

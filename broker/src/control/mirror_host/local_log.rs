@@ -35,7 +35,9 @@ impl Question for Range {
         // A new leader's high watermark is about to catch up, unless its ISR is too small.
         if partition.check_enough_replicas().is_ok() {
             let asker = Asker::Client(Isolation::ReadUncommitted);
-            partition.list_offset(OffsetQuery::Latest, asker, LeaderEpoch::NONE).await?;
+            partition
+                .list_offset(OffsetQuery::Latest, asker, LeaderEpoch::NONE)
+                .await?;
         }
         let (from, to) = (log.start_offset(), log.high_watermark());
         Ok(OffsetRange { from, to })
@@ -73,7 +75,9 @@ impl Question for Read {
             }
             // With no upper offset, so that a batch whose offset is damaged is still shown.
             let max_bytes = self.max_bytes.unwrap_or(0).min(RUN_BYTES);
-            let read = log.read(self.offset..Offset(i64::MAX), max_bytes, true).await;
+            let read = log
+                .read(self.offset..Offset(i64::MAX), max_bytes, true)
+                .await;
             Ok(Bytes::from(read.map_err(from_storage)?.0.concat()))
         };
         let read = read.await;
@@ -93,7 +97,9 @@ impl Piece {
 }
 
 /// `piece` gives the one that begins at a byte.
-async fn join_pieces(piece: impl AsyncFn(usize) -> Result<Piece, ReadError>) -> Result<Bytes, ReadError> {
+async fn join_pieces(
+    piece: impl AsyncFn(usize) -> Result<Piece, ReadError>,
+) -> Result<Bytes, ReadError> {
     let first = piece(0).await?;
     let Some((size, _)) = first.of else {
         return Ok(first.bytes);
@@ -127,8 +133,14 @@ fn from_storage(error: StorageError) -> ReadError {
 }
 
 impl MirrorHost {
-    async fn ask_leader<Q: Question>(&self, question: Q, partition: PartitionId) -> Result<Q::Answer, ReadError> {
-        let mut answers = self.ask_leaders(question, &[partition], LEADER_WAIT_MS).await;
+    async fn ask_leader<Q: Question>(
+        &self,
+        question: Q,
+        partition: PartitionId,
+    ) -> Result<Q::Answer, ReadError> {
+        let mut answers = self
+            .ask_leaders(question, &[partition], LEADER_WAIT_MS)
+            .await;
         answers.remove(0).map_err(ReadError::Failed)
     }
 

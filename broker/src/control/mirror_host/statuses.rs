@@ -23,7 +23,11 @@ impl Question for Status {
     const NAME: &'static str = "MirrorStatus";
     type Answer = PartitionStatus;
 
-    async fn answer(&self, shard: &Shard, partition: &Partition) -> Result<PartitionStatus, Setback> {
+    async fn answer(
+        &self,
+        shard: &Shard,
+        partition: &Partition,
+    ) -> Result<PartitionStatus, Setback> {
         match shard.mirrors.status(&self.mirror, partition.id) {
             None => Err(not_leading(shard.node.id())),
             Some(it) if self.is_read && it.is_unread && it.state != PartitionState::Failed => {
@@ -59,9 +63,12 @@ impl MirrorHost {
     ) -> Vec<PartitionStatus> {
         let image = self.0.image();
         let covered = image.topics_of(mirror);
-        let covered = covered.filter(|it| topics.as_ref().is_none_or(|list| list.matches(&it.name)));
-        let partitions = covered.flat_map(|topic| topic.partition_ids().map(move |id| (&**topic, id)));
-        self.statuses_of(mirror, partitions.collect(), is_read).await
+        let covered =
+            covered.filter(|it| topics.as_ref().is_none_or(|list| list.matches(&it.name)));
+        let partitions =
+            covered.flat_map(|topic| topic.partition_ids().map(move |id| (&**topic, id)));
+        self.statuses_of(mirror, partitions.collect(), is_read)
+            .await
     }
 
     pub(super) async fn statuses_of(
@@ -71,7 +78,11 @@ impl MirrorHost {
         is_read: bool,
     ) -> Vec<PartitionStatus> {
         let ids = Vec::from_iter(partitions.iter().map(|it| it.1));
-        let patience_ms = if is_read { LEADER_WAIT_MS } else { STATUS_WAIT_MS };
+        let patience_ms = if is_read {
+            LEADER_WAIT_MS
+        } else {
+            STATUS_WAIT_MS
+        };
         let mirror = mirror.to_owned();
         let answers = self.ask_leaders(Status { mirror, is_read }, &ids, patience_ms);
         let all = partitions.into_iter().zip(answers.await);
@@ -79,7 +90,11 @@ impl MirrorHost {
             .collect()
     }
 
-    pub(super) async fn recover_all(&self, mirror: &str, partitions: &[PartitionId]) -> Vec<Result<(), String>> {
+    pub(super) async fn recover_all(
+        &self,
+        mirror: &str,
+        partitions: &[PartitionId],
+    ) -> Vec<Result<(), String>> {
         let (mirror, is_read) = (mirror.to_owned(), true);
         let question = Recover(Status { mirror, is_read });
         self.ask_leaders(question, partitions, LEADER_WAIT_MS).await

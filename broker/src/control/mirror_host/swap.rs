@@ -63,11 +63,18 @@ fn doubt(shard: &Shard, partition: &Partition, end: Offset) -> Option<String> {
     let (topic, index) = (&partition.topic, partition.id.index);
     if partition.high_watermark() < end {
         let shortage = partition.check_enough_replicas().err().map(|it| it.message);
-        return shortage.or_else(|| Some(format!("the end of {topic}-{index} is not committed yet")));
+        return shortage
+            .or_else(|| Some(format!("the end of {topic}-{index} is not committed yet")));
     }
     let is_in_sync = |&node: &NodeId| {
-        shard.with_image(|image| image.partition(partition.id).is_some_and(|it| it.is_in_sync(node)))
+        shard.with_image(|image| {
+            image
+                .partition(partition.id)
+                .is_some_and(|it| it.is_in_sync(node))
+        })
     };
     let unheard = partition.unheard_replicas().into_iter().find(is_in_sync)?;
-    Some(format!("node {unheard} has yet to fetch {topic}-{index} from its leader"))
+    Some(format!(
+        "node {unheard} has yet to fetch {topic}-{index} from its leader"
+    ))
 }

@@ -8,7 +8,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use doppel_cluster::{
-    Condition, CreateTopic, Desired, Mirror, MirrorSettings, Partition, Record, Selection, Topic, TopicMirror,
+    Condition, CreateTopic, Desired, Mirror, MirrorSettings, Partition, Record, Selection, Topic,
+    TopicMirror,
 };
 use doppel_net::admin::{AdminError, Refusal, TopicsChanged};
 use doppel_net::{Cluster, TopicMetadata, printable};
@@ -156,7 +157,8 @@ impl<H: ControlHost> MirrorControl<H> {
         let mut looks = 1;
         loop {
             let local = self.host.image().topic_by_id(id).cloned();
-            let local = local.ok_or("the topic of that name here has been deleted meanwhile; try again")?;
+            let local =
+                local.ok_or("the topic of that name here has been deleted meanwhile; try again")?;
             self.check_empty(&local).await?;
             if looks == LOOKS || self.host.image().check(&Condition::led(&local)).is_ok() {
                 return Ok(closed.guard(&local, record));
@@ -195,7 +197,9 @@ impl<H: ControlHost> MirrorControl<H> {
         planned: Vec<(&Wanted<'_>, Record)>,
         changed: &mut TopicsChanged,
     ) -> Result<(), AdminError> {
-        let replaced = planned.iter().filter_map(|(wanted, _)| wanted.replaces.as_ref());
+        let replaced = planned
+            .iter()
+            .filter_map(|(wanted, _)| wanted.replaces.as_ref());
         let replaced = Vec::from_iter(replaced.map(|local| local.id));
         let _turn = self.altering.lock().await;
         let closed = self.close_topics(replaced).await?;

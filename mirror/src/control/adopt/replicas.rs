@@ -96,7 +96,8 @@ mod tests {
 
         for name in ["a", "b"] {
             let topic = CreateTopic {
-                partitions: new_partitions(&image, None, &source(&[2]), image.partition_count()).unwrap(),
+                partitions: new_partitions(&image, None, &source(&[2]), image.partition_count())
+                    .unwrap(),
                 ..CreateTopic::on(NodeId(1), name, 1)
             };
             image.apply(&Record::CreateTopic(topic)).unwrap();

@@ -5,7 +5,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use doppel_cluster::{Condition, Cut, Desired, Mirror, MirrorAgain, Record, Refusal, Topic, TopicMirror};
+use doppel_cluster::{
+    Condition, Cut, Desired, Mirror, MirrorAgain, Record, Refusal, Topic, TopicMirror,
+};
 use doppel_net::admin::{AdminError, PartitionState, TopicsChanged};
 use doppel_net::{Cluster, TopicMetadata};
 use doppel_runtime::limits::{HISTORY_TOPICS, LEADER_WAIT_MS};
@@ -51,7 +53,9 @@ impl<H: ControlHost> MirrorControl<H> {
                 let setbacks = self.attempt(mirror, &mut source, now, how, changed).await?;
                 if !has_elections || Instant::now() > deadline {
                     may_pass |= has_elections && !setbacks.is_empty();
-                    let refusals = setbacks.iter().map(|(local, why)| refusal(&local.name, why));
+                    let refusals = setbacks
+                        .iter()
+                        .map(|(local, why)| refusal(&local.name, why));
                     changed.refused.extend(refusals);
                     break;
                 }
@@ -75,7 +79,11 @@ impl<H: ControlHost> MirrorControl<H> {
         for local in locals {
             match image.topic_by_id(local.id) {
                 Some(now) if Spell::of(now) == Spell::of(&local) => kept.push(now.clone()),
-                Some(now) if now.running_mirror().is_some_and(|tie| tie.name == mirror.name) => {
+                Some(now)
+                    if now
+                        .running_mirror()
+                        .is_some_and(|tie| tie.name == mirror.name) =>
+                {
                     changed.topics.push(now.name.to_string());
                 }
                 _ => changed.refused.push(refusal(&local.name, CHANGED)),

@@ -79,11 +79,16 @@ mod stored_header {
 
     use super::Header;
 
-    pub(super) fn serialize<S: Serializer>(header: &Option<Header>, to: S) -> Result<S::Ok, S::Error> {
+    pub(super) fn serialize<S: Serializer>(
+        header: &Option<Header>,
+        to: S,
+    ) -> Result<S::Ok, S::Error> {
         header.map(|it| it.encode().to_vec()).serialize(to)
     }
 
-    pub(super) fn deserialize<'a, D: Deserializer<'a>>(from: D) -> Result<Option<Header>, D::Error> {
+    pub(super) fn deserialize<'a, D: Deserializer<'a>>(
+        from: D,
+    ) -> Result<Option<Header>, D::Error> {
         let bytes = Option::<Vec<u8>>::deserialize(from)?;
         (bytes.map(|it| Header::parse(&it)).transpose()).map_err(D::Error::custom)
     }

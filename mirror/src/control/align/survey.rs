@@ -105,7 +105,10 @@ impl<H: ControlHost> MirrorControl<H> {
             let is_compacted = compacted.entry(topic.id);
             let is_compacted = is_compacted
                 .or_insert_with(|| TopicSettings::resolve(&node, &topic.configs).compacted);
-            let (ours, range) = (ours.map_err(|cause| format!("cannot read the log here: {cause}"))?, range?);
+            let (ours, range) = (
+                ours.map_err(|cause| format!("cannot read the log here: {cause}"))?,
+                range?,
+            );
             check_told(&survey.histories, history, range)?;
             Ok(Pair {
                 topic: topic.clone(),

@@ -12,8 +12,8 @@ use kafka_protocol::messages::describe_log_dirs_request::DescribableLogDirTopic;
 use kafka_protocol::messages::{DescribeLogDirsRequest, DescribeLogDirsResponse, TopicName};
 use kafka_protocol::protocol::StrBytes;
 
-use super::{Findings, Room};
 use super::survey::Local;
+use super::{Findings, Room};
 use crate::control::adopt::{grown_partitions, new_partitions};
 use crate::control::swap::by_leader;
 use crate::control::{ControlHost, MirrorControl};
@@ -41,10 +41,14 @@ impl<H: ControlHost> MirrorControl<H> {
         let (question, image) = (Question::Disk, self.host.image());
         let loads = match loads(&image, local, wanted, &sizes) {
             Ok(loads) => loads,
-            Err(cause) => return _ = findings.add(question, Verdict::Problem, cause),
+            Err(cause) => {
+                findings.add(question, Verdict::Problem, cause);
+                return;
+            }
         };
         let rooms = loads.iter().map(|(&node, load)| {
-            self.host.room(node, load.held.iter().map(|it| it.0).collect())
+            self.host
+                .room(node, load.held.iter().map(|it| it.0).collect())
         });
         for ((node, load), room) in loads.iter().zip(join_all(rooms).await) {
             let place = match image.is_lone() {
@@ -52,8 +56,14 @@ impl<H: ControlHost> MirrorControl<H> {
                 false => format!("on node {node}, "),
             };
             let (free, held) = match room {
-                Ok(Room { free_bytes: Ok(free), log_bytes }) => (free, log_bytes),
-                Ok(Room { free_bytes: Err(cause), .. }) => {
+                Ok(Room {
+                    free_bytes: Ok(free),
+                    log_bytes,
+                }) => (free, log_bytes),
+                Ok(Room {
+                    free_bytes: Err(cause),
+                    ..
+                }) => {
                     let text = format!("{place}a data folder cannot be measured: {cause}");
                     findings.add(question, Verdict::Problem, text);
                     continue;
@@ -64,7 +74,11 @@ impl<H: ControlHost> MirrorControl<H> {
                     continue;
                 }
             };
-            let lacking = load.held.iter().zip(held).map(|(it, held)| it.1.saturating_sub(held));
+            let lacking = load
+                .held
+                .iter()
+                .zip(held)
+                .map(|(it, held)| it.1.saturating_sub(held));
             let needed = lacking.fold(load.new_bytes, u64::saturating_add);
             let text = format!(
                 "{place}{} are still to be copied, and {} are free",
@@ -82,7 +96,12 @@ impl<H: ControlHost> MirrorControl<H> {
                     "{place}{} are free, but the source gives no size for",
                     megabytes(free)
                 );
-                findings.about(question, Verdict::Unknown, &text, unsized_partitions.clone());
+                findings.about(
+                    question,
+                    Verdict::Unknown,
+                    &text,
+                    unsized_partitions.clone(),
+                );
             }
         }
     }

@@ -104,10 +104,15 @@ impl<H: ControlHost> MirrorControl<H> {
     /// Each node fetches for itself, so one behind a firewall is as bad as a source that is down.
     async fn check_other_nodes(&self, local: &survey::Local, findings: &mut Findings) {
         let image = self.host.image();
-        let others = image.members().filter(|it| !it.is_fenced() && it.id() != self.node());
+        let others = image
+            .members()
+            .filter(|it| !it.is_fenced() && it.id() != self.node());
         let tries = others.map(async |member| {
             let (node, mirror) = (member.id(), &local.mirror.name);
-            (node, self.host.ask_node(node, mirror, Errand::ReachSource).await)
+            (
+                node,
+                self.host.ask_node(node, mirror, Errand::ReachSource).await,
+            )
         });
         for (node, report) in join_all(tries).await {
             match report.map(Report::done) {

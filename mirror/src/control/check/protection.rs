@@ -70,7 +70,10 @@ pub(super) fn check_states(local: &Local, findings: &mut Findings) {
     let failed = failed.map(|status| format!("{}-{}", status.topic, status.partition));
     let text = "these partitions have FAILED; `doppel mirror describe --failed` says why";
     findings.about(QUESTION, Verdict::Problem, text, failed.collect());
-    let unled = local.statuses.iter().filter(|it| unknown_state(it).is_some());
+    let unled = local
+        .statuses
+        .iter()
+        .filter(|it| unknown_state(it).is_some());
     let unled = unled.map(|status| format!("{}-{}", status.topic, status.partition));
     let text = "these partitions have no working leader here; `doppel mirror describe` says why";
     findings.about(QUESTION, Verdict::Problem, text, unled.collect());

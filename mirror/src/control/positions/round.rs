@@ -102,7 +102,9 @@ impl<H: ControlHost> MirrorControl<H> {
             }
             // Its successor may have stored newer ones by now.
             if !self.is_node_of(name) {
-                return Ok(Round::Early("the mirror has moved to another node".to_owned()));
+                return Ok(Round::Early(
+                    "the mirror has moved to another node".to_owned(),
+                ));
             }
             outcomes = self.host.store_positions(groups.clone(), ready).await?;
         }

@@ -125,7 +125,10 @@ impl<H: ControlHost> MirrorControl<H> {
         let outcomes = self.host.propose(records.collect()).await?.into_iter();
         let refusals = outcomes.filter_map(|outcome| match outcome {
             // It has been stopped meanwhile, or is another node's.
-            Ok(_) | Err(Refusal::Outdated(_) | Refusal::UnknownTopic(_) | Refusal::MirrorChanged(_)) => None,
+            Ok(_)
+            | Err(Refusal::Outdated(_) | Refusal::UnknownTopic(_) | Refusal::MirrorChanged(_)) => {
+                None
+            }
             Err(refusal) => Some(refusal.to_string()),
         });
         Ok(refusals.collect())

@@ -125,7 +125,10 @@ impl<H: ControlHost> MirrorControl<H> {
         }
         self.refreshes.tasks.borrow_mut().remove(&name);
         self.forget_syncs(&name);
-        task.serve(u64::MAX, Err(format!("mirror '{name}' has been deleted or has moved")));
+        task.serve(
+            u64::MAX,
+            Err(format!("mirror '{name}' has been deleted or has moved")),
+        );
     }
 
     async fn refresh(self: &Rc<Self>, mirror: &Mirror, memory: &mut Memory) -> Result<(), String> {

@@ -131,7 +131,9 @@ impl<H: ControlHost> MirrorControl<H> {
         // Without IDs only the batches can tell whether a local topic is the source's.
         for wanted in std::mem::take(&mut plan.new) {
             match &wanted.replaces {
-                Some(local) if wanted.topic.id.is_none() && self.check_empty(local).await.is_err() => {
+                Some(local)
+                    if wanted.topic.id.is_none() && self.check_empty(local).await.is_err() =>
+                {
                     plan.again.push((wanted.topic, local.clone()));
                 }
                 _ => plan.new.push(wanted),

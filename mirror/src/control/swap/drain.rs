@@ -177,7 +177,10 @@ impl<H: ControlHost> MirrorControl<H> {
         // Or a power loss or an election could shorten a log after its stop has been stored.
         let ids = drained.iter().flat_map(|topic| partition_ids(topic));
         let synced = self.host.log_ends(ids.collect()).await;
-        if let Some(cause) = synced.into_iter().find_map(|it| it.map_or_else(Some, |it| it.doubt)) {
+        if let Some(cause) = synced
+            .into_iter()
+            .find_map(|it| it.map_or_else(Some, |it| it.doubt))
+        {
             let what = "a log here cannot be made durable";
             return Ok(Obstacles::one(ObstacleKind::State, what, cause));
         }

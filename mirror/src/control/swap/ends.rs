@@ -59,8 +59,14 @@ pub(super) async fn uncommitted_ends<'a>(
     let mut ends = HashMap::new();
     for (leader, partitions) in by_leader(&replicated) {
         let Some(leader) = leader else { continue };
-        let listed = source.log_ends(leader, &partitions).await.unwrap_or_default();
-        let answered = partitions.into_iter().zip(listed).filter(|it| it.1.error_code == 0);
+        let listed = source
+            .log_ends(leader, &partitions)
+            .await
+            .unwrap_or_default();
+        let answered = partitions
+            .into_iter()
+            .zip(listed)
+            .filter(|it| it.1.error_code == 0);
         ends.extend(answered.map(|(partition, listed)| (partition, listed.offset)));
     }
     ends

@@ -129,15 +129,21 @@ impl<H: ControlHost> MirrorControl<H> {
     async fn reopen(&self, closed: &[Arc<Topic>], version: u64) -> Result<(), AdminError> {
         if !closed.is_empty() {
             let topics = Vec::from_iter(closed.iter().map(|topic| topic.id));
-            let conditions = topics.iter().map(|&topic| Condition::HandedBy { topic, version });
+            let conditions = topics
+                .iter()
+                .map(|&topic| Condition::HandedBy { topic, version });
             let conditions = Vec::from_iter(conditions);
             let record = Record::HandOverTopics { topics, to: None }.provided(conditions);
-            self.propose(vec![record]).await?.remove(0).map_err(|refusal| match refusal {
-                Refusal::Outdated(_) => {
-                    refuse(InvalidRequest, "a `reverse` has begun meanwhile; repeat the command")
-                }
-                refusal => refuse(InvalidRequest, refusal),
-            })?;
+            self.propose(vec![record])
+                .await?
+                .remove(0)
+                .map_err(|refusal| match refusal {
+                    Refusal::Outdated(_) => refuse(
+                        InvalidRequest,
+                        "a `reverse` has begun meanwhile; repeat the command",
+                    ),
+                    refusal => refuse(InvalidRequest, refusal),
+                })?;
             let count = closed.len();
             tracing::info!("topics that were being handed over take records again: {count}");
         }

@@ -179,7 +179,11 @@ impl<H: ControlHost> MirrorControl<H> {
         let started = started.await;
         self.rouse(&name);
         // The caller tries again after the first.
-        let code = if started? { BrokerNotAvailable } else { InvalidRequest };
+        let code = if started? {
+            BrokerNotAvailable
+        } else {
+            InvalidRequest
+        };
         if let Some(refused) = changed.refused.first() {
             let (topic, reason) = (&refused.topic, &refused.reason);
             let message = format!("mirror '{name}' refuses topic '{topic}': {reason}");

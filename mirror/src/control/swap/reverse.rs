@@ -12,7 +12,9 @@ use doppel_net::admin::{
     Reversed, Role, TopicsChanged,
 };
 use doppel_runtime::{Network, TokioNetwork};
-use kafka_protocol::ResponseError::{self, BrokerNotAvailable, KafkaStorageError, NotLeaderOrFollower, RequestTimedOut};
+use kafka_protocol::ResponseError::{
+    self, BrokerNotAvailable, KafkaStorageError, NotLeaderOrFollower, RequestTimedOut,
+};
 use tokio::sync::Mutex;
 
 use super::drain::names_of;
@@ -56,7 +58,12 @@ impl Seat {
         self.latest.borrow().clone()
     }
 
-    pub(super) fn show(&self, ticket: u64, topics: Option<String>, standing: Result<Reversed, AdminError>) {
+    pub(super) fn show(
+        &self,
+        ticket: u64,
+        topics: Option<String>,
+        standing: Result<Reversed, AdminError>,
+    ) {
         self.latest.replace(Some(Rc::new(Reversal {
             ticket: Some(ticket),
             topics,
@@ -138,7 +145,9 @@ impl<H: ControlHost> MirrorControl<H> {
         let seen = self.ask_source(&mirror, &mut source, &covered.topics, look);
         let seen = seen.await?;
         // One that is stored after this closes the topics again, which voids the ticket.
-        if self.stores_reversals(&mirror) && seen.roles.iter().any(|it| matches!(it, Role::Closed(_))) {
+        if self.stores_reversals(&mirror)
+            && seen.roles.iter().any(|it| matches!(it, Role::Closed(_)))
+        {
             self.cancel_stored(name).await?;
         }
         let image = self.host.image();
@@ -216,7 +225,11 @@ impl<H: ControlHost> MirrorControl<H> {
             found => found?,
         };
         if reversed.step != before {
-            tracing::info!("mirror {}: reverse has reached {:?}", plan.mirror, reversed.step);
+            tracing::info!(
+                "mirror {}: reverse has reached {:?}",
+                plan.mirror,
+                reversed.step
+            );
         }
         reversed.obstacles = found.into_list();
         Ok(())
@@ -280,6 +293,11 @@ pub(super) fn other_topics(mirror: &str) -> AdminError {
 
 /// One of the clusters cannot reach the other or its own controller, or cannot write.
 pub(super) fn is_passing(error: &AdminError) -> bool {
-    let passing = [BrokerNotAvailable, KafkaStorageError, NotLeaderOrFollower, RequestTimedOut];
+    let passing = [
+        BrokerNotAvailable,
+        KafkaStorageError,
+        NotLeaderOrFollower,
+        RequestTimedOut,
+    ];
     passing.iter().any(|it| it.code() == error.code)
 }

@@ -80,7 +80,8 @@ impl<H: ControlHost> MirrorControl<H> {
                 .await?;
             let closed = Vec::from_iter(open.iter().map(|topic| topic.id));
             if let Some(ticket) = plan.ticket {
-                self.store_closed(&mirror.name, ticket, closed.clone()).await?;
+                self.store_closed(&mirror.name, ticket, closed.clone())
+                    .await?;
             }
             plan.closed.extend(closed);
         }
@@ -96,7 +97,9 @@ impl<H: ControlHost> MirrorControl<H> {
             let list = covered.list.as_ref();
             let skipped = self.left_behind(&mirror.name, &running, list.is_none());
             let skipped = skipped.await;
-            found = self.stop_drained(&mirror, &running, list, plan.ticket).await?;
+            found = self
+                .stop_drained(&mirror, &running, list, plan.ticket)
+                .await?;
             if found.is_empty() {
                 reversed.step = ReverseStep::Stopping;
                 reversed.warnings.extend(skipped);
@@ -152,7 +155,11 @@ impl<H: ControlHost> MirrorControl<H> {
             for (index, ends) in (0..topic.partitions.len() as i32).zip(theirs) {
                 if let Some(doubt) = &ends.doubt {
                     let cause = "the source does not know where these end";
-                    found.add(ObstacleKind::Source, cause, format!("{name}-{index} ({doubt})"));
+                    found.add(
+                        ObstacleKind::Source,
+                        cause,
+                        format!("{name}-{index} ({doubt})"),
+                    );
                     continue;
                 }
                 if ends.writable && matches!(role, Role::Closed(_)) {

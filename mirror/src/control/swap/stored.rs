@@ -59,7 +59,9 @@ impl<H: ControlHost> MirrorControl<H> {
         let standing = match self.ask_briefly(mirror, errand, limit).await {
             Ok(Report::Standing(Some(standing))) => *standing,
             other => {
-                let cause = other.err().unwrap_or_else(|| "it is about to go on".to_owned());
+                let cause = other
+                    .err()
+                    .unwrap_or_else(|| "it is about to go on".to_owned());
                 let message = format!("the `reverse` waits for the mirror's node: {cause}");
                 Err(refuse(NotLeaderOrFollower, message))
             }
@@ -69,7 +71,11 @@ impl<H: ControlHost> MirrorControl<H> {
         }
         let reversed = match standing {
             Ok(reversed) => reversed,
-            Err(_) => self.plan_reverse(&request_of(mirror, reversal), false).await?.1,
+            Err(_) => {
+                self.plan_reverse(&request_of(mirror, reversal), false)
+                    .await?
+                    .1
+            }
         };
         Ok(Reversed {
             step: ReverseStep::Done,
@@ -96,7 +102,8 @@ impl<H: ControlHost> MirrorControl<H> {
         let stored = stored.await;
         let latest = self.mirror(mirror)?.reversal.clone();
         // The cancellation may have looked at the source before they were closed.
-        if stored.is_err() && latest.is_some_and(|it| matches!(it.stage, ReversalStage::Failed(_))) {
+        if stored.is_err() && latest.is_some_and(|it| matches!(it.stage, ReversalStage::Failed(_)))
+        {
             self.reopen_source(mirror).await?;
         }
         stored
@@ -108,7 +115,9 @@ impl<H: ControlHost> MirrorControl<H> {
             && let Ok(seat) = self.seat(mirror)
             && !seat.has_task.replace(true)
         {
-            let task = self.clone().carry_on(seat, mirror.to_owned(), reversal.ticket);
+            let task = self
+                .clone()
+                .carry_on(seat, mirror.to_owned(), reversal.ticket);
             tokio::task::spawn_local(task);
         }
     }
@@ -122,7 +131,9 @@ impl<H: ControlHost> MirrorControl<H> {
         let (mut progress, mut pause) = (None::<(Plan, Reversed)>, FIRST_PAUSE);
         while let Some(reversal) = self.own_reversal(&mirror).filter(|it| it.ticket == ticket) {
             let before = progress.as_ref().map(|(_, reversed)| reversed.step);
-            let standing = self.take_stored_step(&mirror, &reversal, &mut progress).await;
+            let standing = self
+                .take_stored_step(&mirror, &reversal, &mut progress)
+                .await;
             let stage = match &standing {
                 Ok(reversed) => stage_at(reversed.step),
                 Err(error) if is_passing(error) => ReversalStage::Draining,
@@ -130,7 +141,12 @@ impl<H: ControlHost> MirrorControl<H> {
             };
             // An end is shown only once it is stored, or the next node would go on after it.
             let is_news = stage != ReversalStage::Draining && stage != reversal.stage;
-            if !is_news || self.advance(&mirror, ticket, Vec::new(), stage).await.is_ok() {
+            if !is_news
+                || self
+                    .advance(&mirror, ticket, Vec::new(), stage)
+                    .await
+                    .is_ok()
+            {
                 if let Some(error) = standing.as_ref().err().filter(|_| is_news) {
                     tracing::warn!("mirror {mirror} cannot be reversed: {error}");
                 }
@@ -154,7 +170,10 @@ impl<H: ControlHost> MirrorControl<H> {
     ) -> Result<Reversed, AdminError> {
         let (plan, reversed) = match progress {
             Some(known) => known,
-            None => progress.insert(self.plan_reverse(&request_of(mirror, reversal), false).await?),
+            None => progress.insert(
+                self.plan_reverse(&request_of(mirror, reversal), false)
+                    .await?,
+            ),
         };
         plan.ticket = Some(reversal.ticket);
         plan.closed.extend(&reversal.closed);
@@ -163,7 +182,8 @@ impl<H: ControlHost> MirrorControl<H> {
             let image = self.host.image();
             reversed.topics.retain(|name| {
                 let topic = image.topic(name);
-                topic.is_some_and(|it| it.running_mirror().is_none() || plan.closed.contains(&it.id))
+                topic
+                    .is_some_and(|it| it.running_mirror().is_none() || plan.closed.contains(&it.id))
             });
             reversed.step = ReverseStep::Stopping;
         }

@@ -7,7 +7,9 @@ use doppel_net::admin::{
     CancelReverse, ReclaimTopics, ReverseMirror, ReverseStep, Reversed, TopicsChanged,
 };
 use doppel_net::{ClientError, printable};
-use kafka_protocol::ResponseError::{BrokerNotAvailable, KafkaStorageError, NotLeaderOrFollower, RequestTimedOut};
+use kafka_protocol::ResponseError::{
+    BrokerNotAvailable, KafkaStorageError, NotLeaderOrFollower, RequestTimedOut,
+};
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
 use super::{ReverseArgs, Waiting, note_all, seconds};
@@ -91,7 +93,12 @@ async fn follow(
 
 /// Whether a node of either cluster is down, on its way down, without a controller, or cannot write.
 fn is_passing(error: &anyhow::Error) -> bool {
-    let passing = [BrokerNotAvailable, KafkaStorageError, NotLeaderOrFollower, RequestTimedOut];
+    let passing = [
+        BrokerNotAvailable,
+        KafkaStorageError,
+        NotLeaderOrFollower,
+        RequestTimedOut,
+    ];
     match error.downcast_ref::<ClientError>() {
         Some(ClientError::Admin(error)) => passing.iter().any(|it| it.code() == error.code),
         other => other.is_some_and(ClientError::is_unreachable),
