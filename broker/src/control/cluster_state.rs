@@ -1,0 +1,104 @@
+//! What `doppel cluster` is told of the nodes and the partitions' replicas.
+
+use std::collections::BTreeMap;
+
+use doppel_cluster::{Image, MemberState, NodeSettings, Partition, Topic, TopicSettings};
+use doppel_net::admin::{
+    AdminError, CatchUp, ClusterState, DescribeNodes, Liveness, Moving, NodeState,
+    PartitionReplicas,
+};
+use doppel_runtime::NodeId;
+
+use super::controller::Controller;
+
+/// Short, since these calls matter most while the cluster has no controller.
+const CONTROLLER_WAIT_MS: i32 = 2000;
+
+impl Controller {
+    pub(crate) async fn answer_catch_up(&self, _: CatchUp) -> Result<bool, AdminError> {
+        Ok(self.node.catch_up(Some(CONTROLLER_WAIT_MS)).await.is_ok())
+    }
+
+    pub(crate) async fn describe_nodes(
+        &self,
+        request: DescribeNodes,
+    ) -> Result<ClusterState, AdminError> {
+        let is_current = self.answer_catch_up(CatchUp {}).await?;
+        let image = self.image();
+        let (mut nodes, settings) = (nodes(&image), self.node.settings.under(&image));
+        let mut partitions = Vec::new();
+        for topic in image.topics() {
+            for (partition, index) in topic.partitions.iter().zip(0..) {
+                for id in &partition.replicas {
+                    let Some(node) = nodes.get_mut(id) else {
+                        continue;
+                    };
+                    node.replicas += 1;
+                    node.leaders += usize::from(*id == partition.leader);
+                }
+                let described = describe(&settings, topic, index, partition);
+                if request.all_partitions || described.is_troubled() {
+                    partitions.push(described);
+                }
+                tokio::task::coop::consume_budget().await;
+            }
+        }
+        Ok(ClusterState {
+            cluster_id: self.node.folders.cluster_id.to_string(),
+            answered_by: self.node.id(),
+            controller: self.active_controller().filter(|_| is_current),
+            voters: self.voters(),
+            nodes: nodes.into_values().collect(),
+            features: FEATURES,
+            partition_count: image.partition_count(),
+            partitions,
+        })
+    }
+}
+
+fn nodes(image: &Image) -> BTreeMap<NodeId, NodeState> {
+    let nodes = image.members().map(|member| {
+        let registration = &member.registration;
+        let node = NodeState {
+            id: member.id(),
+            state: match member.state {
+                MemberState::Active => Liveness::Active,
+                MemberState::Leaving => Liveness::Leaving,
+                MemberState::Fenced => Liveness::Fenced,
+            },
+            address: registration.address.to_string(),
+            peer_address: registration.peer_address.as_ref().map(ToString::to_string),
+            rack: registration.rack.clone(),
+            features: registration.features.clone(),
+            leaders: 0,
+            replicas: 0,
+        };
+        (node.id, node)
+    });
+    nodes.collect()
+}
+
+fn describe(
+    settings: &NodeSettings,
+    topic: &Topic,
+    index: i32,
+    partition: &Partition,
+) -> PartitionReplicas {
+    let moving = partition.reassignment.as_deref();
+    let settled = moving.map_or(&partition.replicas, |it| &it.from);
+    let isr = Vec::from_iter(partition.isr());
+    let min_isr = || MIN_ISR;
+    PartitionReplicas {
+        topic: topic.name.to_string(),
+        partition: index,
+        leader: Some(partition.leader).filter(|&it| it != NodeId::NONE),
+        replicas: partition.replicas.clone(),
+        under_replicated: settled.iter().any(|it| !isr.contains(it)),
+        under_min_isr: isr.len() < settled.len() && isr.len() < min_isr(),
+        in_sync_replicas: isr,
+        moving: moving.map(|it| Moving {
+            from: it.from.clone(),
+            to: it.to.clone(),
+        }),
+    }
+}
