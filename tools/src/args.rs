@@ -8,7 +8,7 @@ use clap::error::ErrorKind;
 use clap::parser::ValueSource;
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::{bench, config, demo, group, log, mirror, placement, serve, topic};
+use crate::{bench, cluster, config, demo, group, log, mirror, placement, serve, topic};
 
 /// A Kafka-protocol broker that mirrors clusters byte for byte
 #[derive(Debug, Parser)]
@@ -68,12 +68,15 @@ pub enum Command {
     /// Show and change the settings of brokers, topics and groups, and clients' quotas
     #[command(subcommand, after_help = config::EXAMPLES)]
     Config(config::ConfigCommand),
+    /// Show the nodes, move replicas between them, elect leaders, and change the voters
+    #[command(subcommand, after_help = cluster::EXAMPLES)]
+    Cluster(cluster::ClusterCommand),
     /// Read log files without a running node
     #[command(subcommand, after_help = log::EXAMPLES)]
     Log(log::LogCommand),
     /// Show which shard has each partition, and move partitions between shards
-    #[command(subcommand, after_help = placement::EXAMPLES)]
-    Placement(placement::PlacementCommand),
+    #[command(after_help = placement::EXAMPLES)]
+    Placement(placement::PlacementArgs),
 }
 
 /// The shared flags that mean nothing to a command. Its help hides them, and it refuses them.

@@ -4,6 +4,7 @@
 mod args;
 mod bench;
 mod client;
+mod cluster;
 mod config;
 mod demo;
 mod group;
@@ -57,6 +58,9 @@ fn run(cli: Cli) -> Result<()> {
         }
         Command::Config(command) => {
             block_on(async { config::run(command, &mut Client::new(&cluster)?, json).await })
+        }
+        Command::Cluster(command) => {
+            block_on(async { cluster::run(command, &mut Client::new(&cluster)?, json).await })
         }
         Command::Placement(command) => {
             block_on(async { placement::run(command, &mut Client::new(&cluster)?, json).await })

@@ -1,13 +1,14 @@
 //! `doppel placement`: partitions on shards.
 
 use anyhow::Result;
-use clap::Subcommand;
+use clap::{Args, Subcommand};
 use doppel_net::admin::{
     DescribePlacement, MovePartitions, Moved, NodePlacement, Rebalance, TopicPartition,
 };
-use doppel_runtime::ShardId;
+use doppel_runtime::{NodeId, ShardId};
 
 use crate::client::Client;
+use crate::cluster::node_id;
 use crate::output::{self, or_dash, table};
 use crate::units::{count, size};
 
@@ -15,10 +16,20 @@ pub const EXAMPLES: &str = "\
 Examples:
   doppel placement show
   doppel placement move orders-0 orders-3 --shard 2
-  doppel placement rebalance --dry-run";
+  doppel placement rebalance --dry-run
+  doppel placement show --node 2";
+
+#[derive(Debug, Args)]
+pub struct PlacementArgs {
+    /// The node whose shards are meant [default: the first bootstrap server that answers]
+    #[arg(long, global = true, value_name = "ID", value_parser = node_id)]
+    node: Option<NodeId>,
+    #[command(subcommand)]
+    command: PlacementCommand,
+}
 
 #[derive(Debug, Subcommand)]
-pub enum PlacementCommand {
+enum PlacementCommand {
     /// Show the load of each shard, and the shard, folder and load of each partition
     #[command(after_help = "\
 Examples:
@@ -51,11 +62,20 @@ Examples:
     },
 }
 
-pub async fn run(command: PlacementCommand, client: &mut Client, json: bool) -> Result<()> {
-    match command {
+pub async fn run(args: PlacementArgs, client: &mut Client, json: bool) -> Result<()> {
+    let cluster = client.cluster().await?;
+    if args.node.is_none() && cluster.has_several_brokers() {
+        let address = cluster.any().await?.address();
+        output::note(format_args!(
+            "These are the shards of the node at {address}; --node ID chooses another."
+        ));
+    }
+    match args.command {
         PlacementCommand::Show { topics } => {
             let with_internal = topics.is_some();
-            let placement = client.admin(&DescribePlacement { topics }).await?;
+            let placement = client
+                .admin_on(args.node, &DescribePlacement { topics })
+                .await?;
             placement.warnings.iter().for_each(output::warn);
             match json {
                 true => output::print_json(&placement),
@@ -67,7 +87,7 @@ pub async fn run(command: PlacementCommand, client: &mut Client, json: bool) -> 
                 partitions,
                 shard: ShardId(shard),
             };
-            let moved = client.admin_unhurried(&request).await?;
+            let moved = client.admin_on(args.node, &request).await?;
             print_moves(
                 &moved,
                 "Moved",
@@ -76,7 +96,7 @@ pub async fn run(command: PlacementCommand, client: &mut Client, json: bool) -> 
             )
         }
         PlacementCommand::Rebalance { dry_run } => {
-            let moved = client.admin_unhurried(&Rebalance { dry_run }).await?;
+            let moved = client.admin_on(args.node, &Rebalance { dry_run }).await?;
             let verb = if dry_run { "Would move" } else { "Moved" };
             print_moves(
                 &moved,
@@ -138,7 +158,7 @@ fn print_moves(moved: &[Moved], verb: &str, if_none: &str, json: bool) -> Result
     ))
 }
 
-fn topic_partition(text: &str) -> Result<TopicPartition, String> {
+pub fn topic_partition(text: &str) -> Result<TopicPartition, String> {
     let parsed = text.rsplit_once('-').and_then(|(topic, number)| {
         Some(TopicPartition {
             topic: Some(topic).filter(|it| !it.is_empty())?.to_owned(),

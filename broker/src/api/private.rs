@@ -74,6 +74,8 @@ pub(super) async fn answer(shard: &Shard, head: &RequestHead, body: Bytes) -> Op
         CancelReverse => mirrors.cancel_reverse;
         ReclaimTopics => mirrors.reclaim;
         CheckMirror => mirrors.check;
+        DescribeNodes => controller.describe_nodes;
+        CatchUp => controller.answer_catch_up;
         DescribePlacement => controller.describe_placement;
         MovePartitions => controller.move_partitions;
         Rebalance => controller.rebalance;

@@ -47,7 +47,7 @@ impl Controller {
             cluster_id: self.node.folders.cluster_id.to_string(),
             answered_by: self.node.id(),
             controller: self.active_controller().filter(|_| is_current),
-            voters: self.voters(),
+            voters: self.voter_ids().await,
             nodes: nodes.into_values().collect(),
             features: FEATURES,
             partition_count: image.partition_count(),
@@ -87,7 +87,7 @@ fn describe(
     let moving = partition.reassignment.as_deref();
     let settled = moving.map_or(&partition.replicas, |it| &it.from);
     let isr = Vec::from_iter(partition.isr());
-    let min_isr = || MIN_ISR;
+    let min_isr = || TopicSettings::resolve(settings, &topic.configs).min_insync_replicas;
     PartitionReplicas {
         topic: topic.name.to_string(),
         partition: index,

@@ -2,6 +2,7 @@
 
 mod auto_create;
 mod catch_up;
+mod cluster_state;
 mod controller;
 pub(crate) mod listener;
 pub(crate) mod membership;

@@ -50,4 +50,6 @@ calls! {
     32031: ReclaimTopics => TopicsChanged;
     32040: AddVoter => Voters;
     32041: RemoveVoter => Voters;
+    32042: DescribeNodes => ClusterState;
+    32043: CatchUp => bool;
 }

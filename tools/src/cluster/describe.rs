@@ -129,7 +129,8 @@ fn features(state: &ClusterState) -> String {
 }
 
 fn partitions(state: &ClusterState, all: bool) -> String {
-    let those = |test: fn(&&PartitionReplicas) -> bool| state.partitions.iter().filter(test).count();
+    let those =
+        |test: fn(&&PartitionReplicas) -> bool| state.partitions.iter().filter(test).count();
     let mut text = format!(
         "{}: {} offline, {} under-replicated, {} moving.",
         count(state.partition_count, "partition"),

@@ -64,11 +64,20 @@ pub async fn run(client: &mut Client, args: ElectArgs, json: bool) -> Result<()>
     } else if !won.is_empty() {
         let rows = won.iter().map(|it| {
             let partition = it.partition.to_string();
-            vec![it.topic.clone(), partition, or_dash(it.from), or_dash(it.to)]
+            vec![
+                it.topic.clone(),
+                partition,
+                or_dash(it.from),
+                or_dash(it.to),
+            ]
         });
         output::print(format_args!(
             "{} {}:\n{}",
-            if args.dry_run { "Would elect" } else { "Elected" },
+            if args.dry_run {
+                "Would elect"
+            } else {
+                "Elected"
+            },
             count(won.len(), "leader"),
             table(&["TOPIC", "PARTITION", "FROM", "TO"], rows)
         ))?;
@@ -148,7 +157,9 @@ pub(super) async fn hold(
                 match Refused::check(it.error_code, it.error_message.as_deref()) {
                     Ok(()) => {}
                     Err(refused) if refused.is_time_out() => return Err(refused.into()),
-                    Err(refused) => _ = refusals.insert((topic.topic.to_string(), it.partition_id), refused),
+                    Err(refused) => {
+                        _ = refusals.insert((topic.topic.to_string(), it.partition_id), refused)
+                    }
                 }
             }
         }

@@ -87,7 +87,11 @@ pub async fn upgrade(client: &mut Client, args: UpgradeArgs, json: bool) -> Resu
     let row = |it: Raise| vec![it.feature, it.from.to_string(), it.to.to_string()];
     output::print(format_args!(
         "{}:\n{}",
-        if args.dry_run { "Would raise" } else { "Raised" },
+        if args.dry_run {
+            "Would raise"
+        } else {
+            "Raised"
+        },
         table(&["FEATURE", "FROM", "TO"], raises.into_iter().map(row))
     ))
 }
@@ -141,7 +145,8 @@ mod tests {
 
     #[test]
     fn a_level_rises_only_as_far_as_the_oldest_node_supports() {
-        let levels = |highest| Vec::from_iter(plan(&state(highest), &[]).unwrap().iter().map(|it| it.to));
+        let levels =
+            |highest| Vec::from_iter(plan(&state(highest), &[]).unwrap().iter().map(|it| it.to));
         assert_eq!(levels([3, 2]), [2]);
         assert!(levels([3, 1]).is_empty());
         let refusal = |name: &str, level| {

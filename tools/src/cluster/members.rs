@@ -1,7 +1,7 @@
 //! `cluster add-voter`, `remove-voter` and `unregister`.
 
 use anyhow::{Context, Result, ensure};
-use doppel_net::admin::{AddVoter, Liveness, RemoveVoter};
+use doppel_net::admin::{AddVoter, Liveness, RemoveVoter, Voters};
 use doppel_runtime::NodeId;
 use kafka_protocol::ResponseError::BrokerIdNotRegistered;
 use kafka_protocol::messages::{BrokerId, UnregisterBrokerRequest};
@@ -15,9 +15,11 @@ use crate::units::count;
 
 pub async fn add_voter(client: &mut Client, node: NodeId, json: bool) -> Result<()> {
     known_node(&current_state(client, false).await?, node)?;
-    let added = client.admin_again(&AddVoter { node }).await;
-    added.with_context(|| format!("cannot make node {node} a voter"))?;
-    print_voters(client, json).await
+    let added = client.admin(&AddVoter { node }).await;
+    print_voters(
+        added.with_context(|| format!("cannot make node {node} a voter"))?,
+        json,
+    )
 }
 
 pub async fn remove_voter(client: &mut Client, node: NodeId, json: bool) -> Result<()> {
@@ -25,24 +27,18 @@ pub async fn remove_voter(client: &mut Client, node: NodeId, json: bool) -> Resu
     if !state.voters.contains(&node) {
         known_node(&state, node)?;
     }
-    let removed = client.admin_again(&RemoveVoter { node }).await;
-    removed.with_context(|| format!("cannot take the vote of node {node}"))?;
-    print_voters(client, json).await
+    let removed = client.admin(&RemoveVoter { node }).await;
+    print_voters(
+        removed.with_context(|| format!("cannot take the vote of node {node}"))?,
+        json,
+    )
 }
 
-async fn print_voters(client: &mut Client, json: bool) -> Result<()> {
-    let state = current_state(client, false).await;
-    let voters = state.context("the voters were changed")?.voters;
-    if voters.len().is_multiple_of(2) {
-        output::warn(format_args!(
-            "{} voters survive no more failures than {} do; add or remove one",
-            voters.len(),
-            voters.len().saturating_sub(1)
-        ));
-    }
+fn print_voters(answer: Voters, json: bool) -> Result<()> {
+    answer.warnings.iter().for_each(output::warn);
     match json {
-        true => output::print_json(&json!({ "voters": voters })),
-        false => output::print(format_args!("The voters are {}.", ids(&voters))),
+        true => output::print_json(&answer),
+        false => output::print(format_args!("The voters are {}.", ids(&answer.voters))),
     }
 }
 

@@ -9,12 +9,14 @@ mod reassign;
 mod selection;
 mod throttle;
 
+use std::pin::pin;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 use clap::{Args, Subcommand};
 use doppel_net::admin::{ClusterState, DescribeNodes, NodeState};
 use doppel_runtime::NodeId;
+use futures::stream::{FuturesUnordered, StreamExt};
 use tokio::time::{Instant, sleep};
 
 use crate::client::Client;
@@ -80,22 +82,24 @@ pub fn node_id(text: &str) -> Result<NodeId, &'static str> {
 /// A node that is cut off knows only the past, so the others are asked too.
 pub async fn state(client: &mut Client, all_partitions: bool) -> Result<ClusterState> {
     let request = DescribeNodes { all_partitions };
-    let first = client.admin_again(&request).await?;
+    let first = client.admin(&request).await?;
     if first.controller.is_some() {
         return Ok(first);
     }
     let others = first.nodes.iter().filter(|it| it.id != first.answered_by);
     let answers = others.map(async |node| {
-        let mut other = Client::at(&node.address).without_catching_up();
-        let state = other.admin(&request).await?;
+        let state = client.admin_at(&node.address, &request).await?;
         ensure!(state.controller.is_some() && state.cluster_id == first.cluster_id);
-        Ok((other, state))
+        Ok((&node.address, state))
     });
-    let answers = Vec::from_iter(answers.map(Box::pin));
-    if !answers.is_empty()
-        && let Ok(((other, state), _)) = futures::future::select_ok(answers).await
-    {
-        client.go_through(other);
+    let found = {
+        let answers = FuturesUnordered::from_iter(answers);
+        pin!(answers.filter_map(async |answer| answer.ok()))
+            .next()
+            .await
+    };
+    if let Some((address, state)) = found {
+        client.prefer(address);
         return Ok(state);
     }
     Ok(first)
@@ -103,7 +107,7 @@ pub async fn state(client: &mut Client, all_partitions: bool) -> Result<ClusterS
 
 /// For a command that changes something. It waits out an election.
 async fn current_state(client: &mut Client, all_partitions: bool) -> Result<ClusterState> {
-    const TRIES: usize = 5;
+    const TRIES: usize = 3;
     for _ in 0..TRIES {
         let state = state(client, all_partitions).await?;
         if state.controller.is_some() {

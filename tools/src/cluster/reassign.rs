@@ -123,7 +123,11 @@ pub async fn run(client: &mut Client, args: ReassignArgs, json: bool) -> Result<
             let state = current_state(client, false).await?;
             throttle::lift(client, &state, topics()).await?;
         }
-        let verb = if args.dry_run { "Would cancel the moves of" } else { "Cancelled the moves of" };
+        let verb = if args.dry_run {
+            "Would cancel the moves of"
+        } else {
+            "Cancelled the moves of"
+        };
         return print(&moves, verb, "No partition is moving.", json);
     }
 
@@ -131,7 +135,11 @@ pub async fn run(client: &mut Client, args: ReassignArgs, json: bool) -> Result<
     let targets = targets(&args, &selection, &state)?;
     let changed = targets.filter(|(it, to)| it.moving.is_some() || it.replicas != *to);
     let moves = Vec::from_iter(changed.map(|(it, to)| Move::of(it, &to)));
-    let if_none = if args.wait { "No partition is moving." } else { "No partition needs to move." };
+    let if_none = if args.wait {
+        "No partition is moving."
+    } else {
+        "No partition needs to move."
+    };
     warn_of_offline(&state, &moves);
     if args.dry_run {
         return print(&moves, "Would reassign", if_none, json);
@@ -190,14 +198,25 @@ fn targets<'a>(
         _ => it.target().len(),
     };
     let plans = args.to.is_empty() && !args.wait;
-    let mut wanted = Vec::from_iter(state.partitions.iter().map(|it| Wanted {
-        topic: &it.topic,
-        replicas: if args.to.is_empty() { it.target() } else { &args.to }.to_vec(),
-        in_sync: &it.in_sync_replicas,
-        factor: (plans && selection.covers(it)).then(|| factor(it)),
+    let mut wanted = Vec::from_iter(state.partitions.iter().map(|it| {
+        Wanted {
+            topic: &it.topic,
+            replicas: if args.to.is_empty() {
+                it.target()
+            } else {
+                &args.to
+            }
+            .to_vec(),
+            in_sync: &it.in_sync_replicas,
+            factor: (plans && selection.covers(it)).then(|| factor(it)),
+        }
     }));
     plan(&sites, &mut wanted, args.spread).map_err(|few| {
-        let TooFewNodes { topic, factor, nodes } = few;
+        let TooFewNodes {
+            topic,
+            factor,
+            nodes,
+        } = few;
         anyhow!(
             "topic {topic} needs {} for its replicas, and the active ones that it may use are \
              {nodes}; add or start a node, or give a lower --replication-factor",
@@ -211,7 +230,10 @@ fn targets<'a>(
 fn warn_of_offline(state: &ClusterState, moves: &[Move]) {
     let offline = state.partitions.iter().filter(|it| it.leader.is_none());
     let offline = BTreeSet::from_iter(offline.map(key));
-    if let Some(Move { topic, partition, .. }) = moves.iter().find(|it| offline.contains(&it.key())) {
+    if let Some(Move {
+        topic, partition, ..
+    }) = moves.iter().find(|it| offline.contains(&it.key()))
+    {
         output::warn(format_args!(
             "{topic}-{partition} is offline, and moves only once it has a leader. If its nodes are gone \
              for good, `doppel cluster elect {topic}-{partition} --unclean` gives up its records"

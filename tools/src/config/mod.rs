@@ -5,6 +5,7 @@ mod quotas;
 use anyhow::{Context, Result, bail};
 use clap::{Args, Subcommand};
 use doppel_cluster::QuotaKey;
+use doppel_net::admin::DescribeNodes;
 use doppel_net::{BROKER_RESOURCE, ConfigSource, Connection, TOPIC_RESOURCE, printable};
 use doppel_runtime::{NodeId, TokioNetwork};
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
@@ -157,24 +158,27 @@ impl Resource {
         self.topic.is_some() || self.group.is_some() || self.broker.is_some()
     }
 
-    /// Only a broker itself knows its settings.
+    /// Only a broker itself knows its settings. Any doppel node changes those of one that is down.
     async fn connection<'a>(
         &self,
         client: &'a mut Client,
     ) -> Result<&'a mut Connection<TokioNetwork>> {
-        let cluster = client.cluster().await?;
         let Some(id) = self.broker.map(NodeId) else {
-            return Ok(cluster.any().await?);
+            return Ok(client.cluster().await?.any().await?);
         };
-        let brokers = cluster.metadata(Some(&[])).await?.brokers;
+        let brokers = client.cluster().await?.metadata(Some(&[])).await?.brokers;
         if !brokers.contains_key(&id) {
+            let state = client.admin(&DescribeNodes::default()).await;
+            if state.is_ok_and(|state| state.node(id).is_some()) {
+                return Ok(client.cluster().await?.any().await?);
+            }
             let ids = Vec::from_iter(brokers.keys().map(ToString::to_string));
             bail!(
                 "the cluster has no broker {id}; name one of {}",
                 ids.join(", ")
             );
         }
-        Ok(cluster.broker(id).await?)
+        Ok(client.cluster().await?.broker(id).await?)
     }
 
     async fn alter(&self, client: &mut Client, changes: &[(String, Option<String>)]) -> Result<()> {
@@ -195,15 +199,18 @@ impl Resource {
             .with_resource_name(name)
             .with_configs(configs.collect());
         let request = IncrementalAlterConfigsRequest::default().with_resources(vec![resource]);
-        let mut response = self.connection(client).await?.call(&request).await?;
-        let answer = response
-            .responses
-            .pop()
-            .context("the broker's answer is empty")?;
-        Ok(Refused::check(
-            answer.error_code,
-            answer.error_message.as_deref(),
-        )?)
+        let call = async |connection: &mut Connection<TokioNetwork>| {
+            let answer = connection.call(&request).await?.responses.pop();
+            let answer = answer.context("the broker's answer is empty")?;
+            Ok(Refused::check(
+                answer.error_code,
+                answer.error_message.as_deref(),
+            )?)
+        };
+        match self.broker {
+            Some(_) => call(self.connection(client).await?).await,
+            None => client.persist(call).await,
+        }
     }
 
     async fn describe(&self, client: &mut Client, keys: &[String], json: bool) -> Result<()> {

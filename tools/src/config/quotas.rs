@@ -89,13 +89,15 @@ impl Clients {
             .with_entity(entity.collect())
             .with_ops(ops);
         let request = AlterClientQuotasRequest::default().with_entries(vec![entry]);
-        let connection = client.cluster().await?.any().await?;
-        let answer = connection.call(&request).await?.entries.pop();
-        let answer = answer.context("the broker's answer is empty")?;
-        Ok(Refused::check(
-            answer.error_code,
-            answer.error_message.as_deref(),
-        )?)
+        let altered = client.persist(async |connection| {
+            let answer = connection.call(&request).await?.entries.pop();
+            let answer = answer.context("the broker's answer is empty")?;
+            Ok(Refused::check(
+                answer.error_code,
+                answer.error_message.as_deref(),
+            )?)
+        });
+        altered.await
     }
 
     pub(super) async fn read(&self, client: &mut Client) -> Result<Vec<Setting>> {

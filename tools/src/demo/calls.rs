@@ -1,18 +1,21 @@
-//! The demo's `doppel mirror` commands, each with its wait and without its output.
+//! The demo's `doppel mirror` and `doppel cluster` commands, each with its wait and without its output.
 
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use doppel_net::admin::{
-    AdminRequest, CreateMirror, DescribeMirrors, PartitionState, ReverseMirror, ReverseStep,
-    StartMirror, TopicsChanged,
+    AdminRequest, ClusterState, CreateMirror, DescribeMirrors, PartitionState, ReverseMirror,
+    ReverseStep, StartMirror, TopicsChanged,
 };
+use doppel_runtime::NodeId;
 
 use super::orders::{GROUP, Orders, RECORD_BYTES, TOPIC};
 use crate::client::Client;
+use crate::cluster::{self, describe::trouble};
 use crate::group::offsets::{self, Offsets};
 use crate::mirror::wait::Goal;
 use crate::progress;
+use crate::topic::route::Route;
 use crate::units::count;
 
 /// How long a step may go without progress.
@@ -99,6 +102,24 @@ pub async fn wait_for_positions(client: &mut Client, positions: &Offsets) -> Res
         tokio::time::sleep(POLL_PAUSE).await;
     }
     Ok(())
+}
+
+/// Waits until they are all active, with their replicas in sync.
+pub async fn wait_for_all_nodes(address: &str, nodes: usize) -> Result<()> {
+    let is_whole = |it: &ClusterState| it.nodes.len() == nodes && trouble(it).is_none();
+    let (is_done, seen) =
+        cluster::watch(&mut Client::at(address), Some(PATIENCE), is_whole).await?;
+    let cause = trouble(&seen).unwrap_or_else(|| "a node has not joined".to_owned());
+    ensure!(is_done, "the cluster is not whole: {cause}");
+    Ok(())
+}
+
+/// Waits until a dead node's partitions have other leaders, and gives that of the topic's first.
+pub async fn wait_for_successor(client: &mut Client, dead: NodeId) -> Result<NodeId> {
+    let leads_nothing = |it: &ClusterState| it.node(dead).is_some_and(|node| node.leaders == 0);
+    let (is_done, _) = cluster::watch(client, Some(PATIENCE), leads_nothing).await?;
+    ensure!(is_done, "no node has taken the place of node {dead}");
+    Route::find(client, TOPIC).await?.leader(0)
 }
 
 pub async fn reverse(client: &mut Client, name: &str) -> Result<()> {

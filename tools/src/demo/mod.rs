@@ -2,6 +2,7 @@
 
 mod calls;
 mod orders;
+mod site;
 mod story;
 
 use std::time::Instant;
@@ -19,12 +20,16 @@ use crate::{interrupt, output};
 #[command(after_help = "\
 Examples:
   doppel demo
+  doppel demo --nodes 3
   TMPDIR=/mnt/nvme doppel demo --size 2000")]
 pub struct DemoArgs {
-    /// How much to load; the temporary folder needs room for twice this
-    #[arg(long, value_name = "MB", default_value_t = 500)]
-    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
-    size: u32,
+    /// How much to load; the temporary folder needs room for it on each node [default: 500; with several nodes, 100]
+    #[arg(long, value_name = "MB", value_parser = clap::value_parser!(u32).range(1..))]
+    size: Option<u32>,
+    /// The nodes of each cluster; from 3 on, one of the standby's is killed too
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    #[arg(value_parser = clap::value_parser!(u8).range(1..=5))]
+    nodes: u8,
 }
 
 pub async fn run(args: DemoArgs) -> Result<()> {
@@ -34,16 +39,19 @@ pub async fn run(args: DemoArgs) -> Result<()> {
     let folder = tempfile::Builder::new().prefix("doppel-demo-").tempdir();
     let folder =
         folder.context("cannot create a temporary folder; set TMPDIR to a writable one")?;
+    let size = args.size.unwrap_or(if args.nodes == 1 { 500 } else { 100 });
+    let orders = Orders::of_size(u64::from(size) * MB);
     // The story owns the nodes, so however it ends, they are dead before their folder is removed.
     let outcome = tokio::select! {
         biased;
         error = interrupted => Err(error),
-        outcome = story::tell(folder.path(), Orders::of_size(u64::from(args.size) * MB)) => outcome,
+        outcome = story::tell(folder.path(), args.nodes.into(), orders) => outcome,
     };
     let removed = folder.close().context("cannot remove the temporary folder");
     outcome.and(removed)?;
     output::print(format_args!(
-        "\nDone in {}. Both nodes and their data are gone.",
-        since(began)
+        "\nDone in {}. {} nodes and their data are gone.",
+        since(began),
+        if args.nodes == 1 { "Both" } else { "All" }
     ))
 }

@@ -4,35 +4,43 @@ use std::fmt::Display;
 use std::path::Path;
 use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
-use doppel_harness::Node;
+use anyhow::{Result, ensure};
 use doppel_net::admin::{PartitionState, PauseMirror, StopMirror};
 use doppel_net::printable;
+use doppel_runtime::NodeId;
 use doppel_storage::DIVERGED_FOLDER;
 
 use super::calls;
 use super::orders::{self, GROUP, LAST_WORD, Orders, PARTITIONS, STRANDED_WORD, TOPIC};
+use super::site::Site;
 use crate::client::Client;
 use crate::mirror::verify;
 use crate::output;
+use crate::topic::route::Route;
 use crate::units::{count, rate, size, span};
 
 const MIRROR: &str = "dr";
 const MIRROR_BACK: &str = "back";
 
 struct Story {
-    source: Node,
-    standby: Node,
+    source: Site,
+    standby: Site,
     orders: Orders,
     steps: Steps,
 }
 
-pub async fn tell(folder: &Path, orders: Orders) -> Result<()> {
+pub async fn tell(folder: &Path, nodes: usize, orders: Orders) -> Result<()> {
     let mut steps = Steps::default();
-    steps.begin("Start two clusters of one node each", &["doppel serve"])?;
+    match nodes {
+        1 => steps.begin("Start two clusters of one node each", &["doppel serve"])?,
+        _ => steps.begin(
+            &format!("Start two clusters of {nodes} nodes each"),
+            &["doppel serve --override node.id=1 --override controller.quorum.voters=..."],
+        )?,
+    }
     let mut story = Story {
-        source: start_node(&folder.join("source"))?,
-        standby: start_node(&folder.join("standby"))?,
+        source: Site::start(&folder.join("source"), nodes)?,
+        standby: Site::start(&folder.join("standby"), nodes)?,
         orders,
         steps,
     };
@@ -42,11 +50,21 @@ pub async fn tell(folder: &Path, orders: Orders) -> Result<()> {
         story.standby.address(),
         folder.display()
     ))?;
+    for site in [&story.source, &story.standby] {
+        calls::wait_for_all_nodes(site.address(), nodes).await?;
+    }
     story.protect().await?;
+    let lost = match story.standby.can_lose_a_node() {
+        true => Some(story.lose_a_node().await?),
+        false => None,
+    };
     story.fail_over().await?;
-    story.fail_back().await?;
-    story.standby.terminate()?;
-    story.source.terminate()
+    if let Some(node) = lost {
+        story.bring_back(node, nodes).await?;
+    }
+    story.fail_back(nodes).await?;
+    story.standby.end()?;
+    story.source.end()
 }
 
 impl Story {
@@ -111,6 +129,41 @@ impl Story {
         result(verify::summary(&compared))
     }
 
+    async fn lose_a_node(&mut self) -> Result<NodeId> {
+        let client = &mut Client::at(self.standby.address());
+        let leader = Route::find(client, TOPIC).await?.leader(0)?;
+        let node = self.standby.node(leader);
+        self.steps.begin(
+            &format!("Lose node {leader} of the standby, which leads {TOPIC}-0"),
+            &[
+                &format!("kill -9 {}", node.pid()),
+                "doppel cluster describe",
+            ],
+        )?;
+        node.kill()?;
+        let began = Instant::now();
+        let successor = calls::wait_for_successor(client, leader).await?;
+        result(format_args!(
+            "node {successor} leads it after {}, and the mirror goes on",
+            since(began)
+        ))?;
+        Ok(leader)
+    }
+
+    async fn bring_back(&mut self, node: NodeId, nodes: usize) -> Result<()> {
+        self.steps.begin(
+            &format!("Bring node {node} of the standby back"),
+            &["doppel serve", "doppel cluster describe --wait"],
+        )?;
+        let began = Instant::now();
+        self.standby.node(node).restart()?;
+        calls::wait_for_all_nodes(self.standby.address(), nodes).await?;
+        result(format_args!(
+            "all its replicas are in sync after {}",
+            since(began)
+        ))
+    }
+
     async fn fail_over(&mut self) -> Result<()> {
         let (steps, from) = (&mut self.steps, self.source.address());
         let client = &mut Client::at(self.standby.address());
@@ -120,7 +173,7 @@ impl Story {
             &[
                 &format!("doppel mirror pause {MIRROR}"),
                 &format!("{} --bootstrap-server {from}", write(STRANDED_WORD)),
-                &format!("kill -9 {}", self.source.pid()),
+                &format!("kill -9 {}", self.source.pids()),
             ],
         )?;
         let pause = PauseMirror {
@@ -152,7 +205,7 @@ impl Story {
         ))
     }
 
-    async fn fail_back(&mut self) -> Result<()> {
+    async fn fail_back(&mut self, nodes: usize) -> Result<()> {
         let (steps, to) = (&mut self.steps, self.standby.address());
         steps.begin(
             "Bring the source back, as a mirror of the standby",
@@ -164,6 +217,7 @@ impl Story {
             ],
         )?;
         self.source.restart()?;
+        calls::wait_for_all_nodes(self.source.address(), nodes).await?;
         let (client, began) = (&mut Client::at(self.source.address()), Instant::now());
         let start = calls::create(client, MIRROR_BACK, to).await?;
         let started = calls::change(client, MIRROR_BACK, &start, PartitionState::Mirroring).await?;
@@ -196,16 +250,6 @@ impl Story {
             count(self.orders.records(), "record")
         ))
     }
-}
-
-fn start_node(data: &Path) -> Result<Node> {
-    let binary = std::env::current_exe().context("cannot find this program's own file")?;
-    // Pinned, the two nodes would pick the same CPU.
-    Node::builder(binary, data)
-        .set("shards", 1)
-        .set("shards.pin", false)
-        .set("mirror.group.offset.sync.interval.ms", 200)
-        .start()
 }
 
 #[derive(Default)]

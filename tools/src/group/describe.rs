@@ -78,18 +78,22 @@ pub async fn run(client: &mut Client, name: &str, json: bool) -> Result<()> {
     }
 }
 
-/// Each broker knows only the groups that it coordinates.
+/// Each broker knows only the groups that it coordinates. Those of one that is lost go to the others, so
+/// all are asked again.
 async fn names(client: &mut Client) -> Result<BTreeSet<String>> {
-    let brokers = client.cluster().await?.metadata(Some(&[])).await?.brokers;
-    let mut names = BTreeSet::new();
-    for id in brokers.into_keys() {
-        let mut retries = Retries::default();
-        while let Err(error) = add_names(client, id, &mut names).await {
-            let error = error.context(format!("cannot list the groups of broker {id}"));
-            retries.pause_after(error).await?;
+    let mut retries = Retries::default();
+    'again: loop {
+        let brokers = client.cluster().await?.metadata(Some(&[])).await?.brokers;
+        let mut names = BTreeSet::new();
+        for id in brokers.into_keys() {
+            if let Err(error) = add_names(client, id, &mut names).await {
+                let error = error.context(format!("cannot list the groups of broker {id}"));
+                retries.pause_after(error).await?;
+                continue 'again;
+            }
         }
+        return Ok(names);
     }
-    Ok(names)
 }
 
 async fn add_names(client: &mut Client, id: NodeId, names: &mut BTreeSet<String>) -> Result<()> {

@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use doppel_net::printable;
+use kafka_protocol::ResponseError::{InvalidPartitions, UnknownTopicOrPartition};
 use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kafka_protocol::messages::{CreatePartitionsRequest, DeleteTopicsRequest, TopicName};
 use serde_json::json;
@@ -27,7 +28,7 @@ pub async fn grow(client: &mut Client, name: &str, partitions: i32, json: bool) 
         let request = CreatePartitionsRequest::default()
             .with_topics(vec![topic])
             .with_timeout_ms(client.broker_timeout_ms());
-        let answer = controller::ask(client, async |connection| {
+        let answer = controller::ask(client, Some(InvalidPartitions), async |connection| {
             let result = connection.call(&request).await?.results.pop();
             let result = result.context("the broker's answer leaves out the topic")?;
             Ok(Refused::check(
@@ -63,7 +64,7 @@ pub async fn delete(client: &mut Client, name: &str, json: bool) -> Result<()> {
     let request = DeleteTopicsRequest::default()
         .with_topic_names(vec![TopicName(name.to_owned().into())])
         .with_timeout_ms(client.broker_timeout_ms());
-    let answer = controller::ask(client, async |connection| {
+    let answer = controller::ask(client, Some(UnknownTopicOrPartition), async |connection| {
         // Version 6 has the names in another field.
         let version = connection.version_within::<DeleteTopicsRequest>(0..=5)?;
         let result = connection.call_at(&request, version).await?.responses.pop();

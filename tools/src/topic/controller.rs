@@ -1,5 +1,7 @@
 //! Changes to topics, which the controller makes and the brokers learn of a moment later.
 
+use std::cell::Cell;
+
 use anyhow::{Context, Result};
 use doppel_net::{Connection, TopicMetadata};
 use doppel_runtime::TokioNetwork;
@@ -9,13 +11,27 @@ use super::retry::{Refused, Retries};
 use super::route::look_up;
 use crate::client::Client;
 
-/// With ZooKeeper, one broker alone takes such a request.
+/// With ZooKeeper, one broker alone takes such a request. `if_done` is how a repeat is refused when a
+/// try whose answer was lost has made the change.
 pub async fn ask(
     client: &mut Client,
+    if_done: Option<ResponseError>,
     call: impl AsyncFn(&mut Connection<TokioNetwork>) -> Result<Result<(), Refused>>,
 ) -> Result<Result<(), Refused>> {
+    let is_repeat = Cell::new(false);
+    let answer = client.persist(async |connection| {
+        let if_done = if_done.filter(|_| is_repeat.replace(true));
+        match call(connection).await? {
+            Err(refused) if Some(refused.code) == if_done.map(|it| it.code()) => Ok(Ok(())),
+            Err(refused) if refused.is_time_out() => Err(refused.into()),
+            answer => Ok(answer),
+        }
+    });
+    let mut answer = match answer.await {
+        Ok(answer) => answer,
+        Err(error) => Err(error.downcast()?),
+    };
     let cluster = client.cluster().await?;
-    let mut answer = call(cluster.any().await?).await?;
     let misdirected = |answer: &Result<(), Refused>| {
         answer
             .as_ref()

@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use clap::{Args, value_parser};
 use doppel_net::{Connection, TopicMetadata};
 use doppel_runtime::TokioNetwork;
+use kafka_protocol::ResponseError::TopicAlreadyExists;
 use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use kafka_protocol::messages::{CreateTopicsRequest, TopicName};
 use kafka_protocol::protocol::StrBytes;
@@ -13,6 +14,7 @@ use serde_json::json;
 
 use super::controller;
 use super::retry::Refused;
+use super::route::look_up;
 use crate::args::key_value;
 use crate::client::Client;
 use crate::output;
@@ -58,7 +60,9 @@ pub async fn create(client: &mut Client, args: &CreateArgs) -> Result<TopicMetad
     let timeout_ms = client.broker_timeout_ms();
     let call =
         async |connection: &mut Connection<TokioNetwork>| ask(connection, args, timeout_ms).await;
-    let answer = controller::ask(client, call).await?;
+    let may_repeat = client.cluster().await?.has_several_brokers();
+    let is_new = may_repeat && look_up(client, &args.name).await.is_err();
+    let answer = controller::ask(client, is_new.then_some(TopicAlreadyExists), call).await?;
     answer.with_context(|| format!("cannot create topic {}", args.name))?;
     controller::wait_until(client, &args.name, |topic| topic.map(Some)).await
 }

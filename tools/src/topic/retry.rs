@@ -31,6 +31,11 @@ impl Refused {
             Err(Self { code, message })
         }
     }
+
+    /// The change may or may not have been made.
+    pub fn is_time_out(&self) -> bool {
+        self.code == ResponseError::RequestTimedOut.code()
+    }
 }
 
 impl From<ResponseError> for Refused {

@@ -86,7 +86,11 @@ fn a_factor_that_the_remaining_nodes_cannot_meet_is_refused() {
     let (topic, factor, nodes) = ("a", 3, 2);
     assert_eq!(
         plan(&sites("---", &[3]), &mut partitions, false),
-        Err(TooFewNodes { topic, factor, nodes })
+        Err(TooFewNodes {
+            topic,
+            factor,
+            nodes
+        })
     );
 }
 
