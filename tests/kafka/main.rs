@@ -10,6 +10,7 @@ mod admin;
 mod alignment;
 mod applications;
 mod byte_for_byte;
+mod cluster_tools;
 mod comparison;
 mod crashes;
 mod differential;

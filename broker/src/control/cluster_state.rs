@@ -1,8 +1,8 @@
 //! What `doppel cluster` is told of the nodes and the partitions' replicas.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use doppel_cluster::{Image, MemberState, NodeSettings, Partition, Topic, TopicSettings};
+use doppel_cluster::{Feature, Image, MemberState, NodeSettings, Partition, Topic, TopicSettings};
 use doppel_net::admin::{
     AdminError, CatchUp, ClusterState, DescribeNodes, Liveness, Moving, NodeState,
     PartitionReplicas,
@@ -24,6 +24,8 @@ impl Controller {
         request: DescribeNodes,
     ) -> Result<ClusterState, AdminError> {
         let is_current = self.answer_catch_up(CatchUp {}).await?;
+        let members = self.describe_quorum().await.members.into_iter();
+        let voters = BTreeSet::from_iter(members.filter(|it| it.is_voter).map(|it| it.node));
         let image = self.image();
         let (mut nodes, settings) = (nodes(&image), self.node.settings.under(&image));
         let mut partitions = Vec::new();
@@ -47,9 +49,9 @@ impl Controller {
             cluster_id: self.node.folders.cluster_id.to_string(),
             answered_by: self.node.id(),
             controller: self.active_controller().filter(|_| is_current),
-            voters: self.voter_ids().await,
+            voters: voters.into_iter().collect(),
             nodes: nodes.into_values().collect(),
-            features: FEATURES,
+            features: (Feature::ALL.map(|it| (it.name().to_owned(), image.level(it)))).into(),
             partition_count: image.partition_count(),
             partitions,
         })
