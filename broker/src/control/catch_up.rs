@@ -49,16 +49,18 @@ impl Node {
             ms.clamp(LEAST_WAIT_MS, CONTROLLER_WAIT_MS)
         });
         let caught_up = self.control.call(async move |control| {
-            timeout(Duration::from_millis(wait_ms), control.reach_latest()).await
+            let reached =
+                async { (control.controller.published(control.latest_version().await)).await };
+            timeout(Duration::from_millis(wait_ms), reached).await
         });
         let cause = match caught_up.await {
-            Ok(Ok(())) => return Ok(()),
+            Ok(Ok(Ok(()))) => return Ok(()),
             Ok(Err(_)) => format!(
                 "node {} has reached no controller within {wait_ms} ms, and nothing has changed. A \
                  majority of the voters must run; `doppel cluster describe` shows them",
                 self.id()
             ),
-            Err(gone) => gone.to_string(),
+            Err(gone) | Ok(Ok(Err(gone))) => gone.to_string(),
         };
         Err(Refused::new(RequestTimedOut, cause))
     }
@@ -75,17 +77,6 @@ impl Node {
 impl Control {
     pub(crate) fn node(&self) -> &Node {
         &self.controller.node
-    }
-
-    async fn reach_latest(&self) {
-        let (version, node) = (self.latest_version().await, &self.controller.node);
-        loop {
-            let versions = node.on_shards(async |shard| shard.with_image(|it| it.version()));
-            if (versions.await).is_ok_and(|all| all.iter().all(|&it| it >= version)) {
-                return;
-            }
-            _ = timeout(POLL_INTERVAL, self.controller.next_image()).await;
-        }
     }
 
     async fn latest_version(&self) -> u64 {
