@@ -12,6 +12,7 @@ mod name_list;
 mod names;
 mod placement;
 mod quoted;
+pub mod replica_plan;
 mod settings;
 
 pub use controller::{Dismissal, Duties, Heartbeat, Phase, Verdict, awaited_by_leaver};

@@ -4,7 +4,6 @@ pub mod describe;
 mod elect;
 mod features;
 mod members;
-mod plan;
 mod reassign;
 mod selection;
 mod throttle;

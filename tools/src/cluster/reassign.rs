@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::{ArgGroup, Args, value_parser};
 use doppel_cluster::is_internal_topic;
+use doppel_cluster::replica_plan::{Site, TooFewNodes, Wanted, plan};
 use doppel_net::admin::{ClusterState, Liveness, PartitionReplicas};
 use doppel_runtime::NodeId;
 use kafka_protocol::ResponseError::NoReassignmentInProgress;
@@ -15,7 +16,6 @@ use kafka_protocol::messages::alter_partition_reassignments_request::{
 use kafka_protocol::messages::{AlterPartitionReassignmentsRequest, BrokerId, TopicName};
 use serde::Serialize;
 
-use super::plan::{Site, TooFewNodes, Wanted, plan};
 use super::selection::{Selection, SelectionArgs};
 use super::{current_state, elect, ids, known_node, node_id, throttle, watch};
 use crate::client::Client;
@@ -42,7 +42,7 @@ pub struct ReassignArgs {
     /// Even out the replicas and the preferred leaders over the active nodes and their racks
     #[arg(long, group = "aim")]
     spread: bool,
-    /// Give each partition this many replicas; an internal topic only if it is named
+    /// Give each partition this many replicas; an internal topic gets fewer than it has only if it is named
     #[arg(long, group = "aim", value_name = "N", value_parser = value_parser!(u16).range(1..))]
     replication_factor: Option<u16>,
     /// Move the replicas off these nodes, which may be down
@@ -194,7 +194,10 @@ fn targets<'a>(
     let remaining = sites.values().filter(|it| !it.is_drained).count();
     let factor = |it: &PartitionReplicas| match args.replication_factor {
         Some(factor) if !is_internal_topic(&it.topic) || selection.names(it) => factor.into(),
-        _ if is_internal_topic(&it.topic) => it.target().len().min(remaining).max(1),
+        factor if is_internal_topic(&it.topic) => {
+            let factor = it.target().len().max(factor.unwrap_or(1).into());
+            factor.min(remaining).max(1)
+        }
         _ => it.target().len(),
     };
     let plans = args.to.is_empty() && !args.wait;

@@ -1,4 +1,4 @@
-//! Works out new replicas for partitions, with few copies. It has no I/O.
+//! Works out new replicas for `doppel cluster reassign`, with few copies.
 //!
 //! What counts, in this order: a partition's replicas in different racks, each topic even over the nodes,
 //! and the whole cluster even.
