@@ -59,6 +59,7 @@ mod tests {
             changes: [("log.cleanup.policy".to_owned(), Some(value.to_owned()))].into(),
         };
         let mut image = Image::default();
+        image.admit(doppel_runtime::NodeId(1));
         let [first, second] = ["delete", "compact"].map(|it| image.if_still_held(set(it)));
         assert_eq!(image.apply(&first), Ok(Applied::Changed));
         assert_eq!(image.apply(&second), Err(Refusal::SettingsChanged));

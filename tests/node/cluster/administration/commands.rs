@@ -64,7 +64,10 @@ fn a_lone_node_grows_into_a_cluster_and_one_of_its_nodes_is_replaced() {
         .cli(&format!("{grow} --dry-run"))
         .succeeds()
         .json();
-    assert_eq!(planned.as_array().unwrap().last().unwrap()["from"], json!([1]));
+    assert_eq!(
+        planned.as_array().unwrap().last().unwrap()["from"],
+        json!([1])
+    );
     assert_eq!(state(&cluster[3])["partitions"][8]["replicas"], json!([1]));
     cluster[2].cli(grow).succeeds();
     assert_eq!(cluster[3].cli(grow).succeeds().json::<Value>(), json!([]));
