@@ -17,6 +17,7 @@ use kafka_protocol::ResponseError;
 use crate::control::Control;
 use crate::quotas::Quotas;
 use crate::shard::Shard;
+use crate::shard::transactions::Mandates;
 
 pub(crate) struct Node {
     pub(crate) settings: Arc<NodeSettings>,
@@ -35,6 +36,7 @@ pub(crate) struct Node {
     pub(crate) quotas: Arc<Quotas>,
     pub(crate) group_memory: Memory,
     pub(crate) transaction_memory: Memory,
+    pub(crate) mandates: Mandates,
     /// The control core replaces it. Reading it takes no lock.
     pub(crate) placement: ArcSwap<Placement>,
 }

@@ -168,6 +168,7 @@ async fn run(
         epoch: Default::default(),
         settings: settings.clone(),
         quotas: Arc::new(Quotas::new(&settings.connections)),
+        mandates: Default::default(),
         group_memory: Memory::default(),
         transaction_memory: Memory::default(),
         shards,

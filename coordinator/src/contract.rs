@@ -1,8 +1,9 @@
 //! What a coordinator and the shard that runs it expect of each other.
 //!
 //! A coordinator changes its state at once, and queues the writes that describe the change. The
-//! shard lets no answer or effect out until all writes so far are durable. If one fails, or the
-//! partition moves, the shard drops the coordinator and builds another from the log.
+//! shard lets no answer or effect out until all writes so far are committed: synced here and on
+//! every in-sync replica. If one fails, or the partition moves or changes its leader, the shard drops
+//! the coordinator, and another is built from the log.
 
 use bytes::Bytes;
 use doppel_runtime::{Offset, ProducerId};

@@ -241,6 +241,18 @@ pub const ASKED_PARTITIONS: usize = PARTITIONS;
 /// How long an admin call waits to reach the active controller.
 pub const CONTROLLER_WAIT_MS: u64 = 10_000;
 
+// Coordinators.
+
+/// The connections of a shard to another node, for each of two kinds of request and two paces.
+pub const COURIER_CONNECTIONS: usize = 4;
+/// The transactions that wait for one of those.
+pub const COURIER_QUEUE: usize = 65_536;
+/// A request on one takes further transactions until it has this many partitions, or [`GATHERED_CALLS`]
+/// transactions.
+pub const COURIER_PARTITIONS: usize = 10_000;
+/// A call that takes positions to another node takes further groups until it is about this large.
+pub const POSITIONS_CALL_BYTES: usize = 4 * MIB;
+
 // The quorum, and calls between nodes.
 
 /// The voters of the metadata log.

@@ -13,7 +13,7 @@ mod librdkafka;
 mod produce;
 pub mod quotas;
 pub mod retention;
-mod transactions;
+pub mod transactions;
 mod versions;
 
 /// The APIs that a scenario tries at every version.

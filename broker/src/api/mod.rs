@@ -108,13 +108,19 @@ pub(crate) fn overlaps(head: &RequestHead) -> bool {
     head.api_key == ApiKey::Produce as i16
 }
 
+/// Whether only nodes and operators send such a request, so that no client's quota covers it.
+fn is_between_nodes(head: &RequestHead) -> bool {
+    head.api_key == ApiKey::WriteTxnMarkers as i16
+        || (head.api_key == ApiKey::AddPartitionsToTxn as i16 && head.version >= 4)
+}
+
 pub(crate) async fn answer(
     client: &mut Client,
     head: &RequestHead,
     body: Bytes,
 ) -> Result<Reply, Closing> {
-    // A follower's time is no client's.
-    if head.api_key == ApiKey::Fetch as i16 && client.is_member {
+    // Another node's time is no client's.
+    if (head.api_key == ApiKey::Fetch as i16 && client.is_member) || is_between_nodes(head) {
         return dispatch(client, head, body).await;
     }
     let follow = |image: &_| client.quotas.follow(image, &head.client_id);

@@ -95,6 +95,13 @@ async fn answer(control: Rc<Control>, name: &str, body: &[u8]) -> Result<Vec<u8>
         super::membership::TakeMetadata,
 
         // Coordinators and positions.
+        crate::positions::ReadLogEnds,
+        crate::positions::StorePositions,
+        crate::positions::FindSynced,
+        crate::positions::AdvancePositions,
+        crate::positions::AgePositions,
+        crate::positions::FindPending,
+        crate::positions::PullPositionsBack,
 
         // Mirror states.
         crate::shard::state_calls::MirrorStates,

@@ -2,11 +2,13 @@
 
 use std::cell::Cell;
 use std::rc::Rc;
+use std::time::Duration;
 
 use doppel_cluster::OFFSETS_TOPIC;
 use doppel_coordinator::group::{Answer, GroupCoordinator};
 use doppel_replica::Partition;
 use doppel_runtime::{PartitionId, TopicId, yield_if_needed};
+use kafka_protocol::ResponseError::CoordinatorNotAvailable;
 
 use super::Shard;
 use super::host::{Host, Hosts};
@@ -39,8 +41,17 @@ impl Hosted for GroupCoordinator {
         }
     }
 
+    fn commit_timeout(&mut self, shard: &Shard) -> Duration {
+        Duration::from_millis(shard.node.settings.groups.commit_timeout_ms)
+    }
+
     fn perform(_: &Rc<Shard>, _: PartitionId, answer: Answer) {
         answer.send();
+    }
+
+    fn put_off(answer: Answer) -> Option<Answer> {
+        answer.refuse(CoordinatorNotAvailable);
+        None
     }
 }
 

@@ -2,16 +2,18 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
+use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
 
-use doppel_replica::{Partition, Refused, Role};
+use doppel_replica::{Partition, Refused};
 use doppel_runtime::{Network, PartitionId, ShardNetwork, Signal, now_ms, spawn};
-use kafka_protocol::ResponseError::CoordinatorNotAvailable;
-use tokio::sync::Mutex;
+use futures::future::{Either, select};
+use kafka_protocol::ResponseError::{CoordinatorNotAvailable, NotCoordinator};
+use tokio::sync::{Mutex, MutexGuard};
 
 use super::Shard;
-use super::hosting::Hosted;
+use super::hosting::{Hosted, Intent};
 
 /// The wait before a coordinator that failed is loaded again.
 const RETRY_MS: i64 = 1000;
@@ -27,7 +29,9 @@ pub(super) struct Host<C> {
     due_ms: Cell<i64>,
     /// It needs one now, whatever a step that is under way will say.
     is_woken: Cell<bool>,
+    /// The shard no longer leads the partition. If it does again, that is with another host.
     has_left: Cell<bool>,
+    on_left: Signal,
     hastened: Signal,
     /// Why it could not be loaded, and when to try again.
     failure: RefCell<Option<(Refused, i64)>>,
@@ -43,7 +47,12 @@ impl<C> Hosts<C> {
     pub(super) fn forget(&self, partition: PartitionId) -> Option<Rc<Host<C>>> {
         let host = self.0.borrow_mut().remove(&partition)?;
         host.has_left.set(true);
+        host.on_left.raise();
         host.hastened.raise();
+        // The requests that are parked in it fail as it goes. Whoever has the lock does the same.
+        if let Ok(mut slot) = host.coordinator.try_lock() {
+            *slot = None;
+        }
         Some(host)
     }
 
@@ -63,9 +72,7 @@ impl Shard {
             return;
         };
         let partitions = self.partitions_of(topic).into_iter();
-        let ids = partitions
-            .filter(|it| matches!(it.role(), Role::Leader(_)))
-            .map(|it| it.id);
+        let ids = partitions.filter_map(|it| it.check_leads().ok().map(|()| it.id));
         for id in ids.filter(|&id| self.node.place(id).shard == self.id) {
             let host = self.host::<C>(id);
             // A sleep does not notice that the system's clock has been set forward.
@@ -75,7 +82,7 @@ impl Shard {
         }
     }
 
-    /// For a partition that this shard has.
+    /// For a partition that this shard leads.
     pub(super) fn host<C: Hosted>(self: &Rc<Self>, id: PartitionId) -> Rc<Host<C>> {
         let start = || {
             let host = Rc::new(Host {
@@ -84,6 +91,7 @@ impl Shard {
                 due_ms: Cell::new(0),
                 is_woken: Cell::new(false),
                 has_left: Cell::new(false),
+                on_left: Signal::default(),
                 hastened: Signal::default(),
                 failure: RefCell::default(),
             });
@@ -100,14 +108,37 @@ impl Shard {
             if !host.is_woken.take() && wait_ms > 0 {
                 let wait = Duration::from_millis(wait_ms as u64);
                 ShardNetwork::timeout(wait, host.hastened.next()).await;
-            } else if self.coordinate(id, C::on_time).await.is_err() {
+            } else if (self.coordinate(id, Intent::Write, C::on_time))
+                .await
+                .is_err()
+            {
                 host.set_due(Some(now_ms() + RETRY_MS));
             }
         }
     }
 }
 
+pub(super) fn not_coordinator() -> Refused {
+    let cause = "the coordinator has moved; ask FindCoordinator again";
+    Refused::new(NotCoordinator, cause)
+}
+
 impl<C> Host<C> {
+    pub(super) fn has_left(&self) -> bool {
+        self.has_left.get()
+    }
+
+    /// Waits for the steps before this one, but not past the loss of the lead.
+    pub(super) async fn turn(&self) -> Result<MutexGuard<'_, Option<C>>, Refused> {
+        let left = self.on_left.until(|| self.has_left());
+        match select(pin!(self.coordinator.lock()), pin!(left)).await {
+            Either::Left((slot, _)) if !self.has_left() => return Ok(slot),
+            Either::Left((mut slot, _)) => *slot = None,
+            Either::Right(_) => {}
+        }
+        Err(not_coordinator())
+    }
+
     pub(super) fn set_due(&self, due_ms: Option<i64>) {
         let due_ms = due_ms.unwrap_or(i64::MAX);
         if due_ms < self.due_ms.replace(due_ms) {
@@ -127,6 +158,9 @@ impl<C> Host<C> {
     }
 
     pub(super) fn fail(&self, partition: &Partition, cause: impl ToString) -> Refused {
+        if self.has_left() {
+            return not_coordinator();
+        }
         let refused = Refused::new(CoordinatorNotAvailable, cause);
         let retry_ms = now_ms() + RETRY_MS;
         self.set_due(Some(retry_ms));

@@ -18,6 +18,8 @@ use crate::positions::PullBack;
 
 pub(super) struct MirrorHost {
     node: Arc<Node>,
+    /// The shard's own.
+    image: Rc<RefCell<Image>>,
     states: StateCalls,
     raises: Outbox<(), (PartitionId, LeaderEpoch), Result<(), String>>,
     pull_backs: Outbox<(), PullBack, Result<(), String>>,
@@ -28,8 +30,9 @@ pub(super) struct MirrorHost {
 impl MirrorHost {
     pub(super) fn new(node: Arc<Node>, image: Rc<RefCell<Image>>) -> Self {
         Self {
-            states: StateCalls::new(node.clone(), image),
+            states: StateCalls::new(node.clone(), image.clone()),
             node,
+            image,
             raises: Outbox::default(),
             pull_backs: Outbox::default(),
             comparisons: Outbox::default(),
@@ -84,14 +87,10 @@ impl ShardHost for MirrorHost {
     ) -> LocalBoxFuture<'_, Result<(), String>> {
         Box::pin(async move {
             let node = self.node.clone();
-            let limit = PullBack {
-                partition,
-                end,
-                epoch,
-            };
+            let limit = PullBack::new(&self.image.borrow(), partition, end, epoch)?;
             let pulled = self.pull_backs.call((), limit, move |limits| {
-                let (node, count) = (node.clone(), limits.len());
-                async move { Ok(vec![node.pull_back_positions(limits).await; count]) }
+                let node = node.clone();
+                async move { node.pull_back_positions(limits).await }
             });
             pulled.await.map_err(|gone| gone.to_string())?
         })

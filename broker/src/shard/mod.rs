@@ -2,6 +2,7 @@
 
 mod apply;
 mod cleaner;
+pub(crate) mod commit;
 mod follower_host;
 pub(crate) mod groups;
 mod handover;

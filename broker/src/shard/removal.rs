@@ -14,6 +14,7 @@ use futures::channel::oneshot;
 use futures::future::join_all;
 
 use super::Shard;
+use super::hosting::Intent;
 use super::state_calls::state_partition;
 use crate::node::Node;
 
@@ -115,12 +116,12 @@ impl Shard {
         Ok(())
     }
 
-    /// A coordinator drops the offsets at its next step, but knows them only by the topic's ID. So it takes
+    /// A coordinator drops the offsets at its next step, but knows an old topic's only by its ID. So it takes
     /// that step before a mirror can bring the ID back. One that is not available holds no name up.
     async fn forget_group_offsets(self: &Rc<Self>) {
         let mut ids = self.coordinators::<GroupCoordinator>();
         ids.retain(|&id| self.partition(id).is_ok());
-        let step = |id| self.coordinate(id, |_: &mut GroupCoordinator, _| ());
+        let step = |id| self.take_step(id, Intent::Any, |_: &mut GroupCoordinator, _| ());
         join_all(ids.into_iter().map(step)).await;
     }
 

@@ -68,7 +68,7 @@ const BROKER: &str = "
     metric.reporters metrics.num.samples metrics.recording.level metrics.sample.window.ms
     num.io.threads num.network.threads num.recovery.threads.per.data.dir
     num.replica.alter.log.dirs.threads offsets.commit.required.acks
-    offsets.commit.timeout.ms offsets.load.buffer.size offsets.topic.compression.codec
+    offsets.load.buffer.size offsets.topic.compression.codec
     port process.roles producer.purgatory.purge.interval.requests
     queued.max.request.bytes queued.max.requests quota.consumer.default quota.producer.default
     remote.fetch.max.wait.ms remote.list.offsets.request.timeout.ms

@@ -49,6 +49,21 @@ impl Answer {
             Self::Sync(reply, response) => drop(reply.send(response)),
         }
     }
+
+    /// A member keeps its ID, so that it joins again as itself.
+    pub fn refuse(self, code: ResponseError) {
+        let refusal = match self {
+            Self::Join(reply, response) => {
+                let refusal = JoinGroupResponse::default().with_member_id(response.member_id);
+                Self::Join(reply, refusal.with_error_code(code.code()))
+            }
+            Self::Sync(reply, _) => {
+                let refusal = SyncGroupResponse::default();
+                Self::Sync(reply, refusal.with_error_code(code.code()))
+            }
+        };
+        refusal.send();
+    }
 }
 
 pub(super) struct Context {

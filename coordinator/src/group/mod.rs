@@ -36,7 +36,7 @@ use self::key::Key;
 use self::membership::Membership;
 use self::offsets::Offsets;
 pub use self::offsets::{
-    Ceiling, LogEnd, Position, SourceGroups, SourceOffset, SourceOffsets, SyncOutcome,
+    Ceiling, History, LogEnd, Position, SourceGroups, SourceOffset, SourceOffsets, SyncOutcome,
 };
 use self::sweep::Sweeps;
 use crate::memory::Share;
@@ -90,6 +90,10 @@ impl GroupCoordinator {
             has_warned: false,
             sweeps: Sweeps::default(),
         }
+    }
+
+    pub fn image(&self) -> &Image {
+        &self.cx.image
     }
 
     /// It takes constant time. Each group catches up with the image at its next heartbeat.

@@ -64,7 +64,7 @@ impl TransactionCoordinator {
         Ok(successor)
     }
 
-    /// The markers of the ID's [`super::Ending`] are durable.
+    /// The markers of the ID's [`super::Ending`] are committed.
     pub fn complete(&mut self, id: &str, now_ms: i64) {
         let Some(old) = self.transactions.get(id) else {
             return;

@@ -1,7 +1,7 @@
 //! The transaction coordinator of one partition of `__transaction_state`.
 //!
-//! A transaction is decided by its Prepare record. Only once that is durable does its [`Ending`] go
-//! out, and only once the markers are durable is it completed. A coordinator that finds a Prepare
+//! A transaction is decided by its Prepare record. Only once that is committed does its [`Ending`] go
+//! out, and only once the markers are committed is it completed. A coordinator that finds a Prepare
 //! record last sends the markers again.
 
 mod add;
@@ -23,7 +23,7 @@ pub use self::state::{Partitions, State, Transaction, Version};
 use crate::memory::Share;
 use crate::{Coordinator, Memory, Producer, Stored, Unreadable, Write};
 
-/// Markers to write. [`TransactionCoordinator::complete`] follows once they are durable.
+/// Markers to write. [`TransactionCoordinator::complete`] follows once they are committed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Ending {
     pub id: Arc<str>,
@@ -56,6 +56,8 @@ pub struct TransactionCoordinator {
     /// Whether the log has said that the limit is reached.
     has_warned: bool,
     writes: Vec<Write>,
+    /// The longest time-out of the transactions that those are about.
+    patience_ms: i32,
     endings: Vec<Ending>,
 }
 
@@ -69,6 +71,7 @@ impl TransactionCoordinator {
             started_ms: None,
             has_warned: false,
             writes: Vec::new(),
+            patience_ms: 0,
             endings: Vec::new(),
         }
     }
@@ -83,6 +86,15 @@ impl TransactionCoordinator {
         }
     }
 
+    pub fn is_ending(&self, id: &str) -> bool {
+        self.describe(id).is_ok_and(|it| it.state.is_prepared())
+    }
+
+    /// How long the last step's writes may take. As in Kafka, it is their transaction's time-out.
+    pub fn take_patience_ms(&mut self) -> i32 {
+        std::mem::take(&mut self.patience_ms)
+    }
+
     /// For a request that names its producer.
     fn find(&self, id: &str) -> Result<&Transaction, ResponseError> {
         match self.describe(id) {
@@ -94,6 +106,7 @@ impl TransactionCoordinator {
     }
 
     fn store(&mut self, id: &str, mut new: Transaction, now_ms: i64) {
+        self.patience_ms = self.patience_ms.max(new.timeout_ms);
         new.updated_ms = now_ms;
         new.previous_id = self
             .transactions

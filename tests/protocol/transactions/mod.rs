@@ -1,6 +1,6 @@
 //! Transactional producers, and the calls that look at them.
 
-mod client;
+pub mod client;
 mod coordinator;
 mod inspection;
 mod offsets;

@@ -16,32 +16,24 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::ask_each;
 use crate::api::Caller;
+use crate::shard::hosting::Intent;
 
 /// All that can be done to a group: read, delete, describe, and describe and alter its settings.
 const GROUP_OPERATIONS: i32 = 0b1101_0100_1000;
 
-/// v4 adds states, and v5 types.
+/// Those of this node. v4 adds states, and v5 types.
 pub(super) async fn list(
     Caller { shard, .. }: Caller<'_>,
     request: ListGroupsRequest,
 ) -> ListGroupsResponse {
-    let (filter, mut allowance) = (Arc::new(Filter::of(&request)), Allowance::default());
-    let mut response = ListGroupsResponse::default();
-    for partition in shard.coordinators::<GroupCoordinator>() {
-        let filter = filter.clone();
-        let listed = shard.coordinate(partition, move |groups: &mut GroupCoordinator, _| {
-            let listed = groups.list(&filter, &mut allowance);
-            listed.map(|listed| (listed, allowance))
-        });
-        match listed.await.map_err(|it| it.code).flatten() {
-            Ok((listed, left)) => {
-                response.groups.extend(listed);
-                allowance = left;
-            }
-            Err(code) => return ListGroupsResponse::default().with_error_code(code.code()),
-        }
+    let filter = Arc::new(Filter::of(&request));
+    let list = move |groups: &mut GroupCoordinator, allowance: &mut Allowance, _| {
+        groups.list(&filter, allowance)
+    };
+    match shard.list_coordinated(Allowance::default(), list).await {
+        Ok(groups) => ListGroupsResponse::default().with_groups(groups),
+        Err(code) => ListGroupsResponse::default().with_error_code(code.code()),
     }
-    response
 }
 
 /// Before v6 a group that is not found is only called dead.
@@ -52,6 +44,7 @@ pub(super) async fn describe_classic(
     let ids: Arc<[GroupId]> = request.groups.into();
     let answers = ask_each(
         shard,
+        Intent::Any,
         &ids,
         |id| id,
         |groups, id, allowance| groups.describe_classic(id, allowance),
@@ -86,6 +79,7 @@ pub(super) async fn describe_consumer(
     let ids: Arc<[GroupId]> = request.group_ids.into();
     let answers = ask_each(
         shard,
+        Intent::Any,
         &ids,
         |id| id,
         |groups, id, allowance| match id.is_empty() {
@@ -119,7 +113,13 @@ pub(super) async fn delete(
     let mut seen = HashSet::new();
     request.groups_names.retain(|id| seen.insert(id.clone()));
     let ids: Arc<[GroupId]> = request.groups_names.into();
-    let answers = ask_each(shard, &ids, |id| id, |groups, id, _| groups.delete(id));
+    let answers = ask_each(
+        shard,
+        Intent::Write,
+        &ids,
+        |id| id,
+        |groups, id, _| groups.delete(id),
+    );
     let results = ids.iter().zip(answers.await).map(|(id, answer)| {
         DeletableGroupResult::default()
             .with_group_id(id.clone())

@@ -15,12 +15,13 @@ use kafka_protocol::messages::{
 
 use super::ask;
 use crate::api::Caller;
+use crate::shard::hosting::Intent;
 
 /// v4 has a new member fetch its ID first, v5 adds static members, and v7 makes the protocol's name
 /// nullable.
 pub(super) async fn join(caller: Caller<'_>, request: JoinGroupRequest) -> JoinGroupResponse {
     let (group, client) = (request.group_id.clone(), client(caller));
-    let parked = ask(caller.shard, group, move |groups, now_ms| {
+    let parked = ask(caller.shard, group, Intent::Write, move |groups, now_ms| {
         groups.join(&request, &client, now_ms)
     });
     let mut response = wait(parked.await)
@@ -33,7 +34,7 @@ pub(super) async fn join(caller: Caller<'_>, request: JoinGroupRequest) -> JoinG
 
 pub(super) async fn sync(caller: Caller<'_>, request: SyncGroupRequest) -> SyncGroupResponse {
     let (group, version) = (request.group_id.clone(), caller.version);
-    let parked = ask(caller.shard, group, move |groups, now_ms| {
+    let parked = ask(caller.shard, group, Intent::Write, move |groups, now_ms| {
         groups.sync(&request, version, now_ms)
     });
     let response = wait(parked.await).await;
@@ -42,7 +43,7 @@ pub(super) async fn sync(caller: Caller<'_>, request: SyncGroupRequest) -> SyncG
 
 pub(super) async fn heartbeat(caller: Caller<'_>, request: HeartbeatRequest) -> HeartbeatResponse {
     let group = request.group_id.clone();
-    let response = ask(caller.shard, group, move |groups, now_ms| {
+    let response = ask(caller.shard, group, Intent::Any, move |groups, now_ms| {
         groups.heartbeat(&request, now_ms)
     });
     let response = response.await;
@@ -56,7 +57,7 @@ pub(super) async fn leave(caller: Caller<'_>, request: LeaveGroupRequest) -> Lea
         _ => vec![MemberIdentity::default().with_member_id(request.member_id)],
     };
     let group = request.group_id.clone();
-    let response = ask(caller.shard, group, move |groups, now_ms| {
+    let response = ask(caller.shard, group, Intent::Write, move |groups, now_ms| {
         groups.leave(&request.group_id, &leavers, now_ms)
     });
     let mut response = response
@@ -76,7 +77,7 @@ pub(super) async fn consumer_heartbeat(
     request: ConsumerGroupHeartbeatRequest,
 ) -> ConsumerGroupHeartbeatResponse {
     let (group, client) = (request.group_id.clone(), client(caller));
-    let response = ask(caller.shard, group, move |groups, now_ms| {
+    let response = ask(caller.shard, group, Intent::Any, move |groups, now_ms| {
         groups.consumer_heartbeat(&request, &client, now_ms)
     });
     let refuse = |code: ResponseError| {
@@ -86,7 +87,7 @@ pub(super) async fn consumer_heartbeat(
 }
 
 /// Waits on the connection's shard, so that the coordinator's partition is free to move. If it
-/// does, the client is sent to look for it.
+/// does, or another node takes the lead, the client is sent to look for it.
 async fn wait<R>(parked: Result<Receiver<R>, ResponseError>) -> Result<R, ResponseError> {
     let response = across_threads(parked?).await;
     response.map_err(|_| ResponseError::NotCoordinator)

@@ -15,6 +15,7 @@ use kafka_protocol::messages::GroupId;
 
 use super::table::{Api, api};
 use crate::shard::Shard;
+use crate::shard::hosting::{Intent, settle};
 
 #[rustfmt::skip]
 pub(super) const APIS: &[Api] = &[
@@ -40,16 +41,18 @@ const GROUPS_A_STEP: usize = 256;
 async fn ask<R: Send + 'static>(
     shard: &Shard,
     group: GroupId,
+    intent: Intent,
     step: impl FnOnce(&mut GroupCoordinator, i64) -> R + Send + 'static,
 ) -> Result<R, ResponseError> {
     let partition = shard.coordinator_of::<GroupCoordinator>(&group);
-    let answer = shard.coordinate(partition.map_err(|it| it.code)?, step);
+    let answer = shard.coordinate(partition.map_err(|it| it.code)?, intent, step);
     answer.await.map_err(|it| it.code)
 }
 
 /// For a request about many groups. The answers come in the order of the questions.
 async fn ask_each<Q: Send + Sync + 'static, R: Send + 'static>(
     shard: &Shard,
+    intent: Intent,
     questions: &Arc<[Q]>,
     group_of: fn(&Q) -> &GroupId,
     answer: impl Fn(&mut GroupCoordinator, &Q, &mut Allowance) -> Result<R, ResponseError>
@@ -65,7 +68,8 @@ async fn ask_each<Q: Send + Sync + 'static, R: Send + 'static>(
         answers.push(Err(ResponseError::NotCoordinator));
         yield_if_needed().await;
     }
-    let mut allowance = Allowance::default();
+    // No coordinator's step waits for the commit of another's.
+    let (mut allowance, mut steps) = (Allowance::default(), Vec::new());
     for (&partition, places) in &places {
         for places in places.chunks(GROUPS_A_STEP) {
             let (questions, asked) = (questions.clone(), places.to_vec());
@@ -74,17 +78,15 @@ async fn ask_each<Q: Send + Sync + 'static, R: Send + 'static>(
                     |place: usize| (place, answer(groups, &questions[place], &mut allowance));
                 (Vec::from_iter(asked.into_iter().map(answer)), allowance)
             };
-            match shard.coordinate(partition, step).await {
-                Ok((given, left)) => {
-                    allowance = left;
-                    given
-                        .into_iter()
-                        .for_each(|(place, it)| answers[place] = it);
-                }
-                Err(refused) => places
-                    .iter()
-                    .for_each(|&it| answers[it] = Err(refused.code)),
-            }
+            let taken = shard.take_step(partition, intent, step).await;
+            allowance = taken.as_ref().map_or(allowance, |it| it.result.1);
+            steps.push((places, taken));
+        }
+    }
+    for (places, taken) in steps {
+        match settle(taken).await {
+            Ok((given, _)) => (given.into_iter()).for_each(|(place, it)| answers[place] = it),
+            Err(refused) => (places.iter()).for_each(|&it| answers[it] = Err(refused.code)),
         }
     }
     answers

@@ -21,6 +21,7 @@ use kafka_protocol::messages::{
 
 use super::{ask, ask_each};
 use crate::api::Caller;
+use crate::shard::hosting::Intent;
 
 /// v5 drops the retention time, v6 adds leader epochs, and v9 is for the consumer protocol too.
 pub(super) async fn commit(
@@ -29,7 +30,7 @@ pub(super) async fn commit(
 ) -> OffsetCommitResponse {
     let (request, version) = (Arc::new(request), caller.version);
     let (group, asked) = (request.group_id.clone(), request.clone());
-    let response = ask(caller.shard, group, move |groups, now_ms| {
+    let response = ask(caller.shard, group, Intent::Write, move |groups, now_ms| {
         groups.commit(&asked, version, now_ms)
     });
     response.await.unwrap_or_else(|code| {
@@ -57,6 +58,7 @@ pub(super) async fn fetch(caller: Caller<'_>, request: OffsetFetchRequest) -> Of
     };
     let mut answers = ask_each(
         caller.shard,
+        Intent::Any,
         &asked,
         |group| &group.group_id,
         move |groups, group, allowance| groups.fetch_offsets(group, require_stable, allowance),
@@ -85,7 +87,7 @@ pub(super) async fn delete(
     request: OffsetDeleteRequest,
 ) -> OffsetDeleteResponse {
     let group = request.group_id.clone();
-    let response = ask(caller.shard, group, move |groups, _| {
+    let response = ask(caller.shard, group, Intent::Write, move |groups, _| {
         groups.delete_offsets(&request)
     });
     let response = response.await;

@@ -7,8 +7,8 @@ use doppel_runtime::PartitionId;
 use doppel_storage::{Guard, Stamp};
 use kafka_protocol::ResponseError::{
     ConcurrentTransactions, CoordinatorNotAvailable, InvalidProducerEpoch,
-    InvalidProducerIdMapping, InvalidRecord, InvalidTimestamp, InvalidTxnState, NotCoordinator,
-    NotEnoughReplicas, OutOfOrderSequenceNumber, UnknownServerError,
+    InvalidProducerIdMapping, InvalidRecord, InvalidTimestamp, InvalidTxnState, NetworkException,
+    NotCoordinator, NotEnoughReplicas, OutOfOrderSequenceNumber, UnknownServerError,
 };
 
 use super::validate::{Batch, Rejection};
@@ -96,7 +96,7 @@ async fn append_verified(
     // A producer retries this code without looking for a leader, however old it is.
     let retriable = |refused: Refused| match refused.code {
         ConcurrentTransactions if writer.protocol == Version::EpochBump => refused,
-        ConcurrentTransactions | CoordinatorNotAvailable | NotCoordinator => {
+        ConcurrentTransactions | CoordinatorNotAvailable | NotCoordinator | NetworkException => {
             Refused::new(NotEnoughReplicas, refused)
         }
         _ => refused,

@@ -1,12 +1,15 @@
 //! AddPartitionsToTxn, v0 to v5. v2 adds `PRODUCER_FENCED`. v4 is for brokers: it takes many
 //! transactions, and can verify in place of adding.
 
+use std::time::Instant;
+
 use doppel_cluster::is_internal_topic;
 use doppel_coordinator::transaction::{Partitions, Version};
-use doppel_runtime::yield_if_needed;
+use doppel_runtime::{Network, ShardNetwork, yield_if_needed};
+use futures::future::join_all;
 use kafka_protocol::ResponseError::{
-    self, OperationNotAttempted, TopicAuthorizationFailed, TransactionAbortable,
-    UnknownTopicOrPartition,
+    self, NotCoordinator, OperationNotAttempted, RequestTimedOut, TopicAuthorizationFailed,
+    TransactionAbortable, UnknownTopicOrPartition,
 };
 use kafka_protocol::messages::add_partitions_to_txn_request::AddPartitionsToTxnTransaction;
 use kafka_protocol::messages::add_partitions_to_txn_response::{
@@ -14,9 +17,9 @@ use kafka_protocol::messages::add_partitions_to_txn_response::{
 };
 use kafka_protocol::messages::{AddPartitionsToTxnRequest, AddPartitionsToTxnResponse};
 
-use super::verify::missing_from;
 use super::{error_code, producer};
 use crate::api::{Caller, text};
+use crate::shard::transactions::{Enlistment, peers_patience};
 
 pub(super) async fn answer(
     caller: Caller<'_>,
@@ -31,6 +34,13 @@ pub(super) async fn answer(
             .with_topics(request.v3_and_below_topics);
         return response.with_results_by_topic_v3_and_below(add(caller, &only).await);
     }
+    let (tags, count) = (&request.unknown_tagged_fields, request.transactions.len());
+    if let Some(patience) = peers_patience(tags, count) {
+        let deadline = Instant::now() + patience;
+        let each = |asked| add_for_peer(caller, asked, deadline);
+        let results = join_all(request.transactions.iter().map(each)).await;
+        return response.with_results_by_transaction(results);
+    }
     for transaction in request.transactions {
         let result = AddPartitionsToTxnResult::default()
             .with_topic_results(add(caller, &transaction).await)
@@ -41,21 +51,61 @@ pub(super) async fn answer(
     response
 }
 
+/// The sender leads the partitions, so they exist even if this node has not heard of them yet.
+async fn add_for_peer(
+    Caller { shard, version, .. }: Caller<'_>,
+    asked: &AddPartitionsToTxnTransaction,
+    deadline: Instant,
+) -> AddPartitionsToTxnResult {
+    let enlistment = enlistment(asked);
+    let missing = match shard.with_image(|image| Enlistment::is_for_cluster(asked, image)) {
+        true => {
+            let left = deadline.saturating_duration_since(Instant::now());
+            let missing = shard.enlist_here(enlistment, Version::EpochBump);
+            (ShardNetwork::timeout(left, missing).await).unwrap_or(Err(RequestTimedOut))
+        }
+        false => Err(NotCoordinator),
+    };
+    AddPartitionsToTxnResult::default()
+        .with_transactional_id(asked.transactional_id.clone())
+        .with_topic_results(results(as_asked(asked), version, outcome(&missing)))
+}
+
+fn enlistment(asked: &AddPartitionsToTxnTransaction) -> Enlistment {
+    let mut partitions = Partitions::new();
+    for (topic, indexes) in as_asked(asked).filter(|(_, indexes)| !indexes.is_empty()) {
+        partitions
+            .entry(topic.to_owned())
+            .or_default()
+            .extend(indexes);
+    }
+    Enlistment {
+        id: asked.transactional_id.to_string(),
+        producer: producer(asked.producer_id, asked.producer_epoch),
+        partitions,
+        adds: !asked.verify_only,
+    }
+}
+
+fn as_asked(asked: &AddPartitionsToTxnTransaction) -> impl Iterator<Item = (&str, &Vec<i32>)> {
+    (asked.topics.iter()).map(|it| (it.name.as_str(), &it.partitions))
+}
+
+fn outcome(
+    missing: &Result<Partitions, ResponseError>,
+) -> impl Fn(&str, i32) -> Result<(), ResponseError> {
+    move |topic, index| match missing.as_ref().map_err(|&code| code)?.get(topic) {
+        Some(indexes) if indexes.contains(&index) => Err(TransactionAbortable),
+        _ => Ok(()),
+    }
+}
+
 async fn add(
     Caller { shard, version, .. }: Caller<'_>,
     asked: &AddPartitionsToTxnTransaction,
 ) -> Vec<AddPartitionsToTxnTopicResult> {
-    let mut partitions = Partitions::new();
-    for topic in asked
-        .topics
-        .iter()
-        .filter(|topic| !topic.partitions.is_empty())
-    {
-        partitions
-            .entry(topic.name.to_string())
-            .or_default()
-            .extend(&topic.partitions);
-    }
+    let enlistment = enlistment(asked);
+    let partitions = &enlistment.partitions;
     let image = shard.image();
     let fault = |topic: &str, index| match image.topic(topic).and_then(|it| it.partition(index)) {
         _ if version < 4 && is_internal_topic(topic) => Some(TopicAuthorizationFailed),
@@ -73,34 +123,15 @@ async fn add(
         return results(distinct(), version, refuse);
     }
 
-    let (producer, wanted) = (
-        producer(asked.producer_id, asked.producer_epoch),
-        partitions.clone(),
-    );
-    let verify_only = asked.verify_only;
     let protocol = match version {
         4.. => Version::EpochBump,
         _ => Version::Classic,
     };
-    let missing = shard.transact(&asked.transactional_id, move |coordinator, id, now_ms| {
-        if !verify_only {
-            coordinator.add_partitions(id, producer, &wanted, protocol, now_ms)?;
-        }
-        Ok(missing_from(coordinator.verify(id, producer)?, wanted))
-    });
-    let missing = missing.await.flatten();
-    let result = |topic: &str, index| match missing.as_ref().map_err(|&code| code)?.get(topic) {
-        Some(indexes) if indexes.contains(&index) => Err(TransactionAbortable),
-        _ => Ok(()),
-    };
+    let missing = shard.enlist_here(enlistment.clone(), protocol).await;
     // Only here does Kafka answer twice for a partition that is named twice.
-    let as_asked = asked
-        .topics
-        .iter()
-        .map(|it| (it.name.as_str(), &it.partitions));
-    match verify_only {
-        true => results(distinct(), version, result),
-        false => results(as_asked, version, result),
+    match asked.verify_only {
+        true => results(distinct(), version, outcome(&missing)),
+        false => results(as_asked(asked), version, outcome(&missing)),
     }
 }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use doppel_coordinator::transaction::{Transaction, TransactionCoordinator};
+use doppel_replica::Refused;
 use doppel_runtime::yield_if_needed;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_transactions_response::{TopicData, TransactionState};
@@ -11,16 +12,28 @@ use kafka_protocol::messages::{DescribeTransactionsRequest, DescribeTransactions
 use super::repeats::Repeats;
 use crate::api::{Caller, text};
 use crate::shard::Shard;
+use crate::shard::commit::Tentative;
+use crate::shard::hosting::{Intent, settle};
 
 pub(super) async fn answer(
     Caller { shard, .. }: Caller<'_>,
     request: DescribeTransactionsRequest,
 ) -> DescribeTransactionsResponse {
     let (mut found, mut repeats, mut states) = (BTreeMap::new(), Repeats::default(), Vec::new());
+    // No coordinator's step waits for the commit of another's.
+    let mut steps = BTreeMap::new();
     for id in &request.transactional_ids {
-        if !found.contains_key(id) {
-            found.insert(id, find(shard, id).await);
+        if !steps.contains_key(id) {
+            steps.insert(id, find(shard, id).await);
         }
+        yield_if_needed().await;
+    }
+    for (id, taken) in steps {
+        let settled = settle(taken).await.map_err(|refused| refused.code);
+        found.insert(id, settled.flatten());
+        yield_if_needed().await;
+    }
+    for id in &request.transactional_ids {
         let described = found[id]
             .as_ref()
             .map_err(|&code| code)
@@ -39,20 +52,23 @@ pub(super) async fn answer(
     DescribeTransactionsResponse::default().with_transaction_states(states)
 }
 
-async fn find(shard: &Shard, id: &str) -> Result<Transaction, ResponseError> {
+async fn find(
+    shard: &Shard,
+    id: &str,
+) -> Result<Tentative<Result<Transaction, ResponseError>>, Refused> {
     if id.is_empty() {
-        return Err(ResponseError::InvalidRequest);
+        return Err(Refused::new(
+            ResponseError::InvalidRequest,
+            "the ID is empty",
+        ));
     }
-    let partition = shard
-        .coordinator_of::<TransactionCoordinator>(id)
-        .map_err(|refused| refused.code)?;
-    let id = id.to_owned();
+    let (partition, id) = (
+        shard.coordinator_of::<TransactionCoordinator>(id)?,
+        id.to_owned(),
+    );
     let describe =
         move |coordinator: &mut TransactionCoordinator, _| coordinator.describe(&id).cloned();
-    shard
-        .coordinate(partition, describe)
-        .await
-        .map_err(|refused| refused.code)?
+    shard.take_step(partition, Intent::Any, describe).await
 }
 
 fn state(transaction: &Transaction) -> TransactionState {

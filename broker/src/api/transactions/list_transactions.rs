@@ -1,4 +1,4 @@
-//! ListTransactions, v0 to v2. v1 filters by duration, and v2 by a pattern.
+//! ListTransactions, v0 to v2, for those of this node. v1 filters by duration, and v2 by a pattern.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -46,22 +46,19 @@ async fn list(
         None => Filter::new(request),
     };
     let (filter, mut states) = (Arc::new(filter?), Vec::new());
-    for partition in shard.coordinators::<TransactionCoordinator>() {
-        let shared = filter.clone();
-        let list = move |coordinator: &mut TransactionCoordinator, now_ms| {
-            coordinator.list(&shared, now_ms)
-        };
-        let listed = shard.coordinate(partition, list).await;
-        for it in listed.map_err(|_| ResponseError::CoordinatorNotAvailable)? {
-            if filter.matches(&it.id) {
-                let state = TransactionState::default()
-                    .with_transactional_id(text(it.id).into())
-                    .with_producer_id(it.producer_id.0.into())
-                    .with_transaction_state(text(it.state.name()));
-                states.push(state);
-            }
-            yield_if_needed().await;
+    let shared = filter.clone();
+    let list = move |coordinator: &mut TransactionCoordinator, (): &mut (), now_ms| {
+        Ok(coordinator.list(&shared, now_ms))
+    };
+    for it in shard.list_coordinated((), list).await? {
+        if filter.matches(&it.id) {
+            let state = TransactionState::default()
+                .with_transactional_id(text(it.id).into())
+                .with_producer_id(it.producer_id.0.into())
+                .with_transaction_state(text(it.state.name()));
+            states.push(state);
         }
+        yield_if_needed().await;
     }
     Ok(states)
 }

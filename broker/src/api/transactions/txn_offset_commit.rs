@@ -6,12 +6,13 @@ use std::sync::Arc;
 use doppel_coordinator::Producer;
 use doppel_coordinator::group::GroupCoordinator;
 use doppel_coordinator::transaction::Version;
-use doppel_replica::{Partition, Refused, UNVERIFIED};
+use doppel_replica::{Partition, Refused};
 use doppel_runtime::now_ms;
 use doppel_storage::Stamp;
 use kafka_protocol::ResponseError::{
-    self, CoordinatorNotAvailable, InvalidGroupId, InvalidProducerIdMapping, KafkaStorageError,
-    NotCoordinator, NotLeaderOrFollower, UnknownTopicOrPartition,
+    self, CoordinatorLoadInProgress, CoordinatorNotAvailable, InvalidGroupId,
+    InvalidProducerIdMapping, KafkaStorageError, NetworkException, NotCoordinator,
+    NotLeaderOrFollower, UnknownTopicOrPartition,
 };
 use kafka_protocol::messages::txn_offset_commit_response::{
     TxnOffsetCommitResponsePartition, TxnOffsetCommitResponseTopic,
@@ -22,6 +23,7 @@ use super::producer;
 use super::verify::{ATTEMPTS, Writer, verify};
 use crate::api::Caller;
 use crate::shard::Shard;
+use crate::shard::hosting::{Intent, settle};
 
 /// The coordinator's batches are not numbered.
 const NO_SEQUENCE: i32 = -1;
@@ -51,15 +53,15 @@ pub(super) async fn answer(
     for _ in 0..ATTEMPTS {
         let code = match commit(shard, &request, version).await {
             Ok(response) => return response,
-            Err(refused) => refused.code,
+            Err(refused) if refused.is_unverified() => continue,
+            Err(refused) => match refused.code {
+                NotLeaderOrFollower | KafkaStorageError => NotCoordinator,
+                // Every producer retries this, and does not look for the group again.
+                NetworkException => CoordinatorLoadInProgress,
+                code => code,
+            },
         };
-        match code {
-            UNVERIFIED => {}
-            NotLeaderOrFollower | KafkaStorageError => {
-                return refusal(&request, exists, NotCoordinator);
-            }
-            code => return refusal(&request, exists, code),
-        }
+        return refusal(&request, exists, code);
     }
     refusal(&request, exists, CoordinatorNotAvailable)
 }
@@ -97,17 +99,17 @@ async fn commit(
         },
         request.clone(),
     );
-    let committed = shard.node.on_owner(partition, async move |shard| {
+    let taken = shard.node.on_owner(partition, async move |shard| {
         // A marker needs the coordinator too, so none comes between the check and the append.
         let step = async |groups: &mut GroupCoordinator, partition: &Partition| {
             partition.check_verified(stamp, guard)?;
             Ok(groups.commit_in_transaction(&request, now_ms()))
         };
-        shard.coordinate_here(partition, step).await?
+        shard.check_intent(partition, Intent::Write)?;
+        shard.coordinate_here(partition, step).await
     });
-    committed
-        .await
-        .map_err(|gone| Refused::new(NotCoordinator, gone))?
+    let taken = taken.await;
+    settle(taken.map_err(|gone| Refused::new(NotCoordinator, gone))?).await?
 }
 
 /// As in Kafka, the partitions that do not exist come first, with their own error.

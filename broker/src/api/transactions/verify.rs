@@ -1,16 +1,17 @@
 //! Makes sure that the coordinator knows of a partition before a transaction first writes to it.
 
 use doppel_coordinator::Producer;
-use doppel_coordinator::transaction::{Partitions, Transaction, Version};
+use doppel_coordinator::transaction::{Partitions, Version};
 use doppel_replica::Refused;
 use doppel_runtime::PartitionId;
 use doppel_storage::{Guard, Stamp};
 use kafka_protocol::ResponseError::{
     self, ConcurrentTransactions, InvalidProducerEpoch, InvalidProducerIdMapping, InvalidTxnState,
-    ProducerFenced, TransactionAbortable,
+    NetworkException, ProducerFenced, TransactionAbortable,
 };
 
 use crate::shard::Shard;
+use crate::shard::transactions::Enlistment;
 
 /// A write whose guard is void is verified again, up to this many times in all.
 pub(in crate::api) const ATTEMPTS: usize = 3;
@@ -63,13 +64,13 @@ pub(in crate::api) async fn verify(
     let missing = match wanted.is_empty() {
         true => Ok(wanted),
         false => {
-            let asked = shard.transact(writer.transactional_id, move |coordinator, id, now_ms| {
-                if adds {
-                    coordinator.add_partitions(id, producer, &wanted, protocol, now_ms)?;
-                }
-                Ok(missing_from(coordinator.verify(id, producer)?, wanted))
-            });
-            asked.await.flatten()
+            let enlistment = Enlistment {
+                id: writer.transactional_id.to_owned(),
+                producer,
+                partitions: wanted,
+                adds,
+            };
+            shard.enlist(enlistment).await
         }
     };
     let guards = begun.into_iter().map(|begun| {
@@ -93,13 +94,6 @@ pub(in crate::api) async fn verify(
     guards.collect()
 }
 
-pub(super) fn missing_from(transaction: &Transaction, mut wanted: Partitions) -> Partitions {
-    for (topic, indexes) in &mut wanted {
-        indexes.retain(|&index| !transaction.has(topic, index));
-    }
-    wanted
-}
-
 fn refusal(code: ResponseError) -> Refused {
     match code {
         ProducerFenced => Refused::new(
@@ -113,6 +107,10 @@ fn refusal(code: ResponseError) -> Refused {
         ConcurrentTransactions => {
             Refused::new(code, "the last transaction is still ending; try again")
         }
+        NetworkException => Refused::new(
+            code,
+            "the transaction coordinator cannot be reached; try again",
+        ),
         _ => Refused::new(code, format!("the transaction coordinator answered {code}")),
     }
 }

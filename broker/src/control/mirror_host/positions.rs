@@ -24,7 +24,7 @@ impl PositionsHost for MirrorHost {
     }
 
     async fn age_positions(&self, mirror: &str, all: Arc<SourceGroups>) -> Result<(), String> {
-        let image = self.0.image();
-        self.0.positions.age_missing(mirror, all, &image).await
+        let image = || self.0.image();
+        self.0.positions.age_missing(mirror, &all, image).await
     }
 }

@@ -21,7 +21,7 @@ impl SwapHost for MirrorHost {
     async fn pending_groups(&self, topics: HashSet<String>) -> Result<Vec<String>, String> {
         self.0
             .positions
-            .pending_groups(topics, &self.0.image())
+            .pending_groups(topics, || self.0.image())
             .await
     }
 

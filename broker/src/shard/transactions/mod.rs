@@ -1,5 +1,11 @@
 //! The transaction coordinators of a shard, and the way to them.
 
+mod courier;
+mod dispatch;
+mod ending;
+mod enlist;
+mod leaders;
+mod mandate;
 mod markers;
 #[cfg(test)]
 mod tests;
@@ -13,7 +19,7 @@ use std::time::Duration;
 
 use doppel_cluster::TRANSACTIONS_TOPIC;
 use doppel_coordinator::transaction::{Declined, Ending, TransactionCoordinator};
-use doppel_replica::Partition;
+use doppel_replica::{Partition, Role};
 use doppel_runtime::{
     Network, PartitionId, ProducerId, ShardNetwork, across_threads, now_ms, spawn, yield_if_needed,
 };
@@ -21,31 +27,57 @@ use futures::FutureExt;
 use futures::channel::oneshot;
 use futures::future::Shared;
 use kafka_protocol::ResponseError::{self, CoordinatorLoadInProgress, NotCoordinator};
+use kafka_protocol::messages::add_partitions_to_txn_request::AddPartitionsToTxnTransaction;
+use kafka_protocol::messages::write_txn_markers_request::WritableTxnMarker;
 
+use self::courier::Courier;
+pub(crate) use self::courier::peers_patience;
+pub(crate) use self::enlist::Enlistment;
+use self::mandate::Mandate;
+pub(crate) use self::mandate::Mandates;
+pub(crate) use self::markers::{Marking, Warrant};
 use super::Shard;
 use super::host::{Host, Hosts};
-use super::hosting::Hosted;
+use super::hosting::{Hosted, Intent, settle};
 
 /// How long an answer waits for its transaction's markers. Only a partition that cannot be written
 /// makes them take so long.
 const MARKERS_WAIT: Duration = Duration::from_secs(1);
+/// For a step that writes nothing, or whose transaction has a shorter time-out.
+const SHORTEST_COMMIT_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub(crate) struct ShardTransactions {
     hosts: Hosts<TransactionCoordinator>,
-    terms: RefCell<HashMap<PartitionId, Term>>,
+    terms: RefCell<HashMap<PartitionId, Rc<Term>>>,
+    markers: Courier<WritableTxnMarker>,
+    enlistments: Courier<AddPartitionsToTxnTransaction>,
     /// When the partitions last forgot their expired producers.
     expired_ms: Cell<Option<i64>>,
     resolved: RefCell<topic_settings::Resolved>,
 }
 
-/// A coordinator's time, from its loading on.
-#[derive(Default)]
+/// A coordinator's time, from its loading on. Its markers are sent only while this lives.
 struct Term {
-    /// Its markers are written only while this lives.
+    /// Tells other shards whether it does.
     token: Arc<()>,
-    /// Each resolves when the transaction is complete, or is left to the next term.
-    endings: HashMap<Arc<str>, Shared<oneshot::Receiver<()>>>,
+    mandate: Cell<Mandate>,
+    /// The transactions whose ending an answer waits for.
+    awaited: RefCell<HashMap<String, (oneshot::Sender<()>, Ended)>>,
+}
+
+/// Resolves when a transaction is complete, or is left to the next term.
+type Ended = Shared<oneshot::Receiver<()>>;
+
+impl Term {
+    fn ended(&self, id: &str) -> Ended {
+        let mut awaited = self.awaited.borrow_mut();
+        let (_, ended) = awaited.entry(id.to_owned()).or_insert_with(|| {
+            let (under_way, ended) = oneshot::channel();
+            (under_way, ended.shared())
+        });
+        ended.clone()
+    }
 }
 
 impl Hosted for TransactionCoordinator {
@@ -56,39 +88,41 @@ impl Hosted for TransactionCoordinator {
     }
 
     fn empty(shard: &Shard, partition: &Partition) -> Self {
-        let mut terms = shard.transactions.terms.borrow_mut();
-        terms.insert(partition.id, Term::default());
         let node = &shard.node;
+        if let Role::Leader(elected_in) = partition.role() {
+            let term = Term {
+                token: Arc::default(),
+                mandate: Cell::new(node.mandates.next(partition.id, elected_in)),
+                awaited: RefCell::default(),
+            };
+            let mut terms = shard.transactions.terms.borrow_mut();
+            terms.insert(partition.id, Rc::new(term));
+        }
         Self::new(
             node.settings.transactions.clone(),
             node.transaction_memory.clone(),
         )
     }
 
+    fn commit_timeout(&mut self, _: &Shard) -> Duration {
+        let patience_ms = self.take_patience_ms().unsigned_abs();
+        Duration::from_millis(patience_ms.into()).max(SHORTEST_COMMIT_TIMEOUT)
+    }
+
     fn perform(shard: &Rc<Shard>, partition: PartitionId, ending: Ending) {
-        let (under_way, ended) = oneshot::channel();
-        let (shard, id, ended) = (shard.clone(), ending.id.clone(), ended.shared());
-        let token = match shard.transactions.terms.borrow_mut().get_mut(&partition) {
-            Some(term) => {
-                term.endings.insert(id.clone(), ended.clone());
-                Arc::downgrade(&term.token)
-            }
-            None => return,
-        };
-        spawn(async move {
-            shard.finish_transaction(partition, ending, token).await;
-            if let Some(term) = shard.transactions.terms.borrow_mut().get_mut(&partition)
-                && term.endings.get(&id).is_some_and(|it| it.ptr_eq(&ended))
-            {
-                term.endings.remove(&id);
-            }
-            drop(under_way);
-        });
+        if let Some(term) = shard.term(partition) {
+            let (shard, term) = (shard.clone(), Rc::downgrade(&term));
+            spawn(async move { shard.finish_transaction(partition, ending, term).await });
+        }
+    }
+
+    fn put_off(ending: Ending) -> Option<Ending> {
+        Some(ending)
     }
 }
 
 impl Shard {
-    /// Takes a step to the coordinator of a transactional ID. If that leaves a transaction ending,
+    /// Takes a step to a transactional ID's coordinator on this node. If that leaves a transaction ending,
     /// the answer waits for its markers. Kafka's does not, and its producers must back off and retry.
     pub(crate) async fn transact<R: Send + 'static>(
         &self,
@@ -102,20 +136,23 @@ impl Shard {
         let (partition, id) = (partition.map_err(|refused| refused.code)?, id.to_owned());
         let call = self.node.on_owner(partition, async move |shard| {
             let step = async |coordinator: &mut TransactionCoordinator, _: &Partition| {
-                step(coordinator, &id, now_ms())
+                let result = step(coordinator, &id, now_ms());
+                let term = shard.term(partition).filter(|_| coordinator.is_ending(&id));
+                (result, term.map(|term| term.ended(&id)))
             };
-            let result = shard.coordinate_here(partition, step).await;
-            let terms = shard.transactions.terms.borrow();
-            let ended = terms
-                .get(&partition)
-                .and_then(|term| term.endings.get(&*id).cloned());
-            (result, ended)
+            shard.check_intent(partition, Intent::Write)?;
+            shard.coordinate_here(partition, step).await
         });
-        let (result, ended) = call.await.map_err(|_| NotCoordinator)?;
+        let taken = call.await.map_err(|_| NotCoordinator)?;
+        let (result, ended) = settle(taken).await.map_err(|refused| refused.code)?;
         if let Some(ended) = ended {
             ShardNetwork::timeout(MARKERS_WAIT, across_threads(ended)).await;
         }
-        result.map_err(|refused| refused.code)
+        Ok(result)
+    }
+
+    fn term(&self, partition: PartitionId) -> Option<Rc<Term>> {
+        self.transactions.terms.borrow().get(&partition).cloned()
     }
 
     /// Like [`Self::transact`], for a step that may ask for an unused producer ID.
@@ -148,6 +185,8 @@ impl Shard {
     /// Every 100 ms.
     pub(super) fn poll_transactions(self: &Rc<Self>) {
         self.poll_coordinators::<TransactionCoordinator>();
+        self.transactions.markers.close_idle();
+        self.transactions.enlistments.close_idle();
         let (settings, now_ms) = (&self.node.settings.transactions, now_ms());
         let expired_ms = &self.transactions.expired_ms;
         let last_ms = expired_ms.get().unwrap_or(now_ms);

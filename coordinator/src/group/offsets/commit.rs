@@ -156,8 +156,8 @@ impl GroupCoordinator {
                         Ok(()) => {
                             let committed = offered.stamped(commit, topic.run, cx);
                             let key = Key::Offset(name.clone(), *index);
-                            cx.write(key, committed.encode(topic.id));
-                            cx.offsets.topics.insert(name.clone(), topic.id);
+                            cx.write(key, committed.encode(topic.incarnation));
+                            cx.offsets.topics.insert(name.clone(), topic.incarnation);
                             let producer = commit.transaction.map(|it| it.id);
                             group.offsets.put(&name, *index, committed, producer, cx);
                             0

@@ -18,7 +18,7 @@ use doppel_runtime::{PartitionId, ProducerId, TopicId};
 use kafka_protocol::protocol::StrBytes;
 
 use self::position::Synced;
-pub use self::position::{LogEnd, Position};
+pub use self::position::{History, LogEnd, Position};
 pub use self::pull_back::Ceiling;
 pub use self::sync::{SourceGroups, SourceOffset, SourceOffsets, SyncOutcome};
 use super::context::{Context, Id};
@@ -74,7 +74,27 @@ pub(super) struct OffsetIndex {
     transactions: BTreeMap<ProducerId, BTreeSet<(Id, Id, i32)>>,
     /// Which topic each name stood for at its last commit. A deleted topic's offsets are removed
     /// before the next commit, so all the offsets under one name are of that topic.
-    topics: BTreeMap<Id, TopicId>,
+    topics: BTreeMap<Id, Incarnation>,
+}
+
+/// A deleted topic that is mirrored again has its old ID, and a coordinator may never see the image
+/// between the two.
+#[derive(Clone, Copy, Default)]
+struct Incarnation {
+    id: TopicId,
+    /// 0 if it is not known.
+    created_in: u64,
+}
+
+impl Incarnation {
+    fn of(topic: &Topic) -> Self {
+        let (id, created_in) = (topic.id, topic.created_in);
+        Self { id, created_in }
+    }
+
+    fn is(self, topic: &Topic) -> bool {
+        self.id == topic.id && (self.created_in == 0 || self.created_in >= topic.created_in)
+    }
 }
 
 /// An offset's record has the names in its key.
@@ -131,10 +151,10 @@ impl Offsets {
             self.forget(topic, index, cx);
             return Ok(());
         };
-        let (committed, topic_id) = Committed::decode(value)?;
-        let topic_id = topic_id.or_else(|| cx.image.topic(topic).map(|it| it.id));
+        let (committed, of) = Committed::decode(value)?;
+        let of = of.or_else(|| cx.image.topic(topic).map(|it| Incarnation::of(it)));
         let topics = &mut cx.offsets.topics;
-        topics.insert(topic.clone(), topic_id.unwrap_or_default());
+        topics.insert(topic.clone(), of.unwrap_or_default());
         self.put(topic, index, committed, transaction, cx);
         Ok(())
     }
@@ -185,16 +205,16 @@ impl Offsets {
         transaction: Option<Producer>,
         cx: &mut Context,
     ) {
-        let name = Id::from(&*topic.name);
+        let (name, of) = (Id::from(&*topic.name), Incarnation::of(topic));
         if transaction.is_some() {
             cx.end_batch(None);
         }
-        cx.write(Key::Offset(name.clone(), index), committed.encode(topic.id));
+        cx.write(Key::Offset(name.clone(), index), committed.encode(of));
         match transaction {
             Some(_) => cx.end_batch(transaction),
             None => cx.allow_new_batch(),
         }
-        cx.offsets.topics.insert(name.clone(), topic.id);
+        cx.offsets.topics.insert(name.clone(), of);
         self.put(&name, index, committed, transaction.map(|it| it.id), cx);
     }
 

@@ -4,14 +4,15 @@
 use std::collections::HashMap;
 
 use doppel_cluster::Image;
-use doppel_runtime::TopicId;
 use kafka_protocol::ResponseError::UnknownTopicOrPartition;
 use kafka_protocol::messages::TopicName;
+
+use super::Incarnation;
 
 /// A topic of a request, with those of its partitions that exist.
 pub(super) struct Known<'a, P> {
     pub name: &'a TopicName,
-    pub id: TopicId,
+    pub incarnation: Incarnation,
     pub run: u32,
     pub partitions: Vec<(i32, P)>,
 }
@@ -42,7 +43,7 @@ impl Outcomes {
             if let Some(topic) = topic.filter(|_| !partitions.is_empty()) {
                 known.push(Known {
                     name,
-                    id: topic.id,
+                    incarnation: Incarnation::of(topic),
                     run: topic.run.number,
                     partitions,
                 });

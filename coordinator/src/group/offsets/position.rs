@@ -1,21 +1,60 @@
 //! Where a synced offset stands, and where it is heading.
 
+use doppel_cluster::Topic;
 use doppel_runtime::{LeaderEpoch, Offset};
+use serde::{Deserialize, Serialize};
 
 use super::Committed;
 
 /// The next offset to read, and the leader epoch of the record before it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Position {
     pub offset: Offset,
     pub epoch: LeaderEpoch,
 }
 
-/// How far a partition's log reached, in one run of its topic.
-#[derive(Clone, Copy, Debug)]
+/// A spell in which a partition's log only grows, and only in one way. What has been found out about
+/// the log in one is not acted on in another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct History {
+    created_in: u64,
+    run: u32,
+    /// The number of the next cut.
+    cut: u32,
+    is_mirrored: bool,
+}
+
+impl History {
+    pub fn of(topic: &Topic, index: i32) -> Option<Self> {
+        Some(Self {
+            created_in: topic.created_in,
+            run: topic.run.number,
+            cut: topic.partition(index)?.next_cut_number(),
+            is_mirrored: topic.running_mirror().is_some(),
+        })
+    }
+
+    /// False once its mirror has been told to stop.
+    pub fn is_mirrored(&self) -> bool {
+        self.is_mirrored
+    }
+}
+
+/// How far a partition's log reached.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct LogEnd {
-    pub run: u32,
+    pub history: History,
     pub end: Position,
+}
+
+impl LogEnd {
+    pub(super) fn run(&self) -> u32 {
+        self.history.run
+    }
+
+    pub(super) fn is_of(&self, topic: &Topic, index: i32) -> bool {
+        History::of(topic, index) == Some(self.history)
+    }
 }
 
 /// What is kept beside an offset that a mirror has written. It is stored, so that a failover finds

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use doppel_runtime::{LeaderEpoch, Offset, TopicId};
 
-use super::{Committed, Position, Synced};
+use super::{Committed, Incarnation, Position, Synced};
 use crate::Unreadable;
 use crate::fields::{Reader, Writer};
 use crate::group::key::open_value;
@@ -16,9 +16,10 @@ const TOPIC_ID_TAG: u32 = 0;
 const RUN_TAG: u32 = 10_000;
 const EXPIRY_TAG: u32 = 10_001;
 const SYNCED_TAG: u32 = 10_002;
+const CREATION_TAG: u32 = 10_003;
 
 impl Committed {
-    pub(super) fn encode(&self, topic: TopicId) -> Bytes {
+    pub(super) fn encode(&self, topic: Incarnation) -> Bytes {
         if let (Some(expire_ms), 0, -1) = (self.expire_ms, self.run, self.leader_epoch) {
             return Writer::new(EXPIRING_VERSION, false)
                 .fixed(self.offset.to_be_bytes())
@@ -28,10 +29,12 @@ impl Committed {
                 .finish();
         }
         let tag = |tag: u32, content: &[u8]| (tag, Bytes::copy_from_slice(content));
-        let mut tags = vec![tag(TOPIC_ID_TAG, topic.0.as_bytes())];
+        let mut tags = vec![tag(TOPIC_ID_TAG, topic.id.0.as_bytes())];
         tags.extend((self.run != 0).then(|| tag(RUN_TAG, &self.run.to_be_bytes())));
         tags.extend(self.expire_ms.map(|it| tag(EXPIRY_TAG, &it.to_be_bytes())));
         tags.extend(self.synced.as_ref().map(|it| (SYNCED_TAG, it.encode())));
+        let created_in = Some(topic.created_in).filter(|&it| it != 0);
+        tags.extend(created_in.map(|it| tag(CREATION_TAG, &it.to_be_bytes())));
         Writer::new(VERSION, true)
             .fixed(self.offset.to_be_bytes())
             .fixed(self.leader_epoch.to_be_bytes())
@@ -41,7 +44,7 @@ impl Committed {
             .finish()
     }
 
-    pub(super) fn decode(bytes: &[u8]) -> Result<(Self, Option<TopicId>), Unreadable> {
+    pub(super) fn decode(bytes: &[u8]) -> Result<(Self, Option<Incarnation>), Unreadable> {
         let (mut value, version) = open_value(bytes, &[EXPIRING_VERSION, VERSION], VERSION)?;
         let expires = version == EXPIRING_VERSION;
         let mut committed = Self {
@@ -53,17 +56,18 @@ impl Committed {
             run: 0,
             synced: None,
         };
-        let mut topic = None;
+        let (mut topic, mut created_in) = (None, 0);
         for (tag, mut content) in value.tags()? {
             match tag {
                 TOPIC_ID_TAG => topic = Some(TopicId(content.uuid()?)),
                 RUN_TAG => committed.run = content.i32()? as u32,
                 EXPIRY_TAG => committed.expire_ms = Some(content.i64()?),
                 SYNCED_TAG => committed.synced = Some(Box::new(Synced::decode(&mut content)?)),
+                CREATION_TAG => created_in = content.i64()? as u64,
                 _ => {}
             }
         }
-        Ok((committed, topic))
+        Ok((committed, topic.map(|id| Incarnation { id, created_in })))
     }
 }
 

@@ -66,8 +66,8 @@ impl GroupCoordinator {
 impl OffsetIndex {
     /// The names whose offsets are of a topic that the image does not have.
     pub fn take_deleted_topics(&mut self, image: &Image) -> BTreeSet<Id> {
-        let gone = self.topics.extract_if(.., |name, id| {
-            image.topic(name).is_none_or(|it| it.id != *id)
+        let gone = self.topics.extract_if(.., |name, known| {
+            image.topic(name).is_none_or(|it| !known.is(it))
         });
         gone.map(|(name, _)| name).collect()
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use doppel_cluster::Topic;
 use doppel_runtime::PartitionId;
+use serde::{Deserialize, Serialize};
 
 use super::{Committed, Found, LogEnd, Offsets, Position, Slot, Synced, weight};
 use crate::group::GroupCoordinator;
@@ -12,7 +13,7 @@ use crate::group::classic::ClassicGroup;
 use crate::group::context::{Context, Id, text};
 use crate::group::membership::Membership;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SourceOffset {
     pub position: Position,
     pub metadata: String,
@@ -23,7 +24,7 @@ pub type SourceOffsets = BTreeMap<PartitionId, SourceOffset>;
 pub type SourceGroups = BTreeMap<String, SourceOffsets>;
 
 /// What came of one group's offsets.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SyncOutcome {
     /// The group was left alone.
     pub has_members: bool,
@@ -32,7 +33,7 @@ pub struct SyncOutcome {
     pub lacks_room: bool,
     /// Some offset waits for records.
     pub is_held: bool,
-    /// The image was behind the caller's, so some offset was left for the next sync.
+    /// The image differed from the caller's, so some offset was left for the next sync.
     pub is_early: bool,
 }
 
@@ -40,8 +41,9 @@ pub struct SyncOutcome {
 type Change = (Id, Arc<Topic>, i32, Committed);
 
 impl GroupCoordinator {
-    /// Passes over the partitions that `ends` lacks. No log may be cut or failed over between the
-    /// reading of its end and this call, unless [`Self::pull_back`] comes after it.
+    /// Passes over the partitions that `ends` lacks, and those whose cut or failover has been ordered
+    /// since their end was read. So whatever this writes past a cut comes before the image that has the
+    /// cut, and [`Self::pull_back`] needs that image.
     pub fn sync_offsets(
         &mut self,
         group: &str,
@@ -65,14 +67,15 @@ impl GroupCoordinator {
                 // A Java consumer stalls on an offset whose epoch Metadata has not reached.
                 let is_ready = |topic: &&Arc<Topic>| {
                     let leader_epoch = topic.partition(partition.index).map(|it| it.leader_epoch);
-                    topic.run.number == log.run && leader_epoch >= Some(source.position.epoch)
+                    let is_current = topic.is_syncing() && log.is_of(topic, partition.index);
+                    is_current && leader_epoch >= Some(source.position.epoch)
                 };
                 let Some(topic) = image.topic_by_id(partition.topic).filter(is_ready) else {
                     outcome.is_early = true;
                     continue;
                 };
                 let slot = group.offsets.slot(&topic.name, partition.index);
-                if slot.is_some_and(|slot| slot.is_clients_in(log.run)) {
+                if slot.is_some_and(|slot| slot.is_clients_in(log.run())) {
                     outcome.committed_here += 1;
                     continue;
                 }
@@ -113,18 +116,22 @@ impl GroupCoordinator {
         let changes = self.find_slots(synced_by(mirror), |found| {
             let (committed, synced) = found.movable()?;
             let log = ends.get(&found.partition);
-            let log = log.filter(|log| log.run == committed.run)?;
+            let log = log.filter(|log| log.is_of(found.topic, found.partition.index))?;
             let position = synced.goal().at_most(log.end);
             (position != committed.position()).then(|| found.change(committed.moved_to(position)))
         });
         self.store_all(changes);
     }
 
-    /// Lets those of a mirror's offsets age that are not in `all`, which is all that its source has.
-    pub fn age_missing_offsets(&mut self, mirror: &str, all: &SourceGroups, now_ms: i64) {
+    /// Lets those of a mirror's offsets age that its source no longer has for their group.
+    pub fn age_missing_offsets(
+        &mut self,
+        mirror: &str,
+        is_missing: impl Fn(&str, PartitionId) -> bool,
+        now_ms: i64,
+    ) {
         let changes = self.find_slots(synced_by(mirror), |found| {
-            let there = all.get(&**found.id);
-            if there.is_some_and(|there| there.contains_key(&found.partition)) {
+            if !is_missing(found.id, found.partition) {
                 return None;
             }
             let (committed, _) = found.movable()?;
@@ -150,7 +157,7 @@ impl SourceOffset {
     /// It has the old one's time, so that the two can be compared.
     fn in_place_of(&self, old: Option<&Committed>, log: &LogEnd) -> Committed {
         let source = self.position;
-        let known = old.and_then(|old| old.synced_in(log.run));
+        let known = old.and_then(|old| old.synced_in(log.run()));
         // An epoch that the log has after the cut shows that the group has read the new records.
         let holds = |cut: &Position| log.end.offset <= cut.offset || source.epoch < log.end.epoch;
         // A later commit ends the hold whatever its epoch, which some clients never change.
@@ -169,7 +176,7 @@ impl SourceOffset {
             metadata: text(&self.metadata),
             commit_ms: old.map_or(0, |old| old.commit_ms),
             expire_ms: None,
-            run: log.run,
+            run: log.run(),
             synced: Some(Box::new(synced)),
         }
     }

@@ -135,9 +135,14 @@ impl World {
     }
 
     fn create_topic(&mut self, name: &str, partitions: usize) {
+        let id = TopicId::from(self.rng.u128(..).to_be_bytes());
+        self.create_topic_as(name, id, partitions);
+    }
+
+    fn create_topic_as(&mut self, name: &str, id: TopicId, partitions: usize) {
         let record = Record::CreateTopic(CreateTopic {
             name: name.to_owned(),
-            id: TopicId::from(self.rng.u128(..).to_be_bytes()),
+            id,
             configs: Default::default(),
             partitions: vec![Partition::on(NodeId(1), LeaderEpoch(0)); partitions],
             mirror: None,

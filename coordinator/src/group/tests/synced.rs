@@ -1,12 +1,12 @@
 //! Offsets that a mirror writes. All are of partition 0 of `t`.
 
-use doppel_cluster::{Desired, MirrorAgain, TopicMirror};
+use doppel_cluster::{Cut, CutCause, Desired, MemberState, MirrorAgain, TopicMirror};
 use doppel_runtime::{Offset, PartitionId};
 
 use super::*;
 use crate::Entry;
 use crate::group::key::Key;
-use crate::group::{Ceiling, LogEnd, Position, SourceGroups, SourceOffset, SyncOutcome};
+use crate::group::{Ceiling, History, LogEnd, Position, SourceOffset, SyncOutcome};
 
 const MIRROR: &str = "dr";
 const BRIEF: [&str; 2] = [
@@ -71,14 +71,34 @@ impl World {
     }
 
     fn log_end(&self, end: At) -> LogEnd {
-        let (run, end) = (self.image.topic("t").unwrap().run.number, position(end));
-        LogEnd { run, end }
+        let history = History::of(self.image.topic("t").unwrap(), 0).unwrap();
+        let end = position(end);
+        LogEnd { history, end }
+    }
+
+    fn order_cut(&mut self, offset: i64) {
+        let topic = self.image.topic("t").unwrap();
+        let cut = Cut {
+            number: topic.partitions[0].next_cut_number(),
+            offset: Some(Offset(offset)),
+            cause: CutCause::Failback,
+        };
+        let record = Record::CutPartitions {
+            topic: topic.id,
+            run: topic.run.number,
+            cuts: vec![(0, cut)],
+        };
+        self.image.apply(&record).unwrap();
     }
 
     fn sync_offset(&mut self, source: At, end: At) -> SyncOutcome {
+        self.sync_up_to(source, self.log_end(end))
+    }
+
+    fn sync_up_to(&mut self, source: At, log: LogEnd) -> SyncOutcome {
         let (position, metadata) = (position(source), String::new());
         let offered = [(self.partition(), SourceOffset { position, metadata })].into();
-        let ends = [(self.partition(), self.log_end(end))].into();
+        let ends = [(self.partition(), log)].into();
         self.step(|groups, now_ms| groups.sync_offsets(GROUP, &offered, &ends, now_ms))
     }
 
@@ -88,10 +108,20 @@ impl World {
     }
 
     fn cut(&mut self, end: At, lost_from: Option<i64>) {
-        let (log, lost_from) = (self.log_end(end), lost_from.map(Offset));
-        let ceilings = [(self.partition(), Ceiling { log, lost_from })].into();
+        let mut ceiling = self.ceiling(end);
+        ceiling.lost_from = lost_from.map(Offset);
+        assert!(self.pull_back(ceiling));
+    }
+
+    fn ceiling(&self, end: At) -> Ceiling {
+        Ceiling::new(&self.image, self.partition(), position(end)).unwrap()
+    }
+
+    /// Says whether the coordinator has taken it.
+    fn pull_back(&mut self, ceiling: Ceiling) -> bool {
+        let ceilings = [(self.partition(), ceiling)].into();
         let open = [1, 2].map(|id| (ProducerId(id), 0)).into();
-        self.step(|groups, _| groups.pull_back(&ceilings, &open));
+        (self.step(|groups, _| groups.pull_back(&ceilings, &open))).is_empty()
     }
 
     fn shown(&mut self) -> Option<At> {
@@ -139,6 +169,72 @@ fn a_failover_takes_a_held_position_as_far_as_the_records_have_come_and_no_furth
         world.stop_mirror(end);
         world.advance((200, 1010));
         assert_eq!(world.stored(), Some(expected));
+    }
+}
+
+#[test]
+fn a_sync_that_has_read_the_end_before_a_cut_or_a_failover_writes_nothing_after_it() {
+    let cut: fn(&mut World) = |world| {
+        world.order_cut(20);
+        world.cut((20, 2), None);
+    };
+    let fail_over: fn(&mut World) = |world| world.stop_mirror((20, 2));
+    let begin_anew: fn(&mut World) = |world| {
+        world.stop_mirror((20, 2));
+        world.start_mirror();
+    };
+    for change in [cut, fail_over, begin_anew] {
+        let mut world = World::mirroring(&[]);
+        world.sync_offset((90, 7), (30, 3));
+        let stale = world.log_end((40, 3));
+        change(&mut world);
+        world.reload();
+        assert!(world.sync_up_to((90, 7), stale).is_early);
+        let ends = [(world.partition(), stale)].into();
+        world.step(|groups, _| groups.advance_offsets(MIRROR, &ends));
+        assert_eq!(world.stored(), Some((20, 2)));
+    }
+}
+
+#[test]
+fn a_late_pull_back_of_a_cut_or_of_an_earlier_leader_rewinds_nothing() {
+    let mut world = World::mirroring(&[]);
+    world.image.admit(NodeId(1));
+    world.order_cut(20);
+    let of_the_cut = world.ceiling((20, 2));
+    world.stop_mirror((40, 3));
+    let of_the_failover = world.ceiling((40, 3));
+    world.commit(&commit_request("t", 70));
+    assert!(!world.pull_back(of_the_cut));
+    for state in [MemberState::Fenced, MemberState::Active] {
+        let (node, epoch) = (NodeId(1), world.image.member(NodeId(1)).unwrap().epoch);
+        (world
+            .image
+            .apply(&Record::SetNodeState { node, epoch, state }))
+        .unwrap();
+    }
+    assert!(!world.pull_back(of_the_failover));
+    assert_eq!(world.stored(), Some((70, -1)));
+}
+
+#[test]
+fn a_topic_that_comes_back_with_its_id_has_no_offsets_even_if_its_deletion_was_never_seen() {
+    for reloads in [false, true] {
+        let mut world = World::new(&[]);
+        for node in [1, 2] {
+            world.image.admit(NodeId(node));
+        }
+        let id = world.partition().topic;
+        for offset in [5, 6] {
+            world.delete_topic("t");
+            world.create_topic_as("t", id, 2);
+            if reloads {
+                world.reload();
+            }
+            assert_eq!(world.stored(), None);
+            world.commit(&commit_request("t", offset));
+            assert_eq!(world.stored(), Some((offset, -1)));
+        }
     }
 }
 
@@ -271,8 +367,7 @@ fn a_position_in_records_that_are_fetched_again_comes_back() {
 fn a_synced_offset_ages_only_from_the_failover_or_from_when_the_source_drops_it() {
     let fail_over: fn(&mut World) = |world| world.stop_mirror((40, 3));
     let drop_there: fn(&mut World) = |world| {
-        let none = SourceGroups::new();
-        world.step(|groups, now_ms| groups.age_missing_offsets(MIRROR, &none, now_ms));
+        world.step(|groups, now_ms| groups.age_missing_offsets(MIRROR, |_, _| true, now_ms));
     };
     for end in [fail_over, drop_there] {
         let mut world = World::mirroring(&BRIEF);

@@ -16,6 +16,7 @@ api! {
 }
 
 const TOPICS: Field = many! { name: TOPIC, partitions: I32S };
+const RESULTS: Field = many! { name: TEXT, partitions: many! { index: I32, error_code: I16 } };
 
 api! {
     flexible since 3;
@@ -26,6 +27,11 @@ api! {
         }.since(4),
         transactional_id: TEXT.until(3), producer_id: I64.until(3), producer_epoch: I16.until(3),
         topics: TOPICS.until(3),
+    }
+    AddPartitionsToTxnResponse {
+        throttle_time_ms: I32, error_code: I16.since(4),
+        transactions: many! { transactional_id: TEXT, topics: RESULTS }.since(4),
+        topics: RESULTS.until(3),
     }
     AddOffsetsToTxnRequest {
         transactional_id: TEXT, producer_id: I64, producer_epoch: I16, group_id: TEXT,
@@ -49,6 +55,7 @@ api! {
             coordinator_epoch: I32,
         },
     }
+    WriteTxnMarkersResponse { markers: many! { producer_id: I64, topics: RESULTS } }
 }
 
 api! {

@@ -114,6 +114,7 @@ impl Machine {
             shards: vec![address],
             control: mailbox().0,
             quotas: Arc::new(Quotas::new(&settings.connections)),
+            mandates: Default::default(),
             group_memory: Memory::default(),
             transaction_memory: Memory::default(),
             placement: ArcSwap::from_pointee(placement),

@@ -17,6 +17,7 @@ use kafka_protocol::messages::{GroupId, JoinGroupRequest};
 use self::bench::{Machine, call, until};
 use self::writer::{Answer, Writer};
 use crate::shard::Shard;
+use crate::shard::hosting::Intent;
 
 const POWER_LOSSES: usize = 4;
 
@@ -112,7 +113,7 @@ fn a_commit_that_waits_for_room_while_its_coordinator_is_loaded_again_is_finishe
             let host = shard.host::<TransactionCoordinator>(id);
             let reload = async {
                 let nothing = |_: &mut TransactionCoordinator, _| ();
-                while shard.coordinate(id, nothing).await.is_err() {
+                while shard.coordinate(id, Intent::Any, nothing).await.is_err() {
                     ShardNetwork::sleep(Duration::from_millis(10)).await;
                 }
             };

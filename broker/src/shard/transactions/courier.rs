@@ -1,0 +1,219 @@
+//! Takes what transactions have for other nodes to their client listeners, gathered into few requests.
+//!
+//! Each node has its own queues and connections, so one that is silent delays nothing for the others.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use doppel_cluster::{Member, NodeEpoch};
+use doppel_net::{ClientOptions, Connection, Guarded};
+use doppel_runtime::limits::{
+    COURIER_CONNECTIONS, COURIER_PARTITIONS, COURIER_QUEUE, GATHERED_CALLS,
+};
+use doppel_runtime::{NodeId, ShardNetwork, spawn};
+use futures::channel::oneshot;
+use kafka_protocol::protocol::Request;
+
+/// What doppel adds to Kafka's requests is in tagged fields with this number, each in big-endian.
+pub(super) const TAG: i32 = 10_000;
+/// What a request may take beyond the time that its receiver is given.
+const SLACK: Duration = Duration::from_secs(5);
+const IDLE_LIMIT: Duration = Duration::from_secs(60);
+
+pub(super) type Tags = BTreeMap<i32, Bytes>;
+
+pub(super) fn tagged(content: impl Into<Bytes>) -> Tags {
+    Tags::from([(TAG, content.into())])
+}
+
+/// How long the receiver of a request with so many transactions may wait, if a courier has brought it.
+pub(crate) fn peers_patience(tags: &Tags, transactions: usize) -> Option<Duration> {
+    let ms = u32::from_be_bytes(tags.get(&TAG)?[..].try_into().ok()?);
+    let patience = Duration::from_millis(ms.into()).min(Pace::Patient.patience());
+    (transactions <= GATHERED_CALLS).then_some(patience)
+}
+
+/// A request is answered as a whole. So what waits for a slow replica is given up on soon, and is sent
+/// again with its like.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Pace {
+    Brisk,
+    Patient,
+}
+
+impl Pace {
+    pub(super) fn patience(self) -> Duration {
+        match self {
+            Self::Brisk => Duration::from_millis(500),
+            Self::Patient => Duration::from_secs(5),
+        }
+    }
+}
+
+/// One transaction's part of a request.
+pub(super) trait Parcel: Sized + 'static {
+    type Request: Request<Response: Guarded>;
+    type Answer: 'static;
+    const VERSION: i16;
+
+    fn partitions(&self) -> usize;
+
+    fn pack(parcels: Vec<Self>, tags: Tags) -> Self::Request;
+
+    /// One for each parcel, in their order.
+    fn unpack(response: <Self::Request as Request>::Response) -> Vec<Self::Answer>;
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Undelivered {
+    Unsent(String),
+    /// It may have had its effect, or may still have it.
+    Unanswered(String),
+}
+
+type Reply<P> = oneshot::Sender<Result<<P as Parcel>::Answer, Undelivered>>;
+type Lanes<P> = HashMap<(NodeId, Pace), Rc<Lane<P>>>;
+
+pub(super) struct Courier<P: Parcel>(RefCell<Lanes<P>>);
+
+/// The way to one process.
+struct Lane<P: Parcel> {
+    epoch: NodeEpoch,
+    address: String,
+    pace: Pace,
+    queue: RefCell<VecDeque<(P, Reply<P>)>>,
+    /// The tasks that empty the queue, each over one connection.
+    carriers: Cell<usize>,
+    idle: RefCell<Vec<(Connection<ShardNetwork>, Instant)>>,
+}
+
+impl<P: Parcel> Default for Courier<P> {
+    fn default() -> Self {
+        Self(RefCell::default())
+    }
+}
+
+impl<P: Parcel> Courier<P> {
+    /// If it is dropped, the parcel may still arrive.
+    pub(super) async fn send(
+        &self,
+        to: &Member,
+        pace: Pace,
+        parcel: P,
+    ) -> Result<P::Answer, Undelivered> {
+        let (lane, (reply, answer)) = (self.lane(to, pace), oneshot::channel());
+        if lane.queue.borrow().len() >= COURIER_QUEUE {
+            let cause = format!(
+                "{COURIER_QUEUE} transactions are waiting for node {}",
+                to.id()
+            );
+            return Err(Undelivered::Unsent(cause));
+        }
+        lane.queue.borrow_mut().push_back((parcel, reply));
+        if lane.carriers.get() < COURIER_CONNECTIONS {
+            lane.carriers.update(|count| count + 1);
+            spawn(lane.carry());
+        }
+        let short = |_| Undelivered::Unanswered("the answer leaves it out".to_owned());
+        answer.await.map_err(short)?
+    }
+
+    /// Every 100 ms.
+    pub(super) fn close_idle(&self) {
+        self.0.borrow_mut().retain(|_, lane| {
+            let mut idle = lane.idle.borrow_mut();
+            idle.retain(|(_, since)| since.elapsed() < IDLE_LIMIT);
+            lane.carriers.get() > 0 || !idle.is_empty()
+        });
+    }
+
+    fn lane(&self, to: &Member, pace: Pace) -> Rc<Lane<P>> {
+        let mut lanes = self.0.borrow_mut();
+        if let Some(lane) = lanes
+            .get(&(to.id(), pace))
+            .filter(|it| it.epoch >= to.epoch)
+        {
+            return lane.clone();
+        }
+        let lane = Rc::new(Lane {
+            epoch: to.epoch,
+            address: to.registration.address.to_string(),
+            pace,
+            queue: RefCell::default(),
+            carriers: Cell::new(0),
+            idle: RefCell::default(),
+        });
+        lanes.insert((to.id(), pace), lane.clone());
+        lane
+    }
+}
+
+impl<P: Parcel> Lane<P> {
+    async fn carry(self: Rc<Self>) {
+        while !self.queue.borrow().is_empty() {
+            let kept = self.idle.borrow_mut().pop();
+            let connected = match kept {
+                Some((connection, _)) => Ok(connection),
+                None => Box::pin(Connection::connect(&self.address, &self.options())).await,
+            };
+            match connected {
+                Ok(connection) => self.deliver(connection).await,
+                Err(error) => {
+                    for (_, reply) in self.queue.take() {
+                        drop(reply.send(Err(Undelivered::Unsent(error.to_string()))));
+                    }
+                }
+            }
+        }
+        self.carriers.update(|count| count - 1);
+    }
+
+    async fn deliver(&self, mut connection: Connection<ShardNetwork>) {
+        let (parcels, replies) = self.gather();
+        if !parcels.is_empty() {
+            let patience_ms = self.pace.patience().as_millis() as u32;
+            let request = P::pack(parcels, tagged(patience_ms.to_be_bytes().to_vec()));
+            match connection.call_at(&request, P::VERSION).await {
+                Ok(response) => {
+                    let answers = replies.into_iter().zip(P::unpack(response));
+                    answers.for_each(|(reply, answer)| drop(reply.send(Ok(answer))));
+                }
+                Err(error) => {
+                    let failure = Undelivered::Unanswered(error.to_string());
+                    replies
+                        .into_iter()
+                        .for_each(|it| drop(it.send(Err(failure.clone()))));
+                    // Whatever has ended this one has probably ended the others.
+                    return self.idle.borrow_mut().clear();
+                }
+            }
+        }
+        self.idle.borrow_mut().push((connection, Instant::now()));
+    }
+
+    fn gather(&self) -> (Vec<P>, Vec<Reply<P>>) {
+        let (mut parcels, mut replies, mut partitions) = (Vec::new(), Vec::new(), 0);
+        while parcels.len() < GATHERED_CALLS
+            && partitions < COURIER_PARTITIONS
+            && let Some((parcel, reply)) = self.queue.borrow_mut().pop_front()
+        {
+            if !reply.is_canceled() {
+                partitions += parcel.partitions();
+                parcels.push(parcel);
+                replies.push(reply);
+            }
+        }
+        (parcels, replies)
+    }
+
+    fn options(&self) -> ClientOptions {
+        ClientOptions {
+            client_id: "doppel-transactions".to_owned(),
+            request_timeout: self.pace.patience() + SLACK,
+            ..ClientOptions::default()
+        }
+    }
+}
