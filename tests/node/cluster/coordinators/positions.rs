@@ -149,3 +149,30 @@ fn stop_goes_on_without_a_coordinator_whose_only_replica_is_frozen_and_rewinds_n
         "{found:?}"
     );
 }
+
+#[test]
+#[ignore = "it commits 16 MB of positions"]
+fn positions_that_take_several_calls_to_each_node_all_arrive() {
+    let (source, cluster) = mirrored(|node| node.set("mirror.group.offset.sync.interval.ms", 1000));
+    let groups = Vec::from_iter((0..1350).map(|number| (format!("group-{number}"), number % 10)));
+    let mut wire = source.wire();
+    for (group, offset) in &groups {
+        let mut request = commit_request(group, "t", &[0, 1, 2].map(|index| (index, *offset)));
+        for partition in &mut request.topics[0].partitions {
+            partition.committed_metadata = Some(text(&"m".repeat(4000)));
+        }
+        assert!(
+            commit(&mut wire, 9, &request)
+                .iter()
+                .all(|it| it.1.is_none())
+        );
+    }
+    let mut wires = [1, 2, 3].map(|id| cluster[id].wire());
+    for (group, offset) in &groups {
+        eventually("the group is synced", || {
+            let found = wires.iter_mut().find_map(|wire| offsets(wire, group).ok());
+            ensure!(found == Some(vec![*offset; 3]), "{group}: {found:?}");
+            Ok(())
+        });
+    }
+}
