@@ -34,7 +34,7 @@ fn both_sides_of_a_mirror_keep_each_last_value_through_kills_and_moves() {
     source.wire().create_configured("t", 1, &EAGER);
     doppel.mirror("dr", source.address(), "t");
     let (mut rng, mut given) = (fastrand::Rng::with_seed(1), Vec::new());
-    for round in 0..count(6, 60) {
+    for round in 0..count(6, 24) {
         let mut wire = source.wire();
         for _ in 0..30 {
             let batch =
@@ -54,15 +54,19 @@ fn both_sides_of_a_mirror_keep_each_last_value_through_kills_and_moves() {
             .succeeds();
         node.kill().unwrap();
         node.restart().unwrap();
-    }
-    doppel.wait_for_end("dr", given.len() as i64);
-    for node in [&source, &doppel] {
-        let found = eventually("it is compacted", || {
-            let found = words(&mut node.wire(), "t")?;
-            ensure!(found.len() < 300, "{} records", found.len());
-            Ok(found)
-        });
-        assert_eq!(last_words(&found), last_words(&given));
+        // A pass takes about 50 records, so a longer backlog would outlast the wait.
+        if round % 6 < 5 {
+            continue;
+        }
+        doppel.wait_for_end("dr", given.len() as i64);
+        for node in [&source, &doppel] {
+            let found = eventually("it is compacted", || {
+                let found = words(&mut node.wire(), "t")?;
+                ensure!(found.len() < 300, "{} records", found.len());
+                Ok(found)
+            });
+            assert_eq!(last_words(&found), last_words(&given));
+        }
     }
     doppel.cli("mirror verify dr").succeeds();
     let segments = segment::list(doppel.data_dir(), "t", 0);

@@ -72,7 +72,8 @@ fn the_delete_delay_holds_back_a_moved_start_and_the_files_of_an_overtaken_log()
     doppel.restart().unwrap();
     wait_for_range(&mut doppel.wire(), "t", (5, 6));
     let_retention_run(&doppel, "local");
-    assert_eq!(segments_before(&doppel, 5), 4);
+    // The new segment begins with the batch at 4, and gets its file at the next checkpoint.
+    assert_eq!(segments_before(&doppel, 4), 4);
     delay(&doppel, 1);
-    wait_for_removal(&doppel, 5);
+    wait_for_removal(&doppel, 4);
 }
