@@ -9,6 +9,7 @@ use crate::applications::messages::{Command, Membership, Protocol};
 use crate::groups::calls::{commit, commit_request, committed, coordinating};
 use crate::peer::shared::SHORT_TIMERS;
 use crate::peer::{Java, assert_mirrored, records};
+use crate::rig::calls::list_offsets_request;
 use crate::rig::{Doppel, Wire, eventually};
 
 /// Its groups stop half-way.
@@ -157,8 +158,14 @@ fn each_clients_groups_resume_at_the_next_record_after_kafka_is_killed() {
 
 /// No client has committed on doppel yet, so any record is a synced one, with doppel's own tags.
 fn assert_kafkas_formatter_reads_a_record(java: &Java, doppel: &Doppel) {
+    // Without a partition the tool would join a group, and might read that group's record first.
+    let (mut wire, topic) = (doppel.wire(), "__consumer_offsets");
+    let all = Vec::from_iter(0..wire.topic(topic).partitions.len() as i32);
+    let ends = wire.call(6, &list_offsets_request(topic, &all, -1));
+    let filled = ends.topics[0].partitions.iter().find(|it| it.offset > 0);
+    let partition = filled.unwrap().partition_index;
     let line = format!(
-        "--bootstrap-server {} --topic __consumer_offsets --from-beginning --max-messages 1 \
+        "--bootstrap-server {} --topic {topic} --partition {partition} --offset 0 --max-messages 1 \
          --consumer-property enable.auto.commit=false \
          --formatter org.apache.kafka.tools.consumer.OffsetsMessageFormatter",
         doppel.address()
