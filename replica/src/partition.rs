@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use doppel_net::admin::AdminError;
+use doppel_net::printable;
 use doppel_runtime::{LeaderEpoch, PartitionId};
 use doppel_storage::{Log, StorageError};
 use kafka_protocol::ResponseError;
@@ -34,7 +35,19 @@ impl Refused {
     pub fn read_only(topic: &str, mirror: &str) -> Self {
         let message = format!(
             "topic '{topic}' is read-only while mirror '{mirror}' copies it; write to the source, \
-             or fail over with `doppel mirror stop {mirror}`"
+             or fail over with `doppel mirror stop {mirror} --topics {topic}`"
+        );
+        Self::new(ResponseError::PolicyViolation, message)
+    }
+
+    /// For a write to a topic that `reverse` is handing to another cluster. It is not retriable, so
+    /// that a producer aborts its transaction and does not hold it open until the time-out.
+    pub fn handed_over(topic: &str, cluster: &str) -> Self {
+        let message = format!(
+            "topic '{topic}' is being handed to cluster {} by `doppel mirror reverse`; write there \
+             once that has finished. If that cluster is gone for good, `doppel mirror reclaim \
+             --topics {topic}` opens it here",
+            printable(cluster)
         );
         Self::new(ResponseError::PolicyViolation, message)
     }
@@ -59,7 +72,7 @@ impl From<Refused> for AdminError {
     }
 }
 
-/// Whether clients may write.
+/// Whether the partition's mirror, if it has one, lets clients write.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Gate {
     Open,
@@ -78,6 +91,9 @@ pub struct Partition {
     log: Result<Rc<Log>, StorageError>,
     leader_epoch: Cell<LeaderEpoch>,
     pub(crate) gate: RefCell<Gate>,
+    /// These two are apart from the gate, so that none of their three setters undoes another's work.
+    closed: Cell<bool>,
+    handed_to: RefCell<Option<String>>,
     append_turn: Mutex<()>,
     pub(crate) watchers: Rc<Watchers>,
     pub(crate) source_starts: RefCell<SourceStarts>,
@@ -104,6 +120,8 @@ impl Partition {
             log,
             leader_epoch: Cell::new(LeaderEpoch::NONE),
             gate: RefCell::new(gate),
+            closed: Cell::new(false),
+            handed_to: RefCell::default(),
             append_turn: Mutex::default(),
             watchers,
             source_starts: RefCell::default(),
@@ -135,11 +153,54 @@ impl Partition {
     }
 
     pub fn is_writable(&self) -> bool {
-        *self.gate.borrow() == Gate::Open
+        *self.gate.borrow() == Gate::Open && !self.closed.get() && !self.is_handed_over()
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.closed.get()
+    }
+
+    /// Holds off all writes of clients and coordinators, who retry. Take the append turn after it.
+    pub fn set_closed(&self, closed: bool) {
+        self.closed.set(closed);
+    }
+
+    pub(crate) fn is_handed_over(&self) -> bool {
+        self.handed_to.borrow().is_some()
+    }
+
+    /// While it names a cluster, the partition takes only the markers of its open transactions.
+    pub fn set_handed_to(&self, cluster: Option<String>) {
+        self.handed_to.replace(cluster);
+    }
+
+    /// Fails unless clients may write.
+    pub(crate) fn check_writable(&self) -> Result<(), Refused> {
+        match &*self.handed_to.borrow() {
+            Some(cluster) => Err(Refused::handed_over(&self.topic, cluster)),
+            None => self.check_gate(),
+        }
+    }
+
+    /// Fails unless a marker may be written.
+    pub(crate) fn check_gate(&self) -> Result<(), Refused> {
+        let topic = &self.topic;
+        match &*self.gate.borrow() {
+            Gate::Open if !self.closed.get() => Ok(()),
+            Gate::Mirrored(mirror) => Err(Refused::read_only(topic, mirror)),
+            // This code also makes the client fetch the new leader epoch.
+            Gate::Open | Gate::Changing => Err(Refused::new(
+                ResponseError::NotLeaderOrFollower,
+                format!("topic '{topic}' is being failed over or handed to a mirror; try again"),
+            )),
+        }
     }
 
     pub fn set_gate(&self, gate: Gate) {
-        self.gate.replace(gate);
+        let opens = gate == Gate::Open;
+        if self.gate.replace(gate) != Gate::Open && opens {
+            self.hold_files_once_open();
+        }
     }
 
     /// Makes waiting fetches look at the partition again.
@@ -165,4 +226,29 @@ impl Partition {
             format!("the leader epoch is {current}, not {believed}"),
         ))
     }
+}
+
+#[test]
+fn a_closed_gate_is_final_for_a_producer_unless_it_is_about_to_open() {
+    use ResponseError::{NotLeaderOrFollower, PolicyViolation};
+    let id = PartitionId {
+        topic: doppel_runtime::TopicId::random(),
+        index: 0,
+    };
+    let partition = Partition::new(id, "t".into(), Err(StorageError::Deleted), Gate::Changing);
+    // For records, and for markers.
+    let codes = || {
+        [partition.check_writable(), partition.check_gate()].map(|it| it.err().map(|it| it.code))
+    };
+    assert_eq!(codes(), [Some(NotLeaderOrFollower); 2]);
+    partition.set_gate(Gate::Mirrored("dr".into()));
+    partition.set_closed(false);
+    assert_eq!(codes(), [Some(PolicyViolation); 2]);
+    partition.set_closed(true);
+    partition.set_gate(Gate::Open);
+    assert_eq!(codes(), [Some(NotLeaderOrFollower); 2]);
+    partition.set_closed(false);
+    assert_eq!(codes(), [None; 2]);
+    partition.set_handed_to(Some("other".into()));
+    assert_eq!(codes(), [Some(PolicyViolation), None]);
 }

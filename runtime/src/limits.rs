@@ -71,6 +71,10 @@ pub const LIST_PROGRAM_BYTES: usize = 8 * PATTERN_PROGRAM_BYTES;
 pub const SELECTIONS: usize = 1024;
 /// The text of all those pairs.
 pub const SELECTION_BYTES: usize = MIB;
+/// The topics that a mirror remembers as deleted here after their failover.
+pub const DROPPED_TOPICS: usize = PARTITIONS;
+/// What one sync of a mirror names as skipped or held back. The rest is counted.
+pub const SYNC_NOTES: usize = 100;
 /// One change to the metadata.
 pub const PROPOSAL_BYTES: usize = 64 * MIB;
 /// A host name, as in the DNS.
@@ -142,6 +146,14 @@ pub const MAILBOX_CALLS: usize = 1024;
 pub const GATHERED_CALLS: usize = 2048;
 /// The missed ranges that a partition lists. Past it, the two oldest merge.
 pub const MISSED_RANGES: usize = 16;
+/// The cuts of a partition that the metadata keeps.
+pub const REMEMBERED_CUTS: usize = 16;
+/// The failovers of earlier runs that a partition lists. Past it, the oldest goes.
+pub const EARLIER_FAILOVERS: usize = 16;
+/// The topics of one DescribeHistory call.
+pub const HISTORY_TOPICS: usize = 1000;
+/// The partitions that one alignment compares at a time, each on connections of its own.
+pub const COMPARISONS_AT_ONCE: usize = 16;
 /// The aborted transactions that a failover record names. All are aborted, named or not.
 pub const NAMED_ABORTS: usize = 1000;
 /// The partitions of one verify call.
@@ -169,6 +181,14 @@ pub const GROUP_TIMERS_AT_ONCE: usize = 256;
 pub const SWEPT_BYTES: usize = MIB;
 /// A response that lists or describes groups, or gives their offsets.
 pub const GROUP_RESPONSE_BYTES: usize = COORDINATOR_BYTES;
+/// The groups that a mirror names in one request to its source.
+pub const ASKED_GROUPS: usize = 256;
+/// The groups that a source's brokers list, together. Each counts 256 bytes and its strings.
+pub const LISTED_GROUP_BYTES: usize = 256 * MIB;
+/// The positions that one sync reads from its source. Each counts 64 bytes and its metadata.
+pub const SYNCED_BYTES: usize = 256 * MIB;
+/// A step of a sync takes further groups until it has this many positions.
+pub const SYNCED_AT_ONCE: usize = 4096;
 
 // Producers and transactions.
 

@@ -7,7 +7,9 @@
 pub mod batch;
 pub mod calls;
 mod command;
+pub mod diverged;
 pub mod doppel;
+pub mod findings;
 pub mod segment;
 mod wait;
 pub mod wire;

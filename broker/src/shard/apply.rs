@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use doppel_cluster::{Delta, MIRROR_STATE_TOPIC, Topic, TopicSettings};
+use doppel_cluster::{Delta, Image, MIRROR_STATE_TOPIC, Topic, TopicSettings};
 use doppel_replica::{Gate, Partition};
 use doppel_runtime::limits::{GATHERED_CALLS, LOGS_AT_ONCE};
 use doppel_runtime::{PartitionId, yield_if_needed};
@@ -43,7 +43,7 @@ impl Shard {
                 }
                 continue;
             };
-            let config = self.log_config(topic);
+            let config = self.log_config(&delta.image, topic);
             let ids = (0..topic.partitions.len() as i32).map(|index| PartitionId {
                 topic: topic_id,
                 index,
@@ -64,17 +64,18 @@ impl Shard {
         self.on_opened.raise();
 
         self.mirrors.add_mirrors(&delta.image);
-        let follow = async |(partition, owned): (&Rc<Partition>, &Owned<'_>)| {
-            if let Some(wanted) = &owned.topic.mirror {
-                self.mirrors.follow(partition, wanted).await;
-            }
+        let mut unloaded = Vec::from_iter(partitions.iter().zip(&owned));
+        unloaded.retain(|(partition, owned)| self.mirrors.follow(partition, owned.topic));
+        self.mirrors.remove_mirrors(&delta.image);
+        let load = async |(partition, owned): (&Rc<Partition>, &Owned<'_>)| {
+            self.mirrors.load(partition, owned.topic).await;
         };
-        let all = stream::iter(partitions.iter().zip(&owned));
-        all.for_each_concurrent(GATHERED_CALLS, follow).await;
+        let unloaded = stream::iter(unloaded);
+        unloaded.for_each_concurrent(GATHERED_CALLS, load).await;
     }
 
-    pub(super) fn log_config(&self, topic: &Topic) -> LogConfig {
-        let mut settings = TopicSettings::resolve(&self.settings(), &topic.configs);
+    pub(super) fn log_config(&self, image: &Image, topic: &Topic) -> LogConfig {
+        let mut settings = TopicSettings::of_mirrored(&self.settings(), image, topic);
         if &*topic.name == MIRROR_STATE_TOPIC {
             (settings.compacted, settings.deletes) = (true, false);
             settings.segment_bytes = settings.segment_bytes.min(STATE_SEGMENT_BYTES);
@@ -105,6 +106,7 @@ impl Shard {
             .partition(partition.id.index)
             .expect("it is the topic's");
         partition.set_leader_epoch(metadata.leader_epoch);
+        partition.set_handed_to(topic.handed_to.clone());
         self.cleaner.follow(partition);
         self.partitions
             .borrow_mut()

@@ -7,10 +7,14 @@ use doppel_runtime::limits::SETTING_VALUE_BYTES;
 
 use super::declaration::{items, rate_limit};
 use super::listeners::is_secure_protocol;
-use super::mirror_declarations::{MIRROR, MIRROR_RATE, NOT_YET, parse_servers};
+use super::mirror_declarations::{
+    EXCLUDED_TOPICS, MIRROR, MIRROR_RATE, NOT_YET, ONCE_UNCHECKED, parse_servers,
+};
+use super::node_declarations::NODE;
+use super::topic_declarations::TopicSetting;
 use super::values::{Ignored, Values};
 use super::{SettingsError, client, kafka_keys};
-use crate::NameList;
+use crate::{ListError, NameList};
 
 /// Each field is the setting of that name in `mirror_declarations.rs`, which has its help.
 #[derive(Clone, Debug)]
@@ -20,9 +24,12 @@ pub struct MirrorSettings {
     pub source_cluster_id: Option<String>,
     pub topics_include: NameList,
     pub topics_exclude: NameList,
+    pub groups_include: NameList,
+    pub groups_exclude: NameList,
     pub topic_properties_exclude: NameList,
     pub replication_factor: Option<i16>,
     pub client_id: Option<String>,
+    pub client_rack: Option<String>,
     /// In bytes a second.
     pub throttled_rate: Option<u64>,
     pub fetch_wait_max_ms: i32,
@@ -62,9 +69,14 @@ impl MirrorSettings {
             source_cluster_id: values.optional("source.cluster.id"),
             topics_include: list("topics.include")?,
             topics_exclude: list("topics.exclude")?,
+            groups_include: list("groups.include")?,
+            groups_exclude: list("groups.exclude")?,
             topic_properties_exclude: list("topic.properties.exclude")?,
             replication_factor: values.optional("replication.factor"),
             client_id: values.optional("client.id"),
+            client_rack: values
+                .optional("client.rack")
+                .filter(|rack: &String| !rack.is_empty()),
             throttled_rate: rate_limit(values.given(MIRROR_RATE)),
             fetch_wait_max_ms: values.get("fetch.wait.max.ms"),
             fetch_min_bytes: values.get("fetch.min.bytes"),
@@ -77,19 +89,44 @@ impl MirrorSettings {
         Ok((settings, ignored.warning().into_iter().collect()))
     }
 
-    /// The settings of a mirror that exists. A rate that this release would refuse is left out.
+    /// The settings of a mirror that exists, without those that [`Self::drop_refused_rate`] drops.
     pub fn stored(config: &BTreeMap<String, String>) -> Result<Self, SettingsError> {
         let mut config = config.clone();
         Self::drop_refused_rate(&mut config);
         Ok(Self::parse(&config)?.0)
     }
 
-    /// Earlier releases stored any text as the rate. Gives the reason if it was dropped.
+    /// A stored mirror's `topics.exclude` alone.
+    pub(crate) fn excluded_topics(
+        config: &BTreeMap<String, String>,
+    ) -> Result<NameList, ListError> {
+        NameList::parse(
+            config
+                .get("topics.exclude")
+                .map_or(EXCLUDED_TOPICS, |list| list),
+        )
+    }
+
+    /// Earlier releases stored any text as the rate, and under the other keys that they did not act
+    /// on. Drops each that this release would refuse, and gives the first reason.
     pub fn drop_refused_rate(config: &mut BTreeMap<String, String>) -> Option<SettingsError> {
-        let rate = (MIRROR_RATE.to_owned(), config.get(MIRROR_RATE)?.clone());
-        let refusal = Self::check_each(&BTreeMap::from([rate])).err()?;
-        config.remove(MIRROR_RATE);
-        Some(refusal)
+        let mut first = None;
+        for key in ONCE_UNCHECKED {
+            let Some(value) = config.get(key) else {
+                continue;
+            };
+            let alone = BTreeMap::from([(key.to_owned(), value.clone())]);
+            let mut checked = Self::check_each(&alone);
+            if checked.is_ok() && key.starts_with("groups.") {
+                let parsed = NameList::parse(value).map(drop);
+                checked = parsed.map_err(|error| SettingsError::unusable(key, error));
+            }
+            if let Err(refusal) = checked {
+                config.remove(key);
+                first.get_or_insert(refusal);
+            }
+        }
+        first
     }
 
     /// Checks some of a mirror's settings, each by itself.
@@ -124,7 +161,7 @@ impl MirrorSettings {
         } else if self.bootstrap_servers.is_empty() {
             (
                 "bootstrap.servers",
-                "a mirror needs its source; give --source HOST:PORT".to_owned(),
+                "a mirror needs its source; give --source HOST:PORT to `create`, and set another address with `alter`".to_owned(),
             )
         } else {
             return Ok(());
@@ -157,6 +194,7 @@ fn reason_to_ignore(key: &str) -> Result<&'static str, SettingsError> {
         _ if NOT_YET.contains(&key) => Ignored::NOT_YET,
         _ if kafka_keys::is_client_key(key) => "a Kafka client's, which do not apply to a mirror",
         _ => {
+            refuse_misplaced(key)?;
             let own = MIRROR
                 .iter()
                 .map(|setting| setting.name)
@@ -167,4 +205,19 @@ fn reason_to_ignore(key: &str) -> Result<&'static str, SettingsError> {
             ));
         }
     })
+}
+
+/// Several settings of nodes and topics are about mirroring, and so get tried on a mirror.
+fn refuse_misplaced(key: &str) -> Result<(), SettingsError> {
+    let (key, problem) = if let Some(found) = TopicSetting::find(key) {
+        let problem = "it is a topic's setting, not a mirror's; see `doppel config set --topic`";
+        (found.setting.name, problem)
+    } else if let Some(found) = NODE.iter().find(|it| it.name == key) {
+        let problem = "it is a node's setting, not a mirror's; see `doppel config set`, or the \
+                       node's file";
+        (found.name, problem)
+    } else {
+        return Ok(());
+    };
+    Err(SettingsError::unusable(key, problem))
 }

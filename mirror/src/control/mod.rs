@@ -3,11 +3,20 @@
 //! No command holds a lock while it asks a source, so a `start` that waits for a dead source never holds up a `stop`.
 
 mod adopt;
+mod align;
 mod alter;
+mod check;
+mod covered;
 mod create;
+mod delete;
+mod pause;
+mod positions;
+mod refresh;
 mod report;
+mod resync;
 mod start;
 mod stop;
+mod swap;
 mod watch;
 
 use std::cell::RefCell;
@@ -25,12 +34,20 @@ use doppel_runtime::{NodeId, PartitionId, TokioNetwork};
 use kafka_protocol::ResponseError;
 use tokio::sync::Mutex;
 
+pub use self::align::*;
+pub use self::check::*;
+pub use self::positions::*;
+use self::refresh::SyncKind;
+pub use self::swap::*;
 use self::watch::Watch;
 use crate::{BatchSource, SourceView};
 
+/// How many other mirrors the error for a wrong name lists.
+const MIRRORS_NAMED: usize = 5;
+
 /// What mirror control needs from the rest of the node.
 #[expect(async_fn_in_trait, reason = "no future here needs to be Send")]
-pub trait ControlHost: 'static {
+pub trait ControlHost: AlignHost + CheckHost + PositionsHost + SwapHost + 'static {
     fn settings(&self) -> &NodeSettings;
 
     fn cluster_id(&self) -> &str;
@@ -62,6 +79,9 @@ pub trait ControlHost: 'static {
 pub struct MirrorControl<H> {
     host: H,
     watches: RefCell<HashMap<String, Rc<Watch>>>,
+    refreshes: refresh::Refreshes,
+    positions: positions::Positions,
+    swaps: swap::Swaps,
     /// Settings are checked together, so changes to them take turns.
     altering: Mutex<()>,
 }
@@ -72,6 +92,9 @@ impl<H: ControlHost> MirrorControl<H> {
         let control = Rc::new(Self {
             host,
             watches: RefCell::default(),
+            refreshes: Default::default(),
+            positions: Default::default(),
+            swaps: Default::default(),
             altering: Mutex::default(),
         });
         for mirror in control.host.image().mirrors() {
@@ -82,16 +105,33 @@ impl<H: ControlHost> MirrorControl<H> {
                     mirror.name
                 );
             }
-            control.look_up_source(&mirror.name);
+            control.rouse(&mirror.name);
         }
         control
     }
 
+    /// For a mirror whose topics or settings have changed, or that is gone. Each of its tasks ends once it
+    /// finds it gone.
+    fn rouse(self: &Rc<Self>, mirror: &str) {
+        self.look_up_source(mirror);
+        self.refresh_soon(mirror);
+        self.sync_positions_soon(mirror);
+    }
+
     fn mirror(&self, name: &str) -> Result<Arc<Mirror>, AdminError> {
-        self.host.image().mirror(name).cloned().ok_or_else(|| {
-            let name = printable(name);
+        let image = self.host.image();
+        image.mirror(name).cloned().ok_or_else(|| {
+            let others = Vec::from_iter(image.mirrors().map(|it| it.name.as_str()));
+            let others = match others.len() {
+                0 => "none".to_owned(),
+                1..=MIRRORS_NAMED => format!("'{}'", others.join("', '")),
+                all => format!("{all} that `doppel mirror list` shows"),
+            };
             let message = format!(
-                "there is no mirror named '{name}'; `doppel mirror list` shows those that exist"
+                "there is no mirror named '{}' on {}, which has {others}; check the name, and that \
+                 --bootstrap-server is the cluster that mirrors, not its source",
+                printable(name),
+                self.host.advertised_address()
             );
             refuse(ResponseError::ResourceNotFound, message)
         })
@@ -195,10 +235,14 @@ pub fn check_matches<'a>(
         return Err(refuse(ResponseError::UnknownTopicOrPartition, message));
     }
     let warning = |pattern: &String| {
-        format!(
-            "the pattern '{}' matches no topic of {place}",
-            printable(pattern)
-        )
+        // In a shell's pattern, `*` follows a letter or a dash.
+        let mut pairs = pattern.as_bytes().windows(2);
+        let hint = match pairs.any(|it| it[1] == b'*' && !b".])".contains(&it[0])) {
+            true => "; it is a regular expression, so write .* for any text",
+            false => "",
+        };
+        let pattern = printable(pattern);
+        format!("the pattern '{pattern}' matches no topic of {place}{hint}")
     };
     Ok(patterns.iter().map(warning).collect())
 }

@@ -1,0 +1,44 @@
+//! `promote` and `reverse`: the stops that first make sure that nothing is left behind.
+
+mod drain;
+mod ends;
+mod hand_over;
+mod obstacles;
+mod opposite;
+mod plan;
+mod promote;
+mod reverse;
+mod steps;
+
+use std::cell::RefCell;
+use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
+
+use doppel_net::admin::LogEnds;
+use doppel_runtime::PartitionId;
+
+pub(super) use self::drain::partition_ids;
+pub(super) use self::ends::{Ends, by_leader, source_ends};
+pub(super) use self::reverse::closed_note;
+
+/// What `reverse` needs from the rest of the node.
+#[expect(async_fn_in_trait, reason = "no future here needs to be Send")]
+pub trait SwapHost {
+    fn advertised_address(&self) -> String;
+
+    /// Some of the groups whose offsets in these topics an open transaction may still change.
+    async fn pending_groups(&self, topics: HashSet<String>) -> Result<Vec<String>, String>;
+
+    /// In the order asked. It waits out the appends under way, and the end of a log that is not
+    /// writable is durable.
+    async fn log_ends(&self, partitions: Vec<PartitionId>) -> Vec<Result<LogEnds, String>>;
+}
+
+/// None of this is stored. What a `reverse` has done can be read from the two clusters' metadata.
+#[derive(Default)]
+pub(super) struct Swaps {
+    sightings: RefCell<promote::Sightings>,
+    /// By mirror.
+    seats: RefCell<HashMap<String, Rc<reverse::Seat>>>,
+    handing: hand_over::Handing,
+}

@@ -1,0 +1,4 @@
+//! `promote` and `check` with Kafka as the source. `applications/streams.rs` moves an application.
+
+mod permissions;
+mod promote;
