@@ -8,6 +8,7 @@ mod transactions;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::sync::RwLock;
 
 use anyhow::ensure;
 use doppel_harness::kafka::ToolOutcome;
@@ -35,7 +36,21 @@ const SCRIPTS: &[(&str, &str)] = &[
     ("transactions", "TransactionsCommand"),
 ];
 
+/// Written while the shared Kafka may have other defaults, which would show in every topic's settings.
+static DEFAULTS: RwLock<()> = RwLock::new(());
+
 fn on_both(script: fn(&Shell)) {
+    let _unchanged = DEFAULTS.read();
+    compare(script);
+}
+
+/// For a script that changes a broker's settings.
+fn on_both_alone(script: fn(&Shell)) {
+    let _alone = DEFAULTS.write();
+    compare(script);
+}
+
+fn compare(script: fn(&Shell)) {
     let java = Java::start_for_tools();
     // As on Kafka, a console consumer's own records must follow those that it is to print.
     let doppel = Server::start_with(Kind::Doppel, &[("offsets.topic.num.partitions", 1)]);

@@ -3,7 +3,7 @@
 use anyhow::ensure;
 use serde_json::{Value, json};
 
-use super::on_both;
+use super::{on_both, on_both_alone};
 use crate::peer::records;
 use crate::rig::{assert_names, eventually};
 
@@ -71,7 +71,7 @@ fn topics_creates_describes_grows_and_deletes() {
 
 #[test]
 fn configs_sets_describes_and_deletes() {
-    on_both(|sh| {
+    on_both_alone(|sh| {
         sh.does("topics --create --topic tuned", &["Created"]);
         sh.java.logs(&sh.cluster, "tuned");
         let set = "max.message.bytes=1000,cleanup.policy=[compact,delete]";
