@@ -117,6 +117,8 @@ fn a_write_waits_for_the_isr_which_drops_only_followers_that_lack_records() {
 
     // What was committed stays readable, and no more becomes so.
     cluster[1].kill().unwrap();
+    // A restart waits until the silent nodes have been fenced.
+    cluster[1].set("broker.session.timeout.ms", 3000);
     cluster[1].restart().unwrap();
     let mut wire = cluster[1].wire();
     cluster.await_partitions(1, "t", |it| it.partition_index > 0 || it.leader_id.0 == 1);
