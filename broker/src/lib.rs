@@ -3,8 +3,6 @@
 //! `control` runs on the control core. `shard`, `connection` and `api` run on the shards. `node` is
 //! what all of them share. The crate is internal to the `doppel` binary.
 
-#![allow(dead_code, unused_variables, unused_macros, reason = "UNBUILT(lead)")]
-
 mod api;
 mod connection;
 mod control;

@@ -46,11 +46,6 @@ impl Node {
         self.settings.node_id
     }
 
-    /// The node that leads the metadata log, as far as this one knows.
-    pub(crate) fn active_controller(&self) -> Option<NodeId> {
-        Some(NodeId(self.controller_id.load(Ordering::Relaxed))).filter(|&it| it != NodeId::NONE)
-    }
-
     /// A call may take any time. One to a node that has fallen silent fails after ten seconds.
     pub(crate) async fn ask<C: PeerCall>(
         &self,

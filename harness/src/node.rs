@@ -19,6 +19,7 @@ pub struct NodeBuilder {
     binary: PathBuf,
     data_dir: PathBuf,
     overrides: Vec<(String, String)>,
+    peer_listener: Option<String>,
     open_files: Option<u64>,
     environment: Vec<(String, String)>,
 }
@@ -27,6 +28,12 @@ impl NodeBuilder {
     /// Adds `--override KEY=VALUE`. The listener and the data folder are the harness's to set.
     pub fn set(mut self, key: &str, value: impl ToString) -> Self {
         self.put(key, value.to_string());
+        self
+    }
+
+    /// Has the node bind this address, and not its entry in the voters.
+    pub fn peer_listener(mut self, address: String) -> Self {
+        self.peer_listener = Some(address);
         self
     }
 
@@ -74,8 +81,9 @@ impl NodeBuilder {
         };
         let mut log_dirs = std::ffi::OsString::from("log.dirs=");
         log_dirs.push(&self.data_dir);
-        command.arg("serve");
-        command.args(["--override", &format!("listeners=PLAINTEXT://{address}")]);
+        let mut listeners = format!("listeners=PLAINTEXT://{address}");
+        listeners.extend((self.peer_listener.iter()).map(|it| format!(",CONTROLLER://{it}")));
+        command.args(["serve", "--override", &listeners]);
         command.arg("--override").arg(log_dirs);
         for (key, value) in &self.overrides {
             command.args(["--override", &format!("{key}={value}")]);
@@ -102,6 +110,7 @@ impl Node {
             binary: binary.into(),
             data_dir: data_dir.into(),
             overrides: Vec::new(),
+            peer_listener: None,
             open_files: None,
             environment: Vec::new(),
         }

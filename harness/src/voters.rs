@@ -20,6 +20,10 @@ impl Voters {
         Vec::from_iter((1..).zip(&self.0).map(entry)).join(",")
     }
 
+    pub fn address(&self, id: i32) -> String {
+        self.0[id as usize - 1].address()
+    }
+
     /// Makes `node` one of this cluster. With an ID past the voters', it only follows the metadata.
     pub fn enrol(&self, id: i32, node: NodeBuilder) -> NodeBuilder {
         node.set("node.id", id)

@@ -9,7 +9,7 @@ use crate::peer::{Batch, Isolation, Java, LATEST, Load, assert_mirrored, fixture
 use crate::rig::{Doppel, count, eventually};
 
 /// Waits until every partition of the topic holds a record that the source does not have yet.
-fn wait_for_new_records(java: &Java, source: &str, doppel: &Doppel, topic: &str) {
+pub fn wait_for_new_records(java: &Java, source: &str, doppel: &Doppel, topic: &str) {
     let ends: Vec<i64> = (0..Load::PARTITIONS)
         .map(|p| {
             java.list_offset(source, (topic, p), LATEST, Isolation::Uncommitted)

@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 use std::ops::{Index, IndexMut};
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use doppel_harness::{NodeBuilder, Voters};
 use kafka_protocol::messages::metadata_response::MetadataResponsePartition;
-use kafka_protocol::messages::{MetadataRequest, MetadataResponse};
+use kafka_protocol::messages::{FindCoordinatorRequest, MetadataRequest, MetadataResponse};
 
+use super::calls::{describe_quorum_request, text};
 use super::{Doppel, eventually};
 
 /// Index it by node ID, which counts from 1.
@@ -30,11 +31,16 @@ impl Cluster {
         for id in 1..=count as i32 {
             cluster.launch_next(|node| adjust(id, node));
         }
-        for node in &mut cluster.nodes {
+        cluster.await_start();
+        cluster
+    }
+
+    /// Waits until every node is ready, and lists all the others.
+    pub fn await_start(&mut self) {
+        for node in &mut self.nodes {
             node.wait_until_ready().unwrap();
         }
-        cluster.await_nodes(1..=count as i32);
-        cluster
+        self.await_nodes(1..=self.nodes.len() as i32);
     }
 
     /// Launches a node with the next ID, and does not wait for it.
@@ -60,6 +66,31 @@ impl Cluster {
     pub fn metadata(&self, id: i32) -> MetadataResponse {
         let request = MetadataRequest::default().with_topics(None);
         self[id].wire().call(12, &request)
+    }
+
+    /// The active controller, as node `asked` has it.
+    #[track_caller]
+    pub fn controller(&self, asked: i32) -> i32 {
+        eventually("there is a controller", || {
+            let response = self[asked].wire().call(2, &describe_quorum_request());
+            let log = response.topics.first().map(|it| &it.partitions[0]);
+            let leader = log.filter(|it| it.error_code == 0).map(|it| it.leader_id.0);
+            leader
+                .filter(|&it| it > 0)
+                .with_context(|| format!("{response:?}"))
+        })
+    }
+
+    /// As node `asked` has it. `kind` is 0 for a group, and 1 for a transactional ID.
+    #[track_caller]
+    pub fn coordinator(&self, asked: i32, kind: i8, key: &str) -> i32 {
+        let request = FindCoordinatorRequest::default().with_key(text(key));
+        let request = request.with_key_type(kind);
+        eventually("there is a coordinator", || {
+            let response = self[asked].wire().call(3, &request);
+            ensure!(response.error_code == 0, "{response:?}");
+            Ok(response.node_id.0)
+        })
     }
 
     /// Waits until each of these nodes lists just these.

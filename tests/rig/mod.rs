@@ -11,7 +11,9 @@ mod command;
 pub mod diverged;
 pub mod doppel;
 pub mod findings;
+pub mod replicas;
 pub mod segment;
+pub mod switchboard;
 mod wait;
 pub mod wire;
 

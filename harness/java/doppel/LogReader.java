@@ -26,16 +26,20 @@ import org.apache.kafka.common.record.MemoryRecords;
 import org.apache.kafka.common.record.RecordBatch;
 
 /**
- * Reads a topic's batches as its leaders send them. It shares no code with doppel, which makes it
- * the judge of whether two clusters hold the same bytes.
+ * Reads a topic's batches as its leaders, or one of its replicas, send them. It shares no code with
+ * doppel, which makes it the judge of whether two clusters hold the same bytes.
  */
 final class LogReader implements AutoCloseable {
   /** The last versions that name topics by name. Old brokers get lower ones. */
   private static final int FETCH_VERSION = 12;
   private static final int METADATA_VERSION = 12;
   private static final int FETCH_BYTES = 1 << 20;
+  private static final int CONSUMER = -1;
+  /** The replica ID for which a follower answers too. */
+  private static final int ANY_REPLICA = -2;
 
   private final String topic;
+  private final int replicaId;
   private final MetadataResponseData metadata;
   private final Map<Integer, Integer> leaders = new TreeMap<>();
   private final Map<Integer, Wire> brokers = new HashMap<>();
@@ -62,6 +66,7 @@ final class LogReader implements AutoCloseable {
 
   private LogReader(JsonNode call) throws IOException {
     topic = call.get("topic").asText();
+    replicaId = call.has("replica") ? ANY_REPLICA : CONSUMER;
     var request = new MetadataRequestData().setAllowAutoTopicCreation(false);
     request.topics().add(new MetadataRequestData.MetadataRequestTopic().setName(topic));
     String[] address = call.get("cluster").asText().split(",")[0].split(":");
@@ -71,7 +76,7 @@ final class LogReader implements AutoCloseable {
     check(metadata.topics().find(topic).errorCode());
     for (var partition : metadata.topics().find(topic).partitions()) {
       check(partition.errorCode());
-      leaders.put(partition.partitionIndex(), partition.leaderId());
+      leaders.put(partition.partitionIndex(), call.path("replica").asInt(partition.leaderId()));
     }
   }
 
@@ -94,7 +99,7 @@ final class LogReader implements AutoCloseable {
           new OffsetForLeaderEpochRequestData.OffsetForLeaderPartition()
               .setPartition(partition)
               .setLeaderEpoch(call.get("epoch").asInt()));
-      var request = new OffsetForLeaderEpochRequestData().setReplicaId(-1);
+      var request = new OffsetForLeaderEpochRequestData().setReplicaId(CONSUMER);
       request.topics().add(wanted);
       var answer =
           reader.leader(partition).call(request, 4, OffsetForLeaderEpochResponseData.class)
@@ -179,7 +184,7 @@ final class LogReader implements AutoCloseable {
         new ListOffsetsRequestData.ListOffsetsPartition()
             .setPartitionIndex(partition)
             .setTimestamp(timestamp));
-    var request = new ListOffsetsRequestData().setReplicaId(-1).setTopics(List.of(wanted));
+    var request = new ListOffsetsRequestData().setReplicaId(replicaId).setTopics(List.of(wanted));
     var answer =
         leader(partition).call(request, 6, ListOffsetsResponseData.class)
             .topics().get(0).partitions().get(0);

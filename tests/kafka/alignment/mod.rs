@@ -19,7 +19,7 @@ fn wire(kafka: &Kafka, broker: usize) -> Wire {
     Wire::connect(kafka.bootstrap().split(',').nth(broker - 1).unwrap())
 }
 
-fn write(kafka: &Kafka, broker: usize, (topic, partition): (&str, i32), words: &str) {
+pub fn write(kafka: &Kafka, broker: usize, (topic, partition): (&str, i32), words: &str) {
     let mut wire = wire(kafka, broker);
     for word in words.split(' ') {
         let request = produce_request(topic, [(partition, batch::plain(&[word]))]);
@@ -32,9 +32,9 @@ fn write(kafka: &Kafka, broker: usize, (topic, partition): (&str, i32), words: &
 }
 
 /// Waits until the first of `replicas` leads every partition, and just those are in sync.
-fn await_replicas(kafka: &Kafka, replicas: &[i32]) {
+pub fn await_replicas(kafka: &Kafka, topics: &[&str], replicas: &[i32]) {
     let mut wire = wire(kafka, 1);
-    for topic in [CUT, KEPT] {
+    for topic in topics {
         eventually(&format!("{topic} is on {replicas:?}"), || {
             let topic = wire
                 .call(VERSION, &metadata_request(topic))
@@ -57,7 +57,7 @@ fn elect_uncleanly(java: &Java, kafka: &mut Kafka) -> Doppel {
     java.create_assigned(&source, CUT, &vec![vec![2, 3]; 3], config.clone());
     java.create_assigned(&source, KEPT, &[vec![2, 3]], config);
     let partitions = [(CUT, 0), (CUT, 1), (CUT, 2), (KEPT, 0)];
-    await_replicas(kafka, &[2, 3]);
+    await_replicas(kafka, &[CUT, KEPT], &[2, 3]);
     for partition in partitions {
         write(kafka, 2, partition, "a b c");
     }
@@ -68,7 +68,7 @@ fn elect_uncleanly(java: &Java, kafka: &mut Kafka) -> Doppel {
         .succeeds();
 
     kafka.terminate(3).unwrap();
-    await_replicas(kafka, &[2]);
+    await_replicas(kafka, &[CUT, KEPT], &[2]);
     for partition in partitions {
         write(kafka, 2, partition, "lost too");
     }
@@ -77,7 +77,7 @@ fn elect_uncleanly(java: &Java, kafka: &mut Kafka) -> Doppel {
     doppel.cli("mirror pause dr").succeeds();
     kafka.terminate(2).unwrap();
     kafka.restart(3).unwrap();
-    await_replicas(kafka, &[3]);
+    await_replicas(kafka, &[CUT, KEPT], &[3]);
     // The source's log is longer than the copy, shorter, and idle.
     write(kafka, 3, (CUT, 0), "D E F");
     write(kafka, 3, (CUT, 1), "D");

@@ -89,6 +89,10 @@ impl App {
         self.send(worker, command);
     }
 
+    pub fn tune(&mut self, config: serde_json::Value) {
+        self.send("", Command::Tune { config });
+    }
+
     pub fn answer(&mut self, worker: &str, answer: Answer) {
         self.workers.get_mut(worker).unwrap().waiting = None;
         self.send(worker, Command::Answer { answer });
@@ -135,9 +139,15 @@ impl App {
                 }
                 Err(_) => {}
             }
-            self.receive(Duration::from_millis(50));
-            while self.receive(Duration::ZERO).is_some() {}
+            self.take_events();
         }
+    }
+
+    /// Takes in the events that have come, after a short wait for the first.
+    #[track_caller]
+    pub fn take_events(&mut self) {
+        self.receive(Duration::from_millis(50));
+        while self.receive(Duration::ZERO).is_some() {}
     }
 
     /// Takes in every event that has been written.

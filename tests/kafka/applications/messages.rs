@@ -24,6 +24,10 @@ pub enum Command {
     Copy(Copying),
     /// Starts the Kafka Streams application. Only Java has it.
     Count(Counting),
+    /// Adds settings to the clients of later workers. Only Java has it.
+    Tune {
+        config: serde_json::Value,
+    },
     /// Follows each [`Event::Reached`].
     Answer {
         answer: Answer,

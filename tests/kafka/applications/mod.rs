@@ -7,7 +7,7 @@ mod failover;
 mod librdkafka;
 pub mod messages;
 mod rebalances;
-mod server;
+pub mod server;
 mod streams;
 mod tools;
 

@@ -1,9 +1,10 @@
 //! Whether two clusters hold the same log, judged by what Kafka's own classes read from each.
 
-use anyhow::ensure;
+use anyhow::{Result, ensure};
 use serde::Deserialize;
 
 use super::Java;
+use crate::rig::cluster::Cluster;
 use crate::rig::{Doppel, eventually};
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -82,9 +83,25 @@ pub fn difference(source: &Logs, copy: &Logs) -> Option<String> {
 /// Waits until doppel's logs end where the source's do, and then allows no difference.
 #[track_caller]
 pub fn assert_mirrored(java: &Java, source: &str, doppel: &Doppel, topic: &str) -> Logs {
+    assert_copied(java, source, topic, || {
+        java.try_logs(doppel.address(), topic)
+    })
+}
+
+/// The same for the replicas on each of `nodes`.
+#[track_caller]
+pub fn assert_replicated(java: &Java, source: &str, cluster: &Cluster, nodes: &[i32], topic: &str) {
+    for &id in nodes {
+        let replica = || java.try_replica(cluster[id].address(), topic, id);
+        assert_copied(java, source, topic, replica);
+    }
+}
+
+#[track_caller]
+fn assert_copied(java: &Java, source: &str, topic: &str, copy: impl Fn() -> Result<Logs>) -> Logs {
     let (original, copy) = eventually(&format!("{topic} has caught up"), || {
         let original = java.try_logs(source, topic)?;
-        let copy = java.try_logs(doppel.address(), topic)?;
+        let copy = copy()?;
         let mut ends = original.ends().into_iter().zip(copy.ends()).enumerate();
         let behind = ends.find(|(_, (there, here))| there != here);
         ensure!(behind.is_none(), "(partition, (source, doppel)) {behind:?}");

@@ -222,6 +222,12 @@ impl Java {
         self.call("readLogs", json!({"cluster": cluster, "topic": topic}))
     }
 
+    /// The same, as one node holds it.
+    pub fn try_replica(&self, cluster: &str, topic: &str, replica: i32) -> Result<Logs> {
+        let arguments = json!({"cluster": cluster, "topic": topic, "replica": replica});
+        self.call("readLogs", arguments)
+    }
+
     /// Every batch of a topic, once its leaders are settled.
     #[track_caller]
     pub fn logs(&self, cluster: &str, topic: &str) -> Logs {

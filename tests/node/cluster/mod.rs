@@ -3,7 +3,6 @@
 mod administration;
 mod controller;
 mod coordinators;
-mod faults;
 mod following;
 mod leading;
 mod mirror_commands;

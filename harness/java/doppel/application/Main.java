@@ -27,6 +27,7 @@ final class Main {
         case "count" -> workers.put(name, new WordCount(command).start());
         case "answer" -> workers.get(name).answer(command.get("answer").asText());
         case "close" -> workers.get(name).close();
+        case "tune" -> Worker.tune(command.get("config"));
         case "echo" -> Worker.emit(name, "echo", Map.of());
         default -> throw new IllegalArgumentException("no such command: " + line);
       }

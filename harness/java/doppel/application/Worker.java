@@ -6,6 +6,7 @@ import com.fasterxml.jackson.databind.node.ObjectNode;
 import java.util.HashMap;
 import java.util.Map;
 import java.util.concurrent.BlockingQueue;
+import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.LinkedBlockingQueue;
 import org.apache.kafka.clients.consumer.CooperativeStickyAssignor;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
@@ -17,6 +18,7 @@ import org.apache.kafka.common.serialization.StringSerializer;
 /** The thread that carries out one command, until it is done or told to close. */
 abstract class Worker {
   private static final ObjectMapper JSON = new ObjectMapper();
+  private static final Map<String, Object> TUNING = new ConcurrentHashMap<>();
 
   private final JsonNode command;
   private final BlockingQueue<String> answers = new LinkedBlockingQueue<>();
@@ -24,6 +26,11 @@ abstract class Worker {
 
   Worker(JsonNode command) {
     this.command = command;
+  }
+
+  /** Adds settings to each client that is made from now on. */
+  static void tune(JsonNode config) {
+    config.fields().forEachRemaining(it -> TUNING.put(it.getKey(), it.getValue().asText()));
   }
 
   abstract void work() throws Exception;
@@ -79,7 +86,7 @@ abstract class Worker {
   }
 
   Map<String, Object> clientConfig() {
-    Map<String, Object> config = new HashMap<>();
+    Map<String, Object> config = new HashMap<>(TUNING);
     config.put("bootstrap.servers", text("cluster"));
     config.put("reconnect.backoff.max.ms", 200);
     config.put("retry.backoff.ms", 20);

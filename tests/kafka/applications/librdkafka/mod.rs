@@ -35,7 +35,7 @@ impl Librdkafka {
             Command::Produce(numbers) => self.spawn(reporter, move |_| plain::produce(&numbers)),
             Command::Consume(member) => self.spawn(reporter, move |w| plain::consume(w, &member)),
             Command::Copy(copying) => self.spawn(reporter, move |w| copy::copy(w, &copying)),
-            Command::Count(_) => panic!("Kafka Streams is Java's"),
+            Command::Count(_) | Command::Tune { .. } => panic!("{message:?} is Java's"),
             Command::Answer { .. } => self.workers[&reporter.worker].send(message).unwrap(),
             Command::Close => self.workers[&reporter.worker].send(message).unwrap(),
             Command::Echo => reporter.emit(Event::Echo),

@@ -161,7 +161,7 @@ fn librdkafka_copies_exactly_once_while_its_coordinators_are_killed_frozen_and_r
         };
         go_on();
         for round in 0..count(1, 12) {
-            let victim = coordinator(&cluster, 1, 1 - round as i8 % 2, COPIER);
+            let victim = cluster.coordinator(1, 1 - round as i8 % 2, COPIER);
             match round % 3 {
                 0 => cluster[victim].kill().unwrap(),
                 1 => cluster[victim].freeze().unwrap(),

@@ -9,10 +9,10 @@ use anyhow::ensure;
 use doppel_harness::NodeBuilder;
 use kafka_protocol::ResponseError::{self, *};
 use kafka_protocol::messages::create_topics_request::CreatableReplicaAssignment;
-use kafka_protocol::messages::{BrokerId, FindCoordinatorRequest, OffsetFetchRequest};
+use kafka_protocol::messages::{BrokerId, OffsetFetchRequest};
 
 use crate::groups::calls::{code, commit, commit_request, group_id};
-use crate::rig::calls::{create_request, text};
+use crate::rig::calls::create_request;
 use crate::rig::cluster::Cluster;
 use crate::rig::{Wire, eventually};
 
@@ -51,23 +51,11 @@ fn alert(node: NodeBuilder) -> NodeBuilder {
 
 fn create_internal_topics(cluster: &Cluster) {
     for (kind, topic) in [(0, OFFSETS), (1, TRANSACTIONS)] {
-        coordinator(cluster, 1, kind, "any");
+        cluster.coordinator(1, kind, "any");
         for id in 1..=3 {
             cluster.await_partitions(id, topic, |it| it.isr_nodes.len() == 3);
         }
     }
-}
-
-/// As node `asked` has it. `kind` is 0 for a group, and 1 for a transactional ID.
-#[track_caller]
-fn coordinator(cluster: &Cluster, asked: i32, kind: i8, key: &str) -> i32 {
-    let request = FindCoordinatorRequest::default().with_key(text(key));
-    let request = request.with_key_type(kind);
-    eventually("there is a coordinator", || {
-        let response = cluster[asked].wire().call(3, &request);
-        ensure!(response.error_code == 0, "{response:?}");
-        Ok(response.node_id.0)
-    })
 }
 
 /// The first of each partition's replicas leads it.
@@ -124,6 +112,15 @@ fn must_commit(wire: &mut Wire, group: &str, offset: i64) {
     });
 }
 
+/// At whichever node coordinates the group.
+#[track_caller]
+pub(super) fn commit_anywhere(cluster: &Cluster, group: &str, offset: i64) {
+    eventually("the offset is committed", || {
+        let mut wire = cluster[cluster.coordinator(1, 0, group)].wire();
+        try_commit(&mut wire, group, offset).map_or(Ok(()), |code| Err(code.into()))
+    });
+}
+
 /// A group's offsets in the order of their partitions.
 fn offsets(wire: &mut Wire, group: &str) -> Result<Vec<i64>, ResponseError> {
     let request = OffsetFetchRequest::default().with_group_id(group_id(group));
@@ -135,9 +132,9 @@ fn offsets(wire: &mut Wire, group: &str) -> Result<Vec<i64>, ResponseError> {
 
 /// From whichever node coordinates the group, as node `asked` has it.
 #[track_caller]
-fn await_offsets(cluster: &Cluster, asked: i32, group: &str, expected: &[i64]) {
+pub(super) fn await_offsets(cluster: &Cluster, asked: i32, group: &str, expected: &[i64]) {
     eventually(&format!("{group} is at {expected:?}"), || {
-        let node = coordinator(cluster, asked, 0, group);
+        let node = cluster.coordinator(asked, 0, group);
         let found = offsets(&mut cluster[node].wire(), group)?;
         ensure!(found == expected, "{found:?}");
         Ok(())

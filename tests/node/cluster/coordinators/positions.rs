@@ -23,7 +23,7 @@ fn commit_all(wire: &mut Wire, group: &str, offsets: [i64; 3]) -> anyhow::Result
 fn commit_locally(cluster: &Cluster, asked: i32, offset: i64) {
     for group in LOCAL_IDS {
         eventually("the group has committed", || {
-            let node = coordinator(cluster, asked, 0, group);
+            let node = cluster.coordinator(asked, 0, group);
             commit_all(&mut cluster[node].wire(), group, [offset; 3])
         });
     }
@@ -70,12 +70,7 @@ fn positions_reach_every_node_and_are_pulled_back_there_by_a_cut_and_by_a_stop_w
     source.kill().unwrap();
     cluster[3].kill().unwrap();
     cluster[1].cli("mirror stop dr").succeeds();
-    let at_once = |group| {
-        offsets(
-            &mut cluster[coordinator(&cluster, 1, 0, group)].wire(),
-            group,
-        )
-    };
+    let at_once = |group| offsets(&mut cluster[cluster.coordinator(1, 0, group)].wire(), group);
     assert_eq!(IDS.map(at_once), [(); 3].map(|()| Ok(vec![4, 15, 20])));
     assert_eq!(LOCAL_IDS.map(at_once), [(); 3].map(|()| Ok(vec![20; 3])));
 }
@@ -113,7 +108,7 @@ fn stop_goes_on_without_a_coordinator_whose_only_replica_is_frozen_and_rewinds_n
     let (_source, mut cluster) = mirrored(|node| node.set("offsets.topic.replication.factor", 1));
     commit_locally(&cluster, 1, 50);
     let (left_out, kept): (Vec<_>, Vec<_>) =
-        (LOCAL_IDS.into_iter()).partition(|it| coordinator(&cluster, 1, 0, it) == 3);
+        (LOCAL_IDS.into_iter()).partition(|it| cluster.coordinator(1, 0, it) == 3);
     assert_eq!(kept.len(), 2);
     cluster.await_partitions(1, "t", |it| it.isr_nodes.len() == 3);
     let mut member = cluster[3].wire();

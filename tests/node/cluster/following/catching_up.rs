@@ -80,7 +80,7 @@ fn a_follower_that_was_away_catches_up_past_a_log_start_damage_and_lost_tombston
     assert!(cluster[3].data_dir().join("diverged/damaged-0").exists());
     cluster.await_partitions(1, "keyed", |it| it.isr_nodes.len() == 2);
     assert_eq!(delete_before(&mut cluster[1].wire(), "passed", 4), (0, 4));
-    assert_eq!(held(&cluster, 3, "passed").unwrap(), (4, 4, Vec::new()));
+    assert_eq!(cluster[3].held("passed", 0).unwrap().offsets, 4..4);
 
     cluster[1].terminate().unwrap();
     super::await_leader(&cluster, "keyed", 3);
@@ -110,7 +110,7 @@ fn the_throttle_holds_back_a_new_replica_and_never_one_that_is_in_sync() {
     // It is minutes in debt for its first batch.
     (0..20).for_each(|_| append(&cluster, 1, "t", &large));
     await_equal(&cluster, "t", &[1, 2], (0, 24));
-    assert_eq!(held(&cluster, 3, "t").unwrap().1, 1);
+    assert_eq!(cluster[3].held("t", 0).unwrap().offsets.end, 1);
     cluster[1].cli(&format!("config unset {rate}")).succeeds();
     await_equal(&cluster, "t", &[1, 2, 3], (0, 24));
 }

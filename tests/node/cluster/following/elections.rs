@@ -76,6 +76,6 @@ fn what_an_unclean_election_loses_is_kept_in_diverged() {
 
     cluster[1].restart().unwrap();
     await_equal(&cluster, "t", &[2, 1], (0, 4));
-    assert!(held(&cluster, 1, "t").unwrap().2[1].is(&batch::plain(&["x"])));
+    assert!(cluster[1].held("t", 0).unwrap().batches[1].is(&batch::plain(&["x"])));
     assert_eq!(cluster[1].diverged("t", 0), [["lost", "lost-too"]]);
 }

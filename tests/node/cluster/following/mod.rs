@@ -4,20 +4,17 @@ mod catching_up;
 mod elections;
 mod removal;
 
-use anyhow::{Result, ensure};
+use anyhow::ensure;
 use kafka_protocol::messages::alter_partition_reassignments_request::{
     ReassignablePartition, ReassignableTopic,
 };
 use kafka_protocol::messages::create_topics_request::CreatableReplicaAssignment;
 use kafka_protocol::messages::{AlterPartitionReassignmentsRequest, BrokerId};
 
-use crate::rig::batch::{self, Stored};
-use crate::rig::calls::{batches, create_request, list_offsets_request, name};
+use crate::rig::batch;
+use crate::rig::calls::{create_request, name};
 use crate::rig::cluster::Cluster;
 use crate::rig::eventually;
-
-/// The replica ID for which any replica answers.
-const DEBUGGING: i32 = -2;
 
 fn ids(nodes: &[i32]) -> Vec<BrokerId> {
     nodes.iter().copied().map(BrokerId).collect()
@@ -66,30 +63,6 @@ fn write(cluster: &Cluster, leader: i32, topic: &str, value: &str) {
     append(cluster, leader, topic, &batch::plain(&[value]));
 }
 
-/// A replica's log start and end, and its batches, if it knows them all to be committed.
-fn held(cluster: &Cluster, node: i32, topic: &str) -> Result<(i64, i64, Vec<Stored>)> {
-    let mut wire = cluster[node].wire();
-    let mut ask = |end| {
-        let request = list_offsets_request(topic, &[0], end).with_replica_id(DEBUGGING.into());
-        let answer = wire.call(6, &request).topics.remove(0).partitions.remove(0);
-        ensure!(answer.error_code == 0, "node {node}: {answer:?}");
-        Ok(answer.offset)
-    };
-    let (start, end) = (ask(-2)?, ask(-1)?);
-    let (mut next, mut all) = (start, Vec::new());
-    while next < end {
-        let answer = wire.fetch(topic, 0, next);
-        let (code, some) = (answer.error_code, batches(&answer));
-        ensure!(
-            code == 0 && answer.high_watermark == end,
-            "node {node} at {next}: error {code}"
-        );
-        next = some.last().map_or(end, Stored::next_offset);
-        all.extend(some);
-    }
-    Ok((start, end, all))
-}
-
 /// Waits until just `nodes` are in sync, and hold the same bytes from offset `start` to `end`.
 #[track_caller]
 fn await_equal(cluster: &Cluster, topic: &str, nodes: &[i32], (start, end): (i64, i64)) {
@@ -97,16 +70,11 @@ fn await_equal(cluster: &Cluster, topic: &str, nodes: &[i32], (start, end): (i64
         it.isr_nodes.len() == nodes.len() && ids(nodes).iter().all(|id| it.isr_nodes.contains(id))
     });
     eventually(&format!("the replicas of {topic} are equal"), || {
-        let first = held(cluster, nodes[0], topic)?;
-        ensure!(
-            (first.0, first.1) == (start, end),
-            "{}..{}",
-            first.0,
-            first.1
-        );
+        let first = cluster[nodes[0]].held(topic, 0)?;
+        ensure!(first.offsets == (start..end), "{:?}", first.offsets);
         for &node in &nodes[1..] {
-            let other = held(cluster, node, topic)?;
-            ensure!(other == first, "node {node} has {}..{}", other.0, other.1);
+            let other = cluster[node].held(topic, 0)?;
+            ensure!(other == first, "node {node} has {:?}", other.offsets);
         }
         Ok(())
     });

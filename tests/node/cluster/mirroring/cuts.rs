@@ -10,7 +10,7 @@ fn a_replica_that_is_down_holds_up_the_recovery_from_an_unclean_election_but_no_
     cluster[1].mirror("dr", source.address(), &topics.join(","));
     for topic in topics {
         await_in_sync(&cluster, 1, topic);
-        await_copies(&cluster, &ALL, &source, topic);
+        cluster.await_copies(&ALL, &source, topic);
     }
     cluster[3].terminate().unwrap();
     restore(&mut source, &backup);
@@ -27,7 +27,7 @@ fn a_replica_that_is_down_holds_up_the_recovery_from_an_unclean_election_but_no_
     cluster[1]
         .cli("cluster reassign moved-0 --to 1,2")
         .succeeds();
-    await_copies(&cluster, &[1, 2], &source, "moved");
+    cluster.await_copies(&[1, 2], &source, "moved");
     cluster[2].cli("mirror stop dr --topics stopped").succeeds();
     await_status(&cluster[1], "dr", "stopped", |it| {
         it.failover_offset == Some(3)
@@ -36,7 +36,7 @@ fn a_replica_that_is_down_holds_up_the_recovery_from_an_unclean_election_but_no_
     cluster[2]
         .cli("mirror resume dr --topics paused")
         .succeeds();
-    await_copies(&cluster, &[1, 2], &source, "paused");
+    cluster.await_copies(&[1, 2], &source, "paused");
     let successor = 3 - leader_of(&cluster[1], "waits");
     place(&cluster, "waits", &[successor, 3 - successor, 3]);
     await_status(&cluster[1], "dr", "waits", |it| {
@@ -44,9 +44,9 @@ fn a_replica_that_is_down_holds_up_the_recovery_from_an_unclean_election_but_no_
     });
 
     cluster[3].restart().unwrap();
-    await_copies(&cluster, &ALL, &source, "waits");
-    await_copies(&cluster, &ALL, &source, "paused");
-    await_copies(&cluster, &ALL, &cluster[1], "stopped");
+    cluster.await_copies(&ALL, &source, "waits");
+    cluster.await_copies(&ALL, &source, "paused");
+    cluster.await_copies(&ALL, &cluster[1], "stopped");
     for node in &cluster.nodes {
         assert_eq!(node.diverged("waits", 0), [["lost", "too"]]);
     }
@@ -67,16 +67,22 @@ fn a_replica_that_was_down_during_a_failback_converges() {
     old[3].kill().unwrap();
     old.await_nodes([1, 2]);
     old[1].mirror("back", new.address(), "t");
-    await_copies(&old, &[1, 2], &new, "t");
+    old.await_copies(&[1, 2], &new, "t");
     old[3].restart().unwrap();
-    await_copies(&old, &ALL, &new, "t");
+    old.await_copies(&ALL, &new, "t");
     for node in &old.nodes {
         assert_eq!(node.diverged("t", 0), [["lost", "too"]]);
     }
     place(&old, "t", &[3, 1, 2]);
     write(&new, "t", "later");
-    await_copies(&old, &ALL, &new, "t");
-    let last_epoch = held(&new, "t", 0).unwrap().last().unwrap().leader_epoch();
+    old.await_copies(&ALL, &new, "t");
+    let last_epoch = new
+        .held("t", 0)
+        .unwrap()
+        .batches
+        .last()
+        .unwrap()
+        .leader_epoch();
     for node in ALL {
         old.await_partitions(node, "t", |it| it.leader_epoch > last_epoch);
     }

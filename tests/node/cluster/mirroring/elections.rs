@@ -49,7 +49,7 @@ fn leaders_that_are_killed_or_frozen_while_mirroring_leave_every_replica_equal_t
             }
         }
     });
-    await_copies(&cluster, &ALL, &source, "t");
+    cluster.await_copies(&ALL, &source, "t");
     let status = await_status(&cluster[2], "dr", "t", |it| it.lag == Some(0));
     assert_eq!(status.leader, Some(leader_of(&cluster[2], "t")));
     assert!(status.missed_ranges.is_empty());
@@ -66,7 +66,7 @@ fn a_new_leader_has_the_missed_ranges_and_the_lag_and_its_own_throttle() {
     cluster[1].mirror("dr", source.address(), "t");
     await_in_sync(&cluster, 1, "t");
     place(&cluster, "t", &[1, 2, 3]);
-    await_copies(&cluster, &ALL, &source, "t");
+    cluster.await_copies(&ALL, &source, "t");
     for line in [
         "mirror pause dr",
         "config set mirror.replication.throttled.rate=1000",
@@ -102,7 +102,7 @@ fn a_new_leader_has_the_missed_ranges_and_the_lag_and_its_own_throttle() {
 
     source.restart().unwrap();
     cluster[2].cli("mirror resume dr").succeeds();
-    await_copies(&cluster, &ALL, &source, "t");
+    cluster.await_copies(&ALL, &source, "t");
     // The files of another topic show that retention has looked since node 1 lost the lead.
     cluster[1]
         .cli("topic create clock --partitions 1")

@@ -3,19 +3,16 @@
 mod cuts;
 mod elections;
 mod stopping;
+mod two_clusters;
 
-use anyhow::{Result, ensure};
+use anyhow::ensure;
 use doppel_harness::NodeBuilder;
 
-use crate::rig::batch::{self, Stored};
-use crate::rig::calls::{batches, list_offsets_request};
 use crate::rig::cluster::Cluster;
 use crate::rig::doppel::Status;
-use crate::rig::{Doppel, eventually};
+use crate::rig::{Doppel, batch, eventually};
 
 const ALL: [i32; 3] = [1, 2, 3];
-/// The replica ID for which any replica answers.
-const DEBUGGING: i32 = -2;
 
 fn brisk(node: NodeBuilder) -> NodeBuilder {
     node.set("mirror.metadata.refresh.interval.ms", 200)
@@ -95,54 +92,6 @@ fn await_status(
 
 fn says(status: &Status, words: &str) -> bool {
     (status.error_message.as_ref()).is_some_and(|it| it.contains(words))
-}
-
-/// A replica's batches, if it knows them all to be committed.
-fn held(node: &Doppel, topic: &str, partition: i32) -> Result<Vec<Stored>> {
-    let mut wire = node.wire();
-    let mut ask = |end| {
-        let request = list_offsets_request(topic, &[partition], end);
-        let mut response = wire.call(6, &request.with_replica_id(DEBUGGING.into()));
-        let answer = response.topics.remove(0).partitions.remove(0);
-        ensure!(answer.error_code == 0, "{answer:?}");
-        Ok(answer.offset)
-    };
-    let (mut next, end, mut all) = (ask(-2)?, ask(-1)?, Vec::new());
-    while next < end {
-        let answer = wire.fetch(topic, partition, next);
-        let (code, some) = (answer.error_code, batches(&answer));
-        ensure!(
-            code == 0 && answer.high_watermark == end,
-            "at {next} of {end}: error {code}"
-        );
-        next = some.last().map_or(end, Stored::next_offset);
-        all.extend(some);
-    }
-    Ok(all)
-}
-
-/// Waits until each of `nodes` holds the bytes that `model` does.
-#[track_caller]
-fn await_copies(cluster: &Cluster, nodes: &[i32], model: &Doppel, topic: &str) {
-    for partition in 0..model.wire().topic(topic).partitions.len() as i32 {
-        eventually(
-            &format!("the replicas of {topic}-{partition} are equal"),
-            || {
-                let there = held(model, topic, partition)?;
-                ensure!(!there.is_empty());
-                for &node in nodes {
-                    let here = held(&cluster[node], topic, partition)?;
-                    ensure!(
-                        here == there,
-                        "node {node} has {} of {}",
-                        here.len(),
-                        there.len()
-                    );
-                }
-                Ok(())
-            },
-        );
-    }
 }
 
 #[track_caller]

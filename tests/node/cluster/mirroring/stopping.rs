@@ -23,7 +23,7 @@ fn a_leader_that_is_killed_at_a_step_of_stop_leaves_the_rest_to_its_successor() 
         cluster[1].set_env("DOPPEL_CRASH_AFTER_STEPS", steps);
         cluster[1].restart().unwrap();
         await_in_sync(&cluster, 2, "t");
-        await_copies(&cluster, &ALL, &source, "t");
+        cluster.await_copies(&ALL, &source, "t");
         place(&cluster, "t", &[1, 2, 3]);
         await_status(&cluster[2], "dr", "t", |it| {
             it.leader == Some(1) && it.lag == Some(0)
@@ -42,13 +42,13 @@ fn a_leader_that_is_killed_at_a_step_of_stop_leaves_the_rest_to_its_successor() 
         // One marker and one reset.
         assert_eq!(leader.wire().stable("t", 0), (6, vec![3]));
         write(leader, "t", "local");
-        await_copies(&cluster, &[2, 3], leader, "t");
+        cluster.await_copies(&[2, 3], leader, "t");
         cluster[2]
             .cli("mirror start dr --topics t --truncate")
             .succeeds();
     }
     cluster[1].restart().unwrap();
-    await_copies(&cluster, &ALL, &source, "t");
+    cluster.await_copies(&ALL, &source, "t");
 }
 
 #[test]
@@ -57,7 +57,7 @@ fn stop_says_which_replicas_it_lacks_and_is_made_again_after_an_unclean_election
     cluster[1].mirror("dr", source.address(), "t");
     await_in_sync(&cluster, 1, "t");
     place(&cluster, "t", &[1, 2]);
-    await_copies(&cluster, &[1, 2], &source, "t");
+    cluster.await_copies(&[1, 2], &source, "t");
     cluster[1]
         .cli("config set --topic t min.insync.replicas=2")
         .succeeds();
@@ -97,7 +97,7 @@ fn stop_says_which_replicas_it_lacks_and_is_made_again_after_an_unclean_election
     assert_eq!(cluster[2].wire().stable("t", 0), (6, vec![3]));
     write(&cluster[2], "t", "local");
     cluster[1].restart().unwrap();
-    await_copies(&cluster, &[1], &cluster[2], "t");
+    cluster.await_copies(&[1], &cluster[2], "t");
     assert_eq!(
         cluster[1].diverged("t", 0),
         [["d", "e", "ABORT", "PRODUCER_RESET"]]
@@ -120,7 +120,7 @@ fn a_deleted_topics_state_is_removed_by_a_node_that_never_held_it_and_is_not_its
         cluster[1].cli(&format!("topic delete {topic}")).succeeds();
     }
     cluster[1].cli("mirror start dr --topics back").succeeds();
-    await_copies(&cluster, &ALL, &source, "back");
+    cluster.await_copies(&ALL, &source, "back");
     await_status(&cluster[2], "dr", "back", |it| {
         it.lag == Some(0) && it.failover_offset.is_none()
     });
