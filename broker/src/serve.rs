@@ -209,7 +209,7 @@ async fn run(
     let most_clients = descriptors
         .for_clients
         .min(settings.max_connections.unwrap_or(usize::MAX));
-    let serving = async {
+    let mut serving = Box::pin(async {
         membership.join(&control).await;
         let (shards, cluster) = (node.shards.len(), &folders.cluster_id);
         let paths = Vec::from_iter(folders.paths.iter().map(|path| format!("{path:?}"))).join(", ");
@@ -217,9 +217,9 @@ async fn run(
             "node {id} is ready on {address} (cluster {cluster}, shards: {shards}, data in {paths})"
         );
         listener::accept(listener, &node, &control, most_clients).await;
-    };
+    });
     let outcome = tokio::select! {
-        () = serving => Ok(()),
+        () = &mut serving => Ok(()),
         () = signalled() => Ok(()),
         error = control.controller.failure() => Err(error.into()),
         dismissal = membership.dismissal() => Err(dismissal.into()),
@@ -227,7 +227,7 @@ async fn run(
 
     tracing::info!("node {id} is shutting down");
     let closed = tokio::select! {
-        closed = shut_down(&node, &control, &membership) => closed,
+        closed = shut_down(&node, &control, &membership, serving) => closed,
         error = disk_trouble(&node) => Err(ServeError::Unclean(error.to_string())),
         () = TokioNetwork::sleep(SHUTDOWN_LIMIT) => Err(ServeError::Unclean(format!("it took over {SHUTDOWN_LIMIT:?}; check the disk"))),
         () = signalled() => Err(ServeError::Unclean("a second signal came".to_owned())),
@@ -252,8 +252,14 @@ async fn shut_down(
     node: &Node,
     control: &Control,
     membership: &Membership,
+    serving: impl Future<Output = ()>,
 ) -> Result<(), ServeError> {
-    membership.leave(control).await;
+    // It leads until the hand-over, so followers and clients must still be able to connect.
+    tokio::select! {
+        biased;
+        () = membership.leave(control) => {}
+        () = serving => {}
+    }
     // On all shards first, since a mirror's state may be stored on any of them.
     node.on_shards(async |shard| shard.mirrors.close().await)
         .await?;

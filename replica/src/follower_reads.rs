@@ -110,7 +110,9 @@ impl Partition {
             });
         }
         let is_empty = request.log_start == request.offset;
-        let (epoch, end_offset) = match is_empty || theirs == LeaderEpoch::NONE {
+        // A follower names no epoch for batches that have none, and where both logs are one hole.
+        let is_hole = theirs == LeaderEpoch::NONE && log.lowest_base_offset() <= start;
+        let (epoch, end_offset) = match is_empty || is_hole {
             true => (theirs, end),
             false => log.epochs().end_of(theirs, end),
         };

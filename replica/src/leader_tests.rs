@@ -270,7 +270,12 @@ fn a_fetch_that_is_out_of_place_acknowledges_nothing() {
         ] {
             assert_eq!(code(bench.hear(node, with_epoch(epoch))), expected);
         }
-        for (offset, last, expected) in [(2, 5, (5, 1)), (1, 4, (4, 0)), (2, -1, (-1, 1))] {
+        for (offset, last, expected) in [
+            (2, 5, (5, 1)),
+            (1, 4, (4, 0)),
+            (1, -1, (-1, 0)),
+            (2, -1, (-1, 0)),
+        ] {
             let request = ReadRequest {
                 last_fetched_epoch: LeaderEpoch(last),
                 ..at(offset)

@@ -35,6 +35,8 @@ const GRACE: Duration = Duration::from_secs(10);
 pub(crate) struct PullBack {
     partition: PartitionId,
     ceiling: Ceiling,
+    /// Whether it waits for a coordinator that is absent.
+    needs_all: bool,
 }
 
 impl PullBack {
@@ -44,10 +46,17 @@ impl PullBack {
         partition: PartitionId,
         end: Offset,
         epoch: LeaderEpoch,
+        is_shortened: bool,
     ) -> Result<Self, String> {
         let ceiling = Ceiling::new(image, partition, Position { offset: end, epoch });
         let ceiling = ceiling.ok_or("the topic has been deleted")?;
-        Ok(Self { partition, ceiling })
+        // A lone node's absent coordinator has a broken log, and no wait would bring it back.
+        let needs_all = ceiling.log.history.is_mirrored() || (is_shortened && !image.is_lone());
+        Ok(Self {
+            partition,
+            ceiling,
+            needs_all,
+        })
     }
 }
 
@@ -237,18 +246,17 @@ struct Round {
 
 impl Round {
     /// A failover does not wait for a coordinator that is absent: the sync has written nothing there that is
-    /// past the log's end. A cut does, or those groups would skip records.
+    /// past the log's end. It does once the log has been shortened, or those groups would skip records.
     fn judge(&self, limit: &PullBack) -> Result<(), String> {
         if self.outdated.contains(&limit.partition) {
             return Err(
                 "the partition's leader or mirror has changed during the pull-back".to_owned(),
             );
         }
-        let is_cut = limit.ceiling.log.history.is_mirrored();
         let fault = self
             .failure
             .as_ref()
-            .or(self.excused.as_ref().filter(|_| is_cut));
+            .or(self.excused.as_ref().filter(|_| limit.needs_all));
         fault.map_or(Ok(()), |fault| Err(unavailable(fault)))
     }
 }

@@ -84,10 +84,11 @@ impl ShardHost for MirrorHost {
         partition: PartitionId,
         end: Offset,
         epoch: LeaderEpoch,
+        is_shortened: bool,
     ) -> LocalBoxFuture<'_, Result<(), String>> {
         Box::pin(async move {
             let node = self.node.clone();
-            let limit = PullBack::new(&self.image.borrow(), partition, end, epoch)?;
+            let limit = PullBack::new(&self.image.borrow(), partition, end, epoch, is_shortened)?;
             let pulled = self.pull_backs.call((), limit, move |limits| {
                 let node = node.clone();
                 async move { node.pull_back_positions(limits).await }

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 use doppel_runtime::{NodeId, PartitionId};
 
 use super::*;
+use crate::MIRROR_STATE_TOPIC;
 use crate::MemberState::{Active, Fenced};
 use crate::metadata::member_tests::{FIRST, change_isr, cluster, create, lead, nodes, set};
 use crate::{Registration, SettingsOf, TRANSACTIONS_TOPIC};
@@ -275,6 +276,25 @@ fn an_unclean_election_comes_only_where_a_setting_enables_it() {
         world.tick();
         assert_eq!(lead(&world.image).0, leader);
     }
+}
+
+#[test]
+fn the_mirrors_states_get_no_unclean_election_from_a_default() {
+    let mut image = Image::default();
+    (1..=2).for_each(|id| _ = image.admit(NodeId(id)));
+    image
+        .apply(&create(MIRROR_STATE_TOPIC, 1, &[&[1, 2]]))
+        .unwrap();
+    change_isr(&mut image, &[], &[2]);
+    configure(
+        &mut image,
+        SettingsOf::Node(None),
+        "unclean.leader.election.enable",
+        "true",
+    );
+    let mut world = World::new(image, &[]);
+    world.pass(2 * SESSION_MS, &[2]);
+    assert_eq!(lead(&world.image).0, -1);
 }
 
 #[test]

@@ -26,7 +26,8 @@ pub(super) fn misled(image: &Image) -> Vec<PartitionId> {
 
 pub(super) fn unclean_elections(image: &Image, settings: &NodeSettings) -> Option<Record> {
     let (mut partitions, mut node) = (Vec::new(), None);
-    for topic in image.topics() {
+    // A state that came back from the past would have a partition fail over again.
+    for topic in image.topics().filter(|it| &*it.name != MIRROR_STATE_TOPIC) {
         let mut leaderless = electable(image, topic, Election::Unclean).peekable();
         if leaderless.peek().is_none() {
             continue;

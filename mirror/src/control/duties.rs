@@ -52,7 +52,11 @@ impl<H: ControlHost> MirrorControl<H> {
                     Some(old)
                         if (old.is_its_node, old.orders) == (duty.is_its_node, duty.orders) =>
                     {
-                        if old.held != duty.held {
+                        // The tasks end on any image that has the mirror elsewhere, and this may have missed one.
+                        if duty.is_its_node && !(self.is_refreshing(name) && self.is_syncing(name))
+                        {
+                            self.rouse(name);
+                        } else if old.held != duty.held {
                             self.look_up_source(name);
                         }
                     }

@@ -59,7 +59,11 @@ impl Machine {
         }
         if !self.pulled_back {
             let (end, epoch) = (log.end, log.last_epoch);
-            return Action::PullBack { end, epoch };
+            return Action::PullBack {
+                end,
+                epoch,
+                is_shortened: true,
+            };
         }
         // A later cut, a pause and a failover are commands, which must not wait for a node that is down.
         let awaits_all = self.state() == PartitionState::UleRecovery

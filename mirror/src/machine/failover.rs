@@ -47,7 +47,12 @@ impl Machine {
         }
         if !self.pulled_back {
             let (end, epoch) = (failover.offset, failover.mirrored_epoch);
-            return Action::PullBack { end, epoch };
+            let is_shortened = facts.wanted.unclean_in.is_some();
+            return Action::PullBack {
+                end,
+                epoch,
+                is_shortened,
+            };
         }
         self.enter(facts, Stopped)
     }

@@ -63,6 +63,8 @@ pub(crate) enum Action {
     PullBack {
         end: Offset,
         epoch: LeaderEpoch,
+        /// Whether the log may once have ended later, so that synced positions may be past `end`.
+        is_shortened: bool,
     },
     Sync,
     /// An abort marker for each open transaction, then the producer reset.

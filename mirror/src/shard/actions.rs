@@ -34,8 +34,14 @@ impl Mirrored {
             Action::RaiseLeaderEpoch(epoch) => {
                 return host.raise_leader_epoch(partition.id, epoch).await;
             }
-            Action::PullBack { end, epoch } => {
-                return host.pull_back_positions(partition.id, end, epoch).await;
+            Action::PullBack {
+                end,
+                epoch,
+                is_shortened,
+            } => {
+                return host
+                    .pull_back_positions(partition.id, end, epoch, is_shortened)
+                    .await;
             }
             Action::Fetch { from, compare } => return self.begin_fetch(from, compare),
             Action::StopFetching => {

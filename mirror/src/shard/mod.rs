@@ -59,6 +59,7 @@ pub trait ShardHost {
         partition: PartitionId,
         end: Offset,
         epoch: LeaderEpoch,
+        is_shortened: bool,
     ) -> LocalBoxFuture<'_, Result<(), String>>;
 
     /// Has the partition's log compared with its source's. A slow source holds up only its own mirror.

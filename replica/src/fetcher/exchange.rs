@@ -77,7 +77,7 @@ impl Fetcher {
         let mut session_errors = 0;
         let mut quota = Quota::default();
         let mut pauses = Pauses::default();
-        let mut last_response_bytes = 0;
+        let (mut last_response_bytes, mut asked_at_ms) = (0, now_ms());
         while !self.is_idle() && self.connects_as(&client) {
             self.await_acknowledgement(last_response_bytes).await;
             let options = self.options();
@@ -94,12 +94,19 @@ impl Fetcher {
             else {
                 continue;
             };
+            if self.has_stalled(asked_at_ms) {
+                return Ok(());
+            }
             let sent_at = Instant::now();
+            asked_at_ms = now_ms();
             let (expected, wait) = self.send_request(&mut connection, ask).await?;
             let answer = Response::open(connection.stream_mut(), &mut buffer, expected);
             let Some(mut response) = self.unless_hastened(wait, answer).await.transpose()? else {
                 return Ok(());
             };
+            if self.has_stalled(asked_at_ms) {
+                return Ok(());
+            }
             let (head, waited) = (response.head, sent_at.elapsed());
             let leftovers = self.read_partitions(&mut response).await?;
             last_response_bytes = leftovers.bytes;

@@ -12,7 +12,7 @@ use doppel_cluster::NodeEpoch;
 use doppel_net::DivergingEpoch;
 use doppel_runtime::limits::STREAMING_BYTES;
 use doppel_runtime::{
-    LeaderEpoch, Network, NodeId, Offset, ShardNetwork, ShardStream, Signal, spawn,
+    LeaderEpoch, Network, NodeId, Offset, ShardNetwork, ShardStream, Signal, now_ms, spawn,
 };
 use doppel_storage::{EpochHistory, Log};
 use futures::future::{Either, select};
@@ -20,7 +20,7 @@ use kafka_protocol::ResponseError as Code;
 
 use super::plan::{Held, Position};
 use super::receive::{Receiver, Stop};
-use super::{Fetcher, Halt, PartitionHead, Response, ResponseError, Slot};
+use super::{Fetcher, Halt, Heard, PartitionHead, Response, ResponseError, Slot};
 
 /// How long a disk that stands still keeps a follower from hearing its leader.
 const LONGEST_SYNC_WAIT: Duration = Duration::from_millis(100);
@@ -28,6 +28,8 @@ const LONGEST_SYNC_WAIT: Duration = Duration::from_millis(100);
 const SHORT_WAIT: Duration = Duration::from_millis(50);
 /// What a hastened fetcher still gives the request under way.
 const LAST_CHANCE: Duration = Duration::from_millis(10);
+/// By how much an exchange may outlast the leader's wait before it counts as an absence.
+const STALL_MS: i64 = 2000;
 
 /// Who fetches, where that is a replica.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,6 +55,8 @@ pub(super) struct Acknowledgements {
 #[derive(Default)]
 pub(super) struct Following {
     is_syncing: Cell<bool>,
+    /// As this node's metadata has it, which may be out of date.
+    pub(super) is_in_sync: Cell<bool>,
     leader_start: Cell<Offset>,
     high_watermark: Cell<Offset>,
 }
@@ -143,6 +147,25 @@ impl Fetcher {
         }
     }
 
+    /// Whether this node has been frozen or cut off since it asked. It may have left the ISRs unawares, and
+    /// what it has heard is no newer than that request, so the connection must end.
+    pub(super) fn has_stalled(&self, asked_at_ms: i64) -> bool {
+        let options = self.options();
+        let is_late = now_ms() - asked_at_ms > i64::from(options.max_wait_ms) + STALL_MS;
+        if !is_late || !options.follower.is_some_and(|it| it.is_in_sync) {
+            return false;
+        }
+        self.answered_at_ms.update(|it| it.min(asked_at_ms));
+        for slot in self.slots.borrow().by_id.values() {
+            let dated = |it: Heard| Heard {
+                at_ms: it.at_ms.min(asked_at_ms),
+                ..it
+            };
+            slot.heard.update(|it| it.map(dated));
+        }
+        true
+    }
+
     /// For a request that is being made. Says whether the leader may hold it.
     pub(super) fn acknowledge(&self) -> bool {
         let acks = &self.acknowledgements;
@@ -181,6 +204,8 @@ impl Fetcher {
         }
 
         following.high_watermark.set(head.high_watermark);
+        let is_in_sync = self.options().follower.is_some_and(|it| it.is_in_sync);
+        following.is_in_sync.set(is_in_sync);
         slot.note_absence(head.high_watermark);
         let mut receiver = Receiver {
             slot,
@@ -213,7 +238,6 @@ impl Fetcher {
         slot.hear(head.high_watermark);
         self.keep_up(slot);
         // Only a hole lets the high watermark pass a replica that is in sync.
-        let is_in_sync = self.options().follower.is_some_and(|it| it.is_in_sync);
         self.note_hole(slot, is_in_sync, head.high_watermark);
         Ok(())
     }

@@ -173,7 +173,9 @@ impl Fetcher {
         if end <= log.end_offset() || !is_compacted(slot) {
             return;
         }
-        if let Some(to) = partition.absence.get().unseen_from(log.end_offset()) {
+        // A follower passes a hole only while it is in sync, and then it has missed nothing.
+        let unseen = partition.absence.get().unseen_from(log.end_offset());
+        if let Some(to) = unseen.filter(|_| slot.following.is_none()) {
             return self.halt(slot, Halt::Compacted { to });
         }
         match under_turn(slot, Box::pin(log.advance_to(end))).await {

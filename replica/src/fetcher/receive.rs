@@ -4,7 +4,7 @@ use bytes::Bytes;
 use doppel_runtime::limits::{BLOCK_BYTES, BUFFER_BYTES, LARGE_APPEND_BYTES, RUN_BYTES};
 use doppel_runtime::{Offset, yield_if_needed};
 use doppel_storage::batch::{self, BatchError, Checked, Checker, HEADER_BYTES, Header};
-use doppel_storage::{Precedence, StorageError};
+use doppel_storage::{Log, Precedence, StorageError};
 use futures::io::AsyncRead;
 
 use super::compare::{Likeness, compare_batches, same_identity};
@@ -246,11 +246,20 @@ pub(super) async fn under_turn<T>(
     Ok(change.await?)
 }
 
+/// A leader that has copied a compacted log knows only where an epoch's first surviving batch is. So the
+/// uncommitted end of `log` may lie in that epoch, and the leader cannot tell.
+fn hides_a_fork(log: &Log, next: &Header) -> bool {
+    next.base_offset > log.end_offset()
+        && next.leader_epoch > log.epochs().latest()
+        && log.high_watermark() < log.lowest_base_offset()
+}
+
 /// Checks the two fields that the CRC leaves out, and looks for missed compaction. Drops the batches
 /// from the first that fails.
 fn vet(slot: &Slot, batches: &mut Vec<Checked>, high_watermark: Offset) -> Result<(), Stop> {
     let (partition, log) = (&slot.assignment.partition, &slot.assignment.log);
     let (leader_epoch, absence) = (partition.leader_epoch(), &partition.absence);
+    let is_in_sync = slot.following.as_ref().map(|it| it.is_in_sync.get());
     let mut expected = log.end_offset();
     for (number, batch @ Checked { header, .. }) in batches.iter().enumerate() {
         // Kafka takes the high watermark before it reads, so batches may run on past it. They
@@ -263,7 +272,16 @@ fn vet(slot: &Slot, batches: &mut Vec<Checked>, high_watermark: Offset) -> Resul
             })
         } else if header.leader_epoch > leader_epoch {
             Halt::EpochAhead(header.leader_epoch)
-        } else if let Some(to) = absence.get().compacted_to(header, expected) {
+        } else if number == 0
+            && is_in_sync == Some(false)
+            && !slot.aligned.get()
+            && hides_a_fork(log, header)
+        {
+            Halt::Diverged(log.high_watermark())
+        } else if let Some(to) = absence.get().compacted_to(header, expected)
+            // Only a committed batch that it lacks shows a follower that it has left the ISR.
+            && (is_in_sync != Some(true) || header.base_offset < to)
+        {
             Halt::Compacted { to }
         } else {
             expected = header.next_offset();

@@ -179,7 +179,6 @@ impl Driver {
         high_watermark: Offset,
     ) -> Result<(), String> {
         let (name, leader) = (self.name(), wanted.lane.leader);
-        let is_in_sync = wanted.lane.class == Class::InSync;
         let mended = match halt {
             Halt::Diverged(offset) if offset >= log.end_offset() => {
                 self.is_unplaced.set(true);
@@ -202,8 +201,6 @@ impl Driver {
                 };
                 self.under_turn(restart).await
             }
-            // It has missed nothing that its leader had.
-            Halt::Compacted { .. } if is_in_sync => Ok(()),
             Halt::Compacted { .. } => {
                 let restart = async {
                     tracing::warn!(
@@ -255,7 +252,8 @@ impl Driver {
             last_reset: log.producers().last_reset(),
         };
         let is_kept = offset < log.lowest_base_offset()
-            && tail.may_be_unique(self.past.get(), epoch, high_watermark);
+            && (offset < log.high_watermark()
+                || tail.may_be_unique(self.past.get(), epoch, high_watermark));
         let (cuts, topic) = (log.cuts_made(), self.partition.id.topic);
         let label = format!("{cuts}-{topic}-epoch-{epoch}");
         let gone = match log.truncate(offset, is_kept.then_some(&label)).await {

@@ -67,7 +67,8 @@ pub enum FolderError {
     #[error(
         "the data folder that was at {seen_at} is missing from log.dirs, or is empty. Name it there, \
          and mount its disk. To go on without it, delete the line with {id} from {meta:?}; any \
-         partition that was still in it will then be offline"
+         partition that was still in it will then be offline. A node of a cluster must instead have all its \
+         folders emptied, and then copies its replicas again"
     )]
     Missing {
         seen_at: String,

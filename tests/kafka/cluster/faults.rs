@@ -65,7 +65,7 @@ fn cut_off_a_leader(board: &Switchboard, cluster: &Cluster, victim: i32, progres
         ensure!(answer.error_code == 0, "{answer:?}");
         Ok((partition, answer.base_offset + 1))
     });
-    board.cut_off(cluster, victim);
+    progress.in_a_transaction(|| board.cut_off(cluster, victim));
     for (acks, expected) in [(1, 0), (-1, RequestTimedOut.code())] {
         let request = produce_request(BAIT, [(partition, batch::plain(&["doomed"]))]);
         let response = wire.call(
@@ -128,7 +128,7 @@ fn nothing_acknowledged_is_lost_and_nothing_else_is_shown_when_any_one_node_fail
                     cluster[victim].thaw().unwrap();
                 }
                 Blow::Kill => {
-                    cluster[victim].kill().unwrap();
+                    progress.in_a_transaction(|| cluster[victim].kill().unwrap());
                     progress.go_on();
                     cluster[victim].restart().unwrap();
                 }

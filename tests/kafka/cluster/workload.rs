@@ -37,10 +37,25 @@ pub struct Progress {
     given: AtomicI32,
     /// All numbers below have reached the reader.
     read: AtomicI32,
+    wants_hold: AtomicBool,
+    is_held: AtomicBool,
     is_over: AtomicBool,
 }
 
 impl Progress {
+    /// Runs `action` while a transaction has its records and offsets, and has yet to end.
+    #[track_caller]
+    pub fn in_a_transaction<T>(&self, action: impl FnOnce() -> T) -> T {
+        self.wants_hold.store(true, SeqCst);
+        eventually("a transaction is held", || {
+            ensure!(self.is_held.swap(false, SeqCst));
+            Ok(())
+        });
+        let outcome = action();
+        self.wants_hold.store(false, SeqCst);
+        outcome
+    }
+
     /// Waits until numbers that no producer has yet have gone through every partition.
     #[track_caller]
     pub fn go_on(&self) {
@@ -154,7 +169,12 @@ impl Workload {
             progress.given.store(numbers.end, SeqCst);
             self.app.spawn(WRITER, Command::Produce(numbers));
         }
-        for (copier, stage) in self.app.waiting() {
+        let (waiting, holds) = (self.app.waiting(), progress.wants_hold.load(SeqCst));
+        let is_held = |stage: Stage| holds && stage == Stage::Offsets;
+        progress
+            .is_held
+            .store(waiting.iter().any(|it| is_held(it.1)), SeqCst);
+        for (copier, stage) in waiting.into_iter().filter(|it| !is_held(it.1)) {
             self.transactions += usize::from(stage == Stage::Offsets);
             let aborts = stage == Stage::Offsets && self.transactions.is_multiple_of(4);
             let answer = if aborts {

@@ -122,6 +122,11 @@ fn needs_truncate(pair: &Pair, from: Option<Offset>, doubt: Doubt) -> String {
             "this is no failback: nothing shows that the source failed over from this log"
                 .to_owned()
         }
+        Doubt::PastUnknown => {
+            "this may be no failback: its leader was copied after its first records had expired, and cannot \
+             tell whether it was failed over here"
+                .to_owned()
+        }
         Doubt::NeverCopied(before) => {
             format!("the source was mirrored from offset {before} on, and never had what is before")
         }

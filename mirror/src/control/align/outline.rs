@@ -1,6 +1,7 @@
 //! What is known of the two logs of a partition before any batch is read.
 
 use doppel_net::admin::{LoggedFailover, OffsetRange};
+use doppel_replica::UNSEEN_ELECTIONS;
 use doppel_runtime::{LeaderEpoch, Offset};
 use doppel_storage::batch::Header;
 use doppel_storage::{EpochHistory, Log};
@@ -60,9 +61,21 @@ impl LogOutline {
         (self.start_of(epoch) < offset).then_some(epoch)
     }
 
-    /// A `stop` writes its markers and its reset record as the first batches of a new epoch.
+    /// Whether it was copied from a log that had lost its beginning.
+    pub(super) fn lacks_its_past(&self) -> bool {
+        self.start > Offset(0) && self.epoch_before(self.start).is_none()
+    }
+
+    /// A `stop` writes its markers and its reset record as the first batches after a leap of the epoch. An
+    /// election in between adds a small step.
     pub(super) fn failover(&self) -> Option<LoggedFailover> {
-        let writable_epoch = self.epochs.at(self.last_reset?)?;
+        let of_reset = self.epochs.at(self.last_reset?)?;
+        let before = |epoch: &LeaderEpoch| self.epoch_before(self.start_of(*epoch));
+        let leaps = |epoch: &LeaderEpoch| {
+            before(epoch).is_some_and(|it| it.raised_by(UNSEEN_ELECTIONS) <= *epoch)
+        };
+        let mut earlier = std::iter::successors(Some(of_reset), before);
+        let writable_epoch = earlier.find(leaps).unwrap_or(of_reset);
         let offset = self.start_of(writable_epoch);
         Some(LoggedFailover {
             offset,

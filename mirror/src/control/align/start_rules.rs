@@ -38,6 +38,8 @@ pub(super) enum Doubt {
     /// This side failed over after the last common batch, so its records may be the newer.
     FailedOverHere,
     NoFailoverThere,
+    /// This replica began at a log start, so it cannot tell whether its cluster failed over before that.
+    PastUnknown,
     /// The source's mirror left out the records before this offset, and following its log start would
     /// remove them here.
     NeverCopied(Offset),
@@ -154,6 +156,9 @@ pub(super) fn judge(ours: &LogOutline, theirs: &SourceOutline, found: &Findings)
     let Some(reset) = own_reset else {
         return match found.fork {
             Some(fork) if fork.is_placed && fork.offset >= end => Verdict::Keep,
+            Some(fork) if shared.is_none() && !fork.is_placed && ours.lacks_its_past() => {
+                Verdict::NeedsTruncate(None, Doubt::PastUnknown)
+            }
             Some(_) => Verdict::Cut(shared, CutCause::Failback),
             None if is_proven => Verdict::NeedsTruncate(common, Doubt::NoFailoverThere),
             None => Verdict::Unproven,

@@ -76,6 +76,10 @@ impl<H: ControlHost> MirrorControl<H> {
         syncer.changed.raise();
     }
 
+    pub(super) fn is_syncing(&self, mirror: &str) -> bool {
+        self.positions.0.borrow().contains_key(mirror)
+    }
+
     /// With `last_of` it is the last sync of those topics, of which no part may have to wait.
     pub(super) async fn sync_positions_here(
         self: &Rc<Self>,

@@ -67,6 +67,10 @@ impl<H: ControlHost> MirrorControl<H> {
         self.ask_refresh(mirror);
     }
 
+    pub(super) fn is_refreshing(&self, mirror: &str) -> bool {
+        self.refreshes.tasks.borrow().contains_key(mirror)
+    }
+
     pub(super) async fn refresh_here(self: &Rc<Self>, mirror: &str) -> Result<(), String> {
         let task = self.ask_refresh(mirror);
         let ticket = task.asked.get();

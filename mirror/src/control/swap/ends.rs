@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use doppel_net::{Cluster, Isolation, LATEST, TopicMetadata, error_name};
 use doppel_runtime::{NodeId, Offset, TokioNetwork};
+use kafka_protocol::ResponseError;
 
 /// For each partition its end, or why that is not known.
 pub(in crate::control) type Ends<'a> = HashMap<(&'a str, i32), Result<Offset, String>>;
@@ -48,26 +49,29 @@ pub(in crate::control) async fn source_ends<'a>(
     ends
 }
 
-/// Where the leaders' logs end, in those of the replicated partitions whose leaders will say. A producer with
-/// `acks=1` has been told that all before is stored, though no consumer may see it yet.
+/// Where the leaders' logs end, in the replicated partitions. A producer with `acks=1` has been told that all
+/// before is stored, though no consumer may see it yet. One whose leader will never say is left out.
 pub(super) async fn uncommitted_ends<'a>(
     source: &mut Cluster<TokioNetwork>,
     topics: &[&'a TopicMetadata],
-) -> HashMap<(&'a str, i32), Offset> {
+) -> Ends<'a> {
     let is_replicated = |it: &&TopicMetadata| it.partitions.iter().any(|it| it.replicas.len() > 1);
     let replicated = Vec::from_iter(topics.iter().copied().filter(is_replicated));
     let mut ends = HashMap::new();
     for (leader, partitions) in by_leader(&replicated) {
         let Some(leader) = leader else { continue };
-        let listed = source
-            .log_ends(leader, &partitions)
-            .await
-            .unwrap_or_default();
-        let answered = partitions
-            .into_iter()
-            .zip(listed)
-            .filter(|it| it.1.error_code == 0);
-        ends.extend(answered.map(|(partition, listed)| (partition, listed.offset)));
+        let listed = source.log_ends(leader, &partitions).await;
+        for (place, partition) in partitions.into_iter().enumerate() {
+            let end = match listed.as_ref().map(|listed| listed[place]) {
+                Ok(listed) => match ResponseError::try_from_code(listed.error_code) {
+                    None => Ok(listed.offset),
+                    Some(code) if code.is_retriable() => Err(error_name(listed.error_code)),
+                    Some(_) => continue,
+                },
+                Err(error) => Err(error.to_string()),
+            };
+            ends.insert(partition, end);
+        }
     }
     ends
 }

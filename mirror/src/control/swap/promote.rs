@@ -199,7 +199,15 @@ impl<H: ControlHost> MirrorControl<H> {
                         false => (ObstacleKind::Watching, "the quiet period has not passed"),
                     };
                     found.add(kind, cause, format!("{name}-{index}"));
-                } else if let Some(&tail) = tails.get(&(name, index)).filter(|&&it| it > end) {
+                } else if let Some(Err(cause)) = tails.get(&(name, index)) {
+                    found.add(
+                        ObstacleKind::Source,
+                        NO_END,
+                        format!("{name}-{index} ({cause})"),
+                    );
+                } else if let Some(&Ok(tail)) = tails.get(&(name, index))
+                    && tail > end
+                {
                     let cause = "the source has records that it has not committed; check its ISR";
                     let subject = format!("{name}-{index} from offset {end} to {}", tail + -1);
                     found.add(ObstacleKind::Source, cause, subject);

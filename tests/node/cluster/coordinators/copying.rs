@@ -117,7 +117,8 @@ fn copy(config: &ClientConfig, copied: &AtomicUsize, is_over: &AtomicBool) {
         let mut offsets = TopicPartitionList::new();
         (offsets.add_partition_offset("in", partition, Offset::Offset(offset + 1))).unwrap();
         insist(|| output.commit_transaction(PATIENCE));
-        // Not in the transaction: librdkafka 2.16 keeps a dead coordinator for those, and may never ask again.
+        // Not in the transaction: librdkafka 2.16 keeps a dead coordinator for those, and may never ask again
+        // (confluentinc/librdkafka#5511).
         eventually("the member's offset is taken", || {
             Ok(reader.commit(&offsets, CommitMode::Sync)?)
         });

@@ -146,6 +146,27 @@ fn stop_goes_on_without_a_coordinator_whose_only_replica_is_frozen_and_rewinds_n
 }
 
 #[test]
+#[ignore = "it outwaits the ten seconds that a coordinator is given"]
+fn stop_waits_for_an_absent_coordinator_whose_synced_positions_a_cut_has_left_past_the_end() {
+    let (mut source, mut cluster) =
+        mirrored(|node| node.set("offsets.topic.replication.factor", 1));
+    cluster.await_in_sync(&["t", "__mirror_state"]);
+    cluster[3].terminate().unwrap();
+    cluster[1]
+        .cli("mirror resync dr --topics t --no-wait")
+        .succeeds();
+    cluster[1].wait_for_end("dr", 0);
+    source.kill().unwrap();
+    // The time-out is the condition: it is longer than the wait after which any other `stop` goes on.
+    cluster[1].cli("mirror stop dr --timeout 15").exits(1);
+
+    cluster[3].restart().unwrap();
+    cluster[1].cli("mirror stop dr").succeeds();
+    IDS.iter()
+        .for_each(|group| await_offsets(&cluster, 1, group, &[0; 3]));
+}
+
+#[test]
 #[ignore = "it commits 16 MB of positions"]
 fn positions_that_take_several_calls_to_each_node_all_arrive() {
     let (source, cluster) = mirrored(|node| node.set("mirror.group.offset.sync.interval.ms", 1000));

@@ -1,11 +1,32 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::ensure;
+use rustix::process::{Pid, Signal, kill_process};
 
-use super::{append, await_equal, create, held, reassign, write};
-use crate::protocol::retention::keyed::{delete_before, keyed, wait_for_words};
+use super::{append, await_equal, create, reassign, write};
+use crate::protocol::retention::keyed::{delete_before, keyed, now_ms, wait_for_words, words};
+use crate::rig::calls::{PRODUCE_VERSION, produce_request};
 use crate::rig::cluster::Cluster;
 use crate::rig::{batch, eventually, segment};
+
+const COMPACTED: &[(&str, &str)] = &[
+    ("cleanup.policy", "compact"),
+    ("segment.ms", "1"),
+    ("delete.retention.ms", "0"),
+    ("min.cleanable.dirty.ratio", "0"),
+];
+
+/// Writes to `keyed`, which ends at `end`, until `leader` has nothing of the key `gone`. Gives the new end.
+fn await_no_trace(cluster: &Cluster, leader: i32, mut end: i64) -> i64 {
+    // A tombstone goes in the pass after the one that it has acted in.
+    eventually("the tombstone has gone", || {
+        append(cluster, leader, "keyed", &keyed(end * 1000, "last=1"));
+        end += 1;
+        let words = words(&mut cluster[leader].wire(), "keyed")?;
+        ensure!(!words.iter().any(|it| it.contains("gone")), "{words:?}");
+        Ok(end)
+    })
+}
 
 #[test]
 fn replicas_hold_the_same_bytes_across_moves_between_shards_and_only_holders_can_move_one() {
@@ -45,13 +66,7 @@ fn replicas_hold_the_same_bytes_across_moves_between_shards_and_only_holders_can
 #[test]
 fn a_follower_that_was_away_catches_up_past_a_log_start_damage_and_lost_tombstones() {
     let mut cluster = Cluster::start_with(3, |_, node| node.set("log.cleaner.backoff.ms", 10));
-    let compacted = [
-        ("cleanup.policy", "compact"),
-        ("segment.ms", "1"),
-        ("delete.retention.ms", "0"),
-        ("min.cleanable.dirty.ratio", "0"),
-    ];
-    create(&cluster, "keyed", &[1, 3], &compacted);
+    create(&cluster, "keyed", &[1, 3], COMPACTED);
     append(&cluster, 1, "keyed", &keyed(1000, "gone=1 kept=1"));
     for topic in ["passed", "damaged"] {
         create(&cluster, topic, &[1, 3], &[]);
@@ -64,15 +79,7 @@ fn a_follower_that_was_away_catches_up_past_a_log_start_damage_and_lost_tombston
     write(&cluster, 1, "damaged", "b");
     segment::edit_batch(cluster[3].data_dir(), "damaged", 0, |batch| batch[16] = 9);
     append(&cluster, 1, "keyed", &keyed(2000, "gone"));
-    // A tombstone goes in the pass after the one that it has acted in.
-    let mut end = 3;
-    eventually("the tombstone has gone", || {
-        append(&cluster, 1, "keyed", &keyed(end * 1000, "last=1"));
-        end += 1;
-        let words = crate::protocol::retention::keyed::words(&mut cluster[1].wire(), "keyed")?;
-        ensure!(!words.iter().any(|it| it.contains("gone")), "{words:?}");
-        Ok(())
-    });
+    let end = await_no_trace(&cluster, 1, 3);
 
     cluster[3].restart().unwrap();
     await_equal(&cluster, "passed", &[1, 3], (2, 4));
@@ -113,4 +120,102 @@ fn the_throttle_holds_back_a_new_replica_and_never_one_that_is_in_sync() {
     assert_eq!(cluster[3].held("t", 0).unwrap().offsets.end, 1);
     cluster[1].cli(&format!("config unset {rate}")).succeeds();
     await_equal(&cluster, "t", &[1, 2, 3], (0, 24));
+}
+
+#[test]
+#[ignore = "it waits until the frozen node is fenced"]
+fn a_follower_that_was_frozen_while_a_tombstone_came_and_went_fetches_the_log_again() {
+    let mut cluster = Cluster::start_with(3, |_, node| node.set("log.cleaner.backoff.ms", 10));
+    create(&cluster, "keyed", &[1, 3], COMPACTED);
+    append(&cluster, 1, "keyed", &keyed(1000, "gone=1 kept=1"));
+    cluster[3].freeze().unwrap();
+    // This one still reaches its socket.
+    append(&cluster, 1, "keyed", &keyed(2000, "last=1"));
+    append(&cluster, 1, "keyed", &keyed(3000, "gone"));
+    let end = await_no_trace(&cluster, 1, 4);
+    cluster[3].thaw().unwrap();
+    cluster.await_in_sync(&["keyed"]);
+
+    cluster[1].terminate().unwrap();
+    super::await_leader(&cluster, "keyed", 3);
+    append(&cluster, 3, "keyed", &keyed(end * 1000, "other=1"));
+    let expected = format!("1:kept=1 {}:last=1 {end}:other=1", end - 1);
+    wait_for_words(&mut cluster[3].wire(), "keyed", &expected);
+}
+
+#[test]
+fn an_uncommitted_end_goes_though_the_leader_has_copied_a_log_in_which_that_range_is_compacted() {
+    let mut cluster = Cluster::start_with(3, |_, node| node.set("log.cleaner.backoff.ms", 10));
+    let config = [
+        COMPACTED[0],
+        COMPACTED[1],
+        COMPACTED[3],
+        ("min.insync.replicas", "2"),
+    ];
+    create(&cluster, "keyed", &[1, 2], &config);
+    let now = now_ms();
+    append(&cluster, 1, "keyed", &keyed(now, "kept=1"));
+    cluster[2].terminate().unwrap();
+    let request = produce_request("keyed", [(0, keyed(now, "uncommitted=1"))]).with_acks(1);
+    let response = cluster[1].wire().call(PRODUCE_VERSION, &request);
+    assert_eq!(response.responses[0].partition_responses[0].error_code, 0);
+    cluster[1].kill().unwrap();
+    cluster[2].restart().unwrap();
+    cluster.await_nodes([2, 3]);
+    for line in [
+        "config unset --topic keyed min.insync.replicas",
+        "cluster elect keyed-0 --unclean",
+    ] {
+        cluster[2].cli(line).succeeds();
+    }
+
+    for step in 1..=3 {
+        append(&cluster, 2, "keyed", &keyed(now + step * 1000, "again=1"));
+    }
+    append(&cluster, 2, "keyed", &keyed(now + 4000, "last=1"));
+    let expected = "0:kept=1 3:again=1 4:last=1";
+    wait_for_words(&mut cluster[2].wire(), "keyed", expected);
+    reassign(&cluster, "keyed", &[3, 2, 1]);
+    cluster.await_partitions(3, "keyed", |it| it.isr_nodes.len() == 2);
+    cluster[3].cli("cluster elect keyed-0").succeeds();
+    cluster[1].restart().unwrap();
+    await_equal(&cluster, "keyed", &[3, 2, 1], (0, 5));
+}
+
+#[test]
+fn a_leader_that_waits_to_shut_down_still_takes_new_connections() {
+    let mut cluster =
+        Cluster::start_with(3, |_, node| node.set("broker.session.timeout.ms", 600_000));
+    let listed = ("follower.replication.throttled.replicas", "*");
+    create(
+        &cluster,
+        "t",
+        &[1, 2],
+        &[listed, ("min.insync.replicas", "2")],
+    );
+    let rate = "follower.replication.throttled.rate";
+    cluster[1]
+        .cli(&format!("config set {rate}=1000"))
+        .succeeds();
+    (0..4).for_each(|_| append(&cluster, 1, "t", &batch::plain(&[vec![7; 500_000]])));
+    reassign(&cluster, "t", &[1, 2, 3]);
+
+    kill_process(
+        Pid::from_raw(cluster[1].pid() as i32).unwrap(),
+        Signal::TERM,
+    )
+    .unwrap();
+    eventually("the leader waits", || {
+        ensure!(cluster[1].log()?.contains("waits for a replica of t-0"));
+        Ok(())
+    });
+    cluster[1]
+        .wire()
+        .append("t", 0, &batch::plain(&["meanwhile"]));
+    cluster[2].cli(&format!("config unset {rate}")).succeeds();
+    await_equal(&cluster, "t", &[2, 3], (0, 5));
+    eventually("it has ended", || {
+        ensure!(cluster[1].check_running().is_err());
+        Ok(())
+    });
 }

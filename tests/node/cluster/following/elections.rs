@@ -1,6 +1,7 @@
 use kafka_protocol::messages::ElectLeadersRequest;
 
-use super::{await_equal, await_leader, create, held, write};
+use super::{await_equal, await_leader, create, write};
+use crate::mirroring::{back_up, restore};
 use crate::rig::batch;
 use crate::rig::calls::{PRODUCE_VERSION, produce_request};
 use crate::rig::cluster::Cluster;
@@ -78,4 +79,24 @@ fn what_an_unclean_election_loses_is_kept_in_diverged() {
     await_equal(&cluster, "t", &[2, 1], (0, 4));
     assert!(cluster[1].held("t", 0).unwrap().batches[1].is(&batch::plain(&["x"])));
     assert_eq!(cluster[1].diverged("t", 0), [["lost", "lost-too"]]);
+}
+
+#[test]
+fn committed_records_that_a_leader_restored_from_a_backup_lacks_are_kept_in_diverged() {
+    // No voter may come from a backup.
+    let mut cluster = Cluster::start_with(1, |_, node| node);
+    (0..2).for_each(|_| _ = cluster.launch_next(|node| node));
+    cluster.await_start();
+    create(&cluster, "t", &[2, 3], &[]);
+    write(&cluster, 2, "t", "both");
+    let backup = back_up(&mut cluster[2]);
+    write(&cluster, 3, "t", "lost");
+    await_equal(&cluster, "t", &[2, 3], (0, 2));
+    cluster[3].terminate().unwrap();
+
+    restore(&mut cluster[2], &backup);
+    write(&cluster, 2, "t", "new");
+    cluster[3].restart().unwrap();
+    await_equal(&cluster, "t", &[2, 3], (0, 2));
+    assert_eq!(cluster[3].diverged("t", 0), [["lost"]]);
 }

@@ -46,7 +46,10 @@ fn leaders(cluster: &Cluster, id: i32, topic: &str) -> Vec<i32> {
 #[track_caller]
 fn append(cluster: &Cluster, id: i32, topic: &str, partition: i32, value: &str) {
     eventually("a record is taken", || {
-        let leader = leaders(cluster, id, topic)[partition as usize];
+        let leader = cluster[id].wire().topic(topic).partitions[partition as usize]
+            .leader_id
+            .0;
+        ensure!(leader > 0, "it has no leader");
         let answer = (cluster[leader].wire()).offer(topic, partition, &batch::plain(&[value]));
         ensure!(answer.error_code == 0, "{answer:?}");
         Ok(())

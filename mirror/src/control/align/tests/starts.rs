@@ -1,7 +1,9 @@
 use doppel_cluster::CutCause::{Failback, OwnMarkers, Resync};
 
 use super::*;
-use crate::control::align::start_rules::Doubt::{FailedOverHere, NeverCopied, NoFailoverThere};
+use crate::control::align::start_rules::Doubt::{
+    FailedOverHere, NeverCopied, NoFailoverThere, PastUnknown,
+};
 use crate::control::align::start_rules::Verdict::{self, Cut, Keep, NeedsTruncate, Unproven};
 use crate::control::align::start_rules::{examine, is_copy_of_ours, judge};
 
@@ -182,4 +184,36 @@ fn a_mirror_that_holds_this_sides_own_writes_is_a_copy_of_it() {
     assert!(is_copy(&new_source().writes("live", 3), &new_source()));
     assert!(!is_copy(&old_source(), &new_source()));
     assert!(!is_copy(&shared().stops(0, 1), &old_source()));
+}
+
+#[test]
+fn an_election_between_a_stops_markers_and_its_reset_record_does_not_move_the_failover() {
+    let mut aborted = shared();
+    aborted.leader_epoch = aborted.leader_epoch.raised_by(1000);
+    let stopped = (aborted
+        .append(&Control::Abort.batch(ProducerId(1), 0, 1))
+        .elects())
+    .append(&Control::ProducerReset.batch(ProducerId::NONE, -1, 2));
+    for theirs in [old_source(), shared()] {
+        assert_eq!(
+            start_from(Kind::Kafka, &stopped, &theirs),
+            Cut(at(100), OwnMarkers)
+        );
+    }
+}
+
+#[test]
+fn a_replica_that_was_copied_after_its_failover_had_expired_is_not_taken_for_the_old_side() {
+    let theirs = Log::default().stops(0, 1).writes("stale", 5);
+    let live = theirs
+        .clone()
+        .stops(0, 2)
+        .writes("live", 50)
+        .starting_at(20);
+    let copied = Log {
+        epochs: vec![(live.leader_epoch, live.start)],
+        last_reset: None,
+        ..live
+    };
+    assert_eq!(start(&copied, &theirs), NeedsTruncate(None, PastUnknown));
 }
