@@ -371,3 +371,38 @@ fn a_follower_shows_what_it_has_heard_is_committed_until_its_leader_changes() {
         assert_eq!(bench.latest().await, Ok(1));
     });
 }
+
+#[test]
+fn a_follower_takes_the_high_watermark_only_as_far_as_it_has_synced() {
+    on_bench(async |bench| {
+        let partition = &bench.partition;
+        bench.offer(0, false).await.unwrap();
+        partition.follow(NodeId(2), EPOCH);
+        partition.hear_high_watermark(Offset(9));
+        assert_eq!(partition.high_watermark(), Offset(0));
+        bench.log.sync().await.unwrap();
+        assert_eq!(partition.high_watermark(), Offset(1));
+    });
+}
+
+#[test]
+fn a_leader_that_was_out_of_sync_shows_nothing_that_a_power_loss_could_take() {
+    on_bench(async |bench| {
+        bench.produce(0).await;
+        bench.offer(1, false).await.unwrap();
+        bench.partition.follow(NodeId(2), EPOCH);
+        bench.partition.hear_high_watermark(Offset(9));
+        bench.lead_after_election();
+        assert_eq!(
+            bench.consume(&Arc::default()).await.high_watermark,
+            Offset(1)
+        );
+        assert_eq!(code(bench.latest().await), OffsetNotAvailable);
+
+        // What its old leader said does not commit its own records.
+        bench.produce(2).await;
+        assert_eq!(bench.partition.high_watermark(), Offset(1));
+        bench.acknowledge(3);
+        assert_eq!(bench.latest().await, Ok(3));
+    });
+}

@@ -28,6 +28,8 @@ pub(crate) struct Replication {
     seen: Cell<(u32, Offset, Offset)>,
     /// Likewise the high watermark.
     shown: Cell<Offset>,
+    /// The log's era and the high watermark, as a follower has last heard it from its present leader.
+    pub(crate) heard: Cell<(u32, Offset)>,
     /// Raised when a wait for the other replicas may be over.
     pub(crate) progress: Signal,
     pub(crate) replicas_changed: Signal,
@@ -59,6 +61,7 @@ impl Partition {
                     self.follower_watchers.report(self.id);
                 }
                 self.steer_by_log();
+                self.follow_high_watermark(log);
                 self.show(log);
             }
             Err(_) => {
@@ -144,8 +147,19 @@ impl Partition {
     /// For a follower whose log agrees with the leader's.
     pub fn hear_high_watermark(&self, offset: Offset) {
         if let (Ok(log), Role::Follower(_)) = (self.log(), self.role()) {
-            log.raise_high_watermark(offset);
+            self.replication.heard.set((self.era(), offset));
+            self.follow_high_watermark(log);
             self.show(log);
+        }
+    }
+
+    /// A follower that is out of sync hears of more than it has synced. Were it elected with that high
+    /// watermark, it would show records as committed that no disk in the ISR has.
+    fn follow_high_watermark(&self, log: &Log) {
+        let (heard_in, heard) = self.replication.heard.get();
+        let (durable, era) = log.durable_end_and_era();
+        if heard_in == era {
+            log.raise_high_watermark(heard.min(durable));
         }
     }
 

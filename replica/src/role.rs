@@ -86,6 +86,8 @@ impl Partition {
         self.replication.leadership.take();
         if let Ok(log) = self.log() {
             log.set_replicated(true);
+            // The same node may lead under another election, with other records past this end.
+            (self.replication.heard).update(|(era, heard)| (era, heard.min(log.end_offset())));
         }
         self.set_leader_epoch(epoch);
         self.set_role(Role::Follower(leader));
@@ -130,6 +132,7 @@ impl Partition {
 
     fn set_role(&self, role: Role) {
         if self.role.replace(role) != role {
+            self.replication.heard.take();
             self.wake_watchers();
             self.see_replicas();
         }
