@@ -35,6 +35,7 @@ pub struct KafkaBuilder {
     pub(super) release: Release,
     brokers: usize,
     pub(super) has_racks: bool,
+    all_vote: bool,
     pub(super) jvm: Jvm,
     pub(super) settings: BTreeMap<String, String>,
     pub(super) host: Ipv4Addr,
@@ -46,7 +47,7 @@ pub struct KafkaBuilder {
 #[derive(Clone, Debug)]
 pub(super) struct Membership {
     pub cluster_id: String,
-    pub controller: String,
+    pub controllers: Vec<String>,
     pub next_id: usize,
 }
 
@@ -57,6 +58,7 @@ impl KafkaBuilder {
             release,
             brokers: 1,
             has_racks: false,
+            all_vote: false,
             jvm: Jvm::SMALL,
             settings: defaults.map(|&(k, v)| (k.into(), v.into())).collect(),
             host: Ipv4Addr::LOCALHOST,
@@ -73,6 +75,12 @@ impl KafkaBuilder {
     /// Puts broker N in `rack-N`.
     pub fn racks(mut self) -> Self {
         self.has_racks = true;
+        self
+    }
+
+    /// Makes every broker of a new KRaft cluster a controller too, so that any one may fail.
+    pub fn all_vote(mut self) -> Self {
+        self.all_vote = true;
         self
     }
 
@@ -115,6 +123,10 @@ impl KafkaBuilder {
     /// Starts the cluster on free ports and waits until every broker is ready.
     pub fn start(self) -> Result<Kafka> {
         Kafka::start(self)
+    }
+
+    pub(super) fn voters(&self) -> usize {
+        if self.all_vote { self.brokers } else { 1 }
     }
 
     pub(super) fn ids(&self) -> Range<usize> {

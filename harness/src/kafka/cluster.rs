@@ -1,6 +1,7 @@
 //! A Kafka cluster on this host. Brokers are numbered from 1.
 //!
-//! Broker 1 is also the only KRaft controller, so the others can fail over only while it lives.
+//! Unless all vote, broker 1 is also the only KRaft controller, so the others can fail over only
+//! while it lives.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -31,6 +32,8 @@ pub struct Kafka {
     brokers: BTreeMap<usize, Server>,
     /// ZooKeeper. Under KRaft only its port is used, by broker 1.
     controller: Server,
+    /// The controllers' ports from broker 2 on.
+    other_voters: Vec<Port>,
     cluster_id: String,
     options: KafkaBuilder,
     scratch: Scratch,
@@ -57,6 +60,9 @@ impl Kafka {
                 .map(|id| Ok((id, server(format!("broker {id}"))?)))
                 .collect::<Result<_>>()?,
             controller: server("ZooKeeper".to_owned())?,
+            other_voters: (1..options.voters())
+                .map(|_| Port::reserve())
+                .collect::<Result<_>>()?,
             cluster_id: String::new(),
             options,
             scratch,
@@ -67,7 +73,11 @@ impl Kafka {
 
     /// Every broker's address, joined by commas, broker 1 first.
     pub fn bootstrap(&self) -> String {
-        let addresses: Vec<_> = self.brokers.values().map(|b| self.address(b)).collect();
+        let addresses: Vec<_> = self
+            .brokers
+            .values()
+            .map(|b| self.address(&b.port))
+            .collect();
         addresses.join(",")
     }
 
@@ -95,6 +105,15 @@ impl Kafka {
     /// Sends SIGKILL to a broker and waits for its end.
     pub fn kill(&mut self, broker: usize) -> Result<()> {
         self.process(broker)?.kill()
+    }
+
+    /// Sends SIGSTOP to a broker, so that it is silent though its sockets stay open.
+    pub fn freeze(&mut self, broker: usize) -> Result<()> {
+        self.process(broker)?.signal(Signal::STOP)
+    }
+
+    pub fn thaw(&mut self, broker: usize) -> Result<()> {
+        self.process(broker)?.signal(Signal::CONT)
     }
 
     /// Has a broker shut down in order, so that its next run need not outwait its session.
@@ -199,8 +218,8 @@ impl Kafka {
     }
 
     fn properties(&self, broker: usize) -> String {
-        let listener = format!("PLAINTEXT://{}", self.address(&self.brokers[&broker]));
-        let controller = self.controller_address();
+        let listener = format!("PLAINTEXT://{}", self.address(&self.brokers[&broker].port));
+        let controllers = self.controller_addresses();
         let replicas = self.brokers.len().min(3);
         let mut lines = vec![
             format!("log.dirs={}", self.log_dir(broker).display()),
@@ -213,13 +232,15 @@ impl Kafka {
         }
         if self.options.release.needs_zookeeper {
             lines.push(format!("broker.id={broker}"));
-            lines.push(format!("zookeeper.connect={controller}"));
+            lines.push(format!("zookeeper.connect={}", controllers[0]));
             lines.push(format!("listeners={listener}"));
         } else {
             lines.push(format!("node.id={broker}"));
-            lines.push(format!("controller.quorum.voters=1@{controller}"));
+            let voters = (1..).zip(&controllers).map(|(id, at)| format!("{id}@{at}"));
+            let voters = Vec::from_iter(voters).join(",");
+            lines.push(format!("controller.quorum.voters={voters}"));
             lines.push("controller.listener.names=CONTROLLER".to_owned());
-            if broker == 1 {
+            if let Some(controller) = controllers.get(broker - 1) {
                 lines.push("process.roles=broker,controller".to_owned());
                 lines.push(format!("listeners={listener},CONTROLLER://{controller}"));
             } else {
@@ -243,21 +264,23 @@ impl Kafka {
         Ok(file)
     }
 
-    fn address(&self, server: &Server) -> String {
-        format!("{}:{}", self.options.host, server.port.number())
+    fn address(&self, port: &Port) -> String {
+        format!("{}:{}", self.options.host, port.number())
     }
 
-    fn controller_address(&self) -> String {
+    /// ZooKeeper's, or the voters' in the order of their IDs.
+    fn controller_addresses(&self) -> Vec<String> {
+        let ports = std::iter::once(&self.controller.port).chain(&self.other_voters);
         match &self.options.joins {
-            Some(cluster) => cluster.controller.clone(),
-            None => self.address(&self.controller),
+            Some(cluster) => cluster.controllers.clone(),
+            None => ports.map(|port| self.address(port)).collect(),
         }
     }
 
     pub(super) fn membership(&self) -> Membership {
         Membership {
             cluster_id: self.cluster_id.clone(),
-            controller: self.controller_address(),
+            controllers: self.controller_addresses(),
             next_id: self.options.ids().end,
         }
     }
