@@ -13,6 +13,7 @@ mod folder;
 mod key_value;
 mod node;
 pub mod probes;
+mod produce;
 mod source;
 mod spread;
 mod tail;

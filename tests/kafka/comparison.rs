@@ -1,5 +1,6 @@
 //! `doppel-perf compare`, with so little data that only its machinery shows, and no speed.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use clap::Parser;
@@ -99,22 +100,55 @@ fn the_wide_and_wan_scenarios_run() {
     assert!(link["roundTripMs"].as_f64().unwrap() >= 100.0, "{link}");
 }
 
-#[test]
-#[ignore = "it starts two more JVMs; .ci/full runs it"]
-fn kafkas_perf_tests_take_their_turns_on_both_brokers() {
+/// Runs `doppel-perf clients`, checks what any run must show, and gives its figures by name.
+fn measure_clients(flags: &str) -> BTreeMap<String, [f64; 2]> {
     let disk = scratch_dir();
-    let words = "clients --size 20 --runs 1 --warm-ups 0 --dir".split(' ');
-    let args = ClientsArgs::parse_from(words.map(Path::new).chain([disk.path()]));
+    let words = format!("clients --size 20 --runs 1 --warm-ups 0 {flags}");
+    let args = ClientsArgs::parse_from(words.split(' ').map(Path::new).chain([disk.path()]));
 
     let figures = clients::measure(&args, Path::new(DOPPEL)).unwrap();
 
     let figures = serde_json::to_value(figures).unwrap();
+    let figures = BTreeMap::from_iter(figures.as_array().unwrap().iter().map(|it| {
+        let medians = ["baseline", "value"].map(|side| it[side]["median"].as_f64().unwrap());
+        (it["measure"].as_str().unwrap().to_owned(), medians)
+    }));
     for tool in ["producer", "consumer"] {
-        let mut all = figures.as_array().unwrap().iter();
-        let speed = all.find(|it| it["measure"] == format!("{tool}, MB a second"));
-        for broker in ["baseline", "value"] {
-            assert!(speed.unwrap()[broker]["median"].as_f64().unwrap() > 0.0);
+        for what in ["MB a second", "CPU seconds a GB"] {
+            let medians = figures[&format!("{tool}, {what}")];
+            assert!(medians.iter().all(|&it| it > 0.0), "{figures:?}");
         }
     }
     assert_eq!(disk.path().read_dir().unwrap().count(), 0);
+    figures
+}
+
+#[test]
+#[ignore = "it starts two more JVMs; .ci/full runs it"]
+fn kafkas_perf_tests_take_their_turns_on_both_brokers() {
+    let figures = measure_clients("--dir");
+
+    assert!(!figures.keys().any(|it| it.starts_with("SIG")));
+}
+
+#[test]
+#[ignore = "it starts four JVMs, and outwaits Kafka's sessions for minutes; .ci/full runs it"]
+fn kafkas_perf_tests_and_failed_leaders_take_their_turns_on_both_clusters() {
+    let figures = measure_clients("--cluster --dir");
+
+    for signal in ["SIGKILL", "SIGSTOP"] {
+        for victim in ["not the controller", "the controller"] {
+            let case = format!("{signal} of a leader that is {victim}, seconds");
+            assert!(figures.contains_key(&case), "{figures:?}");
+        }
+    }
+    // Kafka's defaults and doppel's, where other tests and measurements change Kafka's.
+    for (key, defaults) in [
+        ("broker.heartbeat.interval.ms", [2000.0, 500.0]),
+        ("broker.session.timeout.ms", [9000.0, 6000.0]),
+        ("controller.quorum.fetch.timeout.ms", [2000.0; 2]),
+        ("controller.quorum.election.timeout.ms", [1000.0; 2]),
+    ] {
+        assert_eq!(figures[key], defaults, "{key}");
+    }
 }

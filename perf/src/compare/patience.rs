@@ -39,7 +39,15 @@ pub fn check_interrupt() -> Result<()> {
     Ok(())
 }
 
-pub fn until(what: &str, mut holds: impl FnMut() -> Result<bool>) -> Result<()> {
+pub fn until(what: &str, holds: impl FnMut() -> Result<bool>) -> Result<()> {
+    until_every(POLL, what, holds)
+}
+
+pub fn until_every(
+    pause: Duration,
+    what: &str,
+    mut holds: impl FnMut() -> Result<bool>,
+) -> Result<()> {
     let began = Instant::now();
     while !holds()? {
         check_interrupt()?;
@@ -47,7 +55,7 @@ pub fn until(what: &str, mut holds: impl FnMut() -> Result<bool>) -> Result<()> 
             began.elapsed() < PATIENCE,
             "waited {PATIENCE:?} in vain until {what}"
         );
-        thread::sleep(POLL);
+        thread::sleep(pause);
     }
     Ok(())
 }

@@ -23,7 +23,6 @@ const BROKER: &[(&str, &str)] = &[
     ("log.segment.delete.delay.ms", "200"),
     ("log.initial.task.delay.ms", "0"),
     ("metadata.max.idle.interval.ms", "0"),
-    ("broker.session.timeout.ms", "120000"),
     ("initial.broker.registration.timeout.ms", "300000"),
 ];
 
@@ -63,7 +62,17 @@ pub struct Conditions {
     pub far: bool,
 }
 
+/// One that is never fenced, however busy it is.
 pub fn broker() -> KafkaBuilder {
+    tuned().set("broker.session.timeout.ms", 120_000)
+}
+
+/// Brokers that all vote, and that find a failure with Kafka's default time-outs.
+pub fn cluster(brokers: usize) -> KafkaBuilder {
+    tuned().brokers(brokers).all_vote()
+}
+
+fn tuned() -> KafkaBuilder {
     let builder = Kafka::builder(Release::MAIN).production();
     (BROKER.iter()).fold(builder, |builder, (key, value)| builder.set(key, value))
 }

@@ -13,15 +13,12 @@ use doppel_runtime::limits::RESPONSE_BYTES;
 use doppel_runtime::now_ms;
 use doppel_storage::batch::{Builder, Codec};
 use futures::io::AllowStdIo;
-use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
-use kafka_protocol::messages::{ProduceRequest, ProduceResponse, TopicName};
+use kafka_protocol::messages::ProduceResponse;
 
 use super::{RECORDS, TailOptions};
 use crate::blocking::{Blocking, connect, wait};
+use crate::produce::{self, VERSION};
 
-/// The last version whose response header is the correlation ID alone.
-const VERSION: i16 = 8;
-const TIMEOUT_MS: i32 = 30_000;
 /// A value opens with the probe's ID and the record's sequence number.
 const STAMP_BYTES: usize = 16;
 
@@ -108,17 +105,8 @@ impl Producer {
                 rng.fill(&mut value[STAMP_BYTES..]);
                 batch.push(now_ms(), None, Some(&value));
             }
-            let partition = PartitionProduceData::default()
-                .with_index(number as i32 % self.partitions)
-                .with_records(Some(batch.finish()));
-            let topic = TopicProduceData::default()
-                .with_name(TopicName(options.topic.clone().into()))
-                .with_partition_data(vec![partition]);
-            let request = ProduceRequest::default()
-                .with_transactional_id(None)
-                .with_acks(options.acks)
-                .with_timeout_ms(TIMEOUT_MS)
-                .with_topic_data(vec![topic]);
+            let partition = number as i32 % self.partitions;
+            let request = produce::request(&options.topic, partition, options.acks, batch.finish());
             // First, so that the listener is already reading when the answer comes.
             sent.send(due)?;
             thread::sleep(due - Instant::now());
@@ -134,8 +122,7 @@ fn listen(stream: &TcpStream, due: Instant) -> Result<Sent> {
     let mut body = frame.context("the source closed the producer's connection")?;
     let _correlation_id = body.try_get_i32()?;
     let response: ProduceResponse = decode(body, VERSION)?;
-    let mut answers = (response.responses.iter()).flat_map(|topic| &topic.partition_responses);
-    let code = answers.next().context("an empty answer")?.error_code;
+    let code = produce::answer(&response)?.error_code;
     ensure!(
         code == 0,
         "the source refused a record: {}",

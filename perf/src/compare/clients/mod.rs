@@ -1,5 +1,10 @@
 //! doppel beside Kafka as the broker of Kafka's own perf-test tools. They take turns on the same CPUs
-//! and disk, for one warm client. docs/comparison.md has the method.
+//! and disk, for one warm client. docs/comparison.md has the method, and
+//! docs/performance.md that for clusters.
+
+mod recovery;
+mod servers;
+mod topic;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -7,30 +12,32 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::value_parser;
-use doppel_harness::Node;
 use doppel_harness::kafka::Driver;
-use serde_json::json;
 
+use self::servers::Servers;
 use super::args::Setting;
 use super::host::Host;
 use super::meter::Meter;
 use super::patience::{catch_signals, check_interrupt};
 use super::site::Site;
-use super::systems::wait_until_deleted;
-use super::tuning;
 use crate::figure::{self, Figure};
 use crate::key_value;
-use crate::node::{on_cpus, sync_file_system};
+use crate::node::sync_file_system;
 
 const THROUGHPUT_RATIO: f64 = 1.0;
 const CPU_RATIO: f64 = 0.5;
+const CLUSTER_SERVERS: usize = 3;
 const PAYLOADS: u64 = 1000;
 const TOOL_LIMIT: Duration = Duration::from_secs(3600);
 
 /// Measure doppel beside Kafka, with kafka-producer-perf-test and kafka-consumer-perf-test
 #[derive(Debug, clap::Parser)]
 pub struct ClientsArgs {
-    /// The values that one turn produces and then consumes
+    /// Compare clusters of three at replication factor 3, and their recovery from a failed leader
+    #[arg(long)]
+    cluster: bool,
+    /// The values that one turn produces and then consumes; 500 by default with --cluster
+    #[arg(default_value_if("cluster", "true", "500"))]
     #[arg(long, value_name = "MB", default_value_t = 2000, value_parser = value_parser!(u64).range(1..=1_000_000))]
     size: u64,
     /// The size of one value
@@ -42,7 +49,8 @@ pub struct ClientsArgs {
     /// The measured rounds
     #[arg(long, value_name = "N", default_value_t = 3, value_parser = value_parser!(u16).range(1..))]
     runs: u16,
-    /// The unmeasured rounds before them
+    /// The unmeasured rounds before them; 5 by default with --cluster
+    #[arg(default_value_if("cluster", "true", "5"))]
     #[arg(long, value_name = "N", default_value_t = 2)]
     warm_ups: u16,
     /// A folder on the disk that the brokers write to [default: as root an ext4 in memory, else the current folder]
@@ -51,24 +59,25 @@ pub struct ClientsArgs {
     /// The CPUs of the client, such as 4,5 [default: the last that is allowed]
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     client_cpus: Vec<usize>,
-    /// The CPUs of each broker [default: the first that is allowed]
+    /// The CPUs that all brokers share [default: the first that is allowed]
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     broker_cpus: Vec<usize>,
     /// A setting of the producer
     #[arg(long, value_name = "KEY=VALUE", value_parser = key_value)]
     producer_config: Vec<Setting>,
-    /// A setting of doppel's node
+    /// A setting of doppel's nodes
     #[arg(long, value_name = "KEY=VALUE", value_parser = key_value)]
     set: Vec<Setting>,
-    /// A setting of Kafka's broker
+    /// A setting of Kafka's brokers
     #[arg(long, value_name = "KEY=VALUE", value_parser = key_value)]
     kafka_config: Vec<Setting>,
 }
 
-struct Broker {
-    address: String,
-    pid: u32,
-    log_dir: PathBuf,
+impl ClientsArgs {
+    /// Of each system.
+    fn servers(&self) -> usize {
+        if self.cluster { CLUSTER_SERVERS } else { 1 }
+    }
 }
 
 /// One tool's run.
@@ -79,6 +88,8 @@ struct Cost {
     cpu_sec_per_gb: f64,
     host_cpu_sec_per_gb: f64,
     client_busy: f64,
+    /// The servers' compilers run on the client's CPUs, and slow it until they are done.
+    jit_share: f64,
 }
 
 struct Client<'a> {
@@ -95,31 +106,17 @@ pub fn run(args: &ClientsArgs, binary: &Path, json: bool) -> Result<()> {
 
 pub fn measure(args: &ClientsArgs, binary: &Path) -> Result<Vec<Figure>> {
     let cpus = [&args.client_cpus[..], &args.broker_cpus];
-    let host = Host::prepare(args.dir.as_deref(), cpus, args.size * 1_000_000)?;
+    let stored = args.size * 1_000_000 * args.servers() as u64;
+    let host = Host::prepare(args.dir.as_deref(), cpus, stored)?;
     let site = Site {
         cpus: host.destination_cpus.clone(),
         namespace: None,
     };
-    let kafka = tuning::overridden(tuning::broker(), &args.kafka_config);
-    let kafka = site.run(|| kafka.data_under(host.disk.path()).start())?;
-    let node = Node::builder(binary, host.disk.path().join("doppel"));
-    let node = on_cpus(node, &site.cpus)
-        .set("group.initial.rebalance.delay.ms", 0)
-        .set("offsets.topic.num.partitions", 1);
-    let node = (args.set.iter()).fold(node, |node, (key, value)| node.set(key, value));
-    let node = site.run(|| node.start())?;
-    let brokers = [
-        (kafka.bootstrap(), kafka.pid(1), kafka.log_dir(1)),
-        (node.address().into(), node.pid(), node.data_dir().into()),
-    ];
-    let brokers = brokers.map(|(address, pid, log_dir)| Broker {
-        address,
-        pid,
-        log_dir,
-    });
+    let mut systems = site.run(|| servers::start(args, binary, &host))?;
 
+    let client_site = site.on(&host.source_cpus);
     let mut client = Client {
-        jvm: site.on(&host.source_cpus).run(Driver::start_for_speed)?,
+        jvm: client_site.run(Driver::start_for_speed)?,
         payloads: write_payloads(host.disk.path(), args.record_size)?,
         args,
         host: &host,
@@ -127,14 +124,24 @@ pub fn measure(args: &ClientsArgs, binary: &Path) -> Result<Vec<Figure>> {
     let (all, mut rounds) = (u32::from(args.warm_ups) + u32::from(args.runs), Vec::new());
     for round in 1..=all {
         eprintln!("round {round} of {all}");
-        let mut turn = |broker| client.take_turn(broker, &format!("perf{round}"));
-        rounds.push([turn(&brokers[0])?, turn(&brokers[1])?]);
+        let mut turn = |servers: &dyn Servers| {
+            let costs = client.take_turn(servers, &format!("perf{round}"));
+            costs.with_context(|| format!("{}'s turn failed", servers.name()))
+        };
+        rounds.push([turn(&*systems[0])?, turn(&*systems[1])?]);
     }
-    Ok(figures(&rounds[args.warm_ups.into()..]))
+    let mut figures = figures(&rounds[args.warm_ups.into()..], args.cluster);
+    if args.cluster {
+        // Last, since a restart leaves a JVM cold.
+        let recover = || recovery::measure(&mut client.jvm, &mut systems, &site, args.runs);
+        figures.extend(client_site.run(recover)?);
+        figures.extend(recovery::time_outs(&systems)?);
+    }
+    Ok(figures)
 }
 
 /// For each round, Kafka's costs and doppel's, each of producing and of consuming.
-fn figures(rounds: &[[[Cost; 2]; 2]]) -> Vec<Figure> {
+fn figures(rounds: &[[[Cost; 2]; 2]], cluster: bool) -> Vec<Figure> {
     let mut figures = Vec::new();
     for (index, tool) in ["producer", "consumer"].into_iter().enumerate() {
         let ratio = |what: &str, figure: fn(Cost) -> f64| {
@@ -147,6 +154,9 @@ fn figures(rounds: &[[[Cost; 2]; 2]]) -> Vec<Figure> {
             ratio("with the kernel's threads", |it| it.host_cpu_sec_per_gb),
             ratio("busy share of the client's CPUs", |it| it.client_busy),
         ]);
+        if cluster {
+            figures.push(ratio("the servers' JIT, in CPUs", |it| it.jit_share));
+        }
     }
     let both = |round: &[[Cost; 2]; 2]| round.map(|[a, b]| a.cpu_sec_per_gb + b.cpu_sec_per_gb);
     figures.push(Figure::ratio("both, CPU seconds a GB", rounds, both).at_most(CPU_RATIO));
@@ -164,11 +174,10 @@ fn write_payloads(folder: &Path, bytes: u64) -> Result<PathBuf> {
 }
 
 impl Client<'_> {
-    fn take_turn(&mut self, broker: &Broker, topic: &str) -> Result<[Cost; 2]> {
+    fn take_turn(&mut self, servers: &dyn Servers, topic: &str) -> Result<[Cost; 2]> {
         check_interrupt()?;
-        let (args, address) = (self.args, &*broker.address);
-        let call = json!({"cluster": address, "topic": topic, "partitions": args.partitions, "replicas": 1});
-        self.jvm.call::<()>("createTopic", call.clone())?;
+        let (args, address) = (self.args, &*servers.bootstrap());
+        topic::create(&mut self.jvm, servers, topic, args.partitions)?;
         let records = self.records().to_string();
 
         let mut words = vec![
@@ -180,37 +189,41 @@ impl Client<'_> {
             "-1",
         ];
         let payloads = self.payloads.to_string_lossy().into_owned();
-        let servers = format!("bootstrap.servers={address}");
+        let bootstrap = format!("bootstrap.servers={address}");
         let settings = args.producer_config.iter();
         let settings = Vec::from_iter(settings.map(|(key, value)| format!("{key}={value}")));
-        words.extend(["--payload-file", &payloads, "--producer-props", &servers]);
+        words.extend(["--payload-file", &payloads, "--producer-props", &bootstrap]);
         words.extend(settings.iter().map(String::as_str));
-        let produced = self.run(broker, "ProducerPerformance", &words, |line| {
+        let produced = self.run(servers, "ProducerPerformance", &words, |line| {
             let (count, rest) = line.split_once(" records sent, ")?;
             Some((count, rest.split_once(' ')?.0))
         })?;
+        ensure!(
+            topic::is_in_sync(servers, topic)?,
+            "a replica fell out of sync, so fewer copies were written; run this on a host that is less busy"
+        );
 
         let mut words = vec!["--topic", topic, "--messages", &records, "--group", topic];
         words.extend(["--bootstrap-server", address, "--hide-header"]);
         // The last column leaves out the time to join the group.
-        let consumed = self.run(broker, "ConsumerPerformance", &words, |line| {
+        let consumed = self.run(servers, "ConsumerPerformance", &words, |line| {
             Some((line.split(", ").nth(4)?, line.rsplit(", ").next()?))
         })?;
 
-        self.jvm.call::<()>("deleteTopic", call)?;
-        wait_until_deleted(&broker.log_dir, topic)?;
+        topic::delete(&mut self.jvm, servers, topic)?;
         Ok([produced, consumed])
     }
 
     /// `totals` finds the records, and the records a second, in the tool's last line.
     fn run(
         &mut self,
-        broker: &Broker,
+        servers: &dyn Servers,
         class: &str,
         words: &[&str],
         totals: fn(&str) -> Option<(&str, &str)>,
     ) -> Result<Cost> {
-        let meter = Meter::settled(self.host, Some(self.jvm.pid()), vec![broker.pid])?;
+        let pids = Vec::from_iter(servers.all().iter().map(|it| it.pid));
+        let meter = Meter::settled(self.host, Some(self.jvm.pid()), pids)?;
         let before = meter.read()?;
         let main_class = format!("org.apache.kafka.tools.{class}");
         let outcome = self.jvm.run_tool(&main_class, words, "", TOOL_LIMIT)?;
@@ -238,6 +251,7 @@ impl Client<'_> {
             cpu_sec_per_gb: flushed.cpu_sec_per_gb.expect("a round has it"),
             host_cpu_sec_per_gb: flushed.host_cpu_sec_per_gb.expect("a round has it"),
             client_busy: tool.source_busy,
+            jit_share: tool.jit_share,
         })
     }
 
