@@ -1,19 +1,26 @@
-//! What goes wrong, and what the operator does.
+//! What goes wrong, and what the operator does to the cluster.
 
 use doppel_cluster::{Election, Record};
+use doppel_net::admin::PartitionState;
 use doppel_runtime::NodeId;
 
 use super::Sabotage;
 use super::node::{Process, Stage};
-use super::world::{NODES, PARTITIONS, World, metadata};
+use super::topics::{Known, MIRRORED, PARTITIONS, STATES};
+use super::world::{NODES, World};
 
 const LONGEST_FAULT_MS: u64 = 4000;
 
 impl World {
-    pub(super) fn disturb(&mut self) {
+    /// The higher `calm` is, the fewer faults come.
+    pub(super) fn disturb(&mut self, calm: u32) {
         let at = self.rng.usize(..NODES);
+        if self.rng.u32(..6) == 0 {
+            self.start(at);
+        }
+        self.ambush();
         let until_ms = self.now_ms + self.rng.u64(..LONGEST_FAULT_MS);
-        let (roll, node) = (self.rng.u32(..1000), &mut self.nodes[at]);
+        let (roll, node) = (self.rng.u32(..1000 * calm), &mut self.nodes[at]);
         match roll {
             0..8 => self.crash(at),
             8..10 => self.wipe(at),
@@ -27,11 +34,42 @@ impl World {
                 }
             }
             32..38 => self.reassign(),
-            38..44 => self.revive(),
-            44..200 => self.start(at),
+            _ => {}
+        }
+        match self.rng.u32(..1000) {
+            0..10 => self.revive(),
+            10..15 => self.source.hold_election(&mut self.rng),
             _ => {}
         }
         self.end_leavers();
+    }
+
+    /// A cut or a failover is soon over, so chance alone would seldom interrupt one.
+    fn ambush(&mut self) {
+        if self.rng.u32(..60) > 0 {
+            return;
+        }
+        let Known {
+            topic, metadata, ..
+        } = &self.view().partitions[MIRRORED];
+        let driver = self.nodes.iter().find_map(|it| it.driver(metadata));
+        let Some(PartitionState::Stopping | PartitionState::UleRecovery) =
+            driver.map(|it| it.state(topic))
+        else {
+            return;
+        };
+        let index = [MIRRORED, MIRRORED, STATES][self.rng.usize(..3)];
+        let leader = self.view().partitions[index].metadata.leader;
+        match (
+            self.nodes.iter().position(|it| it.id() == leader),
+            self.rng.bool(),
+        ) {
+            (Some(at), true) => self.crash(at),
+            (Some(at), false) => {
+                self.nodes[at].frozen_until_ms = self.now_ms + self.rng.u64(..LONGEST_FAULT_MS)
+            }
+            (None, _) => {}
+        }
     }
 
     pub(super) fn heal(&mut self) {
@@ -46,13 +84,13 @@ impl World {
         }
         self.processes += 1;
         let mut process = Process::new(self.processes, &self.settings);
-        let (node, image) = (&self.nodes[at], self.image());
+        let (node, image) = (&self.nodes[at], &self.view().image);
         if let Some(member) = image.member(node.id())
             && member.registration == node.registration
             && self.sabotage == Some(Sabotage::RestartsSkipRegistration)
         {
             process.stage = Stage::Registered(member.epoch);
-            self.nodes[at].received = self.images.len() - 1;
+            self.nodes[at].received = self.views.len() - 1;
         }
         self.nodes[at].process = Some(process);
         self.trace(format_args!("node {} starts", at + 1));
@@ -80,8 +118,8 @@ impl World {
 
     fn end_leavers(&mut self) {
         for node in &mut self.nodes {
-            let has_left =
-                (self.images[node.received].member(node.id())).is_some_and(|it| it.is_fenced());
+            let has_left = (self.views[node.received].image.member(node.id()))
+                .is_some_and(|it| it.is_fenced());
             let is_due = |it: &mut Process| {
                 it.leaves_by_ms
                     .is_some_and(|by| has_left || by <= self.now_ms)
@@ -99,7 +137,7 @@ impl World {
 
     fn reassign(&mut self) {
         let index = self.rng.usize(..PARTITIONS);
-        let (id, ..) = metadata(self.image(), index).expect("it has been created");
+        let id = self.view().partitions[index].id;
         let mut nodes = Vec::from_iter((1..=NODES as i32).map(NodeId));
         self.rng.shuffle(&mut nodes);
         nodes.truncate(self.rng.usize(1..=NODES).max(self.rng.usize(1..NODES)));
@@ -109,9 +147,12 @@ impl World {
 
     /// Only an unclean election helps a partition whose last in-sync replica has lost its disk.
     fn revive(&mut self) {
-        let all = (0..PARTITIONS).filter_map(|index| metadata(self.image(), index));
-        let lost = all.filter(|(_, it, _)| it.isr().next().is_none());
-        let partitions = Vec::from_iter(lost.map(|it| it.0));
+        let lost = self
+            .view()
+            .partitions
+            .iter()
+            .filter(|it| it.metadata.isr().next().is_none());
+        let partitions = Vec::from_iter(lost.map(|it| it.id));
         if !partitions.is_empty() {
             self.commit(Record::ElectLeaders {
                 election: Election::Unclean,

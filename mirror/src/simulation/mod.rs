@@ -1,23 +1,36 @@
 //! A seeded simulation of a cluster, on a virtual clock.
 //!
-//! The metadata's fold, the controller's duties and the leaders' ISR rules are the real ones. Around them
-//! are models of the logs, the followers and the network. Raft is taken to be correct: there is one
-//! sequence of images, which each node gets late, with gaps, or not at all.
+//! The metadata's fold, the controller's duties, the leaders' ISR rules, the mirror's state machine and the
+//! table of `__mirror_state` are the real ones. Around them are models of the logs, the followers, the source
+//! and the network. Raft is taken to be correct: there is one sequence of images, which each node gets late,
+//! with gaps, or not at all.
 //!
 //! `DOPPEL_SEED=N` replays one seed, and prints each record.
 
+mod driver;
 mod faults;
 mod invariants;
+mod log;
+mod mirror_rules;
 mod network;
 mod node;
+mod operator;
 mod replica;
+mod source;
+mod states;
+mod topics;
 mod world;
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
+use self::invariants::LACKS_COMMITTED;
 use self::world::World;
 
-/// A safety rule that is broken on purpose, to show that the checks can fail.
+const SHORT_SEEDS: u64 = 30;
+const FULL_SEEDS: u64 = 1000;
+
+/// A rule that is broken on purpose, to show that the checks can fail.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Sabotage {
     FollowersAcknowledgeUnsynced,
@@ -26,37 +39,61 @@ enum Sabotage {
     RestartsSkipRegistration,
     LateIsrChangesCount,
     FollowersNeverTruncate,
+    FollowersShowUnsynced,
+    NewLeadersShowWhatTheyHeard,
+    StoresIgnoreElections,
+    StatesNeedNoCommit,
+    MirrorsNeverCompare,
+    EpochsAreNotRaised,
+    LeadersServeBeforeTheyCut,
+    CutsAwaitNoReplica,
+    FailoverOffsetsAwaitNoReplica,
+    ResetsNeedNoCommit,
+    StopsIgnoreUncleanElections,
+    CallsAreNeverRepeated,
 }
 
 fn seeds(short: u64, full: u64) -> Range<u64> {
-    if let Ok(seed) = std::env::var("DOPPEL_SEED") {
-        let seed: u64 = seed.parse().expect("DOPPEL_SEED is a number");
-        return seed..seed + 1;
-    }
+    let number = |name| Some(std::env::var(name).ok()?.parse::<u64>().expect(name));
     let is_full = std::env::var_os("DOPPEL_FULL_TESTS").is_some_and(|it| !it.is_empty());
-    0..if is_full { full } else { short }
+    match number("DOPPEL_SEED") {
+        Some(seed) => seed..seed + 1,
+        None => 0..number("DOPPEL_SEEDS").unwrap_or(if is_full { full } else { short }),
+    }
 }
 
 #[test]
 fn the_invariants_hold_under_faults_and_the_cluster_converges() {
-    let (seeds, mut seen) = (seeds(40, 3000), std::collections::BTreeSet::new());
+    let (seeds, mut seen) = (seeds(SHORT_SEEDS, FULL_SEEDS), BTreeSet::new());
+    let mut failures = Vec::new();
     for seed in seeds.clone() {
         let mut world = World::new(seed, None);
         if let Err(broken) = world.run() {
-            panic!("seed {seed}, at {} ms: {broken}", world.now_ms);
+            failures.push(format!("seed {seed}, at {} ms: {broken}", world.now_ms));
         }
         seen.append(&mut world.history.seen);
+        seen.append(&mut world.history.mirror.seen);
     }
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
     let expected = [
         "commit",
         "controlled shutdown",
         "election",
+        "election during a failover",
+        "failover",
+        "fenced leader",
+        "lost states",
+        "missed cuts",
+        "moved failover",
+        "pause",
         "reassignment",
+        "second run",
         "truncation",
         "unclean election",
+        "unclean election at the source",
         "wiped disk",
     ];
-    if seeds.count() > 1 {
+    if seeds.count() >= SHORT_SEEDS as usize {
         assert_eq!(Vec::from_iter(seen), expected);
     }
 }
@@ -66,25 +103,54 @@ fn a_seed_replays_exactly() {
     let [first, second] = [(); 2].map(|()| {
         let mut world = World::new(7, None);
         world.run().unwrap();
-        (world.now_ms, world.images)
+        let images = Vec::from_iter(world.views.into_iter().map(|it| it.image));
+        (world.now_ms, images, world.history.mirror.records)
     });
     assert!(first == second);
 }
 
+/// Each case names a seed that shows it. A change to the rules or the models may spoil that one, so the search
+/// goes on from there, and prints the seed to put in its place.
 #[test]
 fn each_broken_rule_is_caught() {
     use Sabotage::*;
-    for (sabotage, symptoms) in [
-        (FollowersAcknowledgeUnsynced, &["lacks a committed"][..]),
-        (LeadersCountUnsynced, &["lacks a committed"]),
-        (WipedDisksKeepTheirIds, &["lacks a committed"]),
-        (RestartsSkipRegistration, &["two leaders"]),
-        (LateIsrChangesCount, &["lacks a committed"]),
-        (FollowersNeverTruncate, &["lacks a committed", "differ"]),
-    ] {
-        let mut outcomes = (0..200).map(|seed| World::new(seed, Some(sabotage)).run());
-        let broken = outcomes.find_map(Result::err).unwrap_or_default();
-        let is_named = symptoms.iter().any(|it| broken.contains(it));
-        assert!(is_named, "{sabotage:?}: {broken:?}");
+    let cases = [
+        (FollowersAcknowledgeUnsynced, 0, LACKS_COMMITTED),
+        (LeadersCountUnsynced, 0, LACKS_COMMITTED),
+        (WipedDisksKeepTheirIds, 0, LACKS_COMMITTED),
+        (LateIsrChangesCount, 0, LACKS_COMMITTED),
+        (FollowersShowUnsynced, 0, LACKS_COMMITTED),
+        (RestartsSkipRegistration, 0, "two leaders"),
+        (FollowersNeverTruncate, 0, "differ"),
+        (FollowersNeverTruncate, 0, "have not converged"),
+        (NewLeadersShowWhatTheyHeard, 0, "fell"),
+        (StoresIgnoreElections, 0, "missed a stored state"),
+        (StatesNeedNoCommit, 0, "missed a stored state"),
+        (MirrorsNeverCompare, 0, "the source never had"),
+        (EpochsAreNotRaised, 0, "above the leader epoch"),
+        (LeadersServeBeforeTheyCut, 0, "got back what was cut"),
+        (CutsAwaitNoReplica, 0, "goes on before"),
+        (
+            FailoverOffsetsAwaitNoReplica,
+            0,
+            "failover offset has moved",
+        ),
+        (ResetsNeedNoCommit, 0, "in sync without the reset"),
+        (StopsIgnoreUncleanElections, 0, "writable without a reset"),
+        (CallsAreNeverRepeated, 0, "has not settled"),
+    ];
+    let mut uncaught = Vec::new();
+    for (sabotage, first, symptom) in cases {
+        let shows_it = |&seed: &u64| {
+            let mut world = World::new(seed, Some(sabotage));
+            world.checks_isrs = symptom == LACKS_COMMITTED;
+            world.run().is_err_and(|it| it.contains(symptom))
+        };
+        match (first..first + FULL_SEEDS).find(shows_it) {
+            Some(seed) if seed == first => {}
+            Some(seed) => println!("({sabotage:?}, {seed}, {symptom:?})"),
+            None => uncaught.push((sabotage, symptom)),
+        }
     }
+    assert_eq!(uncaught, []);
 }

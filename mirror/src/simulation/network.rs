@@ -6,7 +6,9 @@ use doppel_cluster::{Heartbeat, Record, Verdict};
 use doppel_runtime::NodeId;
 use fastrand::Rng;
 
+use super::driver::Batches;
 use super::replica::{Answer, Fetch};
+use super::states::{StateAnswer, StateCall};
 
 #[derive(Clone, Debug)]
 pub(super) enum Message {
@@ -18,6 +20,11 @@ pub(super) enum Message {
     Verdict(u64, Verdict),
     Fetch(u64, Fetch),
     Answer(u64, Answer),
+    State(StateCall),
+    /// With the number of its call.
+    StateAnswer(u64, StateAnswer),
+    /// From the source, though it travels as a node's letter to itself.
+    Batches(Batches),
 }
 
 #[derive(Clone, Debug)]

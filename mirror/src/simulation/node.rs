@@ -1,23 +1,23 @@
 //! One node: its disk, and what its process does with time and messages.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use doppel_cluster::{
-    Assigned, Duties, FollowerFetch, Heartbeat, Image, Leadership, MemberState, NodeEpoch,
-    NodeSettings, Phase, Record, Registration, Verdict, awaited_by_leaver,
+    Duties, Heartbeat, MemberState, NodeEpoch, NodeSettings, Partition, Phase, Record,
+    Registration, Verdict, awaited_by_leaver,
 };
-use doppel_runtime::{NodeId, Offset};
+use doppel_runtime::NodeId;
 use fastrand::Rng;
 
 use super::Sabotage;
+use super::driver::Driver;
 use super::invariants::{Broken, History};
+use super::log::Log;
 use super::network::Message;
-use super::replica::{Answer, Body, Entry, Fetch, Log, Replica};
-use super::world::{PARTITIONS, metadata};
-
-const MAX_LAG: Duration = Duration::from_millis(800);
-const ENTRIES_AN_ANSWER: usize = 16;
+use super::replica::{Job, Leading, Place, Replica};
+use super::source::Source;
+use super::topics::{Known, MIRRORED, PARTITIONS, STATES, View};
 
 pub(super) struct Node {
     pub(super) registration: Registration,
@@ -28,6 +28,8 @@ pub(super) struct Node {
     pub(super) frozen_until_ms: u64,
     pub(super) cut_off_until_ms: u64,
     pub(super) unsynced_until_ms: u64,
+    /// How many steps a sync takes, on average.
+    pub(super) sync_steps: u32,
 }
 
 pub(super) struct Process {
@@ -36,7 +38,7 @@ pub(super) struct Process {
     pub(super) duties: Duties,
     /// The version that its shards have.
     applied: Option<usize>,
-    pub(super) replicas: [Replica; PARTITIONS],
+    replicas: [Replica; PARTITIONS],
     /// The time at which it ends, whether or not it has left by then.
     pub(super) leaves_by_ms: Option<u64>,
 }
@@ -51,32 +53,41 @@ pub(super) enum Stage {
 /// What a node sees of the world during one step.
 pub(super) struct Scene<'a> {
     pub(super) now: Instant,
-    pub(super) images: &'a [Image],
+    pub(super) now_ms: i64,
+    pub(super) views: &'a [View],
+    pub(super) source: &'a Source,
     pub(super) settings: &'a Arc<NodeSettings>,
     pub(super) controller: NodeId,
     /// The term, if this node takes itself for the controller.
     pub(super) term: Option<u64>,
     pub(super) takes_writes: bool,
     pub(super) sabotage: Option<Sabotage>,
+    pub(super) is_traced: bool,
     pub(super) rng: &'a mut Rng,
     pub(super) history: &'a mut History,
     pub(super) outbox: Vec<(NodeId, Message)>,
 }
 
 impl Scene<'_> {
-    fn propose(&mut self, record: Record) {
-        self.outbox
-            .push((self.controller, Message::Proposal(record)));
+    pub(super) fn send(&mut self, to: NodeId, message: Message) {
+        self.outbox.push((to, message));
     }
 
-    fn one_in(&mut self, count: u32) -> bool {
+    pub(super) fn propose(&mut self, record: Record) {
+        self.send(self.controller, Message::Proposal(record));
+    }
+
+    pub(super) fn one_in(&mut self, count: u32) -> bool {
         self.rng.u32(..count) == 0
     }
 
-    fn durable(&self, log: &Log, unless: Sabotage) -> usize {
-        match self.sabotage == Some(unless) {
-            true => log.entries.len(),
-            false => log.durable,
+    pub(super) fn breaks(&self, rule: Sabotage) -> bool {
+        matches!(self.sabotage, Some(it) if it == rule)
+    }
+
+    pub(super) fn trace(&self, event: std::fmt::Arguments<'_>) {
+        if self.is_traced {
+            println!("{} ms: {event}", self.now_ms);
         }
     }
 }
@@ -99,35 +110,83 @@ impl Node {
         self.registration.id
     }
 
+    /// Whether it is in the ISR. A disk that was lost is excused until its node registers with it.
+    pub(super) fn is_trusted(&self, view: &View, known: &Known) -> bool {
+        let has_disk = |it: &Registration| it.storage_id == self.registration.storage_id;
+        known.metadata.is_in_sync(self.id())
+            && view
+                .image
+                .member(self.id())
+                .is_some_and(|it| has_disk(&it.registration))
+    }
+
+    /// `None` unless it leads the mirrored partition under the election that `metadata` has.
+    pub(super) fn driver(&self, metadata: &Partition) -> Option<&Driver> {
+        let leading = self.process.as_ref()?.replicas[MIRRORED].leading.as_ref()?;
+        match &leading.job {
+            Job::Mirror(driver) if leading.leadership.elected_in() == metadata.elected_in => {
+                Some(driver)
+            }
+            _ => None,
+        }
+    }
+
     pub(super) fn step(&mut self, scene: &mut Scene<'_>, syncs: bool) -> Result<(), Broken> {
         let Some(mut process) = self.process.take() else {
             return Ok(());
         };
-        let image = &scene.images[self.received];
+        let image = &scene.views[self.received].image;
         for record in process.duties.tick(image, scene.term, scene.now) {
             scene.propose(record);
         }
         if scene.one_in(2) {
             self.beat(&mut process, scene);
         }
-        if let Stage::Registered(epoch) = process.stage {
-            if process.applied != Some(self.received) && scene.one_in(2) {
-                self.apply(&mut process, scene);
-            }
-            for index in 0..PARTITIONS {
-                let log = &mut self.logs[index];
-                if syncs && scene.one_in(2) {
-                    log.durable = log.entries.len();
-                }
-                self.work(index, (&mut process, epoch), scene)?;
-            }
+        let (stage, is_behind) = (process.stage, process.applied != Some(self.received));
+        let applies = is_behind && matches!(stage, Stage::Registered(_)) && scene.one_in(2);
+        if applies {
+            process.applied = Some(self.received);
         }
         self.process = Some(process);
+        let Stage::Registered(epoch) = stage else {
+            return Ok(());
+        };
+        for index in 0..PARTITIONS {
+            if applies && let Some((replica, at)) = self.replica(index, scene.views) {
+                replica.take_role(at, scene);
+            }
+            let log = &mut self.logs[index];
+            if syncs && log.durable < log.entries.len() && scene.one_in(self.sync_steps) {
+                log.durable = log.entries.len();
+            }
+            if let Some((replica, at)) = self.replica(index, scene.views) {
+                replica.work(at, epoch, scene)?;
+            }
+        }
         Ok(())
     }
 
+    /// `None` until the process's shards have heard of the partition.
+    fn replica<'a>(
+        &'a mut self,
+        index: usize,
+        views: &'a [View],
+    ) -> Option<(&'a mut Replica, Place<'a>)> {
+        let process = self.process.as_mut()?;
+        let view = &views[process.applied?];
+        let at = Place {
+            node: self.registration.id,
+            process: process.number,
+            index,
+            view,
+            known: view.partitions.get(index)?,
+            log: &mut self.logs[index],
+        };
+        Some((&mut process.replicas[index], at))
+    }
+
     fn beat(&self, process: &mut Process, scene: &mut Scene<'_>) {
-        let image = &scene.images[self.received];
+        let image = &scene.views[self.received].image;
         let old = image.member(self.id()).filter(|it| !it.is_fenced());
         let old = old.filter(|it| self.registration.is_restart_of(&it.registration));
         let (epoch, phase) = match (process.stage, old) {
@@ -151,11 +210,11 @@ impl Node {
             phase,
         };
         let message = Message::Heartbeat(process.number, beat);
-        scene.outbox.push((scene.controller, message));
+        scene.send(scene.controller, message);
     }
 
     fn leave(&self, epoch: NodeEpoch, scene: &mut Scene<'_>) {
-        let (image, node) = (&scene.images[self.received], self.id());
+        let (image, node) = (&scene.views[self.received].image, self.id());
         let state = match image.is_active(node) {
             true if awaited_by_leaver(image, scene.settings, node).is_some() => return,
             true => MemberState::Leaving,
@@ -164,96 +223,21 @@ impl Node {
         scene.propose(Record::SetNodeState { node, epoch, state });
     }
 
-    fn apply(&mut self, process: &mut Process, scene: &mut Scene<'_>) {
-        let (image, node) = (&scene.images[self.received], self.id());
-        process.applied = Some(self.received);
-        for (index, (replica, log)) in process.replicas.iter_mut().zip(&mut self.logs).enumerate() {
-            let Some((id, metadata, min_insync_replicas)) = metadata(image, index) else {
-                continue;
-            };
-            if !metadata.replicas.contains(&node) {
-                (*replica, *log) = Default::default();
-            }
-            let assigned = Assigned {
-                id,
-                metadata,
-                image,
-                min_insync_replicas,
-                max_lag: MAX_LAG,
-            };
-            (replica.leadership).take_if(|it| it.elected_in() != metadata.elected_in);
-            match &mut replica.leadership {
-                Some(leadership) => leadership.update(assigned, scene.now),
-                None if metadata.leader == node => {
-                    let known = replica.high_watermark;
-                    replica.leadership =
-                        Some(Leadership::new(assigned, known, log.end(), scene.now));
-                }
-                None => {}
-            }
-        }
-    }
-
-    fn work(
+    pub(super) fn receive(
         &mut self,
-        index: usize,
-        (process, node_epoch): (&mut Process, NodeEpoch),
+        from: NodeId,
+        message: Message,
         scene: &mut Scene<'_>,
     ) -> Result<(), Broken> {
-        let image = process.applied.map(|it| &scene.images[it]);
-        let Some((_, metadata, _)) = image.and_then(|it| metadata(it, index)) else {
+        let (Some(process), views) = (&mut self.process, scene.views) else {
             return Ok(());
-        };
-        let (node, log) = (self.id(), &mut self.logs[index]);
-        let replica = &mut process.replicas[index];
-        let Some(leadership) = &mut replica.leadership else {
-            if metadata.leader != NodeId::NONE && metadata.replicas.contains(&node) {
-                let fetch = Fetch {
-                    index,
-                    leader_epoch: metadata.leader_epoch,
-                    node_epoch,
-                    tip: log.tip(),
-                    durable: scene.durable(log, Sabotage::FollowersAcknowledgeUnsynced),
-                };
-                let message = Message::Fetch(process.number, fetch);
-                scene.outbox.push((metadata.leader, message));
-            }
-            return Ok(());
-        };
-        if scene.takes_writes && scene.one_in(4) {
-            let (epoch, value) = (metadata.leader_epoch, scene.rng.u64(..));
-            scene.history.appended(index, epoch, process.number)?;
-            log.entries.push(Entry { epoch, value });
-            leadership.appended(log.end(), scene.now);
-        }
-        let durable = scene.durable(log, Sabotage::LeadersCountUnsynced);
-        leadership.synced(Offset(durable as i64));
-        if leadership.needs_polls() {
-            leadership.poll(scene.now);
-        }
-        if let Some(wish) = leadership.wish().filter(|_| scene.one_in(2)) {
-            scene.propose(Record::ChangeIsrs(vec![wish.clone()]));
-        }
-        replica.high_watermark = leadership.high_watermark();
-        scene.history.shown(index, metadata, leadership, log)
-    }
-
-    pub(super) fn receive(&mut self, from: NodeId, message: Message, scene: &mut Scene<'_>) {
-        let Some(process) = &mut self.process else {
-            return;
-        };
-        let applied = process.applied.map(|it| &scene.images[it]);
-        let is_current = |fetch: &Fetch| {
-            let (_, metadata, _) = metadata(applied?, fetch.index)?;
-            applied.filter(|_| metadata.leader_epoch == fetch.leader_epoch)
         };
         match message {
             Message::Metadata(version) => self.received = self.received.max(version),
             Message::Heartbeat(number, beat) => {
-                let verdict =
-                    (process.duties).hear(&scene.images[self.received], scene.term, &beat);
+                let verdict = (process.duties).hear(&views[self.received].image, scene.term, &beat);
                 if beat.phase == Phase::Restarting {
-                    scene.outbox.push((from, Message::Verdict(number, verdict)));
+                    scene.send(from, Message::Verdict(number, verdict));
                 }
             }
             Message::Verdict(number, Verdict::Heard | Verdict::Dismissed(_))
@@ -262,60 +246,47 @@ impl Node {
                 process.stage = Stage::Registering;
             }
             Message::Fetch(number, fetch) => {
-                let (replica, log) = (&mut process.replicas[fetch.index], &self.logs[fetch.index]);
-                if let (Some(image), Some(leadership)) =
-                    (is_current(&fetch), &mut replica.leadership)
-                    && let Some(body) = serve((from, fetch), (leadership, log), image, scene)
+                if let Some((replica, at)) = self.replica(fetch.index, views)
+                    && let Some(answer) = replica.serve(at, (from, fetch), scene)
                 {
-                    let answer = Answer { to: fetch, body };
-                    scene.outbox.push((from, Message::Answer(number, answer)));
+                    scene.send(from, Message::Answer(number, answer));
                 }
             }
-            Message::Answer(number, Answer { to, body }) if number == process.number => {
-                let (replica, log) = (&mut process.replicas[to.index], &mut self.logs[to.index]);
-                if is_current(&to).is_some() && log.tip() == to.tip {
-                    take(body, replica, log, scene.history);
+            Message::Answer(number, answer) if number == process.number => {
+                if let Some((replica, at)) = self.replica(answer.to.index, views) {
+                    return replica.take(at, answer, scene);
+                }
+            }
+            Message::State(call) => {
+                if let Some(Leading {
+                    job: Job::States(keeper),
+                    ..
+                }) = &mut process.replicas[STATES].leading
+                {
+                    keeper.calls.push((from, call));
+                }
+            }
+            Message::StateAnswer(number, answer) => {
+                if let Some(Leading {
+                    job: Job::Mirror(driver),
+                    ..
+                }) = &mut process.replicas[MIRRORED].leading
+                {
+                    driver.hear(number, answer);
+                }
+            }
+            Message::Batches(batches) => {
+                if let Some((replica, at)) = self.replica(MIRRORED, views)
+                    && let Some(Leading {
+                        job: Job::Mirror(driver),
+                        leadership,
+                    }) = &mut replica.leading
+                {
+                    return driver.take_batches(batches, at, leadership, scene);
                 }
             }
             Message::Verdict(..) | Message::Answer(..) | Message::Proposal(_) => {}
         }
-    }
-}
-
-fn serve(
-    (node, fetch): (NodeId, Fetch),
-    (leadership, log): (&mut Leadership, &Log),
-    image: &Image,
-    scene: &Scene<'_>,
-) -> Option<Body> {
-    let checks = scene.sabotage != Some(Sabotage::FollowersNeverTruncate);
-    if let Some(tip) = log.diverges_from(fetch.tip).filter(|_| checks) {
-        return Some(Body::Diverging(tip));
-    }
-    let fetched = FollowerFetch {
-        node,
-        node_epoch: fetch.node_epoch,
-        offset: Offset(fetch.tip.0 as i64),
-        durable: Offset(fetch.durable as i64),
-        log_start: Offset(0),
-    };
-    let rest = log.entries.get(fetch.tip.0..)?;
-    leadership.fetched(fetched, image, scene.now).ok()?;
-    let entries = rest.iter().take(ENTRIES_AN_ANSWER).copied().collect();
-    Some(Body::Entries(entries, leadership.high_watermark()))
-}
-
-fn take(body: Body, replica: &mut Replica, log: &mut Log, history: &mut History) {
-    match body {
-        Body::Diverging((end, epoch)) => {
-            log.truncate(end.min(log.tip_of(epoch).0));
-            replica.high_watermark = replica.high_watermark.min(log.end());
-            history.seen.insert("truncation");
-        }
-        Body::Entries(entries, high_watermark) => {
-            log.entries.extend(entries);
-            // An unclean election may make this the first high watermark of a leader.
-            replica.high_watermark = high_watermark.min(Offset(log.durable as i64));
-        }
+        Ok(())
     }
 }

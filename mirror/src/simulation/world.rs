@@ -3,22 +3,24 @@
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
-use doppel_cluster::{Applied, CreateTopic, Image, NodeSettings, Partition, Record, Registration};
-use doppel_runtime::{LeaderEpoch, NodeId, PartitionId};
+use doppel_cluster::{Applied, Desired, NodeSettings, Record, Registration};
+use doppel_runtime::NodeId;
 use fastrand::Rng;
 
 use super::Sabotage;
 use super::invariants::{Broken, History};
+use super::mirror_rules::check_reached;
 use super::network::{Letter, Message, Network};
 use super::node::{Node, Scene, Stage};
+use super::source::Source;
+use super::topics::View;
 
-/// Each is the only one of its topic: the name, `min.insync.replicas`, and whether elections may be unclean.
-const TOPICS: [(&str, usize, bool); 3] =
-    [("safe", 2, false), ("plain", 1, false), ("bold", 1, true)];
-pub(super) const PARTITIONS: usize = TOPICS.len();
 pub(super) const NODES: usize = 4;
 const VOTERS: usize = 3;
 const STEP_MS: u64 = 50;
+const SYNC_STEPS: u32 = 2;
+/// About as long as a follower may lag.
+const SLOW_SYNC_STEPS: u32 = 16;
 const FAULTY_MS: u64 = 60_000;
 /// Longer than any fault lasts, or any message is late.
 const HEALING_MS: u64 = 10_000;
@@ -39,13 +41,6 @@ static SETTINGS: LazyLock<Arc<NodeSettings>> = LazyLock::new(|| {
     )
 });
 
-/// With its ID and its `min.insync.replicas`.
-pub(super) fn metadata(image: &Image, index: usize) -> Option<(PartitionId, &Partition, usize)> {
-    let (name, least, _) = TOPICS[index];
-    let topic = image.topic(name)?;
-    Some((topic.partition_ids().next()?, &topic.partitions[0], least))
-}
-
 pub(super) struct World {
     pub(super) rng: Rng,
     pub(super) sabotage: Option<Sabotage>,
@@ -53,7 +48,8 @@ pub(super) struct World {
     began: Instant,
     pub(super) now_ms: u64,
     /// By version.
-    pub(super) images: Vec<Image>,
+    pub(super) views: Vec<View>,
+    pub(super) source: Source,
     pub(super) nodes: Vec<Node>,
     pub(super) processes: u64,
     pub(super) network: Network,
@@ -62,6 +58,8 @@ pub(super) struct World {
     /// When the controller last had a majority.
     backed_at_ms: u64,
     pub(super) history: History,
+    /// Cleared to show the checks that this one would forestall.
+    pub(super) checks_isrs: bool,
     is_traced: bool,
 }
 
@@ -75,6 +73,7 @@ impl World {
             frozen_until_ms: 0,
             cut_off_until_ms: 0,
             unsynced_until_ms: 0,
+            sync_steps: SYNC_STEPS,
         };
         Self {
             rng: Rng::with_seed(seed),
@@ -82,7 +81,8 @@ impl World {
             settings: SETTINGS.clone(),
             began: Instant::now(),
             now_ms: 0,
-            images: vec![Image::default()],
+            views: vec![View::default()],
+            source: Source::default(),
             nodes: (1..=NODES).map(node).collect(),
             processes: 0,
             network: Network::default(),
@@ -90,39 +90,50 @@ impl World {
             term: 1,
             backed_at_ms: 0,
             history: History::default(),
+            checks_isrs: true,
             is_traced: std::env::var_os("DOPPEL_SEED").is_some(),
         }
     }
 
     pub(super) fn run(&mut self) -> Result<(), Broken> {
-        while self.image().members().count() < NODES {
+        while self.view().image.members().count() < NODES {
             self.heal();
             self.step(true)?;
         }
         self.create_topics();
         self.network.faults = self.rng.u32(0..10);
+        for node in &mut self.nodes {
+            if self.rng.u32(..5) == 0 {
+                node.sync_steps = SLOW_SYNC_STEPS;
+            }
+        }
+        let calm = self.rng.u32(1..=3);
         for _ in 0..FAULTY_MS / STEP_MS {
-            self.disturb();
+            self.disturb(calm);
+            self.command_at_random();
             self.step(true)?;
         }
         self.network.faults = 0;
-        for _ in 0..HEALING_MS / STEP_MS {
-            self.heal();
-            self.step(true)?;
-        }
-        let deadline_ms = self.now_ms + CONVERGING_MS;
+        (self.nodes.iter_mut()).for_each(|it| it.sync_steps = SYNC_STEPS);
+        let goal = [Desired::Mirroring, Desired::Paused, Desired::Stopped][self.rng.usize(..3)];
+        let healed_ms = self.now_ms + HEALING_MS;
         loop {
             self.heal();
-            self.step(false)?;
-            match self.history.check_converged(self.image(), &self.nodes) {
-                Err(_) if self.now_ms < deadline_ms => {}
-                outcome => return outcome,
+            self.ask_for(goal);
+            self.step(self.now_ms < healed_ms)?;
+            if self.now_ms > healed_ms {
+                let (view, nodes) = (self.view(), &self.nodes);
+                let converged = self.history.check_converged(view, nodes);
+                match converged.and_then(|()| check_reached(goal, view, nodes, &self.source)) {
+                    Err(_) if self.now_ms < healed_ms + CONVERGING_MS => {}
+                    outcome => return outcome,
+                }
             }
         }
     }
 
-    pub(super) fn image(&self) -> &Image {
-        self.images.last().expect("the first is empty")
+    pub(super) fn view(&self) -> &View {
+        self.views.last().expect("the first is empty")
     }
 
     pub(super) fn trace(&self, event: std::fmt::Arguments<'_>) {
@@ -130,30 +141,16 @@ impl World {
             println!(
                 "{} ms, version {}: {event}",
                 self.now_ms,
-                self.image().version()
+                self.view().image.version()
             );
-        }
-    }
-
-    fn create_topics(&mut self) {
-        for (turn, (name, least, unclean)) in TOPICS.into_iter().enumerate() {
-            let replicas = self.image().assign(1, 3, turn).unwrap().remove(0);
-            let mut topic = CreateTopic::on(NodeId(1), name, 1);
-            topic.id.0 = format!("{:032}", turn + 1).parse().unwrap();
-            topic.partitions = vec![Partition::with_replicas(replicas, LeaderEpoch(0))];
-            topic.configs.extend([
-                ("min.insync.replicas".to_owned(), least.to_string()),
-                (
-                    "unclean.leader.election.enable".to_owned(),
-                    unclean.to_string(),
-                ),
-            ]);
-            self.commit(Record::CreateTopic(topic));
         }
     }
 
     fn step(&mut self, takes_writes: bool) -> Result<(), Broken> {
         self.now_ms += STEP_MS;
+        if takes_writes && self.rng.u32(..3) == 0 {
+            self.source.write(&mut self.rng);
+        }
         self.hold_elections();
         while let Some(letter) = self.network.due(self.now_ms) {
             self.deliver(letter)?;
@@ -161,19 +158,22 @@ impl World {
         for at in 0..NODES {
             let node = &self.nodes[at];
             let (id, syncs) = (node.id(), node.unsynced_until_ms <= self.now_ms);
-            if self.is_backed() && node.received + 1 < self.images.len() {
-                self.send(
-                    self.controller,
-                    id,
-                    Message::Metadata(self.images.len() - 1),
-                );
+            if self.is_backed() && node.received + 1 < self.views.len() {
+                self.send(self.controller, id, Message::Metadata(self.views.len() - 1));
             }
             if self.nodes[at].frozen_until_ms <= self.now_ms {
                 self.act(id, takes_writes, |node, scene| node.step(scene, syncs))?;
             }
         }
         self.probe_suspects();
-        self.history.check_isrs(self.image(), &self.nodes)
+        self.check()
+    }
+
+    fn check(&self) -> Result<(), Broken> {
+        if self.checks_isrs {
+            self.history.check_isrs(self.view(), &self.nodes)?;
+        }
+        self.history.mirror.check_resets(self.view(), &self.nodes)
     }
 
     fn node(&mut self, id: NodeId) -> &mut Node {
@@ -202,7 +202,7 @@ impl World {
             self.term += 1;
         }
         self.backed_at_ms = self.now_ms;
-        self.node(self.controller).received = self.images.len() - 1;
+        self.node(self.controller).received = self.views.len() - 1;
     }
 
     fn probe_suspects(&mut self) {
@@ -217,6 +217,10 @@ impl World {
                 process.duties.found_dead(id, epoch);
             }
         }
+    }
+
+    pub(super) fn propose(&mut self, from: NodeId, record: Record) {
+        self.send(from, self.controller, Message::Proposal(record));
     }
 
     fn send(&mut self, from: NodeId, to: NodeId, message: Message) {
@@ -238,12 +242,14 @@ impl World {
         match letter.message {
             _ if thaws_at_ms > self.now_ms => self.network.hold(letter, thaws_at_ms),
             Message::Proposal(record) if self.is_backed() => {
+                let before = self.views.len();
                 self.commit(record);
-                self.history.check_isrs(self.image(), &self.nodes)?;
+                if self.views.len() > before {
+                    self.check()?;
+                }
             }
             message => self.act(letter.to, false, |node, scene| {
-                node.receive(letter.from, message, scene);
-                Ok(())
+                node.receive(letter.from, message, scene)
             })?,
         }
         Ok(())
@@ -258,12 +264,15 @@ impl World {
         let leads = id == self.controller && self.now_ms < self.backed_at_ms + ELECTION_MS;
         let mut scene = Scene {
             now: self.began + Duration::from_millis(self.now_ms),
-            images: &self.images,
+            now_ms: self.now_ms as i64,
+            views: &self.views,
+            source: &self.source,
             settings: &self.settings,
             controller: self.controller,
             term: leads.then_some(self.term),
             takes_writes,
             sabotage: self.sabotage,
+            is_traced: self.is_traced,
             rng: &mut self.rng,
             history: &mut self.history,
             outbox: Vec::new(),
@@ -276,7 +285,7 @@ impl World {
     }
 
     pub(super) fn commit(&mut self, mut record: Record) {
-        let mut image = self.image().clone();
+        let mut image = self.view().image.clone();
         if let (Record::ChangeIsrs(wishes), Some(Sabotage::LateIsrChangesCount)) =
             (&mut record, self.sabotage)
         {
@@ -289,16 +298,11 @@ impl World {
             Ok(Applied::Unchanged) | Err(_) => return,
             Ok(applied) => applied,
         };
-        for (_, partition, _) in (0..PARTITIONS).filter_map(|index| metadata(&image, index)) {
-            let seen = &mut self.history.seen;
-            seen.extend((partition.elected_in.0 > 0).then_some("election"));
-            seen.extend(partition.unclean_in.map(|_| "unclean election"));
-            seen.extend(partition.reassignment.as_ref().map(|_| "reassignment"));
-            seen.extend(partition.wiped.first().map(|_| "wiped disk"));
-        }
-        self.images.push(image);
+        let view = View::of(image);
+        self.history.see(&view);
+        self.views.push(view);
         self.trace(format_args!("{record:?}"));
-        let version = self.images.len() - 1;
+        let version = self.views.len() - 1;
         if let (Record::RegisterNode { registration, .. }, Applied::Registered(epoch)) =
             (record, applied)
         {
