@@ -5,7 +5,6 @@
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
-use std::sync::atomic::Ordering;
 
 use doppel_cluster::Image;
 use doppel_runtime::{Gone, NodeId, PartitionId};

@@ -257,7 +257,7 @@ async fn shut_down(
     // It leads until the hand-over, so followers and clients must still be able to connect.
     tokio::select! {
         biased;
-        () = membership.leave(control) => {}
+        () = Box::pin(membership.leave(control)) => {}
         () = serving => {}
     }
     // On all shards first, since a mirror's state may be stored on any of them.

@@ -4,6 +4,7 @@ use kafka_protocol::messages::OffsetCommitRequest;
 
 use super::*;
 use crate::groups::calls::coordinating;
+use crate::rig::calls::text;
 use crate::rig::{Doppel, assert_names, batch};
 
 /// Groups of the partitions 0, 1 and 2 that commit at the destination.
