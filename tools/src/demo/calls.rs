@@ -13,6 +13,7 @@ use super::orders::{GROUP, Orders, RECORD_BYTES, TOPIC};
 use crate::client::Client;
 use crate::cluster::{self, describe::trouble};
 use crate::group::offsets::{self, Offsets};
+use crate::mirror::swap::reverse::is_passing;
 use crate::mirror::wait::Goal;
 use crate::progress;
 use crate::topic::route::Route;
@@ -133,14 +134,17 @@ pub async fn reverse(client: &mut Client, name: &str) -> Result<()> {
     };
     let began = Instant::now();
     loop {
-        let reversed = client.admin(&request).await?;
-        if reversed.step == ReverseStep::Done {
-            return Ok(());
-        }
-        let cause = reversed.obstacles.first();
-        let cause = cause.map_or("it reports no obstacle", |it| &it.message);
+        let cause = match client.admin(&request).await {
+            Ok(reversed) if reversed.step == ReverseStep::Done => return Ok(()),
+            Ok(reversed) => {
+                request.follow = true;
+                let cause = reversed.obstacles.into_iter().next();
+                cause.map_or_else(|| "it reports no obstacle".to_owned(), |it| it.message)
+            }
+            Err(error) if is_passing(&error) => error.to_string(),
+            Err(error) => return Err(error),
+        };
         ensure!(began.elapsed() < PATIENCE, "reverse is stuck: {cause}");
-        request.follow = true;
         tokio::time::sleep(POLL_PAUSE).await;
     }
 }

@@ -11,7 +11,7 @@ mod list;
 mod persist;
 mod start;
 mod status;
-mod swap;
+pub mod swap;
 pub mod verify;
 pub mod wait;
 mod watch;

@@ -30,7 +30,7 @@ abstract class Worker {
 
   /** Adds settings to each client that is made from now on. */
   static void tune(JsonNode config) {
-    config.fields().forEachRemaining(it -> TUNING.put(it.getKey(), it.getValue().asText()));
+    config.properties().forEach(it -> TUNING.put(it.getKey(), it.getValue().asText()));
   }
 
   abstract void work() throws Exception;

@@ -1,7 +1,7 @@
 //! `mirror promote`, `reverse` and `reclaim`: their arguments.
 
 mod promote;
-mod reverse;
+pub mod reverse;
 
 use std::time::Duration;
 

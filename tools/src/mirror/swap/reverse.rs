@@ -92,7 +92,7 @@ async fn follow(
 }
 
 /// Whether a node of either cluster is down, on its way down, without a controller, or cannot write.
-fn is_passing(error: &anyhow::Error) -> bool {
+pub fn is_passing(error: &anyhow::Error) -> bool {
     let passing = [
         BrokerNotAvailable,
         KafkaStorageError,
