@@ -50,6 +50,15 @@ impl Doppel {
 }
 
 impl Cluster {
+    /// Starts the mirror `dr` with three replicas, however many its source has.
+    #[track_caller]
+    pub fn mirror_everywhere(&self, source: &str, topics: &str) {
+        let create = format!("mirror create dr --source {source} --config replication.factor=3");
+        self[1].cli(&create).succeeds();
+        let start = format!("mirror start dr --topics {topics} --timeout 300");
+        self[2].cli(&start).succeeds();
+    }
+
     /// Waits until each of `nodes` holds the bytes that `model` does, which must be some.
     #[track_caller]
     pub fn await_copies(&self, nodes: &[i32], model: &Doppel, topic: &str) {

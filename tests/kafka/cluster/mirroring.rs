@@ -10,14 +10,19 @@ use crate::peer::{Isolation, Java, Load, assert_replicated, fixture, shared};
 use crate::rig::cluster::Cluster;
 use crate::rig::{assert_names, count, eventually};
 
+fn mirroring(source: &str, topics: &str) -> Cluster {
+    let cluster = Cluster::start_with(3, |_, node| replicated(node));
+    cluster.mirror_everywhere(source, topics);
+    cluster
+}
+
 #[test]
 fn every_replica_ends_equal_to_the_source_after_leaders_are_killed_on_both_sides() {
     const TOPIC: &str = "both-sides-die";
     let mut kafka = shared::cluster_alone();
     let (java, source) = (Java::start(), kafka.bootstrap());
     let load = Load::start(&java, &source, TOPIC);
-    let mut cluster = Cluster::start_with(3, |_, node| replicated(node));
-    cluster[1].mirror("dr", &source, &format!("{TOPIC},{}", fixture::PATTERN));
+    let mut cluster = mirroring(&source, &format!("{TOPIC},{}", fixture::PATTERN));
 
     for round in 0..count(1, 6) {
         // Broker 1 is Kafka's only controller.
@@ -84,12 +89,7 @@ fn a_replica_that_is_down_during_an_unclean_election_holds_the_recovery_until_it
         java.create_assigned(&source, topic, &[vec![2, 3]], config.clone());
         write(&kafka, 2, (topic, 0), "a b c");
     }
-    let mut cluster = Cluster::start_with(3, |_, node| replicated(node));
-    let create = format!("mirror create dr --source {source} --config replication.factor=3");
-    cluster[1].cli(&create).succeeds();
-    cluster[1]
-        .cli(&format!("mirror start dr --topics {}", TOPICS.join(",")))
-        .succeeds();
+    let mut cluster = mirroring(&source, &TOPICS.join(","));
 
     await_replicas(&kafka, &TOPICS, &[2, 3]);
     kafka.terminate(3).unwrap();

@@ -41,11 +41,7 @@ fn mirrored(adjust: impl Fn(NodeBuilder) -> NodeBuilder) -> (Doppel, Cluster) {
     let cluster = Cluster::start_with(3, |_, node| {
         adjust(alert(node).set("mirror.group.offset.sync.interval.ms", 50))
     });
-    let create = format!("mirror create dr --source {}", source.address());
-    cluster[1]
-        .cli(&format!("{create} --config replication.factor=3"))
-        .succeeds();
-    cluster[1].cli("mirror start dr --topics t").succeeds();
+    cluster.mirror_everywhere(source.address(), "t");
     IDS.iter()
         .for_each(|group| await_offsets(&cluster, 1, group, &[4, 10, 10]));
     (source, cluster)

@@ -7,7 +7,7 @@ fn a_replica_that_is_down_holds_up_the_recovery_from_an_unclean_election_but_no_
     let (mut source, mut cluster) = (source_with(&topics), cluster());
     let backup = back_up(&mut source);
     topics.iter().for_each(|it| write(&source, it, "lost too"));
-    mirror(&cluster, &source, &topics.join(","));
+    cluster.mirror_everywhere(source.address(), &topics.join(","));
     for topic in topics {
         await_in_sync(&cluster, 1, topic);
         cluster.await_copies(&ALL, &source, topic);

@@ -17,7 +17,7 @@ impl Drop for SetOnDrop<'_> {
 fn leaders_that_are_killed_or_frozen_while_mirroring_leave_every_replica_equal_to_the_source() {
     let (source, mut cluster) = (source_with(&[]), cluster());
     source.wire().create_topic("t", 3);
-    mirror(&cluster, &source, "t");
+    cluster.mirror_everywhere(source.address(), "t");
     let (is_over, mut wire) = (AtomicBool::new(false), source.wire());
     std::thread::scope(|scope| {
         let _ends = SetOnDrop(&is_over);
@@ -63,7 +63,7 @@ fn a_new_leader_has_the_missed_ranges_and_the_lag_and_its_own_throttle() {
         node.set("log.initial.task.delay.ms", 0)
             .set("log.retention.check.interval.ms", 20)
     });
-    mirror(&cluster, &source, "t");
+    cluster.mirror_everywhere(source.address(), "t");
     await_in_sync(&cluster, 1, "t");
     place(&cluster, "t", &[1, 2, 3]);
     cluster.await_copies(&ALL, &source, "t");

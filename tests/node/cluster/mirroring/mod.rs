@@ -43,18 +43,6 @@ fn source_with(topics: &[&str]) -> Doppel {
     source
 }
 
-/// Starts the mirror `dr`, with more replicas than its source has.
-#[track_caller]
-fn mirror(cluster: &Cluster, source: &Doppel, topics: &str) {
-    let create = format!("mirror create dr --source {}", source.address());
-    cluster[1]
-        .cli(&format!("{create} --config replication.factor=3"))
-        .succeeds();
-    cluster[2]
-        .cli(&format!("mirror start dr --topics {topics} --timeout 300"))
-        .succeeds();
-}
-
 /// One batch for each word.
 #[track_caller]
 fn write(leader: &Doppel, topic: &str, words: &str) {

@@ -17,7 +17,7 @@ fn a_leader_that_is_killed_at_a_step_of_stop_leaves_the_rest_to_its_successor() 
     // Short, it dies with the failover offset stored, and with the markers appended.
     const STEPS: [u32; 7] = [3, 5, 0, 1, 2, 4, 6];
     let (source, mut cluster) = (source_in_a_transaction(), cluster());
-    mirror(&cluster, &source, "t");
+    cluster.mirror_everywhere(source.address(), "t");
     cluster[1].terminate().unwrap();
     for steps in &STEPS[..count(2, STEPS.len())] {
         cluster[1].set_env("DOPPEL_CRASH_AFTER_STEPS", steps);
@@ -54,7 +54,7 @@ fn a_leader_that_is_killed_at_a_step_of_stop_leaves_the_rest_to_its_successor() 
 #[test]
 fn stop_says_which_replicas_it_lacks_and_is_made_again_after_an_unclean_election() {
     let (source, mut cluster) = (source_in_a_transaction(), cluster());
-    mirror(&cluster, &source, "t");
+    cluster.mirror_everywhere(source.address(), "t");
     await_in_sync(&cluster, 1, "t");
     place(&cluster, "t", &[1, 2]);
     cluster.await_copies(&[1, 2], &source, "t");
@@ -108,7 +108,7 @@ fn stop_says_which_replicas_it_lacks_and_is_made_again_after_an_unclean_election
 fn a_deleted_topics_state_is_removed_by_a_node_that_never_held_it_and_is_not_its_successors() {
     let source = source_with(&["gone", "back"]);
     let cluster = cluster_with(|node| node.set("mirror.state.topic.num.partitions", 1));
-    mirror(&cluster, &source, "gone,back");
+    cluster.mirror_everywhere(source.address(), "gone,back");
     await_in_sync(&cluster, 1, "gone");
     let keeper = leader_of(&cluster[1], "__mirror_state");
     for topic in ["gone", "back"] {
