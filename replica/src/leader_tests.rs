@@ -24,16 +24,16 @@ use crate::{
 const EPOCH: LeaderEpoch = LeaderEpoch(5);
 
 /// Node 1 leads nodes 2 and 3, with `min.insync.replicas` 2.
-struct Bench {
+pub(crate) struct Bench {
     disk: SimDisk,
     store: Rc<Store>,
     image: Image,
     agenda: Rc<Agenda>,
-    partition: Rc<Partition>,
-    log: Rc<Log>,
+    pub(crate) partition: Rc<Partition>,
+    pub(crate) log: Rc<Log>,
 }
 
-fn on_bench(test: impl AsyncFnOnce(Bench)) {
+pub(crate) fn on_bench(test: impl AsyncFnOnce(Bench)) {
     let run = async {
         let (mut image, nodes) = (Image::default(), [1, 2, 3].map(NodeId));
         for node in nodes {
@@ -130,7 +130,7 @@ impl Bench {
         Ok(produced)
     }
 
-    async fn produce(&self, sequence: i32) -> Produced {
+    pub(crate) async fn produce(&self, sequence: i32) -> Produced {
         let produced = self.offer(sequence, true).await.unwrap();
         self.log.sync().await.unwrap();
         produced

@@ -96,6 +96,10 @@ impl Follower {
     }
 
     pub(super) fn fetched(&mut self, fetch: FollowerFetch, end: Offset, now: Instant) {
+        // One that has reconnected acknowledges nothing at first, however long it has had everything.
+        if self.has(end) {
+            self.excuse(now);
+        }
         let before = self.position.replace(Position {
             durable: fetch.durable,
             log_start: fetch.log_start,

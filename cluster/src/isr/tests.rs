@@ -318,3 +318,18 @@ fn the_low_watermark_waits_for_live_followers_and_a_reader_goes_to_one_that_has_
     assert_eq!(world.leader.low_watermark(Offset(5)), Some(Offset(4)));
     assert_eq!(best(&world), [None, Some(2), None]);
 }
+
+#[test]
+fn an_idle_follower_that_reconnects_has_the_whole_lag_time_to_acknowledge_again() {
+    let mut world = World::new(1);
+    world.append(10);
+    (2..=3).for_each(|node| world.fetch(node, 10));
+    world.pass(10 * MAX_LAG_MS);
+    world.hear(world.request(3, 10, 0)).unwrap();
+    world.pass(MAX_LAG_MS);
+    assert_eq!(world.leader.wish(), None);
+    world.hear(world.request(3, 10, 0)).unwrap();
+    world.pass(1);
+    world.grant();
+    assert_eq!(world.isr(), [1, 2]);
+}

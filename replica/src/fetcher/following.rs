@@ -81,8 +81,9 @@ impl Slot {
                     true => durable.start,
                     false => Offset(0),
                 },
-                // Without a batch, nothing shows that the log has got this far under this leader's history.
-                end: match is_aligned || has_batch {
+                // Until the leader has answered, it may yet have the log truncated. A request that was given up
+                // can reach it after that, and fit again once a mirror has fetched the same batches anew.
+                end: match is_aligned {
                     true => durable.end,
                     false => Offset(0),
                 },
@@ -252,4 +253,31 @@ impl Fetcher {
         acks.has_news.set(true);
         acks.on_sync.raise();
     }
+}
+
+#[test]
+fn a_follower_acknowledges_nothing_until_its_leader_has_found_that_the_logs_agree() {
+    crate::leader_tests::on_bench(async |bench| {
+        bench.produce(0).await;
+        let assignment = super::Assignment {
+            partition: bench.partition,
+            log: bench.log,
+            by_id: true,
+            source_epoch: LeaderEpoch(6),
+            compare: true,
+            behind_since_ms: None,
+            heard_at_ms: None,
+            report: Box::new(drop),
+        };
+        let slot = Slot::new(assignment, true);
+        let told = || {
+            (
+                slot.position().offset.0,
+                slot.position().held.unwrap().end.0,
+            )
+        };
+        assert_eq!(told(), (1, 0));
+        slot.hear(Offset(0));
+        assert_eq!(told(), (1, 1));
+    });
 }
