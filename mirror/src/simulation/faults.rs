@@ -6,10 +6,11 @@ use doppel_runtime::NodeId;
 
 use super::Sabotage;
 use super::node::{Process, Stage};
-use super::topics::{Known, MIRRORED, PARTITIONS, STATES};
+use super::topics::{MIRRORED, PARTITIONS, STATES};
 use super::world::{NODES, World};
 
 const LONGEST_FAULT_MS: u64 = 4000;
+const BRIEF_FAULT_MS: u64 = 1400;
 
 impl World {
     /// The higher `calm` is, the fewer faults come.
@@ -44,20 +45,28 @@ impl World {
         self.end_leavers();
     }
 
-    /// A cut or a failover is soon over, so chance alone would seldom interrupt one.
-    fn ambush(&mut self) {
-        if self.rng.u32(..60) > 0 {
-            return;
+    /// Leaves a follower of the mirrored partition behind, too briefly for its node to be fenced.
+    pub(super) fn hinder_follower(&mut self) {
+        let metadata = &self.view().partitions[MIRRORED].metadata;
+        let follower = metadata.isr().find(|&it| it != metadata.leader);
+        if let Some(node) = self.nodes.iter_mut().find(|it| Some(it.id()) == follower) {
+            node.cut_off_until_ms = node
+                .cut_off_until_ms
+                .max(self.now_ms + self.rng.u64(..BRIEF_FAULT_MS));
         }
-        let Known {
-            topic, metadata, ..
-        } = &self.view().partitions[MIRRORED];
-        let driver = self.nodes.iter().find_map(|it| it.driver(metadata));
-        let Some(PartitionState::Stopping | PartitionState::UleRecovery) =
-            driver.map(|it| it.state(topic))
-        else {
+    }
+
+    /// Strikes just as a state is being stored, which chance alone would seldom do.
+    fn ambush(&mut self) {
+        let records = &self.history.mirror.records;
+        let is_new = std::mem::replace(&mut self.records_seen, records.len()) < records.len();
+        let Some(record) = records.last().filter(|_| is_new) else {
             return;
         };
+        let fixes_offset = record.state == PartitionState::Stopping && record.failover.is_some();
+        if self.rng.u32(..if fixes_offset { 2 } else { 10 }) > 0 {
+            return;
+        }
         let index = [MIRRORED, MIRRORED, STATES][self.rng.usize(..3)];
         let leader = self.view().partitions[index].metadata.leader;
         match (

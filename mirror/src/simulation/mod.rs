@@ -34,6 +34,7 @@ const FULL_SEEDS: u64 = 1000;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Sabotage {
     FollowersAcknowledgeUnsynced,
+    FollowersAcknowledgeUnaligned,
     LeadersCountUnsynced,
     WipedDisksKeepTheirIds,
     RestartsSkipRegistration,
@@ -116,6 +117,7 @@ fn each_broken_rule_is_caught() {
     use Sabotage::*;
     let cases = [
         (FollowersAcknowledgeUnsynced, 0, LACKS_COMMITTED),
+        (FollowersAcknowledgeUnaligned, 0, LACKS_COMMITTED),
         (LeadersCountUnsynced, 0, LACKS_COMMITTED),
         (WipedDisksKeepTheirIds, 0, LACKS_COMMITTED),
         (LateIsrChangesCount, 0, LACKS_COMMITTED),
@@ -141,14 +143,14 @@ fn each_broken_rule_is_caught() {
     ];
     let mut uncaught = Vec::new();
     for (sabotage, first, symptom) in cases {
-        let shows_it = |&seed: &u64| {
+        let shows_it = |seed| {
             let mut world = World::new(seed, Some(sabotage));
             world.checks_isrs = symptom == LACKS_COMMITTED;
-            world.run().is_err_and(|it| it.contains(symptom))
+            Some((seed, world.run().err().filter(|it| it.contains(symptom))?))
         };
-        match (first..first + FULL_SEEDS).find(shows_it) {
-            Some(seed) if seed == first => {}
-            Some(seed) => println!("({sabotage:?}, {seed}, {symptom:?})"),
+        match (first..first + FULL_SEEDS).find_map(shows_it) {
+            Some((seed, _)) if seed == first => {}
+            Some((seed, broken)) => println!("{sabotage:?} now needs seed {seed}: {broken}"),
             None => uncaught.push((sabotage, symptom)),
         }
     }

@@ -27,7 +27,11 @@ impl Known {
 impl World {
     pub(super) fn command_at_random(&mut self) {
         match self.rng.u32(..1000) {
-            0..5 => self.ask_for(Desired::Stopped),
+            0..2 => self.ask_for(Desired::Stopped),
+            2..5 => {
+                self.hinder_follower();
+                self.ask_for(Desired::Stopped);
+            }
             5..7 => self.ask_for(Desired::Paused),
             7 => self.resync(),
             8..40 => self.ask_for(Desired::Mirroring),

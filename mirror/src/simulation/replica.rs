@@ -22,6 +22,10 @@ const ENTRIES_AN_ANSWER: usize = 16;
 pub(super) struct Replica {
     pub(super) leading: Option<Leading>,
     high_watermark: Offset,
+    /// How many answers it has taken. A fetcher has one request under way, and gives that up before it repeats it.
+    round: u64,
+    /// The leader epoch in which a leader has found that the logs agree.
+    aligned_in: Option<LeaderEpoch>,
 }
 
 /// It lasts from one election to the next.
@@ -51,6 +55,7 @@ pub(super) struct Fetch {
     pub(super) index: usize,
     leader_epoch: LeaderEpoch,
     node_epoch: NodeEpoch,
+    round: u64,
     tip: Tip,
     durable: usize,
 }
@@ -142,12 +147,19 @@ impl Replica {
         let metadata = &at.known.metadata;
         let Some(Leading { leadership, job }) = &mut self.leading else {
             if metadata.leader != NodeId::NONE && metadata.replicas.contains(&at.node) {
+                // As in `Slot::position_as_follower`.
+                let acknowledges = self.aligned_in == Some(metadata.leader_epoch)
+                    || scene.breaks(Sabotage::FollowersAcknowledgeUnaligned);
                 let fetch = Fetch {
                     index: at.index,
                     leader_epoch: metadata.leader_epoch,
                     node_epoch,
+                    round: self.round,
                     tip: at.log.tip(),
-                    durable: at.durable(Sabotage::FollowersAcknowledgeUnsynced, scene),
+                    durable: match acknowledges {
+                        true => at.durable(Sabotage::FollowersAcknowledgeUnsynced, scene),
+                        false => 0,
+                    },
                 };
                 scene.send(metadata.leader, Message::Fetch(at.process, fetch));
             }
@@ -219,9 +231,10 @@ impl Replica {
         Answer { to, body }: Answer,
         scene: &mut Scene<'_>,
     ) -> Result<(), Broken> {
-        if at.known.metadata.leader_epoch != to.leader_epoch || at.log.tip() != to.tip {
+        if at.known.metadata.leader_epoch != to.leader_epoch || self.round != to.round {
             return Ok(());
         }
+        self.round += 1;
         match body {
             Body::Diverging((end, epoch)) => {
                 at.log.truncate(end.min(at.log.tip_of(epoch).0));
@@ -229,6 +242,7 @@ impl Replica {
                 scene.history.seen.insert("truncation");
             }
             Body::Entries(entries, high_watermark) => {
+                self.aligned_in = Some(to.leader_epoch);
                 for entry in &entries {
                     at.log.push(entry.epoch, entry.value);
                 }

@@ -58,6 +58,8 @@ pub(super) struct World {
     /// When the controller last had a majority.
     backed_at_ms: u64,
     pub(super) history: History,
+    /// How many of the mirror's records the faults have had their chance at.
+    pub(super) records_seen: usize,
     /// Cleared to show the checks that this one would forestall.
     pub(super) checks_isrs: bool,
     is_traced: bool,
@@ -90,6 +92,7 @@ impl World {
             term: 1,
             backed_at_ms: 0,
             history: History::default(),
+            records_seen: 0,
             checks_isrs: true,
             is_traced: std::env::var_os("DOPPEL_SEED").is_some(),
         }
