@@ -5,10 +5,13 @@ use std::ops::{Index, IndexMut};
 
 use anyhow::{Context, ensure};
 use doppel_harness::{NodeBuilder, Voters};
+use kafka_protocol::messages::create_topics_request::CreatableReplicaAssignment;
 use kafka_protocol::messages::metadata_response::MetadataResponsePartition;
-use kafka_protocol::messages::{FindCoordinatorRequest, MetadataRequest, MetadataResponse};
+use kafka_protocol::messages::{
+    BrokerId, FindCoordinatorRequest, MetadataRequest, MetadataResponse,
+};
 
-use super::calls::{describe_quorum_request, text};
+use super::calls::{create_request, describe_quorum_request, text};
 use super::{Doppel, eventually};
 
 /// Index it by node ID, which counts from 1.
@@ -24,9 +27,18 @@ impl Cluster {
     }
 
     pub fn start_with(count: usize, adjust: impl Fn(i32, NodeBuilder) -> NodeBuilder) -> Self {
+        Self::with_voters(count, count, adjust)
+    }
+
+    /// The nodes past the first `voters` only follow the metadata.
+    pub fn with_voters(
+        voters: usize,
+        count: usize,
+        adjust: impl Fn(i32, NodeBuilder) -> NodeBuilder,
+    ) -> Self {
         let mut cluster = Self {
             nodes: Vec::new(),
-            voters: Voters::reserve(count).unwrap(),
+            voters: Voters::reserve(voters).unwrap(),
         };
         for id in 1..=count as i32 {
             cluster.launch_next(|node| adjust(id, node));
@@ -66,6 +78,21 @@ impl Cluster {
     pub fn metadata(&self, id: i32) -> MetadataResponse {
         let request = MetadataRequest::default().with_topics(None);
         self[id].wire().call(12, &request)
+    }
+
+    /// A topic with one partition for each list of replicas, whose first leads it.
+    #[track_caller]
+    pub fn create_on(&self, topic: &str, partitions: &[&[i32]], config: &[(&str, &str)]) {
+        let mut request = create_request(topic, -1, config);
+        let assignments = (0..).zip(partitions).map(|(index, replicas)| {
+            CreatableReplicaAssignment::default()
+                .with_partition_index(index)
+                .with_broker_ids(replicas.iter().copied().map(BrokerId).collect())
+        });
+        request.topics[0].replication_factor = -1;
+        request.topics[0].assignments = assignments.collect();
+        let response = self[partitions[0][0]].wire().call(7, &request);
+        assert_eq!(response.topics[0].error_code, 0, "{response:?}");
     }
 
     /// The active controller, as node `asked` has it.

@@ -333,3 +333,13 @@ fn an_idle_follower_that_reconnects_has_the_whole_lag_time_to_acknowledge_again(
     world.grant();
     assert_eq!(world.isr(), [1, 2]);
 }
+
+#[test]
+fn a_follower_that_first_fetches_below_the_high_watermark_leaves_the_isr_at_once() {
+    let mut world = World::elected_with(1, 100, 100);
+    world.hear(world.request(2, 100, 0)).unwrap();
+    assert_eq!(world.leader.wish(), None);
+    world.fetch(3, 0);
+    world.grant();
+    assert_eq!(world.isr(), [1, 2]);
+}

@@ -7,7 +7,6 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::ensure;
 use doppel_harness::{NodeBuilder, Scratch};
 use kafka_protocol::ResponseError::{InvalidRequest, InvalidUpdateVersion};
-use kafka_protocol::messages::create_topics_request::CreatableReplicaAssignment;
 use kafka_protocol::messages::{
     ApiVersionsRequest, BrokerId, FindCoordinatorRequest, UnregisterBrokerRequest,
 };
@@ -30,17 +29,7 @@ fn small(node: NodeBuilder) -> NodeBuilder {
 
 /// One partition for each list of replicas.
 fn create(cluster: &Cluster, topic: &str, on: &[&[i32]], config: &[(&str, &str)]) {
-    let mut request = create_request(topic, -1, config);
-    request.topics[0].replication_factor = -1;
-    request.topics[0]
-        .assignments
-        .extend((0..).zip(on).map(|(index, nodes)| {
-            CreatableReplicaAssignment::default()
-                .with_partition_index(index)
-                .with_broker_ids(nodes.iter().copied().map(BrokerId).collect())
-        }));
-    let response = cluster[1].wire().call(7, &request);
-    assert_eq!(response.topics[0].error_code, 0, "{response:?}");
+    cluster.create_on(topic, on, config);
     for id in 1..=cluster.nodes.len() as i32 {
         cluster.await_partitions(id, topic, |it| it.leader_id == it.replica_nodes[0]);
     }

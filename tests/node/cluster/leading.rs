@@ -4,7 +4,6 @@ use std::time::Instant;
 
 use anyhow::ensure;
 use kafka_protocol::ResponseError::*;
-use kafka_protocol::messages::create_topics_request::CreatableReplicaAssignment;
 use kafka_protocol::messages::delete_records_request::{
     DeleteRecordsPartition, DeleteRecordsTopic,
 };
@@ -24,13 +23,7 @@ const BY_RACK: &str = "org.apache.kafka.common.replica.RackAwareReplicaSelector"
 
 /// Node 1 is the only voter, so that it can go on alone. No node is fenced for its silence.
 fn start(settings: &[(&str, &str)]) -> Cluster {
-    let mut cluster = Cluster::start_with(1, |_, node| adjust(1, node, settings));
-    for id in 2..=3 {
-        cluster.launch_next(|node| adjust(id, node, settings));
-    }
-    (2..=3).for_each(|id| cluster[id].wait_until_ready().unwrap());
-    cluster.await_nodes(1..=3);
-    cluster
+    Cluster::with_voters(1, 3, |id, node| adjust(id, node, settings))
 }
 
 fn adjust(
@@ -45,16 +38,7 @@ fn adjust(
 
 /// Node 1 leads every partition, and has heard the others.
 fn create(cluster: &Cluster, topic: &str, replicas: &[i32], config: &[(&str, &str)]) {
-    let mut request = create_request(topic, -1, config);
-    let assignments = (0..PARTITIONS).map(|index| {
-        CreatableReplicaAssignment::default()
-            .with_partition_index(index)
-            .with_broker_ids(replicas.iter().copied().map(BrokerId).collect())
-    });
-    request.topics[0].replication_factor = -1;
-    request.topics[0].assignments = assignments.collect();
-    let response = cluster[1].wire().call(7, &request);
-    assert_eq!(response.topics[0].error_code, 0, "{response:?}");
+    cluster.create_on(topic, &[replicas; PARTITIONS as usize], config);
 }
 
 fn await_isr(cluster: &Cluster, topic: &str, partition: i32, isr: &[i32]) {

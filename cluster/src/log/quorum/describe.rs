@@ -9,17 +9,18 @@ use super::Quorum;
 use super::messages::Request;
 use super::propose::RETRY;
 use crate::log::QuorumDescription;
+use crate::log::raft_types::RaftId;
 
 impl Quorum {
+    pub(super) async fn await_leader(&self) -> RaftId {
+        let vote = self.changed.until_some(|| self.leader()).await;
+        vote.leader_id.node_id
+    }
+
     pub(in crate::log) async fn describe(&self) -> QuorumDescription {
         let asked = async {
             loop {
-                let leader = self
-                    .changed
-                    .until_some(|| self.leader())
-                    .await
-                    .leader_id
-                    .node_id;
+                let leader = self.await_leader().await;
                 if leader == self.id {
                     return self.description();
                 }

@@ -30,12 +30,7 @@ impl Quorum {
     ) -> Result<Voters, AdminError> {
         let attempts = async {
             loop {
-                let leader = self
-                    .changed
-                    .until_some(|| self.leader())
-                    .await
-                    .leader_id
-                    .node_id;
+                let leader = self.await_leader().await;
                 let answer = match leader == self.id {
                     true => self.change_voter(node, is_voter).await,
                     false => {

@@ -8,7 +8,6 @@ mod positions;
 use anyhow::ensure;
 use doppel_harness::NodeBuilder;
 use kafka_protocol::ResponseError::{self, *};
-use kafka_protocol::messages::create_topics_request::CreatableReplicaAssignment;
 use kafka_protocol::messages::{BrokerId, OffsetFetchRequest};
 
 use crate::groups::calls::{code, commit, commit_request, group_id};
@@ -29,12 +28,7 @@ fn steady(settings: &[(&str, &str)]) -> Cluster {
             .set("group.initial.rebalance.delay.ms", 0);
         (settings.iter()).fold(node, |node, (key, value)| node.set(key, value))
     };
-    let mut cluster = Cluster::start_with(1, |_, node| adjust(node));
-    for _ in 2..=3 {
-        cluster.launch_next(adjust);
-    }
-    (2..=3).for_each(|id| cluster[id].wait_until_ready().unwrap());
-    cluster.await_nodes(1..=3);
+    let cluster = Cluster::with_voters(1, 3, |_, node| adjust(node));
     create_internal_topics(&cluster);
     cluster
 }
@@ -60,16 +54,7 @@ fn create_internal_topics(cluster: &Cluster) {
 
 /// The first of each partition's replicas leads it.
 fn create(cluster: &Cluster, topic: &str, partitions: &[&[i32]]) {
-    let mut request = create_request(topic, -1, &[]);
-    let assignments = (0..).zip(partitions).map(|(index, replicas)| {
-        CreatableReplicaAssignment::default()
-            .with_partition_index(index)
-            .with_broker_ids(replicas.iter().copied().map(BrokerId).collect())
-    });
-    request.topics[0].replication_factor = -1;
-    request.topics[0].assignments = assignments.collect();
-    let response = cluster[1].wire().call(7, &request);
-    assert_eq!(response.topics[0].error_code, 0, "{response:?}");
+    cluster.create_on(topic, partitions, &[]);
     for id in 1..=3 {
         cluster.await_partitions(id, topic, |it| it.leader_id.0 > 0);
     }

@@ -28,6 +28,15 @@ fn await_no_trace(cluster: &Cluster, leader: i32, mut end: i64) -> i64 {
     })
 }
 
+/// Has node 3 lead `keyed`, which ends at `end`, and compact it.
+fn assert_node_3_lacks_the_key(cluster: &mut Cluster, end: i64) {
+    cluster[1].terminate().unwrap();
+    super::await_leader(cluster, "keyed", 3);
+    append(cluster, 3, "keyed", &keyed(end * 1000, "other=1"));
+    let expected = format!("1:kept=1 {}:last=1 {end}:other=1", end - 1);
+    wait_for_words(&mut cluster[3].wire(), "keyed", &expected);
+}
+
 #[test]
 fn replicas_hold_the_same_bytes_across_moves_between_shards_and_only_holders_can_move_one() {
     let mut cluster = Cluster::start();
@@ -89,11 +98,7 @@ fn a_follower_that_was_away_catches_up_past_a_log_start_damage_and_lost_tombston
     assert_eq!(delete_before(&mut cluster[1].wire(), "passed", 4), (0, 4));
     assert_eq!(cluster[3].held("passed", 0).unwrap().offsets, 4..4);
 
-    cluster[1].terminate().unwrap();
-    super::await_leader(&cluster, "keyed", 3);
-    append(&cluster, 3, "keyed", &keyed(end * 1000, "other=1"));
-    let expected = format!("1:kept=1 {}:last=1 {end}:other=1", end - 1);
-    wait_for_words(&mut cluster[3].wire(), "keyed", &expected);
+    assert_node_3_lacks_the_key(&mut cluster, end);
 }
 
 #[test]
@@ -136,11 +141,7 @@ fn a_follower_that_was_frozen_while_a_tombstone_came_and_went_fetches_the_log_ag
     cluster[3].thaw().unwrap();
     cluster.await_in_sync(&["keyed"]);
 
-    cluster[1].terminate().unwrap();
-    super::await_leader(&cluster, "keyed", 3);
-    append(&cluster, 3, "keyed", &keyed(end * 1000, "other=1"));
-    let expected = format!("1:kept=1 {}:last=1 {end}:other=1", end - 1);
-    wait_for_words(&mut cluster[3].wire(), "keyed", &expected);
+    assert_node_3_lacks_the_key(&mut cluster, end);
 }
 
 #[test]

@@ -84,9 +84,7 @@ fn what_an_unclean_election_loses_is_kept_in_diverged() {
 #[test]
 fn committed_records_that_a_leader_restored_from_a_backup_lacks_are_kept_in_diverged() {
     // No voter may come from a backup.
-    let mut cluster = Cluster::start_with(1, |_, node| node);
-    (0..2).for_each(|_| _ = cluster.launch_next(|node| node));
-    cluster.await_start();
+    let mut cluster = Cluster::with_voters(1, 3, |_, node| node);
     create(&cluster, "t", &[2, 3], &[]);
     write(&cluster, 2, "t", "both");
     let backup = back_up(&mut cluster[2]);

@@ -8,7 +8,6 @@ use anyhow::ensure;
 use kafka_protocol::messages::alter_partition_reassignments_request::{
     ReassignablePartition, ReassignableTopic,
 };
-use kafka_protocol::messages::create_topics_request::CreatableReplicaAssignment;
 use kafka_protocol::messages::{AlterPartitionReassignmentsRequest, BrokerId};
 
 use crate::rig::batch;
@@ -23,12 +22,7 @@ fn ids(nodes: &[i32]) -> Vec<BrokerId> {
 /// A topic of one partition, which the first of `nodes` leads.
 #[track_caller]
 fn create(cluster: &Cluster, topic: &str, nodes: &[i32], config: &[(&str, &str)]) {
-    let mut request = create_request(topic, -1, config);
-    request.topics[0].replication_factor = -1;
-    request.topics[0].assignments =
-        vec![CreatableReplicaAssignment::default().with_broker_ids(ids(nodes))];
-    let response = cluster[nodes[0]].wire().call(7, &request);
-    assert_eq!(response.topics[0].error_code, 0, "{response:?}");
+    cluster.create_on(topic, &[nodes], config);
 }
 
 #[track_caller]
