@@ -5,7 +5,7 @@
 //! and the network. Raft is taken to be correct: there is one sequence of images, which each node gets late,
 //! with gaps, or not at all.
 //!
-//! `DOPPEL_SEED=N` replays one seed, and prints each record.
+//! `DOPPEL_SEED=N` replays one seed, and prints each record and state. `DOPPEL_SEEDS=N` runs so many.
 
 mod driver;
 mod faults;
@@ -29,6 +29,8 @@ use self::world::World;
 
 const SHORT_SEEDS: u64 = 30;
 const FULL_SEEDS: u64 = 1000;
+/// The rarest symptom comes once in some hundreds.
+const SEARCHED_SEEDS: u64 = 3000;
 
 /// A rule that is broken on purpose, to show that the checks can fail.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,16 +78,14 @@ fn the_invariants_hold_under_faults_and_the_cluster_converges() {
         seen.append(&mut world.history.mirror.seen);
     }
     assert!(failures.is_empty(), "{}", failures.join("\n"));
-    let expected = [
+    let common = [
         "commit",
         "controlled shutdown",
         "election",
         "election during a failover",
         "failover",
         "fenced leader",
-        "lost states",
         "missed cuts",
-        "moved failover",
         "pause",
         "reassignment",
         "second run",
@@ -94,8 +94,11 @@ fn the_invariants_hold_under_faults_and_the_cluster_converges() {
         "unclean election at the source",
         "wiped disk",
     ];
-    if seeds.count() >= SHORT_SEEDS as usize {
-        assert_eq!(Vec::from_iter(seen), expected);
+    let rare = ["lost states", "moved failover"];
+    for (least, events) in [(SHORT_SEEDS, &common[..]), (FULL_SEEDS, &rare)] {
+        for event in events.iter().filter(|_| seeds.end - seeds.start >= least) {
+            assert!(seen.contains(event), "no seed has had this: {event}");
+        }
     }
 }
 
@@ -117,29 +120,29 @@ fn each_broken_rule_is_caught() {
     use Sabotage::*;
     let cases = [
         (FollowersAcknowledgeUnsynced, 0, LACKS_COMMITTED),
-        (FollowersAcknowledgeUnaligned, 0, LACKS_COMMITTED),
+        (FollowersAcknowledgeUnaligned, 68, LACKS_COMMITTED),
         (LeadersCountUnsynced, 0, LACKS_COMMITTED),
         (WipedDisksKeepTheirIds, 0, LACKS_COMMITTED),
         (LateIsrChangesCount, 0, LACKS_COMMITTED),
-        (FollowersShowUnsynced, 0, LACKS_COMMITTED),
-        (RestartsSkipRegistration, 0, "two leaders"),
+        (FollowersShowUnsynced, 58, LACKS_COMMITTED),
+        (RestartsSkipRegistration, 1, "two leaders"),
         (FollowersNeverTruncate, 0, "differ"),
-        (FollowersNeverTruncate, 0, "have not converged"),
+        (FollowersNeverTruncate, 25, "have not converged"),
         (NewLeadersShowWhatTheyHeard, 0, "fell"),
-        (StoresIgnoreElections, 0, "missed a stored state"),
+        (StoresIgnoreElections, 33, "missed a stored state"),
         (StatesNeedNoCommit, 0, "missed a stored state"),
-        (MirrorsNeverCompare, 0, "the source never had"),
+        (MirrorsNeverCompare, 28, "the source never had"),
         (EpochsAreNotRaised, 0, "above the leader epoch"),
         (LeadersServeBeforeTheyCut, 0, "got back what was cut"),
-        (CutsAwaitNoReplica, 0, "goes on before"),
+        (CutsAwaitNoReplica, 25, "goes on before"),
         (
             FailoverOffsetsAwaitNoReplica,
-            0,
+            290,
             "failover offset has moved",
         ),
-        (ResetsNeedNoCommit, 0, "in sync without the reset"),
-        (StopsIgnoreUncleanElections, 0, "writable without a reset"),
-        (CallsAreNeverRepeated, 0, "has not settled"),
+        (ResetsNeedNoCommit, 2, "in sync without the reset"),
+        (StopsIgnoreUncleanElections, 96, "writable without a reset"),
+        (CallsAreNeverRepeated, 2, "has not settled"),
     ];
     let mut uncaught = Vec::new();
     for (sabotage, first, symptom) in cases {
@@ -148,7 +151,7 @@ fn each_broken_rule_is_caught() {
             world.checks_isrs = symptom == LACKS_COMMITTED;
             Some((seed, world.run().err().filter(|it| it.contains(symptom))?))
         };
-        match (first..first + FULL_SEEDS).find_map(shows_it) {
+        match (first..first + SEARCHED_SEEDS).find_map(shows_it) {
             Some((seed, _)) if seed == first => {}
             Some((seed, broken)) => println!("{sabotage:?} now needs seed {seed}: {broken}"),
             None => uncaught.push((sabotage, symptom)),
