@@ -90,6 +90,8 @@ impl Model {
             _ => {
                 self.under_way = None;
                 world.crash(rng.usize(..4));
+                // A lone node's writes end with its process. Elsewhere the election fences them.
+                self.late.retain(|_| !world.followers.is_empty());
             }
         }
     }
