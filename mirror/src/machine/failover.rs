@@ -132,7 +132,11 @@ impl LogFacts {
     fn fits(&self, failover: &Failover) -> bool {
         match self.has_own_batches() || self.is_empty() {
             true => self.mirrored_end >= failover.offset,
-            false => (self.end, self.last_epoch) == (failover.offset, failover.mirrored_epoch),
+            // An earlier leader may have skipped the beginning of a transaction that this log has.
+            false => {
+                (self.end, self.last_epoch) == (failover.offset, failover.mirrored_epoch)
+                    && self.open_transactions == failover.aborted
+            }
         }
     }
 }

@@ -67,7 +67,8 @@ impl World {
             return log.skip_to(leader.start);
         }
         // A replica that has missed more cuts than are remembered has lost what was committed.
-        if log.batches.len() < leader.committed && !self.wanted.out_of_sync.contains(&follower.node) {
+        if log.batches.len() < leader.committed && !self.wanted.out_of_sync.contains(&follower.node)
+        {
             self.wanted.out_of_sync.push(follower.node);
         }
         follower.heard_in = self.leader_epoch;

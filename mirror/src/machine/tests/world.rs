@@ -284,9 +284,12 @@ impl World {
                 );
             }
             if last.failover.is_none() && record.failover.is_some() {
-                let own = &self.log.batches[self.log.start..];
-                let has_it =
-                    |it: &Follower| it.log.batches.get(self.log.start..).unwrap_or_default() == own;
+                // An earlier leader may have given a follower a later start than this one has.
+                let has_it = |it: &Follower| {
+                    let from = self.log.start.max(it.log.start);
+                    let [theirs, own] = [&it.log, &self.log].map(|log| log.batches.get(from..));
+                    theirs.unwrap_or_default() == own.unwrap_or_default()
+                };
                 assert!(self.in_sync().all(has_it));
             }
         }
