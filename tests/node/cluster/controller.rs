@@ -14,7 +14,7 @@ use rdkafka::ClientConfig;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
 use crate::protocol::features::update_request;
-use crate::rig::calls::{create_request, text};
+use crate::rig::calls::text;
 use crate::rig::cluster::Cluster;
 use crate::rig::{Doppel, PATIENCE, assert_names, batch, eventually};
 

@@ -13,7 +13,7 @@ use kafka_protocol::messages::{BrokerId, DeleteRecordsRequest, FetchRequest, Pro
 
 use crate::rig::batch::{self, plain};
 use crate::rig::calls::{
-    batches, create_request, fetch_request, list_offsets_request, name, produce_request, text,
+    batches, fetch_request, list_offsets_request, name, produce_request, text,
 };
 use crate::rig::cluster::Cluster;
 use crate::rig::{Wire, eventually};

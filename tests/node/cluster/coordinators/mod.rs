@@ -8,10 +8,9 @@ mod positions;
 use anyhow::ensure;
 use doppel_harness::NodeBuilder;
 use kafka_protocol::ResponseError::{self, *};
-use kafka_protocol::messages::{BrokerId, OffsetFetchRequest};
+use kafka_protocol::messages::OffsetFetchRequest;
 
 use crate::groups::calls::{code, commit, commit_request, group_id};
-use crate::rig::calls::create_request;
 use crate::rig::cluster::Cluster;
 use crate::rig::{Wire, eventually};
 

@@ -11,7 +11,7 @@ use kafka_protocol::messages::alter_partition_reassignments_request::{
 use kafka_protocol::messages::{AlterPartitionReassignmentsRequest, BrokerId};
 
 use crate::rig::batch;
-use crate::rig::calls::{create_request, name};
+use crate::rig::calls::name;
 use crate::rig::cluster::Cluster;
 use crate::rig::eventually;
 
