@@ -15,10 +15,12 @@ mod sequence;
 mod side;
 mod symbols;
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::time::Instant;
 
 use doppel_harness::kafka::{Kafka, Release};
+use kafka_protocol::messages::ApiKey::{DescribeQuorum, UnregisterBroker, UpdateFeatures};
 use serde_json::json;
 
 use self::report::Report;
@@ -147,7 +149,10 @@ fn doppel_answers_as_kafka_does_and_a_changed_setting_is_noticed() {
     let pair = Pair::new(&schema, &kafka, doppel.address());
     let seeds = seeds(FULL_SEEDS);
     pair.assert_agrees(seeds.clone());
-    assert_eq!(pair.without_moves, [0; 0], "no move sends these API keys");
+    // Their answers are about each side's own metadata log. tests/protocol sends them to both.
+    let left_out = [DescribeQuorum, UpdateFeatures, UnregisterBroker].map(|it| it as i64);
+    let without_moves = BTreeSet::from_iter(pair.without_moves);
+    assert_eq!(without_moves, left_out.into(), "no move sends these API keys");
 
     // The comparison can fail. This node refuses the larger batches, and Kafka takes them.
     let strict = start_doppel(&[("message.max.bytes", "100")]);
