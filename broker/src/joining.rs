@@ -43,11 +43,18 @@ async fn bind_peer_port(
             if address.port == 0 {
                 address.port = bound.port();
             }
+            if wanted.bind.port == 0 {
+                tracing::info!(
+                    "the other nodes reach this one at {address}, a free port; behind a firewall, add \
+                     CONTROLLER://HOST:PORT to listeners"
+                );
+            }
             return Ok(Some((listener, address)));
         }
         Err(ServeError::Listen(_, cause)) => cause,
         Err(_) => io::Error::other(
-            "the port is already in use, perhaps by another process with this node.id",
+            "the port is already in use, perhaps as this node's client port, which must be another, or by \
+             another process with this node.id",
         ),
     };
     let error = ServeError::PeerPort(wanted.bind.clone(), cause);

@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use doppel_cluster::{Feature, Image, MemberState, NodeSettings, Partition, Topic, TopicSettings};
+use doppel_cluster::{
+    Election, Feature, Image, MemberState, NodeSettings, Partition, Topic, TopicSettings,
+};
 use doppel_net::admin::{
     AdminError, CatchUp, ClusterState, DescribeNodes, Liveness, Moving, NodeState,
     PartitionReplicas,
@@ -38,7 +40,7 @@ impl Controller {
                     node.replicas += 1;
                     node.leaders += usize::from(*id == partition.leader);
                 }
-                let described = describe(&settings, topic, index, partition);
+                let described = describe(&image, &settings, topic, index, partition);
                 if request.all_partitions || described.is_troubled() {
                     partitions.push(described);
                 }
@@ -81,6 +83,7 @@ fn nodes(image: &Image) -> BTreeMap<NodeId, NodeState> {
 }
 
 fn describe(
+    image: &Image,
     settings: &NodeSettings,
     topic: &Topic,
     index: i32,
@@ -98,6 +101,7 @@ fn describe(
         under_replicated: settled.iter().any(|it| !isr.contains(it)),
         under_min_isr: isr.len() < settled.len() && isr.len() < min_isr(),
         in_sync_replicas: isr,
+        unclean_successor: image.winner(Election::Unclean, partition),
         moving: moving.map(|it| Moving {
             from: it.from.clone(),
             to: it.to.clone(),

@@ -356,7 +356,7 @@ pub enum Refusal {
     },
     #[error(
         "a replication factor of {factor} needs that many nodes, and the cluster has {nodes}; add \
-         nodes, or ask for 1 to {nodes}"
+         nodes, or ask for at most {nodes}"
     )]
     TooFewNodes { factor: usize, nodes: usize },
     #[error("the replicas cannot be used: {0}")]

@@ -37,6 +37,11 @@ pub(super) fn refuse_security(config: &BTreeMap<String, String>) -> Result<(), S
 pub(super) fn ignore_or_refuse(key: &str, ignored: &mut Ignored) -> Result<(), SettingsError> {
     if NOT_YET.contains(&key) {
         ignored.add(Ignored::NOT_YET, key);
+    } else if key == "controller.quorum.bootstrap.servers" {
+        ignored.add(
+            "nodes find their cluster through controller.quorum.voters",
+            key,
+        );
     } else if kafka_keys::is_broker_key(key) || ACCESS_CONTROL.contains(&key) {
         ignored.add("Kafka's, which do not apply to doppel", key);
     } else if let Some(node_key) = TopicSetting::find(key).and_then(|s| s.node_keys.first()) {

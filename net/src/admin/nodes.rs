@@ -74,6 +74,8 @@ pub struct PartitionReplicas {
     /// Too few are in sync for writes with `acks=all`.
     pub under_min_isr: bool,
     pub moving: Option<Moving>,
+    /// Who an unclean election would make the leader of an offline partition.
+    pub unclean_successor: Option<NodeId>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

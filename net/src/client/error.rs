@@ -45,7 +45,7 @@ pub enum ClientError {
     )]
     Silent { address: String, after: Duration },
     #[error(
-        "{address} closed the connection at once, so it is restarting or does not speak Kafka; check that this is a broker's PLAINTEXT listener"
+        "{address} closed the connection at once, so it is restarting, waits for its cluster's other voters, or does not speak Kafka; check that this is a broker's PLAINTEXT listener"
     )]
     ClosedAtOnce { address: String },
     #[error("{} to {address} timed out after {after:?}; check the broker's load and the network", api_name(*.api_key))]

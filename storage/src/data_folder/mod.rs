@@ -61,7 +61,8 @@ pub enum FolderError {
     Mismatched(PathBuf, PathBuf),
     #[error(
         "the data folder {0:?} is one of several, and the one with the node's metadata is missing. \
-         Mount its disk, and name it in log.dirs"
+         Mount its disk, and name it in log.dirs. If that disk is lost and the node is one of a cluster, \
+         empty all its folders"
     )]
     MainMissing(PathBuf),
     #[error(

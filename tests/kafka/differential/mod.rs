@@ -152,7 +152,11 @@ fn doppel_answers_as_kafka_does_and_a_changed_setting_is_noticed() {
     // Their answers are about each side's own metadata log. tests/protocol sends them to both.
     let left_out = [DescribeQuorum, UpdateFeatures, UnregisterBroker].map(|it| it as i64);
     let without_moves = BTreeSet::from_iter(pair.without_moves);
-    assert_eq!(without_moves, left_out.into(), "no move sends these API keys");
+    assert_eq!(
+        without_moves,
+        left_out.into(),
+        "no move sends these API keys"
+    );
 
     // The comparison can fail. This node refuses the larger batches, and Kafka takes them.
     let strict = start_doppel(&[("message.max.bytes", "100")]);

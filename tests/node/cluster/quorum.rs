@@ -191,6 +191,26 @@ fn a_lone_node_grows_into_a_cluster_whose_voters_can_change() {
 }
 
 #[test]
+fn a_voter_that_was_removed_and_forgotten_returns_without_its_vote() {
+    let mut cluster = Cluster::start_with(3, |_, node| {
+        node.set("controller.quorum.request.timeout.ms", 500)
+    });
+    cluster[1].cli("cluster remove-voter 3").succeeds();
+    cluster[3].terminate().unwrap();
+    cluster[1].cli("cluster unregister 3").succeeds();
+    eventually("the log has forgotten node 3", || {
+        ensure!(describe(&cluster[1]).observers.is_empty());
+        Ok(())
+    });
+    cluster[3].restart().unwrap();
+    let log = describe(&cluster[3]);
+    assert_eq!(
+        (ids(&log.current_voters), ids(&log.observers)),
+        (vec![1, 2], vec![3])
+    );
+}
+
+#[test]
 fn a_node_that_waits_for_its_quorum_says_so_turns_clients_away_and_stops_on_a_signal() {
     let voters = Voters::reserve(3).unwrap();
     let mut node = Doppel::launch_with(|node| voters.enrol(1, node));

@@ -1,11 +1,15 @@
 //! `cluster describe`.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
 use clap::Args;
 use doppel_net::admin::{ClusterState, Liveness, PartitionReplicas};
-use doppel_net::printable;
+use doppel_net::{Connection, printable};
+use doppel_runtime::{NodeId, TokioNetwork};
+use futures::future::join_all;
+use tokio::time::timeout;
 
 use super::features::highest_common;
 use super::{ids, state, watch};
@@ -15,6 +19,7 @@ use crate::units::count;
 
 /// One dead node can leave thousands of partitions under-replicated.
 const SHOWN_PARTITIONS: usize = 50;
+const PROBE_TIME: Duration = Duration::from_secs(2);
 
 /// Show the nodes, the voters, the controller, feature levels, and the partitions that need attention
 #[derive(Debug, Args)]
@@ -36,9 +41,9 @@ pub struct DescribeArgs {
 }
 
 pub async fn run(client: &mut Client, args: DescribeArgs, json: bool) -> Result<()> {
-    let timeout = Some(Duration::from_secs(args.timeout.into()));
+    let patience = Some(Duration::from_secs(args.timeout.into()));
     let seen = match args.wait {
-        true => Some(watch(client, timeout, |it| trouble(it).is_none()).await?.1),
+        true => Some(watch(client, patience, |it| trouble(it).is_none()).await?.1),
         false => None,
     };
     let seen = match seen {
@@ -48,11 +53,16 @@ pub async fn run(client: &mut Client, args: DescribeArgs, json: bool) -> Result<
     if seen.controller.is_none() {
         output::warn(format_args!(
             "no controller can be reached, so this is what node {} last knew. A majority of the \
-             voters ({}) must run",
+             voters ({}) must run with their data{}",
             seen.answered_by,
-            ids(&seen.voters)
+            ids(&seen.voters),
+            match &silent_nodes(client, &seen).await[..] {
+                [] => String::new(),
+                silent => format!("; there is no answer from node {}", ids(silent)),
+            }
         ));
     }
+    shared_address(&seen).iter().for_each(output::warn);
     match json {
         true => output::print_json(&seen)?,
         false => output::print(text(&seen, args.all))?,
@@ -63,6 +73,29 @@ pub async fn run(client: &mut Client, args: DescribeArgs, json: bool) -> Result<
     }
 }
 
+async fn silent_nodes(client: &Client, state: &ClusterState) -> Vec<NodeId> {
+    let probes = state.nodes.iter().map(async |node| {
+        let connected = Connection::<TokioNetwork>::connect(&node.address, client.options());
+        let answer = timeout(PROBE_TIME, connected).await;
+        (!answer.is_ok_and(|it| it.is_ok())).then_some(node.id)
+    });
+    join_all(probes).await.into_iter().flatten().collect()
+}
+
+/// As after a file has been copied from one node to another.
+fn shared_address(state: &ClusterState) -> Option<String> {
+    let mut owners = HashMap::new();
+    let mut active = state.nodes.iter().filter(|it| it.state == Liveness::Active);
+    active.find_map(|node| {
+        let (address, first) = (printable(&node.address), owners.insert(&node.address, node.id)?);
+        Some(format!(
+            "nodes {first} and {} both advertise {address}, so one cannot be reached; give each its own \
+             advertised.listeners",
+            node.id
+        ))
+    })
+}
+
 /// Why it is not safe to stop a node now.
 pub fn trouble(state: &ClusterState) -> Option<String> {
     let away = state.nodes.iter().find(|it| it.state != Liveness::Active);
@@ -71,7 +104,7 @@ pub fn trouble(state: &ClusterState) -> Option<String> {
     match (state.controller, away, sick.count()) {
         (None, ..) => Some("the cluster has no controller".to_owned()),
         (_, Some(node), _) => Some(format!("node {} is {}", node.id, name(node.state))),
-        (.., 0) => None,
+        (.., 0) => shared_address(state),
         (.., sick) => Some(format!(
             "the cluster has {} offline or under-replicated",
             count(sick, "partition")
@@ -180,4 +213,19 @@ fn condition(partition: &PartitionReplicas) -> &'static str {
         it if it.moving.is_some() => "moving",
         _ => "ok",
     }
+}
+
+#[test]
+fn two_active_nodes_with_one_address_are_trouble() {
+    let node = |id| serde_json::json!({ "id": id, "state": "ACTIVE", "address": "a:1", "features": {}, "leaders": 0, "replicas": 0 });
+    let state = serde_json::json!({ "clusterId": "c", "answeredBy": 1, "controller": 1, "voters": [1],
+        "nodes": [node(1), node(2)], "features": {}, "partitionCount": 0, "partitions": [] });
+    let mut state: ClusterState = serde_json::from_value(state).unwrap();
+    assert!(
+        trouble(&state)
+            .unwrap()
+            .starts_with("nodes 1 and 2 both advertise a:1")
+    );
+    state.nodes[1].address = "b:1".to_owned();
+    assert_eq!(trouble(&state), None);
 }

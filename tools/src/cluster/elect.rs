@@ -104,8 +104,14 @@ pub(super) fn needed(
         let preferred = *partition.replicas.first()?;
         let winner = match partition.leader {
             Some(leader) if unclean || leader == preferred => return None,
-            None if unclean => (partition.replicas.iter().copied().find(is_active))
-                .ok_or_else(|| "all its replicas are down; start one of their nodes".to_owned()),
+            None if unclean => partition.unclean_successor.ok_or_else(|| {
+                "every replica that has kept its data is down; start one of their nodes, or reassign the \
+                 partition away from them"
+                    .to_owned()
+            }),
+            None => Err("it is offline; start a node that is in sync for it, or give up the records that \
+                         the other replicas lack with --unclean"
+                .to_owned()),
             _ if is_active(&preferred) && partition.in_sync_replicas.contains(&preferred) => {
                 Ok(preferred)
             }

@@ -9,7 +9,7 @@ use kafka_protocol::messages::UpdateFeaturesRequest;
 use kafka_protocol::messages::update_features_request::FeatureUpdateKey;
 use serde::Serialize;
 
-use super::current_state;
+use super::{current_state, ids};
 use crate::args::key_value;
 use crate::client::Client;
 use crate::output::{self, table};
@@ -58,7 +58,11 @@ pub(super) fn highest_common(state: &ClusterState) -> BTreeMap<&str, i16> {
 }
 
 pub async fn upgrade(client: &mut Client, args: UpgradeArgs, json: bool) -> Result<()> {
-    let raises = plan(&current_state(client, false).await?, &args.feature)?;
+    let state = current_state(client, false).await?;
+    let raises = plan(&state, &args.feature)?;
+    if args.feature.is_empty() {
+        held_back(&state).iter().for_each(output::warn);
+    }
     if !raises.is_empty() {
         let updates = raises.iter().map(|raise| {
             FeatureUpdateKey::default()
@@ -94,6 +98,16 @@ pub async fn upgrade(client: &mut Client, args: UpgradeArgs, json: bool) -> Resu
         },
         table(&["FEATURE", "FROM", "TO"], raises.into_iter().map(row))
     ))
+}
+
+/// The features of which some nodes support a higher level than others.
+fn held_back(state: &ClusterState) -> Vec<String> {
+    let each = highest_common(state).into_iter().filter_map(|(feature, level)| {
+        let (old, new): (Vec<_>, Vec<_>) = (state.nodes.iter()).partition(|it| highest_of(it, feature) == level);
+        let old = ids(&Vec::from_iter(old.iter().map(|it| it.id)));
+        (!new.is_empty()).then(|| format!("{feature} can go no further than level {level} until node {old} runs a newer doppel"))
+    });
+    each.collect()
 }
 
 fn plan(state: &ClusterState, asked: &[(String, i16)]) -> Result<Vec<Raise>> {
@@ -149,6 +163,8 @@ mod tests {
             |highest| Vec::from_iter(plan(&state(highest), &[]).unwrap().iter().map(|it| it.to));
         assert_eq!(levels([3, 2]), [2]);
         assert!(levels([3, 1]).is_empty());
+        assert!(held_back(&state([3, 1]))[0].contains("level 1 until node 2"));
+        assert!(held_back(&state([2, 2])).is_empty());
         let refusal = |name: &str, level| {
             let planned = plan(&state([3, 2]), &[(name.to_owned(), level)]);
             planned.err().unwrap().to_string()

@@ -124,9 +124,9 @@ pub async fn run(client: &mut Client, args: ReassignArgs, json: bool) -> Result<
             throttle::lift(client, &state, topics()).await?;
         }
         let verb = if args.dry_run {
-            "Would cancel the moves of"
+            "Would cancel these moves, and so keep the FROM replicas of"
         } else {
-            "Cancelled the moves of"
+            "Cancelled these moves, and so kept the FROM replicas of"
         };
         return print(&moves, verb, "No partition is moving.", json);
     }

@@ -98,6 +98,12 @@ async fn elect(
             partitions: partitions.iter().copied().collect(),
         };
         propose(shard, &mut stored, record).await;
+        if election == Election::Unclean && stored[0].is_ok() {
+            let count = partitions.len();
+            tracing::warn!(
+                "a client has asked for an unclean election in {count} offline partition(s); records may be lost"
+            );
+        }
     }
     // The fold judges each partition again, by the metadata of its moment.
     let image = shard.image();

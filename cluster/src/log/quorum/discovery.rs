@@ -70,7 +70,7 @@ pub(super) fn for_blank(own: &Status, answers: &[Status]) -> Finding {
             Some(status) if status.cluster.is_none() => founders.push(status.id),
             _ => {
                 return Finding::Wait(format!(
-                    "a new cluster forms once all its voters run, and node {node} is not there yet"
+                    "a new cluster forms once all its voters run, and node {node} is not there yet; its entry must name its peer port, and not its client port"
                 ));
             }
         }
@@ -78,7 +78,7 @@ pub(super) fn for_blank(own: &Status, answers: &[Status]) -> Finding {
     match founders.first() {
         Some(&first) if first == own.id => Finding::Found(founders),
         _ => Finding::Wait(format!(
-            "{} is about to form the cluster",
+            "{} is about to form the cluster; if this lasts, check that all files give this node the same address",
             named(own.listed.first().copied())
         )),
     }
@@ -120,7 +120,13 @@ pub(super) fn objection(own: &Status, answers: &[Status], is_running: bool) -> O
         .values()
         .any(|nodes| 2 * nodes.len() > own.listed.len());
     if is_outvoted || (is_solitary && !is_running && !strangers.is_empty()) {
-        return Some(foreign(cluster, &memberships(&strangers)));
+        let cause = foreign(cluster, &memberships(&strangers));
+        return Some(match is_solitary {
+            true => format!(
+                "{cause}. To grow a cluster from this data, empty the other nodes' folders instead, if they hold nothing that you need"
+            ),
+            false => cause,
+        });
     }
     if is_solitary && !own.listed.contains(&node) {
         return Some(format!(

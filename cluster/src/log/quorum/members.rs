@@ -95,7 +95,9 @@ impl Quorum {
     }
 
     pub(super) async fn admit(&self, applicant: Applicant) -> Admission {
-        let busy = || Admission::Wait("the leader cannot change the members at the moment".into());
+        let busy = || {
+            Admission::Wait("the members cannot change at the moment, which takes a majority of the voters that still have their data".into())
+        };
         self.try_to_admit(&applicant).await.unwrap_or_else(busy)
     }
 

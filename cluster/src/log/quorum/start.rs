@@ -187,8 +187,9 @@ impl Joining {
             quorum: Some(quorum.clone()),
             turn: Rc::default(),
         };
+        let is_new = self.door.first_status.cluster.is_none();
         let seated = tokio::select! {
-            seated = quorum.take_seat(&self.address, &mut self.waiting) => seated,
+            seated = quorum.take_seat(&self.address, is_new, &mut self.waiting) => seated,
             error = log.failure() => Err(error),
         };
         // Only now, so that they end if this future is dropped.
@@ -203,12 +204,18 @@ impl Joining {
 }
 
 impl Quorum {
-    async fn take_seat(&self, address: &Endpoint, waiting: &mut Waiting) -> Result<(), LogError> {
+    async fn take_seat(
+        &self,
+        address: &Endpoint,
+        is_new: bool,
+        waiting: &mut Waiting,
+    ) -> Result<(), LogError> {
         let applicant = Applicant {
             id: self.id,
             process: self.process,
             address: address.to_string(),
-            wants_vote: self.settings.voters.contains_key(&node_of(self.id)),
+            // One that has been removed may still list itself.
+            wants_vote: is_new && self.settings.voters.contains_key(&node_of(self.id)),
         };
         let cluster = &self.peers.cluster;
         loop {

@@ -193,6 +193,9 @@ fn a_throttled_move_is_shown_cancelled_and_finished_and_leaders_are_elected() {
     assert_names(&drained.stderr, &["orders-0 is offline", "--unclean"]);
     cluster[3].cli("cluster elect --unclean").exits(2);
     cluster[3]
+        .cli("cluster elect orders-0")
+        .refuses(&["offline", "--unclean"]);
+    cluster[3]
         .cli("cluster elect orders-0 --unclean")
         .succeeds();
     cluster[1].cli("cluster reassign --wait").succeeds();
@@ -205,7 +208,10 @@ fn a_throttled_move_is_shown_cancelled_and_finished_and_leaders_are_elected() {
         ensure!(described.stdout.contains("Controller:  -"));
         Ok(described)
     });
-    assert_names(&last.stderr, &["majority of the voters (1,2,3)"]);
+    assert_names(
+        &last.stderr,
+        &["majority of the voters (1,2,3)", "no answer from node 2,3"],
+    );
 }
 
 #[test]

@@ -98,3 +98,23 @@ fn committed_records_that_a_leader_restored_from_a_backup_lacks_are_kept_in_dive
     await_equal(&cluster, "t", &[2, 3], (0, 2));
     assert_eq!(cluster[3].diverged("t", 0), [["lost"]]);
 }
+
+#[test]
+fn an_unclean_election_passes_over_an_emptied_replica_and_names_the_one_that_leads() {
+    let mut cluster = Cluster::start();
+    create(&cluster, "t", &[1, 2], &[]);
+    write(&cluster, 1, "t", "kept");
+    cluster[2].terminate().unwrap();
+    cluster[1].kill().unwrap();
+    cluster[2].restart().unwrap();
+    std::fs::remove_dir_all(cluster[1].data_dir()).unwrap();
+    cluster[1].restart().unwrap();
+    cluster.await_nodes(1..=3);
+
+    let elected = cluster[3]
+        .cli("cluster elect t-0 --unclean --json")
+        .succeeds();
+    assert_eq!(elected.json::<serde_json::Value>()[0]["to"], 2);
+    assert!(cluster[3].log().unwrap().contains("unclean election"));
+    await_equal(&cluster, "t", &[2, 1], (0, 1));
+}
