@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
-use std::sync::atomic::AtomicI32;
 use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwap;
@@ -29,8 +28,6 @@ pub(crate) struct Node {
     pub(crate) storage_id: String,
     /// Set by its registration, before the shards get an image.
     pub(crate) epoch: OnceLock<NodeEpoch>,
-    /// The control core keeps it up to date. See [`Self::active_controller`].
-    pub(crate) controller_id: AtomicI32,
     pub(crate) shards: Vec<Mailbox<Shard>>,
     pub(crate) control: Mailbox<Control>,
     pub(crate) quotas: Arc<Quotas>,

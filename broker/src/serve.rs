@@ -9,7 +9,7 @@ use doppel_cluster::{Dismissal, Endpoint, LogError, NodeSettings, Placement, Ref
 use doppel_coordinator::Memory;
 use doppel_runtime::limits::OPEN_FILES;
 use doppel_runtime::{
-    ControlDisk, CpuError, CpuLayout, CpuWishes, Gone, Inbox, Network, NodeId, ShardId, StartError,
+    ControlDisk, CpuError, CpuLayout, CpuWishes, Gone, Inbox, Network, ShardId, StartError,
     TokioNetwork, keep_ring_workers_here, mailbox, pin_thread, raise_open_file_limit, run_control,
 };
 use doppel_storage::{DataFolders, FolderError, LiveWrites, StorageError};
@@ -164,7 +164,6 @@ async fn run(
         advertised: settings.advertised_at(address.port()),
         peer_address,
         storage_id: metadata.storage_id(),
-        controller_id: NodeId::NONE.0.into(),
         epoch: Default::default(),
         settings: settings.clone(),
         quotas: Arc::new(Quotas::new(&settings.connections)),

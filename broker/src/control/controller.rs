@@ -4,7 +4,6 @@ use std::cell::{Cell, RefCell};
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use doppel_cluster::QuorumDescription;
 use doppel_cluster::{Applied, Delta, Image, LogError, MetadataLog, Record, Refusal};
@@ -59,7 +58,6 @@ impl Controller {
             published: Cell::new((0, true)),
             on_published: Signal::default(),
         });
-        tokio::task::spawn_local(controller.clone().keep_naming_the_leader());
         controller.publish(whole).await?;
         tokio::task::spawn_local(controller.clone().keep_publishing());
         controller.remove_logs().await?;
@@ -74,14 +72,6 @@ impl Controller {
     /// The node that leads the metadata log, as far as this one knows.
     pub(crate) fn active_controller(&self) -> Option<NodeId> {
         self.log.leader()
-    }
-
-    async fn keep_naming_the_leader(self: Rc<Self>) {
-        loop {
-            let leader = self.active_controller().unwrap_or(NodeId::NONE);
-            self.node.controller_id.store(leader.0, Ordering::Relaxed);
-            self.log.next_leader().await;
-        }
     }
 
     pub(crate) fn is_voter(&self, node: NodeId) -> bool {

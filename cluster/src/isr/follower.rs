@@ -20,6 +20,8 @@ pub(super) struct Follower {
     pub(super) node: NodeId,
     /// As the metadata has it.
     pub(super) is_in_sync: bool,
+    /// It is in the ISR without what is committed: a cut below what it has compacted empties a log.
+    pub(super) has_lost: bool,
     /// As of its last fetch.
     pub(super) position: Option<Position>,
     registration: Option<(NodeEpoch, MemberState)>,
@@ -38,6 +40,7 @@ impl Follower {
         Self {
             node,
             is_in_sync: false,
+            has_lost: false,
             position: None,
             registration: None,
             caught_up_at: now,
@@ -67,12 +70,14 @@ impl Follower {
     }
 
     pub(super) fn lags(&self, end: Offset, max_lag: Duration, now: Instant) -> bool {
-        self.is_behind_in_sync(end) && now.saturating_duration_since(self.caught_up_at) > max_lag
+        self.is_behind_in_sync(end)
+            && (self.has_lost || now.saturating_duration_since(self.caught_up_at) > max_lag)
     }
 
     pub(super) fn set_in_sync(&mut self, is_in_sync: bool, now: Instant) {
         if self.is_in_sync != is_in_sync {
             (self.is_in_sync, self.approaching_since) = (is_in_sync, None);
+            self.has_lost = false;
             self.excuse(now);
         }
     }

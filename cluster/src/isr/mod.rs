@@ -196,17 +196,13 @@ impl Leadership {
         let mut followers = self.followers.iter_mut();
         let follower = followers.find(|it| it.node == fetch.node).expect("checked");
         follower.see(image, self.end, now);
-        // A cut below what it has compacted empties a log, which must not be elected like that.
-        let has_lost = follower.is_in_sync
-            && follower.position.is_none()
+        follower.has_lost = follower.is_in_sync
+            && (follower.position.is_none() || follower.has_lost)
             && fetch.offset < self.high_watermark;
         follower.fetched(fetch, self.end, now);
         let has_all = fetch.durable >= self.high_watermark.max(self.inherited_end);
         if has_all && follower.may_join() && self.wish.is_none() && !self.is_offline {
             self.wish_for(vec![(fetch.node, fetch.node_epoch)], Vec::new());
-        }
-        if has_lost && self.wish.is_none() {
-            self.wish_for(Vec::new(), vec![fetch.node]);
         }
         self.advance();
         Ok(())

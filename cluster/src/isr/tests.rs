@@ -335,11 +335,21 @@ fn an_idle_follower_that_reconnects_has_the_whole_lag_time_to_acknowledge_again(
 }
 
 #[test]
-fn a_follower_that_first_fetches_below_the_high_watermark_leaves_the_isr_at_once() {
+fn followers_that_first_fetch_below_the_high_watermark_leave_the_isr_at_the_next_poll() {
     let mut world = World::elected_with(1, 100, 100);
-    world.hear(world.request(2, 100, 0)).unwrap();
-    assert_eq!(world.leader.wish(), None);
     world.fetch(3, 0);
+    world.pass(0);
+    // The other's removal is under way.
+    world.fetch(2, 0);
+    world.fetch(2, 10);
     world.grant();
     assert_eq!(world.isr(), [1, 2]);
+    world.pass(0);
+    world.grant();
+    assert_eq!(world.isr(), [1]);
+
+    let mut world = World::elected_with(1, 100, 100);
+    world.hear(world.request(2, 100, 0)).unwrap();
+    world.pass(0);
+    assert_eq!(world.leader.wish(), None);
 }

@@ -77,7 +77,7 @@ impl Fetcher {
         let mut session_errors = 0;
         let mut quota = Quota::default();
         let mut pauses = Pauses::default();
-        let (mut last_response_bytes, mut asked_at_ms) = (0, now_ms());
+        let (mut last_response_bytes, mut asked_at_ms, mut is_first) = (0, now_ms(), true);
         while !self.is_idle() && self.connects_as(&client) {
             self.await_acknowledgement(last_response_bytes).await;
             let options = self.options();
@@ -94,9 +94,7 @@ impl Fetcher {
             else {
                 continue;
             };
-            if self.has_stalled(asked_at_ms) {
-                return Ok(());
-            }
+            self.note_stall(asked_at_ms);
             let sent_at = Instant::now();
             asked_at_ms = now_ms();
             let (expected, wait) = self.send_request(&mut connection, ask).await?;
@@ -104,7 +102,8 @@ impl Fetcher {
             let Some(mut response) = self.unless_hastened(wait, answer).await.transpose()? else {
                 return Ok(());
             };
-            if self.has_stalled(asked_at_ms) {
+            // A late answer would pass for fresh news. The first is taken, so that a slow leader gets through.
+            if !std::mem::take(&mut is_first) && self.note_stall(asked_at_ms) {
                 return Ok(());
             }
             let (head, waited) = (response.head, sent_at.elapsed());

@@ -57,8 +57,16 @@ pub(super) struct Following {
     is_syncing: Cell<bool>,
     /// As this node's metadata has it, which may be out of date.
     pub(super) is_in_sync: Cell<bool>,
+    pub(super) has_taken_a_batch: Cell<bool>,
     leader_start: Cell<Offset>,
     high_watermark: Cell<Offset>,
+}
+
+impl Following {
+    /// Whether the leader's next batch may yet show that the log's uncommitted end is not the leader's.
+    pub(super) fn may_have_forked(&self) -> bool {
+        !self.is_in_sync.get() && !self.has_taken_a_batch.get()
+    }
 }
 
 impl Slot {
@@ -148,21 +156,23 @@ impl Fetcher {
         }
     }
 
-    /// Whether this node has been frozen or cut off since it asked. It may have left the ISRs unawares, and
-    /// what it has heard is no newer than that request, so the connection must end.
-    pub(super) fn has_stalled(&self, asked_at_ms: i64) -> bool {
+    /// Says whether this node may have been frozen or cut off since it asked. It may then have left the ISRs unawares,
+    /// so each partition counts as absent since that request, and the next names them all.
+    pub(super) fn note_stall(&self, asked_at_ms: i64) -> bool {
         let options = self.options();
         let is_late = now_ms() - asked_at_ms > i64::from(options.max_wait_ms) + STALL_MS;
         if !is_late || !options.follower.is_some_and(|it| it.is_in_sync) {
             return false;
         }
-        self.answered_at_ms.update(|it| it.min(asked_at_ms));
-        for slot in self.slots.borrow().by_id.values() {
-            let dated = |it: Heard| Heard {
+        let slots = &mut *self.slots.borrow_mut();
+        slots.plan.restart();
+        for slot in slots.by_id.values() {
+            let absent = |it: Heard| Heard {
                 at_ms: it.at_ms.min(asked_at_ms),
+                is_current: false,
                 ..it
             };
-            slot.heard.update(|it| it.map(dated));
+            slot.heard.set(self.heard(slot).map(absent));
         }
         true
     }
@@ -228,7 +238,9 @@ impl Fetcher {
         }
         // On a full disk too, where only the start can make room.
         if matches!(halt, None | Some(Halt::Storage(_))) {
-            partition.hear_high_watermark(head.high_watermark);
+            if !following.may_have_forked() || head.high_watermark <= log.end_offset() {
+                partition.hear_high_watermark(head.high_watermark);
+            }
             following.leader_start.set(head.log_start);
             follow_start(log, following);
         }

@@ -272,9 +272,10 @@ fn vet(slot: &Slot, batches: &mut Vec<Checked>, high_watermark: Offset) -> Resul
             })
         } else if header.leader_epoch > leader_epoch {
             Halt::EpochAhead(header.leader_epoch)
-        } else if number == 0
-            && is_in_sync == Some(false)
-            && !slot.aligned.get()
+        } else if slot
+            .following
+            .as_ref()
+            .is_some_and(|it| it.may_have_forked())
             && hides_a_fork(log, header)
         {
             Halt::Diverged(log.high_watermark())
@@ -285,6 +286,7 @@ fn vet(slot: &Slot, batches: &mut Vec<Checked>, high_watermark: Offset) -> Resul
             Halt::Compacted { to }
         } else {
             expected = header.next_offset();
+            (slot.following.iter()).for_each(|it| it.has_taken_a_batch.set(true));
             absence.update(|it| it.past(batch, log));
             continue;
         };

@@ -138,7 +138,7 @@ fn a_rolling_upgrade_fails_no_write_and_a_killed_node_is_fenced_before_its_sessi
     assert_eq!(cluster[2].wire().call(2, &upgrade).error_code, 0);
     assert_eq!(level(&cluster[2], "mirror.version"), 2);
 
-    let killed = cluster.metadata(1).controller_id.0;
+    let killed = cluster.controller(1);
     let others = Vec::from_iter((1..=3).filter(|&it| it != killed));
     cluster[killed].kill().unwrap();
     cluster.await_nodes(others.clone());
@@ -226,7 +226,7 @@ fn a_second_node_with_an_id_is_refused_until_the_first_is_silent_which_then_ends
 #[ignore = "it waits out several sessions"]
 fn a_controller_that_was_frozen_or_alone_fences_no_healthy_node_and_stops_without_a_quorum() {
     let mut cluster = Cluster::start_with(3, |_, node| small(node));
-    let frozen = cluster.metadata(1).controller_id.0;
+    let frozen = cluster.controller(1);
     let others = Vec::from_iter((1..=3).filter(|&it| it != frozen));
     cluster[frozen].freeze().unwrap();
     cluster.await_nodes(others.clone());

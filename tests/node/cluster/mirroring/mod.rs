@@ -2,6 +2,7 @@
 
 mod cuts;
 mod elections;
+mod slow_source;
 mod stopping;
 mod two_clusters;
 

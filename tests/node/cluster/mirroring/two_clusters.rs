@@ -27,6 +27,7 @@ fn stop_and_lose_the_leader(standby: &mut Cluster, steps: u32) -> i32 {
     standby[victim].restart().unwrap();
     standby.await_in_sync(&["t", "__mirror_state"]);
     place(standby, "t", &ALL);
+    standby[victim].check_running().unwrap();
     standby[witness].cli("mirror stop dr").succeeds();
     let end = standby[victim].check_running().expect_err("it is dead");
     assert!(end.to_string().contains("(SIGKILL)"), "{end}");

@@ -110,7 +110,6 @@ impl Machine {
             peer_address: None,
             storage_id: String::new(),
             epoch: Default::default(),
-            controller_id: settings.node_id.0.into(),
             shards: vec![address],
             control: mailbox().0,
             quotas: Arc::new(Quotas::new(&settings.connections)),
