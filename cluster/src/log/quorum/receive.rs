@@ -4,8 +4,8 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use doppel_runtime::limits::SNAPSHOT_BYTES;
-use openraft::Snapshot;
 use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse, VoteRequest, VoteResponse};
+use openraft::{LogIdOptionExt, Snapshot};
 
 use super::Quorum;
 use super::checks::{
@@ -139,14 +139,36 @@ impl Quorum {
             let roster = self.files.machine.membership();
             let is_newer = members.log_id() > roster.log_id() || *members == roster;
             require(is_known && is_newer, "it contradicts the committed members")?;
+            let stray =
+                (self.files.store.last_id()).filter(|&it| it.index < last.index && it > last);
+            require(
+                stray.is_none_or(|it| it.leader_id < vote.leader_id),
+                "it contradicts its sender's entries",
+            )?;
             // Before Raft hears of it, since Raft drops its log without waiting for the file.
             let stored = self.files.machine.store(&snapshot).await;
             incoming.note_space(file.len(), stored)?;
+            if stray.is_some() {
+                self.drop_uncommitted(&own, vote).await?;
+            }
         }
         Ok(match self.offer(vote, snapshot).await? {
             own if own == vote => Appended::Stored,
             own => Appended::HigherVote(own),
         })
+    }
+
+    /// openraft asserts that a longer snapshot is also the newer, which a deposed leader's entries can belie.
+    /// An append that cannot match has it drop them.
+    async fn drop_uncommitted(&self, own: &Standing, vote: Vote) -> Result<(), String> {
+        let index = own.committed.max(own.seated).next_index();
+        let appended = self.raft.append_entries(AppendEntriesRequest {
+            vote,
+            prev_log_id: Some(LogId::new(vote.leader_id, index)),
+            entries: Vec::new(),
+            leader_commit: None,
+        });
+        appended.await.map(drop).map_err(text)
     }
 
     pub(super) async fn cast_vote(
