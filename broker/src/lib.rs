@@ -6,7 +6,10 @@
 mod api;
 mod connection;
 mod control;
+mod joining;
+mod new_partitions;
 mod node;
+mod peers;
 mod positions;
 mod quotas;
 mod serve;

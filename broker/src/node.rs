@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwap;
-use doppel_cluster::{Endpoint, NodeSettings, Place, Placement};
+use doppel_cluster::{Endpoint, NodeEpoch, NodeSettings, Place, Placement};
 use doppel_coordinator::Memory;
 use doppel_replica::{Partition, Refused};
 use doppel_runtime::{Gone, Mailbox, PartitionId, ShardId};
@@ -16,16 +16,24 @@ use kafka_protocol::ResponseError;
 use crate::control::Control;
 use crate::quotas::Quotas;
 use crate::shard::Shard;
+use crate::shard::transactions::Mandates;
 
 pub(crate) struct Node {
     pub(crate) settings: Arc<NodeSettings>,
     pub(crate) folders: Arc<DataFolders>,
     pub(crate) advertised: Endpoint,
+    /// Where other nodes reach the control core, unless this one runs alone.
+    pub(crate) peer_address: Option<Endpoint>,
+    /// It changes only if the node loses its data.
+    pub(crate) storage_id: String,
+    /// Set by its registration, before the shards get an image.
+    pub(crate) epoch: OnceLock<NodeEpoch>,
     pub(crate) shards: Vec<Mailbox<Shard>>,
     pub(crate) control: Mailbox<Control>,
     pub(crate) quotas: Arc<Quotas>,
     pub(crate) group_memory: Memory,
     pub(crate) transaction_memory: Memory,
+    pub(crate) mandates: Mandates,
     /// The control core replaces it. Reading it takes no lock.
     pub(crate) placement: ArcSwap<Placement>,
 }
@@ -89,6 +97,22 @@ impl Node {
         R: Send + 'static,
         F: Future<Output = Vec<Result<R, Refused>>> + 'static,
     {
+        self.scatter_past(true, items, call).await
+    }
+
+    /// Like [`Self::scatter`]. Unless it `waits_for_moves`, `call` may get partitions that are leaving its
+    /// shard, or have left.
+    pub(crate) async fn scatter_past<T, R, F>(
+        &self,
+        waits_for_moves: bool,
+        items: Vec<Result<(PartitionId, T), Refused>>,
+        call: impl FnOnce(Rc<Shard>, Vec<(PartitionId, T)>) -> F + Clone + Send + 'static,
+    ) -> Vec<Result<R, Refused>>
+    where
+        T: Send + 'static,
+        R: Send + 'static,
+        F: Future<Output = Vec<Result<R, Refused>>> + 'static,
+    {
         let (mut results, mut unsent) = (Vec::with_capacity(items.len()), Vec::new());
         for (number, item) in items.into_iter().enumerate() {
             results.push(item.map(|item| unsent.push((number, item))).err().map(Err));
@@ -105,6 +129,9 @@ impl Node {
             let calls = by_shard.into_iter().map(|(owner, (numbers, items))| {
                 let call = call.clone();
                 let attempt = self.shards[owner.0].call(async move |shard| {
+                    if !waits_for_moves {
+                        return Ok(call(shard, items).await);
+                    }
                     match shard.admit(items.iter().map(|item| item.0)).await {
                         Some(_pass) => Ok(call(shard, items).await),
                         None => Err(items),

@@ -19,6 +19,7 @@ pub struct NodeBuilder {
     binary: PathBuf,
     data_dir: PathBuf,
     overrides: Vec<(String, String)>,
+    peer_listener: Option<String>,
     open_files: Option<u64>,
     environment: Vec<(String, String)>,
 }
@@ -30,6 +31,12 @@ impl NodeBuilder {
         self
     }
 
+    /// Has the node bind this address, and not its entry in the voters.
+    pub fn peer_listener(mut self, address: String) -> Self {
+        self.peer_listener = Some(address);
+        self
+    }
+
     /// Sets the soft and the hard limit on open files.
     pub fn open_files(mut self, limit: u64) -> Self {
         self.open_files = Some(limit);
@@ -38,6 +45,13 @@ impl NodeBuilder {
 
     /// Starts the node on a free loopback port and waits until it is ready.
     pub fn start(self) -> Result<Node> {
+        let mut node = self.launch()?;
+        node.wait_until_ready()?;
+        Ok(node)
+    }
+
+    /// Like [`Self::start`], but does not wait. A cluster's node is not ready without the others.
+    pub fn launch(self) -> Result<Node> {
         let port = Port::reserve()?;
         let address = port.address();
         let mut node = Node {
@@ -46,7 +60,7 @@ impl NodeBuilder {
             address,
             _port: port,
         };
-        node.restart()?;
+        node.launch()?;
         Ok(node)
     }
 
@@ -67,8 +81,9 @@ impl NodeBuilder {
         };
         let mut log_dirs = std::ffi::OsString::from("log.dirs=");
         log_dirs.push(&self.data_dir);
-        command.arg("serve");
-        command.args(["--override", &format!("listeners=PLAINTEXT://{address}")]);
+        let mut listeners = format!("listeners=PLAINTEXT://{address}");
+        listeners.extend((self.peer_listener.iter()).map(|it| format!(",CONTROLLER://{it}")));
+        command.args(["serve", "--override", &listeners]);
         command.arg("--override").arg(log_dirs);
         for (key, value) in &self.overrides {
             command.args(["--override", &format!("{key}={value}")]);
@@ -95,6 +110,7 @@ impl Node {
             binary: binary.into(),
             data_dir: data_dir.into(),
             overrides: Vec::new(),
+            peer_listener: None,
             open_files: None,
             environment: Vec::new(),
         }
@@ -141,6 +157,15 @@ impl Node {
         self.process.kill()
     }
 
+    /// Sends SIGSTOP, so that the node is silent though its sockets stay open.
+    pub fn freeze(&mut self) -> Result<()> {
+        self.process.signal(Signal::STOP)
+    }
+
+    pub fn thaw(&mut self) -> Result<()> {
+        self.process.signal(Signal::CONT)
+    }
+
     /// Sends SIGTERM and checks that the node exits with status 0.
     pub fn terminate(&mut self) -> Result<()> {
         self.shut_down(Signal::TERM)
@@ -155,6 +180,10 @@ impl Node {
     /// still running is killed first.
     pub fn restart(&mut self) -> Result<()> {
         self.launch()?;
+        self.wait_until_ready()
+    }
+
+    pub fn wait_until_ready(&mut self) -> Result<()> {
         let ready = format!("ready on {}", self.address);
         self.process.wait_for_line(&ready, TIMEOUT)
     }

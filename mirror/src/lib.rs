@@ -1,6 +1,6 @@
 //! Cluster mirroring: what a mirror adds to a fetcher.
 //!
-//! - `control`, on the control core: the commands, and the watch on each source's leaders.
+//! - `control`, on the control core: the commands, the syncs, and the watch on each source's leaders.
 //! - `shard`: each mirrored partition's driver, which does what its state machine says.
 //! - `machine`: that state machine, without I/O.
 //! - `verify`, on the control core: the comparison of two logs.
@@ -11,6 +11,8 @@
 mod control;
 mod machine;
 mod shard;
+#[cfg(test)]
+mod simulation;
 mod source_view;
 mod state;
 mod verify;
@@ -18,5 +20,5 @@ mod verify;
 pub use control::*;
 pub use shard::{Progress, ShardHost, ShardMirrors};
 pub use source_view::SourceView;
-pub use state::{STATE_TOPIC, StateError, StateRecord, StateTable};
+pub use state::{Admitted, STATE_TOPIC, StateError, StateRecord, StateTable, Tenure};
 pub use verify::{BatchSource, ReadError};

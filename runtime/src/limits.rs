@@ -144,6 +144,8 @@ pub const OPEN_FILES: usize = 16_384;
 pub const MAILBOX_CALLS: usize = 1024;
 /// The calls of a shard's partitions that travel in one message.
 pub const GATHERED_CALLS: usize = 2048;
+/// The loads or stores of mirror states in one call to another node. A state can name [`NAMED_ABORTS`].
+pub const STATES_A_CALL: usize = 128;
 /// The missed ranges that a partition lists. Past it, the two oldest merge.
 pub const MISSED_RANGES: usize = 16;
 /// The cuts of a partition that the metadata keeps.
@@ -236,6 +238,78 @@ pub const CONFIGURED_NAME_BYTES: usize = KIB;
 pub const REPEATED_RESOURCES: usize = 100;
 /// The partitions of one ElectLeaders or AlterPartitionReassignments request.
 pub const ASKED_PARTITIONS: usize = PARTITIONS;
+/// How long an admin call waits to reach the active controller.
+pub const CONTROLLER_WAIT_MS: u64 = 10_000;
+
+// Coordinators.
+
+/// The connections of a shard to another node, for each of two kinds of request and two paces.
+pub const COURIER_CONNECTIONS: usize = 4;
+/// The transactions that wait for one of those.
+pub const COURIER_QUEUE: usize = 65_536;
+/// A request on one takes further transactions until it has this many partitions, or [`GATHERED_CALLS`]
+/// transactions.
+pub const COURIER_PARTITIONS: usize = 10_000;
+/// A call that takes positions to another node takes further groups until it is about this large.
+pub const POSITIONS_CALL_BYTES: usize = 4 * MIB;
+
+// The quorum, and calls between nodes.
+
+/// The voters of the metadata log.
+pub const VOTERS: usize = 9;
+/// The nodes that hold the metadata log, voters included.
+pub const QUORUM_MEMBERS: usize = 200;
+/// A snapshot of the metadata that one node takes from another.
+pub const SNAPSHOT_BYTES: usize = 1024 * MIB;
+/// The entries of one message, unless the first is larger, or a piece of a snapshot.
+pub const RAFT_MESSAGE_BYTES: usize = MIB;
+/// A call between nodes, or its answer.
+pub const PEER_FRAME_BYTES: usize = 2 * PROPOSAL_BYTES;
+/// The connections of the peer port. Each other node keeps up to three.
+pub const PEER_CONNECTIONS: usize = 5 * QUORUM_MEMBERS;
+/// The calls under way on one of them. Past it, callers wait.
+pub const PEER_CALLS: usize = 1024;
+/// The larger calls that a node is serving, together. Past it, their connections are not read.
+pub const PEER_CALL_BYTES: usize = 4 * PEER_FRAME_BYTES;
+/// A call that does not count among those.
+pub const SMALL_PEER_CALL_BYTES: usize = 4 * KIB;
+/// How long a peer connection may carry nothing, not even a sign of life.
+pub const PEER_SILENCE_MS: u64 = 10_000;
+
+// The controller.
+
+/// The partitions in one record of the controller's own elections or reassignments. The rest follow.
+pub const PARTITIONS_A_DUTY: usize = 1000;
+/// The features of one UpdateFeatures request.
+pub const UPDATED_FEATURES: usize = 100;
+
+// Leaders.
+
+/// The ISR changes that a shard proposes at once. The others follow.
+pub const ISR_CHANGES: usize = 10_000;
+/// The ends of transactions past the high watermark that a log tells apart. Later ones become stable
+/// together.
+pub const UNREPLICATED_MARKERS: usize = 1024;
+
+// Followers.
+
+/// The topics of which one node has logs still to remove. At the limit no topic can be deleted.
+pub const UNREMOVED_TOPICS: usize = PARTITIONS;
+/// After a response with this much, a follower asks for more before it has synced.
+pub const STREAMING_BYTES: usize = 128 * KIB;
+
+// Mirror commands in a cluster.
+
+/// How long a command waits for a partition's next leader, or for a mirror's next node.
+pub const LEADER_WAIT_MS: u64 = 15_000;
+/// The same for `describe`, `list` and the syncs, which go on without the answer.
+pub const STATUS_WAIT_MS: u64 = 5_000;
+/// How long the warnings that only a mirror's node has may hold up a failover.
+pub const STOP_NOTES_WAIT_MS: u64 = 1_000;
+/// The partitions that one call asks their leader about.
+pub const QUESTIONED_PARTITIONS: usize = 5_000;
+/// What one call carries of another node's log. A larger batch takes several.
+pub const READ_PIECE_BYTES: usize = 32 * MIB;
 
 const _: () = {
     assert!(BUFFER_BYTES.is_power_of_two() && BUFFER_BYTES.is_multiple_of(BLOCK_BYTES));

@@ -10,10 +10,12 @@ mod admin;
 mod alignment;
 mod applications;
 mod byte_for_byte;
+mod cluster;
 mod comparison;
 mod crashes;
 mod differential;
 mod failover;
+mod features;
 mod groups;
 mod java_clients;
 #[cfg(feature = "kcat-tests")]

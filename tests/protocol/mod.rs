@@ -5,6 +5,7 @@
 
 pub mod admin;
 mod configs;
+pub mod features;
 mod fetch;
 mod frames;
 mod groups;
@@ -12,7 +13,7 @@ mod librdkafka;
 mod produce;
 pub mod quotas;
 pub mod retention;
-mod transactions;
+pub mod transactions;
 mod versions;
 
 /// The APIs that a scenario tries at every version.
@@ -23,6 +24,7 @@ pub fn covered() -> Vec<kafka_protocol::messages::ApiKey> {
         transactions::COVERED,
         retention::COVERED,
         admin::COVERED,
+        features::COVERED,
     ];
     lists.concat()
 }

@@ -6,11 +6,14 @@
 
 pub mod batch;
 pub mod calls;
+pub mod cluster;
 mod command;
 pub mod diverged;
 pub mod doppel;
 pub mod findings;
+pub mod replicas;
 pub mod segment;
+pub mod switchboard;
 mod wait;
 pub mod wire;
 

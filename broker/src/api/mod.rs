@@ -1,23 +1,28 @@
 //! The APIs that the node serves, one file each, and the table that leads to them.
 
-mod admin;
+pub(crate) mod admin;
 mod api_versions;
 #[cfg(test)]
 mod compatibility;
 mod delete_records;
 mod describe_cluster;
+mod describe_quorum;
 mod fetch;
 mod find_coordinator;
 mod groups;
+mod leader_hints;
 mod list_offsets;
 pub(crate) mod lookup;
 mod metadata;
+mod nodes;
 mod offset_for_leader_epoch;
 mod private;
 mod produce;
 mod table;
 mod throttled;
 mod transactions;
+mod unregister_broker;
+mod update_features;
 
 use std::net::SocketAddr;
 use std::rc::Rc;
@@ -58,6 +63,8 @@ pub(crate) struct Client {
     /// A session lives with its connection, which bounds their number. A client that reconnects
     /// is told that its session is gone, and starts another.
     session: Option<Session>,
+    /// Whether its last Fetch was that of one of the cluster's nodes.
+    is_member: bool,
 }
 
 impl Client {
@@ -67,6 +74,7 @@ impl Client {
             shard,
             peer,
             session: None,
+            is_member: false,
         }
     }
 }
@@ -100,11 +108,21 @@ pub(crate) fn overlaps(head: &RequestHead) -> bool {
     head.api_key == ApiKey::Produce as i16
 }
 
+/// Whether only nodes and operators send such a request, so that no client's quota covers it.
+fn is_between_nodes(head: &RequestHead) -> bool {
+    head.api_key == ApiKey::WriteTxnMarkers as i16
+        || (head.api_key == ApiKey::AddPartitionsToTxn as i16 && head.version >= 4)
+}
+
 pub(crate) async fn answer(
     client: &mut Client,
     head: &RequestHead,
     body: Bytes,
 ) -> Result<Reply, Closing> {
+    // Another node's time is no client's.
+    if (head.api_key == ApiKey::Fetch as i16 && client.is_member) || is_between_nodes(head) {
+        return dispatch(client, head, body).await;
+    }
     let follow = |image: &_| client.quotas.follow(image, &head.client_id);
     client.shard.with_image(follow);
     client.quotas.timed()(dispatch(client, head, body)).await

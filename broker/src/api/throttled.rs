@@ -32,9 +32,13 @@ throttled! {
     ListGroupsResponse ListOffsetsResponse ListPartitionReassignmentsResponse
     ListTransactionsResponse MetadataResponse OffsetCommitResponse OffsetDeleteResponse
     OffsetFetchResponse OffsetForLeaderEpochResponse SyncGroupResponse TxnOffsetCommitResponse
-    UpdateFeaturesResponse
+    UnregisterBrokerResponse UpdateFeaturesResponse
 }
 
 impl Throttled for WriteTxnMarkersResponse {
+    fn set_throttle_time_ms(&mut self, _: i32) {}
+}
+
+impl Throttled for DescribeQuorumResponse {
     fn set_throttle_time_ms(&mut self, _: i32) {}
 }

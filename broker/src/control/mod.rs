@@ -1,13 +1,17 @@
 //! The control core: metadata changes, mirror control, placement, token buckets, and the listener.
 
 mod auto_create;
+mod catch_up;
+mod cluster_state;
 mod controller;
 pub(crate) mod listener;
-mod local_log;
+pub(crate) mod membership;
 mod mirror_host;
 mod moves;
+mod peer_calls;
 mod placement;
 mod placer;
+mod removal;
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -34,6 +38,7 @@ pub(crate) struct Control {
     pub(crate) altering: Mutex<()>,
     auto_creation: Mutex<AutoCreation>,
     pub(crate) buckets: RefCell<Buckets>,
+    pub(crate) follower_buckets: RefCell<Buckets>,
 }
 
 impl Control {
@@ -51,7 +56,9 @@ impl Control {
             altering: Mutex::default(),
             auto_creation: Mutex::default(),
             buckets: RefCell::new(Buckets::new(Instant::now())),
+            follower_buckets: RefCell::new(Buckets::new(Instant::now())),
         });
+        control.serve_peers();
         let served = control.clone();
         spawn_local(async move { inbox.serve(&served, |call| drop(spawn_local(call))).await });
         Ok(control)

@@ -2,20 +2,25 @@
 
 mod apply;
 mod cleaner;
+pub(crate) mod commit;
+mod follower_host;
 pub(crate) mod groups;
 mod handover;
 mod host;
 pub(crate) mod hosting;
 mod internal_topics;
+mod leading;
 mod mirror_host;
 mod outbox;
 mod removal;
 mod replay;
+mod roles;
+pub(crate) mod state_calls;
 mod state_log;
 pub(crate) mod transactions;
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -23,7 +28,7 @@ use std::time::{Duration, Instant};
 use doppel_cluster::{Image, NodeSettings, Weighed};
 use doppel_mirror::ShardMirrors;
 use doppel_net::admin::ShardLoad;
-use doppel_replica::{Partition, Refused};
+use doppel_replica::{Followers, Partition, Refused};
 use doppel_runtime::{
     Disk, Gone, Inbox, Network, PartitionId, Pool, ShardDisk, ShardId, ShardNetwork, ShardOptions,
     Signal, StartError, TopicId, run_shard, set_short_turns, spawn,
@@ -33,9 +38,13 @@ use futures::future::join_all;
 use kafka_protocol::ResponseError;
 
 use self::cleaner::Cleaner;
+use self::follower_host::ShardOfNode;
 use self::groups::ShardGroups;
 use self::handover::Door;
+use self::leading::Leading;
 use self::mirror_host::MirrorHost;
+use self::removal::StalledRemoval;
+use self::roles::Roles;
 use self::state_log::StateLogs;
 use self::transactions::ShardTransactions;
 use crate::ServeError;
@@ -71,10 +80,16 @@ pub(crate) struct Shard {
     image: Rc<RefCell<Image>>,
     settings: RefCell<Arc<NodeSettings>>,
     partitions: RefCell<BTreeMap<PartitionId, Rc<Partition>>>,
+    /// Those whose recovery has found damage.
+    damaged: RefCell<HashSet<PartitionId>>,
+    roles: Roles,
+    followers: Followers,
+    stalled_removal: StalledRemoval,
     state_logs: StateLogs,
     groups: ShardGroups,
     transactions: ShardTransactions,
     cleaner: Cleaner,
+    leading: Leading,
     /// Whether the partitions that the node started with have been opened.
     opened: Cell<bool>,
     on_opened: Signal,
@@ -124,6 +139,11 @@ impl Shard {
         let host = MirrorHost::new(plan.node.clone(), image.clone());
         Rc::new(Self {
             settings: RefCell::new(settings.clone()),
+            followers: Followers::new(
+                ShardOfNode(plan.id, plan.node.clone()),
+                settings.clone(),
+                plan.id,
+            ),
             mirrors: ShardMirrors::new(host, settings, plan.id),
             unsent: Unsent::default(),
             node: plan.node,
@@ -134,10 +154,14 @@ impl Shard {
             door: Door::default(),
             image,
             partitions: RefCell::default(),
+            damaged: RefCell::default(),
+            roles: Roles::default(),
+            stalled_removal: StalledRemoval::default(),
             state_logs: StateLogs::default(),
             groups: ShardGroups::default(),
             transactions: ShardTransactions::default(),
             cleaner: Cleaner::default(),
+            leading: Leading::default(),
             opened: Cell::new(false),
             on_opened: Signal::default(),
         })
@@ -157,13 +181,19 @@ impl Shard {
         self.settings.borrow().clone()
     }
 
-    /// Another shard may learn of a partition a moment before its owner has opened it.
+    /// A partition that this node leads.
     pub(crate) fn partition(&self, id: PartitionId) -> Result<Rc<Partition>, Refused> {
+        let partition = self.replica(id)?;
+        partition.check_leads().map(|()| partition)
+    }
+
+    /// In any role. Another shard may learn of a partition a moment before its owner has opened it.
+    pub(crate) fn replica(&self, id: PartitionId) -> Result<Rc<Partition>, Refused> {
         let found = self.partitions.borrow().get(&id).cloned();
         found.ok_or_else(|| {
             Refused::new(
                 ResponseError::NotLeaderOrFollower,
-                "the partition is not open yet; try again",
+                "this node does not hold the partition, or has not opened it yet; try again",
             )
         })
     }
@@ -201,29 +231,13 @@ impl Shard {
             .collect()
     }
 
-    /// Closes a local topic's partitions to writes, and says whether none has ever had any.
-    pub(crate) async fn close_topic(&self, topic: TopicId) -> bool {
-        let partitions = self.partitions_of(topic);
-        let is_empty =
-            |partition: &Rc<Partition>| partition.log().is_ok_and(|log| log.end_offset().0 == 0);
-        if partitions.iter().all(is_empty) {
-            close_to_writes(&partitions).await;
-        }
-        partitions.iter().all(is_empty)
-    }
-
-    pub(crate) fn reopen_topic(&self, topic: TopicId) {
-        for partition in self.partitions_of(topic) {
-            partition.set_closed(false);
-        }
-    }
-
     pub(crate) fn check_disk(&self) -> Result<(), StorageError> {
         self.stores.iter().try_for_each(|store| store.check())
     }
 
     /// Ends all writes, and leaves every log whole in its own files.
     pub(crate) async fn close(&self) -> Result<(), StorageError> {
+        self.stop_following();
         let partitions = Vec::from_iter(self.partitions.borrow().values().cloned());
         close_to_writes(&partitions).await;
         let closed = join_all(self.stores.iter().map(|store| store.close())).await;
@@ -249,11 +263,13 @@ impl Shard {
                 self.stores.iter().for_each(Store::sync_appended);
                 self.poll_groups();
                 self.poll_transactions();
+                self.poll_leaders();
             }
             self.stores.iter().for_each(Store::tick);
             set_short_turns(self.stores.iter().any(|store| store.has_live_records()));
             if tick.is_multiple_of(TICKS_A_MIRROR_TICK) {
                 self.mirrors.tick();
+                self.sweep_states();
             }
         }
     }

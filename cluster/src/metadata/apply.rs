@@ -22,15 +22,26 @@ impl Image {
     }
 
     pub(crate) fn apply_noting(&mut self, record: &Record, changes: &mut Changes) -> Outcome {
+        self.check_level_for(record)?;
         let applied = match record {
             Record::CreateTopic(create) => self.create_topic(create, changes),
             Record::DeleteTopic(id) => self.delete_topic(*id, changes),
             Record::ForgetTopics(ids) => self.forget_topics(ids),
+            Record::LogsRemoved {
+                node,
+                epoch,
+                removed,
+            } => self.end_removals((*node, *epoch), removed, changes),
             Record::AddPartitions {
                 topic,
                 count,
                 partition,
             } => self.add_partitions(*topic, *count, partition, changes),
+            Record::AppendPartitions {
+                topic,
+                held,
+                partitions,
+            } => self.append_partitions(*topic, *held, partitions, changes),
             Record::GrowMirroredTopic { topic, partitions } => {
                 self.grow(*topic, partitions, changes)
             }
@@ -71,9 +82,30 @@ impl Image {
                 changes: edits,
             } => self.sync_settings(*topic, *run, edits, changes),
             Record::HandOverTopics { topics, to } => self.hand_over(topics, to, changes),
+            Record::Mark(mark) => self.mark(mark, changes),
+            Record::Provided { conditions, record } => {
+                return self.apply_provided(conditions, record, changes);
+            }
             Record::AllocateProducerIds { count, base } => self.allocate(*count, *base),
             Record::AlterSettings { of, changes: edits } => self.alter(of, edits, changes),
+            Record::AlterHeldSettings(alter) => self.alter_held(alter, changes),
             Record::AlterQuotas { entity, changes } => self.alter_quotas(entity, changes),
+            Record::RegisterNode {
+                registration,
+                after,
+            } => self.register(registration, *after, changes),
+            Record::UnregisterNode(id) => self.unregister(*id, changes),
+            Record::RaiseFeatures(levels) => self.raise_features(levels),
+            Record::AddReplicas(targets) => self.add_replicas(targets, changes),
+            Record::SetNodeState { node, epoch, state } => {
+                self.set_member_state((*node, *epoch), *state, changes)
+            }
+            Record::ChangeIsrs(wishes) => self.change_isrs(wishes, changes),
+            Record::ElectLeaders {
+                election,
+                partitions,
+            } => self.elect(*election, partitions, changes),
+            Record::Reassign(targets) => self.reassign(targets, changes),
         }?;
         if applied != Applied::Unchanged {
             self.version += 1;
@@ -104,18 +136,28 @@ impl Image {
         }
 
         if let Some(old) = create.replaces {
-            self.remove_topic(old);
-            changes.topics.insert(old);
+            self.replace_topic(old, changes);
         }
-        let topic = Topic {
+        let mut topic = Topic {
             name: name.as_str().into(),
             id: create.id,
             configs: create.configs.clone(),
-            partitions: create.partitions.iter().cloned().collect(),
+            partitions: create
+                .partitions
+                .iter()
+                .map(|it| self.settled(it))
+                .collect(),
             mirror: create.mirror.clone(),
             run: Run::default(),
             handed_to: None,
+            handed_in: 0,
+            closure: None,
+            created_in: match self.members.is_empty() {
+                true => 0,
+                false => self.version + 1,
+            },
         };
+        self.fence_old_replicas(&mut topic);
         Ok(self.change_topics([topic], changes))
     }
 
@@ -175,7 +217,26 @@ impl Image {
         self.check_room(count - held)?;
         topic
             .partitions
-            .extend(vec![partition.clone(); count - held]);
+            .extend(vec![self.settled(partition); count - held]);
+        Ok(self.change_topics([topic], changes))
+    }
+
+    fn append_partitions(
+        &mut self,
+        id: TopicId,
+        held: usize,
+        partitions: &[Partition],
+        changes: &mut Changes,
+    ) -> Outcome {
+        check_partitions(partitions)?;
+        let mut topic = self.known_topic(id)?.clone();
+        topic.check_not_mirroring()?;
+        if topic.partitions.len() != held {
+            let (held, topic) = (topic.partitions.len(), topic.name.to_string());
+            return Err(Refusal::NoMorePartitions { topic, held });
+        }
+        self.check_room(partitions.len())?;
+        (topic.partitions).extend(partitions.iter().map(|it| self.settled(it)));
         Ok(self.change_topics([topic], changes))
     }
 
@@ -195,7 +256,9 @@ impl Image {
             return Ok(Applied::Unchanged);
         }
         self.check_room(added.len())?;
-        topic.partitions.extend(added.iter().cloned());
+        topic
+            .partitions
+            .extend(added.iter().map(|it| self.settled(it)));
         Ok(self.change_topics([topic], changes))
     }
 

@@ -7,7 +7,8 @@ use doppel_runtime::{NodeId, PartitionId, ProducerId, TopicId};
 use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 
-use super::{DeletedTopic, Mirror, Partition, QuotaEntity, Quotas, Topic};
+use super::delete::{DeletedTopic, Removals};
+use super::{Levels, Member, Mirror, Partition, QuotaEntity, Quotas, Removal, Topic};
 
 type Settings = BTreeMap<String, String>;
 
@@ -19,12 +20,13 @@ static NONE: Settings = BTreeMap::new();
 pub struct Image {
     pub(super) version: u64,
     pub(super) next_producer_id: Option<ProducerId>,
+    pub(super) members: OrdMap<NodeId, Arc<Member>>,
+    pub(super) levels: Arc<Levels>,
     pub(super) mirrors: OrdMap<String, Arc<Mirror>>,
     pub(super) node_settings: OrdMap<Option<NodeId>, Arc<Settings>>,
     pub(super) group_settings: OrdMap<String, Arc<Settings>>,
     pub(super) quotas: OrdMap<QuotaEntity, Quotas>,
-    pub(super) deleted: OrdMap<Arc<str>, DeletedTopic>,
-    pub(super) deleted_names: OrdMap<TopicId, Arc<str>>,
+    pub(super) removals: Removals,
     by_id: OrdMap<TopicId, Arc<Topic>>,
     by_name: OrdMap<Arc<str>, Arc<Topic>>,
     by_collision_key: OrdMap<String, Arc<str>>,
@@ -148,13 +150,22 @@ struct Stored {
     /// Since format version 2.
     #[serde(default)]
     node_settings: Vec<(Option<NodeId>, Arc<Settings>)>,
-    /// Since format version 3, like those below.
-    #[serde(default)]
+    /// In format versions 3 and 4.
+    #[serde(default, skip_serializing)]
     deleted: Vec<DeletedTopic>,
+    /// Since format version 5.
+    #[serde(default)]
+    removals: Vec<(NodeId, Arc<Removal>)>,
+    /// Since format version 3, like the next.
     #[serde(default)]
     group_settings: Vec<(String, Arc<Settings>)>,
     #[serde(default)]
     quotas: Vec<(QuotaEntity, Quotas)>,
+    /// Since format version 5.
+    #[serde(default)]
+    members: Vec<Arc<Member>>,
+    #[serde(default)]
+    levels: Arc<Levels>,
 }
 
 impl From<Image> for Stored {
@@ -164,7 +175,12 @@ impl From<Image> for Stored {
             next_producer_id: image.next_producer_id,
             topics: image.topics().cloned().collect(),
             mirrors: image.mirrors().cloned().collect(),
-            deleted: image.deleted_topics().cloned().collect(),
+            members: image.members().cloned().collect(),
+            levels: image.levels.clone(),
+            deleted: Vec::new(),
+            removals: (image.removals.iter())
+                .flat_map(|(&node, all)| all.values().map(move |it| (node, it.clone())))
+                .collect(),
             node_settings: image.node_settings.into_iter().collect(),
             group_settings: image.group_settings.into_iter().collect(),
             quotas: image.quotas.into_iter().collect(),
@@ -182,6 +198,8 @@ impl From<Stored> for Image {
                 .into_iter()
                 .map(|m| (m.name.clone(), m))
                 .collect(),
+            members: stored.members.into_iter().map(|m| (m.id(), m)).collect(),
+            levels: stored.levels,
             node_settings: stored.node_settings.into_iter().collect(),
             group_settings: stored.group_settings.into_iter().collect(),
             quotas: stored.quotas.into_iter().collect(),
@@ -193,6 +211,9 @@ impl From<Stored> for Image {
         for topic in stored.deleted {
             image.put_deleted(topic);
         }
+        for (node, removal) in stored.removals {
+            image.put_removal(node, removal);
+        }
         image
     }
 }
@@ -203,9 +224,8 @@ pub struct Delta {
     pub image: Image,
     /// Created, changed or removed. A removed topic is not in the image.
     pub topics: Vec<TopicId>,
-    /// Those of `topics` whose logs are to be removed.
-    pub deleted: Vec<DeletedTopic>,
     pub mirrors: Vec<String>,
+    pub members: Vec<NodeId>,
 }
 
 impl Delta {
@@ -222,22 +242,22 @@ impl Delta {
 pub(crate) struct Changes {
     pub(super) topics: BTreeSet<TopicId>,
     pub(super) mirrors: BTreeSet<String>,
+    pub(super) members: BTreeSet<NodeId>,
 }
 
 impl Changes {
     pub(crate) fn add_all_of(&mut self, image: &Image) {
         self.topics.extend(image.by_id.keys());
-        self.topics.extend(image.deleted_names.keys());
+        self.members.extend(image.members.keys());
         self.mirrors.extend(image.mirrors.keys().cloned());
     }
 
     pub(crate) fn into_delta(self, image: Image) -> Delta {
-        let deleted = self.topics.iter().filter_map(|&id| image.deleted_by_id(id));
         Delta {
-            deleted: deleted.cloned().collect(),
             image,
             topics: self.topics.into_iter().collect(),
             mirrors: self.mirrors.into_iter().collect(),
+            members: self.members.into_iter().collect(),
         }
     }
 }

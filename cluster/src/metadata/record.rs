@@ -4,14 +4,19 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use doppel_runtime::limits::{
     CONFIGURED_GROUPS, MIRRORS, PARTITIONS, QUOTA_ENTITIES, SELECTION_BYTES, SELECTIONS,
+    UNREMOVED_TOPICS,
 };
 use doppel_runtime::{LeaderEpoch, NodeId, Offset, PartitionId, ProducerId, TopicId};
 use serde::{Deserialize, Serialize};
 
-use super::{Cut, Drained, Partition, QuotaEntity, QuotaKey, QuotaValue, Selection, TopicMirror};
+use super::{
+    Condition, Cut, Drained, Election, IsrChange, Mark, MemberState, NodeEpoch, Partition,
+    QuotaEntity, QuotaKey, QuotaValue, Registration, Selection, TopicMirror,
+};
 use crate::quoted::Quoted;
 
 /// Where a cluster's producer IDs may start: far above any that a Kafka source hands out.
@@ -21,16 +26,28 @@ pub(super) const PRODUCER_ID_BASES: Range<i64> = 1 << 48..1 << 62;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Record {
     CreateTopic(CreateTopic),
-    /// Removes a topic, unless a mirror is copying it. Its name and ID stay taken until
-    /// `ForgetTopics`.
+    /// Removes a topic, unless a mirror is copying it. On a lone node its name and ID stay taken
+    /// until `LogsRemoved`.
     DeleteTopic(TopicId),
-    /// Says that the logs of these deleted topics are gone.
+    /// What format versions 3 and 4 had for `LogsRemoved`.
     ForgetTopics(Vec<TopicId>),
+    /// Ends a node's removals, each named with its version, unless it has registered again.
+    LogsRemoved {
+        node: NodeId,
+        epoch: NodeEpoch,
+        removed: Vec<(Arc<str>, u64)>,
+    },
     /// Gives a topic partitions like `partition` until it has `count`, unless a mirror is copying it.
     AddPartitions {
         topic: TopicId,
         count: usize,
         partition: Partition,
+    },
+    /// Like `AddPartitions`, with replicas for each, if the topic still has `held` partitions.
+    AppendPartitions {
+        topic: TopicId,
+        held: usize,
+        partitions: Vec<Partition>,
     },
     /// Gives a mirrored topic those of `partitions` that come after its own, unless it has been told
     /// to stop.
@@ -99,6 +116,12 @@ pub enum Record {
         topics: Vec<TopicId>,
         to: Option<String>,
     },
+    Mark(Mark),
+    /// `record`, unless one of the conditions has ceased to hold.
+    Provided {
+        conditions: Vec<Condition>,
+        record: Box<Record>,
+    },
     /// Takes the next `count` producer IDs. Only a cluster's first allocation uses `base`.
     AllocateProducerIds {
         count: u32,
@@ -110,11 +133,37 @@ pub enum Record {
         of: SettingsOf,
         changes: BTreeMap<String, Option<String>>,
     },
+    AlterHeldSettings(super::AlterHeld),
     /// Sets each quota that has a value, and removes each that has none.
     AlterQuotas {
         entity: QuotaEntity,
         changes: BTreeMap<QuotaKey, Option<QuotaValue>>,
     },
+    /// Takes the place of the node's earlier registration. The node is fenced, unless it is the only one.
+    RegisterNode {
+        registration: Registration,
+        /// That of the earlier one, so that a record which comes late cannot supersede a running node.
+        after: Option<NodeEpoch>,
+    },
+    /// Removes a fenced node that holds no replica.
+    UnregisterNode(NodeId),
+    /// Raises the features' levels, if every node supports them all.
+    RaiseFeatures(BTreeMap<String, i16>),
+    /// Fences a node, lets it lead or lets it leave, unless it has registered again.
+    SetNodeState {
+        node: NodeId,
+        epoch: NodeEpoch,
+        state: MemberState,
+    },
+    ChangeIsrs(Vec<IsrChange>),
+    ElectLeaders {
+        election: Election,
+        partitions: Vec<PartitionId>,
+    },
+    /// Gives partitions other replicas, or with `None` cancels that.
+    Reassign(Vec<(PartitionId, Option<Vec<NodeId>>)>),
+    /// The controller's own reassignments. Each list must begin with the partition's replicas.
+    AddReplicas(Vec<(PartitionId, Vec<NodeId>)>),
 }
 
 /// What can have settings in the metadata.
@@ -187,6 +236,7 @@ pub enum Applied {
     Changed,
     /// The image already said what the record asked for.
     Unchanged,
+    Registered(NodeEpoch),
     ProducerIds {
         first: ProducerId,
         count: u32,
@@ -205,6 +255,11 @@ pub enum Refusal {
          this lasts see the node's log"
     )]
     TopicBeingDeleted(String),
+    #[error(
+        "node {0} has yet to remove the logs of {UNREMOVED_TOPICS} topics, which is the limit; start \
+         it, or unregister it if it is gone for good"
+    )]
+    TooManyRemovals(NodeId),
     #[error(
         "topic '{topic}' has {held} partitions, and can only gain some; ask for more than that"
     )]
@@ -227,6 +282,12 @@ pub enum Refusal {
     NotInMirror { topic: String, mirror: String },
     #[error("another command has changed the mirroring of topic '{0}' meanwhile; try again")]
     Outdated(String),
+    #[error("other requests keep changing these settings; try again")]
+    SettingsChanged,
+    #[error("mirror '{0}' has changed meanwhile; try again")]
+    MirrorChanged(String),
+    #[error("{topic}-{index} has had a leader election meanwhile; try again")]
+    LeaderChanged { topic: String, index: i32 },
     #[error("mirror '{0}' already exists")]
     MirrorExists(String),
     #[error("there is no mirror named {}", Quoted(.0))]
@@ -249,6 +310,63 @@ pub enum Refusal {
     TooManyConfiguredGroups,
     #[error("the cluster has used up its producer IDs")]
     ProducerIdsExhausted,
+    #[error("node {0} has registered again, or has been removed")]
+    StaleNode(NodeId),
+    #[error(
+        "node {id} is already running, at {}; give this node another node.id, or stop that one first",
+        Quoted(address)
+    )]
+    DuplicateNode { id: NodeId, address: String },
+    #[error("the cluster has no node {0}")]
+    UnknownNode(NodeId),
+    #[error("node {0} is running; stop it first")]
+    NodeRuns(NodeId),
+    #[error(
+        "node {id} holds replicas ({count}, the first is {first}); reassign them to other nodes first"
+    )]
+    NodeHasReplicas {
+        id: NodeId,
+        count: usize,
+        first: String,
+    },
+    #[error(
+        "the cluster is at level {level} of {feature}, which node {id} does not support (it has \
+         {supported}); run the release and the settings that the other nodes have"
+    )]
+    UnsupportedLevel {
+        id: NodeId,
+        feature: String,
+        level: i16,
+        supported: String,
+    },
+    #[error("{} cannot be set to level {level}: {problem}", Quoted(feature))]
+    BadLevel {
+        feature: String,
+        level: i16,
+        problem: String,
+    },
+    #[error(
+        "that needs level {needed} of {feature}, and the cluster is at {level}; upgrade every node, \
+         then run `kafka-features upgrade --feature {feature}={needed}`"
+    )]
+    NeedsLevel {
+        feature: String,
+        needed: i16,
+        level: i16,
+    },
+    #[error(
+        "a replication factor of {factor} needs that many nodes, and the cluster has {nodes}; add \
+         nodes, or ask for at most {nodes}"
+    )]
+    TooFewNodes { factor: usize, nodes: usize },
+    #[error("the replicas cannot be used: {0}")]
+    BadReplicas(String),
+    #[error("the partition is not being reassigned")]
+    NoReassignment,
+    #[error(
+        "that would leave the partition without a live replica that is in sync; wait until another has caught up"
+    )]
+    DropsIsr,
     /// A mistake of the proposer's, which no image would accept.
     #[error("the metadata record is malformed: {0}")]
     Malformed(String),

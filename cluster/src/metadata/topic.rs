@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use doppel_runtime::{LeaderEpoch, NodeId, Offset, TopicId};
+use doppel_runtime::{PartitionId, TopicId};
 use serde::{Deserialize, Serialize};
 
-use super::Refusal;
+use super::{Closure, Partition, Refusal};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Topic {
@@ -23,6 +23,16 @@ pub struct Topic {
     /// The ID of the cluster that `reverse` is handing the topic to. It takes no new records meanwhile.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub handed_to: Option<String>,
+    /// The version of the image in which a `reverse` last closed it. Since format version 5, like `closure`.
+    #[serde(default)]
+    pub handed_in: u64,
+    /// While it has one, its leaders take no writes, and producers retry.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub closure: Option<Closure>,
+    /// The version of the first image that had it, since a mirror brings a deleted topic back under the
+    /// same ID. 0 for one from before format version 5.
+    #[serde(default)]
+    pub created_in: u64,
 }
 
 /// One spell of being mirrored, and the writable time after it. A topic is created in run 0.
@@ -37,6 +47,11 @@ impl Topic {
     /// The partition with an index that came off the wire.
     pub fn partition(&self, index: i32) -> Option<&Partition> {
         self.partitions.get(usize::try_from(index).ok()?)
+    }
+
+    pub fn partition_ids(&self) -> impl Iterator<Item = PartitionId> + use<> {
+        let topic = self.id;
+        (0..self.partitions.len() as i32).map(move |index| PartitionId { topic, index })
     }
 
     /// The mirror that this topic belongs to, unless it has been told to stop.
@@ -58,65 +73,6 @@ impl Topic {
                 mirror: tie.name.clone(),
             })
         })
-    }
-}
-
-/// What is kept of a deleted topic until its logs are gone.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct DeletedTopic {
-    pub id: TopicId,
-    pub name: Arc<str>,
-    pub partitions: usize,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Partition {
-    pub leader: NodeId,
-    pub replicas: Vec<NodeId>,
-    pub leader_epoch: LeaderEpoch,
-    /// The latest cuts, oldest first. Since format version 4, like the field below.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub cuts: Vec<Cut>,
-    /// The mirror leaves out what the source has before this offset.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub mirror_from: Option<Offset>,
-}
-
-/// An order to move the end of a log to `diverged/`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Cut {
-    /// A partition's cuts count from 1.
-    pub number: u32,
-    /// The first offset that goes. With `None` the whole log does, and it begins anew.
-    pub offset: Option<Offset>,
-    pub cause: CutCause,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum CutCause {
-    UncleanElection,
-    Failback,
-    /// All that goes was written by `stop`.
-    OwnMarkers,
-    /// `start --truncate`.
-    Truncate,
-    Resync,
-}
-
-impl Partition {
-    /// A partition whose only replica is on `node`.
-    pub fn on(node: NodeId, leader_epoch: LeaderEpoch) -> Self {
-        Self {
-            leader: node,
-            replicas: vec![node],
-            leader_epoch,
-            cuts: Vec::new(),
-            mirror_from: None,
-        }
-    }
-
-    pub fn next_cut_number(&self) -> u32 {
-        self.cuts.last().map_or(1, |last| last.number + 1)
     }
 }
 

@@ -4,8 +4,9 @@ use std::fmt;
 use std::net::{IpAddr, Ipv6Addr};
 
 use doppel_runtime::limits::HOST_BYTES;
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Endpoint {
     /// A name or an address, without brackets. In a listener, empty means all interfaces.
     pub host: String,
@@ -30,7 +31,7 @@ impl Endpoint {
             .is_ok_and(|address: IpAddr| address.is_unspecified())
     }
 
-    pub(super) fn parse(text: &str) -> Option<Self> {
+    pub(crate) fn parse(text: &str) -> Option<Self> {
         let (host, port) = text.rsplit_once(':')?;
         let is_plain = |text: &str| text.chars().all(crate::names::is_name_char);
         let host = match host.strip_prefix('[') {

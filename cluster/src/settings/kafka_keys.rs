@@ -38,45 +38,42 @@ const BROKER: &str = "
     add.partitions.to.txn.retry.backoff.max.ms add.partitions.to.txn.retry.backoff.ms
     advertised.host.name advertised.port alter.log.dirs.replication.quota.window.num
     alter.log.dirs.replication.quota.window.size.seconds auto.include.jmx.reporter
-    auto.leader.rebalance.enable background.threads broker.heartbeat.interval.ms
-    broker.id.generation.enable broker.session.timeout.ms client.quota.callback.class
+    background.threads
+    broker.id.generation.enable client.quota.callback.class
     config.providers connection.failed.authentication.delay.ms connections.max.reauth.ms
-    control.plane.listener.name controlled.shutdown.enable controlled.shutdown.max.retries
+    control.plane.listener.name controlled.shutdown.max.retries
     controlled.shutdown.retry.backoff.ms controller.performance.always.log.threshold.ms
     controller.performance.sample.period.ms controller.quorum.append.linger.ms
     controller.quorum.auto.join.enable controller.quorum.bootstrap.servers
-    controller.quorum.election.backoff.max.ms controller.quorum.election.timeout.ms
-    controller.quorum.fetch.timeout.ms controller.quorum.request.timeout.ms
+    controller.quorum.election.backoff.max.ms
     controller.quorum.retry.backoff.ms controller.socket.timeout.ms
     delegation.token.expiry.check.interval.ms delegation.token.expiry.time.ms
     delegation.token.max.lifetime.ms delete.records.purgatory.purge.interval.requests
     early.start.listeners eligible.leader.replicas.enable fetch.max.bytes
-    fetch.purgatory.purge.interval.requests follower.replication.throttled.rate
+    fetch.purgatory.purge.interval.requests
     group.coordinator.append.linger.ms group.coordinator.new.enable
     group.coordinator.rebalance.protocols group.coordinator.threads host.name
     initial.broker.registration.timeout.ms inter.broker.listener.name inter.broker.protocol.version
     kafka.csv.metrics.dir kafka.csv.metrics.reporter.enabled kafka.metrics.polling.interval.secs
-    kafka.metrics.reporters leader.imbalance.check.interval.seconds
-    leader.imbalance.per.broker.percentage leader.replication.throttled.rate
+    kafka.metrics.reporters
+    leader.imbalance.per.broker.percentage
     log.cleaner.io.buffer.load.factor log.cleaner.io.buffer.size log.cleaner.threads
     log.dir.failure.timeout.ms log.flush.offset.checkpoint.interval.ms
     log.flush.start.offset.checkpoint.interval.ms log.message.downconversion.enable
     log.message.format.version log.message.timestamp.difference.max.ms max.connection.creation.rate
     max.incremental.fetch.session.cache.slots metadata.log.dir
-    metadata.log.max.record.bytes.between.snapshots metadata.log.max.snapshot.interval.ms
+    metadata.log.max.snapshot.interval.ms
     metadata.log.segment.bytes metadata.log.segment.min.bytes metadata.log.segment.ms
     metadata.max.idle.interval.ms metadata.max.retention.bytes metadata.max.retention.ms
     metric.reporters metrics.num.samples metrics.recording.level metrics.sample.window.ms
     num.io.threads num.network.threads num.recovery.threads.per.data.dir
-    num.replica.alter.log.dirs.threads num.replica.fetchers offsets.commit.required.acks
-    offsets.commit.timeout.ms offsets.load.buffer.size offsets.topic.compression.codec
-    offsets.topic.replication.factor port process.roles producer.purgatory.purge.interval.requests
+    num.replica.alter.log.dirs.threads offsets.commit.required.acks
+    offsets.load.buffer.size offsets.topic.compression.codec
+    port process.roles producer.purgatory.purge.interval.requests
     queued.max.request.bytes queued.max.requests quota.consumer.default quota.producer.default
     remote.fetch.max.wait.ms remote.list.offsets.request.timeout.ms
-    replica.alter.log.dirs.io.max.bytes.per.second replica.fetch.backoff.ms replica.fetch.max.bytes
-    replica.fetch.min.bytes replica.fetch.response.max.bytes replica.fetch.wait.max.ms
-    replica.high.watermark.checkpoint.interval.ms replica.lag.time.max.ms replica.selector.class
-    replica.socket.receive.buffer.bytes replica.socket.timeout.ms replication.quota.window.num
+    replica.alter.log.dirs.io.max.bytes.per.second replica.high.watermark.checkpoint.interval.ms
+    replication.quota.window.num
     replication.quota.window.size.seconds request.timeout.ms reserved.broker.max.id
     security.inter.broker.protocol security.protocol server.max.startup.time.ms
     share.fetch.purgatory.purge.interval.requests socket.connection.setup.timeout.max.ms
@@ -84,10 +81,9 @@ const BROKER: &str = "
     socket.send.buffer.bytes telemetry.max.bytes
     transaction.abort.timed.out.transaction.cleanup.interval.ms
     transaction.remove.expired.transaction.cleanup.interval.ms
-    transaction.state.log.load.buffer.size transaction.state.log.min.isr
-    transaction.state.log.replication.factor transaction.two.phase.commit.enable
+    transaction.state.log.load.buffer.size
+    transaction.two.phase.commit.enable
     unclean.leader.election.interval.ms unstable.api.versions.enable
-    unstable.feature.versions.enable
 ";
 
 const CLIENT: &str = "

@@ -221,7 +221,8 @@ fn declarations() -> Vec<TopicSetting> {
              that, it is synced at once.")
             .node("log.flush.interval.ms").node("log.flush.scheduler.interval.ms"),
         topic("follower.replication.throttled.replicas", REPLICAS, "",
-            "The replicas that are throttled as followers. One node has no such traffic.")
+            "The replicas that `follower.replication.throttled.rate` holds back while they are out \
+             of sync.")
             .copied(Never),
         topic("index.interval.bytes", Int(0, INT_MAX), 4096,
             "The least distance between index entries. doppel's are 32768 bytes or more apart, and \
@@ -229,7 +230,8 @@ fn declarations() -> Vec<TopicSetting> {
             .only(|bytes| bytes.parse().is_ok_and(|bytes: usize| bytes <= INDEX_INTERVAL_BYTES),
                 "doppel spaces index entries by itself; use 32768 or less"),
         topic("leader.replication.throttled.replicas", REPLICAS, "",
-            "The replicas that are throttled as leaders. One node has no such traffic.")
+            "The replicas, as `partition:node` or `*`, that send to followers which are not in sync \
+             at no more than their node's `leader.replication.throttled.rate`.")
             .copied(Never),
         topic("local.retention.bytes", Long(-2, LONG_MAX), -2,
             "With tiered storage, the size kept on local disk. Unused without it, as in Kafka.")
@@ -283,7 +285,8 @@ fn declarations() -> Vec<TopicSetting> {
             "The most that is taken off `segment.ms` at random.")
             .node("log.roll.jitter.ms").node_in("log.roll.jitter.hours", HOUR_MS),
         topic("unclean.leader.election.enable", Boolean, false,
-            "Whether a replica that is behind may become leader. On one node none is.")
+            "Whether a replica that is behind becomes leader when none that is in sync is alive. \
+             The records that it lacks are lost.")
             .same_on_node().copied(Never),
     ]
 }

@@ -6,9 +6,9 @@ mod driver;
 mod facts;
 mod fetch;
 mod handover;
-mod leases;
 mod node_throttle;
 mod source;
+mod status;
 
 use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, HashSet};
@@ -18,26 +18,28 @@ use std::sync::Arc;
 use doppel_cluster::{Image, NodeSettings, Topic};
 use doppel_net::admin::PartitionStatus;
 use doppel_net::throttle::{Claim, Lease};
+use doppel_replica::fetcher::{Leases, Lessee};
 use doppel_replica::{Gate, Partition};
 use doppel_runtime::{LeaderEpoch, Offset, PartitionId, ShardId, now_ms};
 use futures::future::{LocalBoxFuture, join_all};
 
 use self::driver::Mirrored;
 pub use self::handover::Progress;
-use self::leases::Leases;
 use self::node_throttle::NodeThrottle;
 use self::source::Source;
 use crate::machine::{Machine, RetryPolicy};
-use crate::{Realigned, SourceView, StateError, StateRecord};
+use crate::{Realigned, SourceView, StateError, StateRecord, Tenure};
 
 /// What a shard's mirrors need from the rest of the node.
 pub trait ShardHost {
+    /// Gives the last committed record. From then on no earlier leader can store one.
     fn load_state(
         &self,
         partition: PartitionId,
+        asker: Tenure,
     ) -> LocalBoxFuture<'_, Result<Option<StateRecord>, StateError>>;
 
-    /// The record is durable on return.
+    /// The record is committed on return. After a failure it may be so too, or become so later.
     fn store_state(
         &self,
         partition: PartitionId,
@@ -57,6 +59,7 @@ pub trait ShardHost {
         partition: PartitionId,
         end: Offset,
         epoch: LeaderEpoch,
+        is_shortened: bool,
     ) -> LocalBoxFuture<'_, Result<(), String>>;
 
     /// Has the partition's log compared with its source's. A slow source holds up only its own mirror.
@@ -94,6 +97,20 @@ impl Context {
             longest_backoff: self.settings.mirror_failed_retry_max_backoff,
             attempts: self.settings.mirror_failed_retry_max_attempts,
         }
+    }
+}
+
+impl Lessee for Context {
+    fn leases(&self) -> &Leases {
+        &self.leases
+    }
+
+    fn renew(&self, claims: Vec<Claim>) -> LocalBoxFuture<'_, Vec<Lease>> {
+        (self.host).renew_leases(self.shard, self.throttle.version(), claims)
+    }
+
+    fn shard_count(&self) -> usize {
+        self.host.shard_count()
     }
 }
 
@@ -175,17 +192,17 @@ impl ShardMirrors {
         false
     }
 
-    /// Reads the stored state of a partition that is new to this shard's mirrors, and sets it going.
+    /// Sets going a partition that is new to this shard's mirrors, or that the node has just come to lead.
+    /// It returns after the first attempt to read the stored state, and can be dropped before.
     pub async fn load(&self, partition: &Rc<Partition>, topic: &Topic) {
         let source = self.source_of(topic).expect("it has a mirror");
-        let loaded = self.context.host.load_state(partition.id).await;
-        let unloaded = loaded.as_ref().err().map(ToString::to_string);
-        let record = loaded.unwrap_or_default();
-        partition.recall_unseen(record.as_ref().and_then(|record| record.unseen_to));
-        let machine = Machine::new(record, self.context.retry_policy());
-        let mirrored = Mirrored::new(source.clone(), partition.clone(), topic, machine, unloaded);
+        // What it has heard as a follower was not of the source.
+        partition.forget_source();
+        let machine = Machine::new(self.context.retry_policy());
+        let mirrored = Mirrored::new(source.clone(), partition.clone(), topic, machine);
         (mirrored.held).set(self.leaving.borrow().contains(&partition.id));
         mirrored.want(&source, topic);
+        mirrored.first_reading().await;
     }
 
     pub fn show_source(&self, mirror: &str, view: Arc<SourceView>) {
@@ -198,9 +215,13 @@ impl ShardMirrors {
     /// few seconds.
     pub fn tick(&self) {
         let now_ms = now_ms();
+        self.forgotten.borrow_mut().retain(|it| it.storing.get());
         for source in self.sources.borrow().values() {
             source.wake_all();
             let partitions = source.partitions.borrow();
+            partitions
+                .values()
+                .for_each(|it| it.note_uncommitted(now_ms));
             let here = partitions.values().filter(|it| it.may_follow_start());
             for mirrored in here.filter(|_| !self.context.closing.get()) {
                 mirrored.partition.follow_source_start(now_ms);
@@ -208,9 +229,8 @@ impl ShardMirrors {
         }
     }
 
-    /// The partitions of a mirror whose topic passes `covers`.
-    pub fn statuses(&self, mirror: &str, covers: impl Fn(&str) -> bool) -> Vec<PartitionStatus> {
-        let partitions = self.partitions(mirror, covers);
+    pub fn statuses(&self, mirror: &str) -> Vec<PartitionStatus> {
+        let partitions = self.partitions(mirror);
         partitions
             .iter()
             .map(|mirrored| mirrored.status())
@@ -227,22 +247,16 @@ impl ShardMirrors {
         )
     }
 
-    /// Has a mirror's failed partitions try again, if their topic passes `covers`.
-    pub fn recover(&self, mirror: &str, covers: impl Fn(&str) -> bool) {
-        self.partitions(mirror, covers)
-            .iter()
-            .for_each(Mirrored::recover);
+    /// Has the partition try again, if it has failed.
+    pub fn recover(&self, partition: PartitionId) {
+        self.find(partition).iter().for_each(Mirrored::recover);
     }
 
     /// Ends all fetching, and stores each partition's last known lag.
     pub async fn close(&self) {
         self.context.closing.set(true);
         let sources = Vec::from_iter(self.sources.borrow().keys().cloned());
-        let partitions = Vec::from_iter(
-            sources
-                .iter()
-                .flat_map(|name| self.partitions(name, |_| true)),
-        );
+        let partitions = Vec::from_iter(sources.iter().flat_map(|name| self.partitions(name)));
         join_all(partitions.iter().map(Mirrored::come_to_rest)).await;
     }
 
@@ -255,14 +269,10 @@ impl ShardMirrors {
         self.sources.borrow().get(mirror).cloned()
     }
 
-    fn partitions(&self, mirror: &str, covers: impl Fn(&str) -> bool) -> Vec<Rc<Mirrored>> {
+    fn partitions(&self, mirror: &str) -> Vec<Rc<Mirrored>> {
         let Some(source) = self.source(mirror) else {
             return Vec::new();
         };
-        let partitions = source.partitions.borrow();
-        let covered = partitions
-            .values()
-            .filter(|mirrored| covers(&mirrored.partition.topic));
-        covered.cloned().collect()
+        source.partitions.borrow().values().cloned().collect()
     }
 }

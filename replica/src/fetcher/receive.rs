@@ -3,8 +3,8 @@
 use bytes::Bytes;
 use doppel_runtime::limits::{BLOCK_BYTES, BUFFER_BYTES, LARGE_APPEND_BYTES, RUN_BYTES};
 use doppel_runtime::{Offset, yield_if_needed};
-use doppel_storage::StorageError;
 use doppel_storage::batch::{self, BatchError, Checked, Checker, HEADER_BYTES, Header};
+use doppel_storage::{Log, Precedence, StorageError};
 use futures::io::AsyncRead;
 
 use super::compare::{Likeness, compare_batches, same_identity};
@@ -164,6 +164,10 @@ impl<S: AsyncRead + Unpin> Receiver<'_, '_, S> {
         let slot = self.slot;
         let log = &slot.assignment.log;
         let mut run = under_turn(slot, log.begin_run(first)).await?;
+        run.set_precedence(match slot.following {
+            Some(_) => Precedence::Follower,
+            None => Precedence::Mirror,
+        });
         let (mut checker, mut batches) = (Checker::new(log.lowest_base_offset()), Vec::new());
         // Short of a full buffer, so that the last batch and the block before the run fit in too.
         let enough = RUN_BYTES.saturating_sub(first.size + first.size / 8 + BLOCK_BYTES);
@@ -242,26 +246,47 @@ pub(super) async fn under_turn<T>(
     Ok(change.await?)
 }
 
+/// A leader that has copied a compacted log knows only where an epoch's first surviving batch is. So the
+/// uncommitted end of `log` may lie in that epoch, and the leader cannot tell.
+fn hides_a_fork(log: &Log, next: &Header) -> bool {
+    next.base_offset > log.end_offset()
+        && next.leader_epoch > log.epochs().latest()
+        && log.high_watermark() < log.lowest_base_offset()
+}
+
 /// Checks the two fields that the CRC leaves out, and looks for missed compaction. Drops the batches
 /// from the first that fails.
 fn vet(slot: &Slot, batches: &mut Vec<Checked>, high_watermark: Offset) -> Result<(), Stop> {
     let (partition, log) = (&slot.assignment.partition, &slot.assignment.log);
     let (leader_epoch, absence) = (partition.leader_epoch(), &partition.absence);
+    let is_in_sync = slot.following.as_ref().map(|it| it.is_in_sync.get());
     let mut expected = log.end_offset();
     for (number, batch @ Checked { header, .. }) in batches.iter().enumerate() {
         // Kafka takes the high watermark before it reads, so batches may run on past it. They
-        // cannot jump past it.
-        let halt = if header.base_offset > expected.max(high_watermark) {
+        // cannot jump past it, except for a follower.
+        let halt = if header.base_offset > expected.max(high_watermark) && slot.following.is_none()
+        {
             Halt::BadBatch(BatchError::Malformed {
                 offset: header.base_offset,
                 what: "it starts past the source's high watermark",
             })
         } else if header.leader_epoch > leader_epoch {
             Halt::EpochAhead(header.leader_epoch)
-        } else if let Some(to) = absence.get().compacted_to(header, expected) {
+        } else if slot
+            .following
+            .as_ref()
+            .is_some_and(|it| it.may_have_forked())
+            && hides_a_fork(log, header)
+        {
+            Halt::Diverged(log.high_watermark())
+        } else if let Some(to) = absence.get().compacted_to(header, expected)
+            // Only a committed batch that it lacks shows a follower that it has left the ISR.
+            && (is_in_sync != Some(true) || header.base_offset < to)
+        {
             Halt::Compacted { to }
         } else {
             expected = header.next_offset();
+            (slot.following.iter()).for_each(|it| it.has_taken_a_batch.set(true));
             absence.update(|it| it.past(batch, log));
             continue;
         };

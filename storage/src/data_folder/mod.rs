@@ -1,6 +1,7 @@
 //! A node's data folders. One is the main folder, with the metadata log. It lists the others, so
 //! that a disk which is not mounted cannot pass for an empty one.
 
+mod adopt;
 mod meta;
 
 use std::collections::{BTreeMap, HashMap};
@@ -60,13 +61,15 @@ pub enum FolderError {
     Mismatched(PathBuf, PathBuf),
     #[error(
         "the data folder {0:?} is one of several, and the one with the node's metadata is missing. \
-         Mount its disk, and name it in log.dirs"
+         Mount its disk, and name it in log.dirs. If that disk is lost and the node is one of a cluster, \
+         empty all its folders"
     )]
     MainMissing(PathBuf),
     #[error(
         "the data folder that was at {seen_at} is missing from log.dirs, or is empty. Name it there, \
          and mount its disk. To go on without it, delete the line with {id} from {meta:?}; any \
-         partition that was still in it will then be offline"
+         partition that was still in it will then be offline. A node of a cluster must instead have all its \
+         folders emptied, and then copies its replicas again"
     )]
     Missing {
         seen_at: String,
@@ -103,6 +106,7 @@ impl DataFolders {
             locks.push(lock(disk, path, node).await?);
             metas.push(Meta::read(disk, path, node).await?);
         }
+        adopt::finish(disk, &paths, &mut metas).await?;
         let (main, cluster_id) = enrol(disk, &paths, metas, node).await?;
 
         let (mut synced_points, mut found) = (SyncedPoints::default(), HashMap::new());
@@ -220,6 +224,7 @@ async fn enrol(
             let meta = Meta {
                 version: FORMAT_VERSION,
                 cluster_id: random_cluster_id(),
+                former_cluster_id: None,
                 node,
                 folder_id: None,
                 others: BTreeMap::new(),

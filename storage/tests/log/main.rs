@@ -9,3 +9,5 @@ mod offline;
 mod power_loss;
 mod reading;
 mod retention;
+mod truncation;
+mod watermark;
