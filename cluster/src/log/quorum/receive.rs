@@ -138,7 +138,17 @@ impl Quorum {
                 .is_some_and(|id| self.agrees_with(&own, id));
             let roster = self.files.machine.membership();
             let is_newer = members.log_id() > roster.log_id() || *members == roster;
-            require(is_known && is_newer, "it contradicts the committed members")?;
+            // Raft may count members as committed that have not been applied yet.
+            let seated = self
+                .raft
+                .with_raft_state(|state| state.membership_state.committed().clone());
+            let seated = seated.await.map_err(text)?;
+            let fits =
+                members.log_id() != seated.log_id() || members.membership() == seated.membership();
+            require(
+                is_known && is_newer && fits,
+                "it contradicts the committed members",
+            )?;
             let stray =
                 (self.files.store.last_id()).filter(|&it| it.index < last.index && it > last);
             require(
