@@ -19,6 +19,7 @@ async fn count_partitions(
     version: i16,
 ) -> Result<i32, ResponseError> {
     let expected = Expected {
+        is_encrypted: false,
         version,
         correlation_id: 1,
         max_bytes: frame.len(),

@@ -5,11 +5,13 @@
 
 use std::net::{SocketAddr, TcpStream};
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use doppel_net::{FrameError, RequestHead, read_frame_after, write_chunks};
-use doppel_runtime::limits::{PIPELINED_ENTRIES, PIPELINED_REQUESTS};
+use doppel_runtime::limits::{LOGIN_MS, PIPELINED_ENTRIES, PIPELINED_REQUESTS};
 use doppel_runtime::{Network, ShardNetwork, ShardStream, yield_if_needed};
+use doppel_security::Principal;
+use doppel_security::tls::{Stream, TlsError};
 use futures::channel::mpsc;
 use futures::future::try_join;
 use futures::{AsyncRead, AsyncReadExt, FutureExt, StreamExt};
@@ -19,15 +21,29 @@ use crate::api::{self, Client, Closing, Reply};
 use crate::shard::Shard;
 
 /// Serves a connection until it ends.
-pub(crate) async fn serve(shard: Rc<Shard>, stream: TcpStream, peer: SocketAddr) {
-    let outcome = match ShardNetwork::adopt(stream) {
-        Ok(mut stream) => serve_requests(&mut Client::new(shard, peer), &mut stream).await,
-        Err(error) => Err(FrameError::Io(error).into()),
+pub(crate) async fn serve(shard: Rc<Shard>, stream: TcpStream, peer: SocketAddr, listener: usize) {
+    let outcome = async {
+        let stream = ShardNetwork::adopt(stream).map_err(FrameError::Io)?;
+        let (mut stream, principal) = match &shard.node.settings.listeners[listener].security.tls {
+            Some(tls) => {
+                let accepted = ShardNetwork::timeout(
+                    Duration::from_millis(LOGIN_MS),
+                    Box::pin(tls.accept(stream)),
+                );
+                accepted.await.ok_or(Closing::Idle)??
+            }
+            None => (Stream::Plain(stream), Principal::anonymous()),
+        };
+        let mut client = Client::new(shard, peer, listener, principal);
+        let served = serve_requests(&mut client, &mut stream).await;
+        client.check_no_refusal_pends().and(served)
     };
-    match outcome {
+    match outcome.await {
         Ok(()) => {}
         Err(
-            cause @ (Closing::Frame(FrameError::Io(_) | FrameError::Truncated) | Closing::Idle),
+            cause @ (Closing::Frame(FrameError::Io(_) | FrameError::Truncated)
+            | Closing::Idle
+            | Closing::Tls(TlsError::Closed)),
         ) => {
             tracing::debug!("the connection from {peer} has ended: {cause}");
         }
@@ -35,7 +51,10 @@ pub(crate) async fn serve(shard: Rc<Shard>, stream: TcpStream, peer: SocketAddr)
     }
 }
 
-async fn serve_requests(client: &mut Client, stream: &mut ShardStream) -> Result<(), Closing> {
+async fn serve_requests(
+    client: &mut Client,
+    stream: &mut Stream<ShardStream>,
+) -> Result<(), Closing> {
     let idle_limit = client.shard.node.settings.connections_max_idle;
     let (places, (reader, mut writer)) = (Semaphore::new(PIPELINED_REQUESTS), stream.split());
     // `places` bounds it.
@@ -73,26 +92,51 @@ async fn read_requests<'a>(
     let mut last_bytes = 0;
     loop {
         let mut place = take(1).await;
-        let frame = read_frame_after(&mut reader, settings.socket_request_max_bytes, last_bytes);
-        let Some(mut frame) = unless_idle(settings.connections_max_idle, frame).await?? else {
+        let (limit, patience) = match client.login_deadline() {
+            Some(deadline) => {
+                let left = deadline
+                    .checked_duration_since(Instant::now())
+                    .ok_or(Closing::Idle)?;
+                (settings.sasl_server_max_receive_size, Some(left))
+            }
+            None => (
+                settings.socket_request_max_bytes,
+                settings.connections_max_idle,
+            ),
+        };
+        let frame = read_frame_after(&mut reader, limit, last_bytes);
+        let Some(mut frame) = unless_idle(patience, frame).await?.map_err(explain)? else {
             return Ok(());
         };
         last_bytes = frame.len();
-        let head = RequestHead::parse(&mut frame)?;
-        if !api::overlaps(&head) {
-            place.merge(take(PIPELINED_REQUESTS - 1).await);
-        }
-        let reply = api::answer(client, &head, frame).await?;
+        let reply = if client.expects_bare_token() {
+            Box::pin(api::answer_bare_token(client, frame)).await
+        } else {
+            let head = RequestHead::parse(&mut frame)?;
+            if !api::overlaps(&head) {
+                place.merge(take(PIPELINED_REQUESTS - 1).await);
+            }
+            api::answer(client, &head, frame).await?
+        };
         let weight = match reply {
             Reply::Later { entries, .. } => entries / PIPELINED_ENTRIES,
             Reply::Now(_) | Reply::Records(..) => 0,
         };
         place.merge(take(weight.min(PIPELINED_REQUESTS - place.num_permits())).await);
         let _ = owe.unbounded_send((reply, place));
+        client.check_not_refused()?;
         match client.quotas.take_pause() {
             Duration::ZERO => yield_if_needed().await,
             pause => ShardNetwork::sleep(pause).await,
         }
+    }
+}
+
+fn explain(error: FrameError) -> Closing {
+    match error {
+        // The first bytes of a TLS handshake, read as a length.
+        FrameError::Length { claimed, .. } if claimed >> 16 == 0x1603 => Closing::NotTls,
+        other => other.into(),
     }
 }
 

@@ -1,6 +1,5 @@
 //! Opens the metadata log at the start: alone, or in the cluster that `controller.quorum.voters` leads to.
 
-use std::convert::Infallible;
 use std::io;
 use std::rc::Rc;
 
@@ -39,6 +38,7 @@ async fn bind_peer_port(
     };
     let cause = match listener::bind(&wanted.bind).await {
         Ok((listener, bound)) => {
+            listener::warn_if_open("the peer port", bound, &settings.quorum.security.server);
             let mut address = wanted.advertised.clone();
             if address.port == 0 {
                 address.port = bound.port();
@@ -64,10 +64,4 @@ async fn bind_peer_port(
         return Ok(None);
     }
     Err(error)
-}
-
-/// Closes clients' connections, so that they turn to other nodes and do not wait for this one.
-pub(crate) async fn turn_clients_away(listener: &TcpListener) -> Infallible {
-    while listener.accept().await.is_ok() {}
-    std::future::pending().await
 }

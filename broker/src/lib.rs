@@ -12,6 +12,7 @@ mod node;
 mod peers;
 mod positions;
 mod quotas;
+mod reloading;
 mod serve;
 mod shard;
 

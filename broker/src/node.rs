@@ -21,7 +21,8 @@ use crate::shard::transactions::Mandates;
 pub(crate) struct Node {
     pub(crate) settings: Arc<NodeSettings>,
     pub(crate) folders: Arc<DataFolders>,
-    pub(crate) advertised: Endpoint,
+    /// For each of the settings' listeners.
+    pub(crate) advertised: Vec<Endpoint>,
     /// Where other nodes reach the control core, unless this one runs alone.
     pub(crate) peer_address: Option<Endpoint>,
     /// It changes only if the node loses its data.
@@ -44,6 +45,10 @@ pub(crate) fn shutting_down(gone: Gone) -> Refused {
 }
 
 impl Node {
+    pub(crate) fn inter_node_address(&self) -> &Endpoint {
+        &self.advertised[self.settings.inter_node_listener]
+    }
+
     pub(crate) fn place(&self, partition: PartitionId) -> Place {
         self.placement.load().route(partition)
     }

@@ -15,11 +15,13 @@ use doppel_runtime::{
 use doppel_storage::{DataFolders, FolderError, LiveWrites, StorageError};
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::control::Control;
+use crate::control::listener::{self, Listeners};
 use crate::control::membership::Membership;
-use crate::control::{Control, listener};
-use crate::joining::{open_metadata, turn_clients_away};
+use crate::joining::open_metadata;
 use crate::node::Node;
 use crate::quotas::Quotas;
+use crate::reloading;
 use crate::shard::{self, Shard, ShardPlan};
 
 /// Descriptors for the process itself, and for each shard's rings and journal.
@@ -142,12 +144,13 @@ async fn run(
     };
     let id = settings.node_id;
     let mut folders = DataFolders::open(&ControlDisk, &settings.log_dirs, id).await?;
-    let (listener, address) = listener::bind(&settings.listener).await?;
+    let listeners = Listeners::bind(&settings.listeners).await?;
+    reloading::start(&settings).map_err(ServeError::System)?;
     // A lone node's start waits for nobody, so a signal can wait for it.
     let has_peers = settings.quorum.peer_listener.is_some();
     let (metadata, peer_address) = tokio::select! {
         opened = open_metadata(&settings, &mut folders) => opened?,
-        never = turn_clients_away(&listener), if has_peers => match never {},
+        never = listeners.turn_clients_away(), if has_peers => match never {},
         () = signalled(), if has_peers => {
             tracing::info!("node {id} is shutting down");
             return Ok(());
@@ -161,7 +164,7 @@ async fn run(
     let node = Arc::new(Node {
         folders: folders.clone(),
         placement: ArcSwap::from_pointee(Placement::new(shards.len(), folders.paths.len())),
-        advertised: settings.advertised_at(address.port()),
+        advertised: listeners.advertised(&settings.listeners),
         peer_address,
         storage_id: metadata.storage_id(),
         epoch: Default::default(),
@@ -193,7 +196,7 @@ async fn run(
     let registered = tokio::select! {
         epoch = membership.register() => epoch.map(Some),
         error = metadata.failure() => Err(error.into()),
-        never = turn_clients_away(&listener), if has_peers => match never {},
+        never = listeners.turn_clients_away(), if has_peers => match never {},
         () = signalled(), if has_peers => Ok(None),
     };
     let Ok(Some(epoch)) = registered else {
@@ -212,10 +215,11 @@ async fn run(
         membership.join(&control).await;
         let (shards, cluster) = (node.shards.len(), &folders.cluster_id);
         let paths = Vec::from_iter(folders.paths.iter().map(|path| format!("{path:?}"))).join(", ");
+        let address = listeners.addresses(&settings.listeners);
         tracing::info!(
             "node {id} is ready on {address} (cluster {cluster}, shards: {shards}, data in {paths})"
         );
-        listener::accept(listener, &node, &control, most_clients).await;
+        listener::accept(listeners, &node, &control, most_clients).await;
     });
     let outcome = tokio::select! {
         () = &mut serving => Ok(()),

@@ -9,6 +9,7 @@ mod node;
 mod port;
 mod process;
 mod scratch;
+pub mod security;
 mod voters;
 
 pub use application::Application;

@@ -1,5 +1,6 @@
 //! A `doppel serve` process. It needs only the binary, so the demo can use it at run time.
 
+use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
@@ -7,8 +8,8 @@ use std::time::Duration;
 use anyhow::Result;
 use rustix::process::Signal;
 
-use crate::port::Port;
 use crate::process::Process;
+use crate::security::{BoundListener, Listener, listener_settings};
 
 /// Generous, since a start includes recovery and the host may be busy.
 const TIMEOUT: Duration = Duration::from_secs(120);
@@ -19,15 +20,42 @@ pub struct NodeBuilder {
     binary: PathBuf,
     data_dir: PathBuf,
     overrides: Vec<(String, String)>,
+    file: Option<PathBuf>,
+    /// The first is at [`Node::address`].
+    listeners: Vec<Listener>,
     peer_listener: Option<String>,
     open_files: Option<u64>,
     environment: Vec<(String, String)>,
 }
 
 impl NodeBuilder {
-    /// Adds `--override KEY=VALUE`. The listener and the data folder are the harness's to set.
+    /// Adds `--override KEY=VALUE`. The listeners and the data folder are the harness's to set.
     pub fn set(mut self, key: &str, value: impl ToString) -> Self {
         self.put(key, value.to_string());
+        self
+    }
+
+    /// Gives the node a settings file, which the overrides go before.
+    pub fn file(mut self, file: impl Into<PathBuf>) -> Self {
+        self.file = Some(file.into());
+        self
+    }
+
+    /// Adds a listener on a port of its own.
+    pub fn listener(mut self, listener: Listener) -> Self {
+        self.listeners.push(listener);
+        self
+    }
+
+    /// Puts this listener in the place of the plain one, at [`Node::address`].
+    pub fn first_listener(mut self, listener: Listener) -> Self {
+        self.listeners[0] = listener;
+        self
+    }
+
+    /// Sets an environment variable. A `RUST_LOG` must let the ready line through.
+    pub fn env(mut self, name: &str, value: impl ToString) -> Self {
+        self.environment.push((name.to_owned(), value.to_string()));
         self
     }
 
@@ -52,13 +80,14 @@ impl NodeBuilder {
 
     /// Like [`Self::start`], but does not wait. A cluster's node is not ready without the others.
     pub fn launch(self) -> Result<Node> {
-        let port = Port::reserve()?;
-        let address = port.address();
+        let listeners = self.listeners.iter().map(|it| it.bind(Ipv4Addr::LOCALHOST));
+        let listeners = listeners.collect::<Result<Vec<_>>>()?;
+        let address = listeners[0].address();
         let mut node = Node {
             process: Process::new(format!("doppel on {address}"), &std::env::temp_dir())?,
             options: self,
             address,
-            _port: port,
+            listeners,
         };
         node.launch()?;
         Ok(node)
@@ -69,7 +98,7 @@ impl NodeBuilder {
         self.overrides.push((key.to_owned(), value));
     }
 
-    fn command(&self, address: &str) -> Command {
+    fn command(&self, listeners: &[BoundListener]) -> Command {
         let mut command = match self.open_files {
             None => Command::new(&self.binary),
             Some(limit) => {
@@ -81,16 +110,18 @@ impl NodeBuilder {
         };
         let mut log_dirs = std::ffi::OsString::from("log.dirs=");
         log_dirs.push(&self.data_dir);
-        let mut listeners = format!("listeners=PLAINTEXT://{address}");
-        listeners.extend((self.peer_listener.iter()).map(|it| format!(",CONTROLLER://{it}")));
-        command.args(["serve", "--override", &listeners]);
+        command.arg("serve").args(&self.file);
         command.arg("--override").arg(log_dirs);
-        for (key, value) in &self.overrides {
+        let mut settings = listener_settings(listeners, self.peer_listener.as_deref());
+        settings.retain(|key, _| self.overrides.iter().all(|(other, _)| other != key));
+        for (key, value) in settings.into_iter().chain(self.overrides.iter().cloned()) {
             command.args(["--override", &format!("{key}={value}")]);
         }
-        command.envs(self.environment.iter().cloned());
         // The caller's filter could hide the ready line.
         command.env_remove("RUST_LOG");
+        let kerberos = self.listeners.iter().flat_map(|it| &it.kerberos_config);
+        command.envs(kerberos.map(|file| ("KRB5_CONFIG", file)));
+        command.envs(self.environment.iter().cloned());
         command
     }
 }
@@ -101,7 +132,7 @@ pub struct Node {
     process: Process,
     options: NodeBuilder,
     address: String,
-    _port: Port,
+    listeners: Vec<BoundListener>,
 }
 
 impl Node {
@@ -110,6 +141,8 @@ impl Node {
             binary: binary.into(),
             data_dir: data_dir.into(),
             overrides: Vec::new(),
+            file: None,
+            listeners: vec![Listener::plaintext()],
             peer_listener: None,
             open_files: None,
             environment: Vec::new(),
@@ -119,6 +152,11 @@ impl Node {
     /// `127.0.0.1:PORT`, the same after each restart.
     pub fn address(&self) -> &str {
         &self.address
+    }
+
+    /// What the listener of that name advertises.
+    pub fn address_of(&self, listener: &str) -> String {
+        BoundListener::named(&self.listeners, listener).advertised()
     }
 
     pub fn data_dir(&self) -> &Path {
@@ -190,7 +228,8 @@ impl Node {
 
     /// Like [`Node::restart`], but does not wait, so that a test can interrupt the start-up.
     pub fn launch(&mut self) -> Result<()> {
-        self.process.spawn(&mut self.options.command(&self.address))
+        self.process
+            .spawn(&mut self.options.command(&self.listeners))
     }
 
     fn shut_down(&mut self, signal: Signal) -> Result<()> {

@@ -1,7 +1,7 @@
 //! A server process whose output goes to a log file, and which dies with its handle.
 
 use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
+use std::io::{Read, Seek, SeekFrom, Write};
 use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
@@ -79,6 +79,28 @@ impl Process {
             }
             std::thread::sleep(POLL_INTERVAL);
         }
+    }
+
+    /// Writes a line to the process's input, behind a tag. Gives the rest of the line that it
+    /// logs with that tag.
+    pub fn ask(&self, question: &str, timeout: Duration) -> Result<String> {
+        let input = self.child.as_ref().and_then(|child| child.stdin.as_ref());
+        let mut input = input.with_context(|| format!("{} is not running", self.name))?;
+        let tag = format!("answer-{:016x} ", fastrand::u64(..));
+        let (start, deadline) = (
+            self.log.as_file().metadata()?.len(),
+            Instant::now() + timeout,
+        );
+        input.write_all(format!("{tag}{question}\n").as_bytes())?;
+        while Instant::now() < deadline {
+            let output = self.read_from(start)?;
+            let rest = output.split_once(&tag).map(|(_, rest)| rest);
+            if let Some((answer, _)) = rest.and_then(|rest| rest.split_once('\n')) {
+                return Ok(answer.to_owned());
+            }
+            std::thread::sleep(POLL_INTERVAL);
+        }
+        Err(self.failure(&format!("did not answer in {timeout:?}")))
     }
 
     pub fn pid(&self) -> u32 {

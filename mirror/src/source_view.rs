@@ -32,6 +32,8 @@ pub(crate) type Deleted = BTreeMap<String, (Spell, usize)>;
 pub struct SourceView {
     /// The last answer, for the mirror's topics. It is dropped if another cluster answers.
     pub(crate) metadata: Option<ClusterMetadata>,
+    /// The `bootstrap.servers` that led to that answer.
+    pub(crate) found_through: Option<String>,
     /// Why the last attempt got no answer, and how many in a row did not.
     pub(crate) trouble: Option<(String, u32)>,
     /// Of the topics that were asked for.
@@ -83,8 +85,9 @@ impl SourceView {
         let unknown = |reason: String| Whereabouts::Unknown(trouble.clone().or(Some(reason)));
         if found.error_code != 0 {
             let error = error_name(found.error_code);
+            let remedy = denial_remedy(found).unwrap_or("check that it exists there");
             return unknown(format!(
-                "the source answers {error} for the topic; check that it exists there, and that the mirror may describe it"
+                "the source answers {error} for the topic; {remedy}"
             ));
         }
         if id.is_some_and(|id| id != found.id && !found.id.is_none()) {
@@ -139,9 +142,10 @@ impl SourceView {
         let found = metadata.topic(&topic.name)?;
         let (name, here, there) = (&topic.name, topic.partitions.len(), found.partitions.len());
         if found.error_code != 0 {
+            let (error, remedy) = (error_name(found.error_code), denial_remedy(found));
+            let remedy = remedy.map(|it| format!("; {it}")).unwrap_or_default();
             return Some(format!(
-                "the source answers {} for topic '{name}'",
-                error_name(found.error_code)
+                "the source answers {error} for topic '{name}'{remedy}"
             ));
         }
         (there > here && is_same_topic(found, topic)).then(|| {
@@ -167,6 +171,12 @@ impl SourceView {
             .get(&broker)
             .map(String::as_str)
     }
+}
+
+/// A source answers so also for a name that it does not have.
+pub(crate) fn denial_remedy(found: &TopicMetadata) -> Option<&'static str> {
+    (found.error_code == ResponseError::TopicAuthorizationFailed.code())
+        .then_some("allow Describe and Read on the topic there, or check that it exists")
 }
 
 /// Whether a mirrored topic is the one that the source has under its name, as far as IDs tell.

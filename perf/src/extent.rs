@@ -23,8 +23,15 @@ pub struct Extent {
 
 /// Asks a cluster for every partition of `topics`. Each must have a leader.
 pub fn read(bootstrap: &str, topics: &[String]) -> Result<Vec<Extent>> {
-    let options = ClientOptions::default();
-    let mut cluster = wait(Cluster::<Blocking>::connect(bootstrap, &options, None))?;
+    read_with(bootstrap, &ClientOptions::default(), topics)
+}
+
+pub fn read_with(
+    bootstrap: &str,
+    options: &ClientOptions,
+    topics: &[String],
+) -> Result<Vec<Extent>> {
+    let mut cluster = wait(Cluster::<Blocking>::connect(bootstrap, options, None))?;
     let metadata = wait(cluster.metadata(Some(topics)))?;
     let mut by_leader = BTreeMap::<_, Vec<_>>::new();
     for topic in &metadata.topics {

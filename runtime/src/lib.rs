@@ -9,6 +9,7 @@ mod control;
 mod cpu_clock;
 mod cpus;
 mod disk;
+pub mod gss;
 mod ids;
 pub mod limits;
 mod loan;
@@ -34,7 +35,7 @@ pub use ids::{
 pub use mailbox::{Gone, Inbox, Mailbox, mailbox};
 pub use network::{Network, now_ms};
 pub use pool::{Borrower, Charge, Draining, Pool, SetAside};
-pub use relay::across_threads;
+pub use relay::{across_threads, on_own_thread};
 pub use ring_workers::keep_ring_workers_here;
 pub use shard::{
     ShardDisk, ShardNetwork, ShardOptions, ShardStream, run_shard, set_endless_turns,

@@ -311,6 +311,60 @@ pub const QUESTIONED_PARTITIONS: usize = 5_000;
 /// What one call carries of another node's log. A larger batch takes several.
 pub const READ_PIECE_BYTES: usize = 32 * MIB;
 
+// Authentication.
+
+/// A request on a connection that has not logged in.
+pub const UNAUTHENTICATED_REQUEST_BYTES: usize = 512 * KIB;
+/// How long a TLS handshake may take, and a login after it.
+pub const LOGIN_MS: u64 = 30_000;
+/// The tokens that each side may send in one login.
+pub const LOGIN_TOKENS: usize = 16;
+/// What a listener reads at once from each TLS connection.
+pub const TLS_READ_AHEAD_BYTES: usize = 32 * KIB;
+/// A key store, a trust store, a keytab, or a file of a config provider.
+pub const STORE_BYTES: usize = MIB;
+/// The rounds of key derivation that a source's SCRAM challenge or an encrypted key may ask for.
+pub const PASSWORD_ITERATIONS: u32 = 1_000_000;
+/// An identity provider's answer, and how long it may take.
+pub const IDENTITY_PROVIDER_BYTES: usize = MIB;
+pub const IDENTITY_PROVIDER_MS: u64 = 10_000;
+/// The listeners of a node.
+pub const LISTENERS: usize = 32;
+/// The users that have SCRAM credentials.
+pub const USERS: usize = 100_000;
+
+// Access control.
+
+/// The ACL bindings of a cluster.
+pub const ACLS: usize = 1_000_000;
+/// The bindings that one request creates or deletes, and its filters. Kafka has the same limit.
+pub const ALTERED_ACLS: usize = 10_000;
+/// A new binding's resource name, principal and host together.
+pub const ACL_BYTES: usize = 4 * KIB;
+/// The users that one request changes or imports.
+pub const ALTERED_USERS: usize = 1_000;
+/// A SCRAM credential's salt.
+pub const SALT_BYTES: usize = KIB;
+/// What `doppel user set` reads as a password.
+pub const PASSWORD_BYTES: usize = 4 * KIB;
+/// What `doppel user import` reads.
+pub const USER_DUMP_BYTES: usize = 256 * MIB;
+/// In each such period a shard logs a refusal once, and so many different ones in all and of one principal.
+pub const REFUSAL_PERIOD_MS: u64 = 10_000;
+pub const LOGGED_REFUSALS: usize = 100;
+pub const LOGGED_REFUSALS_A_PRINCIPAL: usize = 20;
+/// A name in such a line.
+pub const LOGGED_NAME_BYTES: usize = 256;
+
+// The syncs of ACLs and quotas.
+
+/// The rules of `acls.include`, and those of `acls.exclude`.
+pub const ACL_RULES: usize = 100;
+/// The ACLs or quotas that a sync changes at once. The others follow.
+pub const ACCESS_STEP_BYTES: usize = MIB;
+/// The mirrors that an ACL or a quota passes through, one after another.
+pub const ROUTE_CLUSTERS: usize = 16;
+
 const _: () = {
     assert!(BUFFER_BYTES.is_power_of_two() && BUFFER_BYTES.is_multiple_of(BLOCK_BYTES));
     assert!(LARGE_APPEND_BYTES >= 2 * BLOCK_BYTES && LARGE_APPEND_BYTES <= TAIL_BYTES);

@@ -27,6 +27,17 @@ impl Wake for Relay {
     }
 }
 
+/// Runs work that blocks. A shard's one blocking thread will not do, since it also serves the disk.
+pub async fn on_own_thread<R: Send + 'static>(
+    name: &str,
+    work: impl FnOnce() -> R + Send + 'static,
+) -> std::io::Result<R> {
+    let (reply, answer) = futures::channel::oneshot::channel();
+    let thread = std::thread::Builder::new().name(name.into());
+    thread.spawn(move || drop(reply.send(work())))?;
+    across_threads(answer).await.map_err(std::io::Error::other)
+}
+
 /// Empties the relay on the task's thread.
 struct Attached(Arc<Relay>);
 

@@ -31,6 +31,14 @@ fn systems_in<'a>(rows: &'a [Value], scenario: &str) -> Vec<&'a str> {
     rows.map(|row| row["system"].as_str().unwrap()).collect()
 }
 
+/// Saves the rows in `folder`, and has the charts drawn there from that file.
+fn redraw(rows: Vec<Value>, folder: &Path) {
+    let saved = folder.join("rows.json");
+    std::fs::write(&saved, Value::from(rows).to_string()).unwrap();
+    let args = args("--from", &[&saved, Path::new("--charts"), folder]);
+    compare::run(args, Path::new("unused"), false).unwrap();
+}
+
 #[test]
 fn every_system_takes_its_turn_and_leaves_nothing_behind() {
     let (disk, output) = (scratch_dir(), scratch_dir());
@@ -58,13 +66,31 @@ fn every_system_takes_its_turn_and_leaves_nothing_behind() {
     }
     assert_eq!(std::fs::read_dir(disk.path()).unwrap().count(), 0);
 
-    let saved = output.path().join("rows.json");
-    std::fs::write(&saved, Value::from(rows).to_string()).unwrap();
-    let redraw = args("--from", &[&saved, Path::new("--charts"), output.path()]);
-    compare::run(redraw, Path::new("unused"), false).unwrap();
+    redraw(rows, output.path());
     let chart = std::fs::read_to_string(output.path().join("throughput.svg")).unwrap();
     assert_names(&chart, &PEERS);
     assert!(!output.path().join("wan.svg").exists());
+}
+
+/// A system that took the plain listener would get no row.
+#[test]
+#[ignore = "it starts six JVMs; .ci/full runs it"]
+fn every_system_reads_the_source_over_tls() {
+    let (disk, output) = (scratch_dir(), scratch_dir());
+
+    let (rows, failures) = measure("--scenarios tls --dir", &[disk.path()]);
+
+    assert_eq!(failures, [""; 0]);
+    assert_eq!(systems_in(&rows, "tls"), PEERS[..3]);
+    for row in &rows {
+        assert!(row["cpuSecPerGb"].is_f64(), "{row}");
+        assert_eq!(row["tls"]["protocol"], "TLSv1.3");
+        assert!(row["tls"]["kernelOffersTls"].is_boolean(), "{row}");
+    }
+    redraw(rows, output.path());
+    let chart = std::fs::read_to_string(output.path().join("tls.svg")).unwrap();
+    assert_names(&chart, &["at most 0.2", "below 1"]);
+    assert!(!chart.contains("not measured"));
 }
 
 #[test]

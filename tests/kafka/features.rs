@@ -29,16 +29,16 @@ fn kafkas_tool_describes_and_upgrades_the_features() {
             &[&row, "cluster.version", "transaction.version"],
         );
     };
-    let upgrade = "upgrade --feature mirror.version=2";
-    shows(1, 1);
-    tool(upgrade, 1, &["node 1 supports only level 1"]);
+    let upgrade = "upgrade --feature mirror.version=3";
+    shows(2, 2);
+    tool(upgrade, 1, &["node 1 supports levels 1 to 2"]);
 
     doppel.set("unstable.feature.versions.enable", true);
     doppel.restart().unwrap();
     tool(&format!("{upgrade} --dry-run"), 0, &["can be upgraded"]);
-    shows(2, 1);
-    tool(upgrade, 0, &["was upgraded to 2"]);
-    tool("downgrade --feature mirror.version=1", 1, &["it is at 2"]);
+    shows(3, 2);
+    tool(upgrade, 0, &["was upgraded to 3"]);
+    tool("downgrade --feature mirror.version=2", 1, &["it is at 3"]);
     doppel.restart().unwrap();
-    shows(2, 2);
+    shows(3, 3);
 }

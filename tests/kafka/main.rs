@@ -6,9 +6,11 @@ mod protocol;
 #[path = "../rig/mod.rs"]
 mod rig;
 
+mod acl_sync;
 mod admin;
 mod alignment;
 mod applications;
+mod authorization;
 mod byte_for_byte;
 mod cluster;
 mod comparison;
@@ -29,6 +31,7 @@ mod refresh;
 mod releases;
 mod retention;
 mod runbooks;
+mod security;
 mod source_outage;
 mod swap;
 mod the_judge;

@@ -71,15 +71,16 @@ fn a_wrong_address_is_named() {
 #[test]
 fn a_port_that_does_not_speak_kafka_is_named() {
     let doppel = Doppel::start();
-    let greetings: [&[u8]; 4] = [
+    let greetings: [&[u8]; 3] = [
         b"HTTP/1.1 400 Bad Request\r\n\r\n",
         b"SSH-2.0-OpenSSH_9.2\r\n",
-        b"\x15\x03\x03\x00\x02\x02\x46",
         b"",
     ];
     for greeting in greetings {
         assert_refused_everywhere(&doppel, &impostor(greeting), "does not speak Kafka");
     }
+    let alert = b"\x15\x03\x03\x00\x02\x02\x46";
+    assert_refused_everywhere(&doppel, &impostor(alert), "speaks TLS");
 }
 
 #[test]
@@ -98,7 +99,7 @@ fn a_bad_pattern_setting_or_mirror_name_is_named_and_changes_nothing() {
         ("fetch.max.bytes=lots", &["fetch.max.bytes", "lots"]),
         ("topics.exlude=x", &["topics.exlude", "topics.exclude"]),
         ("topics.include=a(", &["a("]),
-        ("security.protocol=SASL_SSL", &["security"]),
+        ("security.protocol=SASL_SSL", &["sasl.mechanism"]),
     ];
     for (setting, parts) in settings {
         doppel

@@ -74,8 +74,8 @@ fn a_data_folder_of_a_newer_format_or_another_node_is_refused_and_left_intact() 
 
     let path = doppel.data_dir().join("meta.properties");
     let original = std::fs::read_to_string(&path).unwrap();
-    assert_names(&original, &["format.version=5", "cluster.id=", "node.id=1"]);
-    let newer = original.replace("format.version=5", "format.version=42");
+    assert_names(&original, &["format.version=6", "cluster.id=", "node.id=1"]);
+    let newer = original.replace("format.version=6", "format.version=42");
     std::fs::write(&path, &newer).unwrap();
     assert_one_message(serve(doppel.data_dir(), &[]), &["format", "42", "newer"]);
     assert_eq!(std::fs::read_to_string(&path).unwrap(), newer);
@@ -149,7 +149,7 @@ fn a_folder_of_format_1_opens_and_is_marked_as_format_2() {
     let current = std::fs::read_to_string(&path).unwrap();
     std::fs::write(
         &path,
-        current.replace("format.version=5", "format.version=1"),
+        current.replace("format.version=6", "format.version=1"),
     )
     .unwrap();
     doppel.restart().unwrap();

@@ -6,8 +6,11 @@ mod proxy;
 #[path = "../rig/mod.rs"]
 mod rig;
 
+mod acl_sync;
 mod admin;
 mod advertised;
+mod authentication;
+mod authorization;
 mod bad_commands;
 mod bad_source;
 mod bad_start;

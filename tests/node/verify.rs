@@ -72,6 +72,16 @@ fn verify_names_a_change_at_the_source_that_the_crc_agrees_with() {
 }
 
 #[test]
+fn verify_shows_no_byte_of_a_record() {
+    let (_source, mut doppel) = pair_with_a_lone_record();
+    edit_lone_record(&mut doppel, segment::flip_value_byte);
+    let outcome = doppel.cli("mirror verify dr").exits(1);
+    let shown = outcome.stdout + &outcome.stderr;
+    assert_names(&shown, &["differs: byte"]);
+    assert!(!shown.contains(" 0x"), "{shown}");
+}
+
+#[test]
 fn verify_fails_when_it_cannot_read_the_source() {
     let (mut source, doppel) = mirrored_pair(&["orders"]);
     source.kill().unwrap();

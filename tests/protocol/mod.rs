@@ -13,6 +13,7 @@ mod librdkafka;
 mod produce;
 pub mod quotas;
 pub mod retention;
+mod sasl;
 pub mod transactions;
 mod versions;
 
@@ -25,6 +26,7 @@ pub fn covered() -> Vec<kafka_protocol::messages::ApiKey> {
         retention::COVERED,
         admin::COVERED,
         features::COVERED,
+        sasl::COVERED,
     ];
     lists.concat()
 }

@@ -1,7 +1,7 @@
 //! A node in a temporary folder, and the command line pointed at it.
 
 use std::ops::{Deref, DerefMut};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::ensure;
@@ -15,6 +15,8 @@ use super::{DOPPEL, Outcome, Wire, eventually, run, scratch_dir};
 pub struct Doppel {
     node: Node,
     dir: TempDir,
+    /// The `--command-config` of every command, for a node whose first listener is secured.
+    pub command_config: Option<PathBuf>,
 }
 
 /// One partition of `mirror describe --json`. It is declared again here, and not imported, so that
@@ -63,7 +65,11 @@ impl Doppel {
         // Most tests' records have timestamps that are long past any retention.
         let builder = builder.set("log.initial.task.delay.ms", i32::MAX);
         let node = adjust(builder).launch().unwrap();
-        Self { node, dir }
+        Self {
+            node,
+            dir,
+            command_config: None,
+        }
     }
 
     /// The folder two levels above the data folder. Nothing else is in it.
@@ -91,6 +97,9 @@ impl Doppel {
         let mut command = Command::new(DOPPEL);
         command.args(args);
         command.args(["--bootstrap-server", self.address()]);
+        if let Some(file) = &self.command_config {
+            command.arg("--command-config").arg(file);
+        }
         command
     }
 

@@ -78,6 +78,11 @@ impl Wire {
         self.0.write_all(bytes).unwrap();
     }
 
+    /// With its size.
+    pub fn receive_frame(&mut self) -> io::Result<Vec<u8>> {
+        read_frame(&mut self.0)
+    }
+
     /// Reads an answer, which must be exactly what `version` prescribes.
     pub fn receive<R: Request>(&mut self, version: i16) -> io::Result<R::Response> {
         let mut body = Bytes::from(read_frame(&mut self.0)?).split_off(4);

@@ -4,11 +4,11 @@ pub use doppel_perf::key_value;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use clap::error::ErrorKind;
+use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::parser::ValueSource;
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::{bench, cluster, config, demo, group, log, mirror, placement, serve, topic};
+use crate::{acl, bench, cluster, config, demo, group, log, mirror, placement, serve, topic, user};
 
 /// A Kafka-protocol broker that mirrors clusters byte for byte
 #[derive(Debug, Parser)]
@@ -46,7 +46,7 @@ pub struct ClusterArgs {
     )]
     #[arg(env = "DOPPEL_BOOTSTRAP_SERVER", hide_env_values = true)]
     pub bootstrap_server: Option<String>,
-    /// A Kafka client's properties file; refused if it asks for TLS or SASL
+    /// A Kafka client's properties file, for TLS and SASL
     #[arg(long, global = true, display_order = 101, value_name = "FILE")]
     pub command_config: Option<PathBuf>,
 }
@@ -68,6 +68,12 @@ pub enum Command {
     /// Show and change the settings of brokers, topics and groups, and clients' quotas
     #[command(subcommand, after_help = config::EXAMPLES)]
     Config(config::ConfigCommand),
+    /// Show, add and remove ACLs, on doppel or on Kafka
+    #[command(subcommand, after_help = acl::EXAMPLES)]
+    Acl(acl::AclCommand),
+    /// Show, set, delete and import the users that log in with SCRAM
+    #[command(subcommand, after_help = user::EXAMPLES)]
+    User(user::UserCommand),
     /// Show the nodes, move replicas between them, elect leaders, and change the voters
     #[command(subcommand, after_help = cluster::EXAMPLES)]
     Cluster(cluster::ClusterCommand),
@@ -95,7 +101,9 @@ impl Cli {
         let words = words.into_iter().map(Into::into).collect();
         let words = mirror::kip::respell(&tree, words)
             .map_err(|message| clap::Error::raw(ErrorKind::ArgumentConflict, message + "\n"))?;
-        let matches = tree.try_get_matches_from_mut(words)?;
+        let matches = tree
+            .try_get_matches_from_mut(words)
+            .map_err(without_setting_value)?;
         let chosen = IDLE_FLAGS
             .iter()
             .find(|(name, _)| matches.subcommand_name() == Some(name));
@@ -132,6 +140,21 @@ fn tree() -> clap::Command {
         tree = tree.mut_subcommand(name, |command| command.args(hidden));
     }
     tree
+}
+
+/// Clap quotes a word that it refuses, and a mistyped `KEY=VALUE` may hold a password.
+fn without_setting_value(mut error: clap::Error) -> clap::Error {
+    let context = |kind| error.get(kind).map(ToString::to_string).unwrap_or_default();
+    let word = context(ContextKind::InvalidValue);
+    let end_of_key = word.find(|it: char| !it.is_ascii_alphanumeric() && !"._-".contains(it));
+    let is_setting = context(ContextKind::InvalidArg).contains("KEY=VALUE");
+    if let Some(end) =
+        end_of_key.filter(|_| is_setting && error.kind() == ErrorKind::ValueValidation)
+    {
+        let shown = ContextValue::String(format!("{}...", &word[..end]));
+        error.insert(ContextKind::InvalidValue, shown);
+    }
+    error
 }
 
 #[cfg(test)]

@@ -7,9 +7,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::{Args, value_parser};
+use doppel_cluster::SourceAccess;
+use doppel_net::ClientOptions;
 use doppel_perf::{BenchOptions, SweepCounts, UsersCluster};
 
 use crate::args::key_value;
+use crate::mirror::gather;
 use crate::units::MB;
 use crate::{interrupt, output};
 
@@ -39,6 +42,9 @@ pub struct BenchArgs {
     /// A mirror setting
     #[arg(long, value_name = "KEY=VALUE", value_parser = key_value)]
     config: Vec<(String, String)>,
+    /// A properties file of mirror settings, such as the source's client.properties
+    #[arg(long, value_name = "FILE", requires = "source")]
+    config_file: Option<PathBuf>,
     /// A folder on the disk to measure; what is written there is removed [default: the current one]
     #[arg(long)]
     dir: Option<PathBuf>,
@@ -72,7 +78,16 @@ pub struct BenchArgs {
 }
 
 impl BenchArgs {
-    fn into_options(self, binary: PathBuf) -> BenchOptions {
+    fn into_options(self, binary: PathBuf) -> Result<BenchOptions> {
+        let settings = gather(
+            self.config_file.as_deref(),
+            self.config.into_iter().collect(),
+            &[],
+        )?;
+        let client = ClientOptions {
+            security: SourceAccess::take(&mut settings.clone())?.0.security()?,
+            ..ClientOptions::default()
+        };
         let default = BenchOptions::new(binary);
         let [shards, fetchers] = [self.shards, self.fetchers]
             .map(|counts| Vec::from_iter(counts.into_iter().map(|it| it as usize)));
@@ -91,10 +106,14 @@ impl BenchArgs {
             }),
         };
         let cluster = self.source.zip(self.topics);
-        BenchOptions {
+        Ok(BenchOptions {
             dir: self.dir,
-            cluster: cluster.map(|(bootstrap, topics)| UsersCluster { bootstrap, topics }),
-            mirror_settings: self.config,
+            cluster: cluster.map(|(bootstrap, topics)| UsersCluster {
+                bootstrap,
+                client,
+                topics,
+            }),
+            mirror_settings: settings.into_iter().collect(),
             bytes: self.size.map_or(default.bytes, |size| u64::from(size) * MB),
             partitions: self.partitions.unwrap_or(default.partitions),
             batch_bytes: self.batch_size.map_or(default.batch_bytes, |it| it as _),
@@ -110,7 +129,7 @@ impl BenchArgs {
                 }
             },
             ..default
-        }
+        })
     }
 }
 
@@ -161,7 +180,7 @@ fn rate(text: &str) -> Result<u64, String> {
 
 pub async fn run(args: BenchArgs, json: bool) -> Result<()> {
     let binary = std::env::current_exe().context("cannot find this program's own file")?;
-    let options = args.into_options(binary);
+    let options = args.into_options(binary)?;
     let (interrupted, cancelled) = (interrupt::catch()?, options.cancelled.clone());
     let mut measuring = tokio::task::spawn_blocking(|| doppel_perf::bench(options));
     let report = tokio::select! {

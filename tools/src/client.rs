@@ -1,7 +1,7 @@
 //! The cluster that a command talks to, as the shared flags name it.
 
 use anyhow::Result;
-use doppel_cluster::{check_command_config, read_properties};
+use doppel_cluster::{read_command_config, read_properties};
 use doppel_net::admin::{self, AdminRequest, CatchUp};
 use doppel_net::{ClientError, ClientOptions, Cluster, Connection};
 use doppel_runtime::{NodeId, TokioNetwork};
@@ -46,13 +46,28 @@ impl Client {
     }
 
     pub fn new(args: &ClusterArgs) -> Result<Self> {
-        if let Some(path) = &args.command_config {
-            let warnings = check_command_config(&read_properties(path)?)?;
-            warnings.iter().for_each(output::warn);
-        }
         // A variable that is set but empty counts as unset.
         let bootstrap = args.bootstrap_server.as_deref().filter(|it| !it.is_empty());
-        Ok(Self::at(bootstrap.unwrap_or(DEFAULT_BOOTSTRAP)))
+        let mut client = Self::at(bootstrap.unwrap_or(DEFAULT_BOOTSTRAP));
+        if let Some(path) = &args.command_config {
+            let file = read_properties(path)?;
+            let (security, warnings) = read_command_config(&file)?;
+            file.warnings()
+                .iter()
+                .chain(&warnings)
+                .for_each(output::warn);
+            client.bootstrap = client
+                .bootstrap
+                .replace(&format!(",{}://", security.protocol().name()), ",");
+            if let Some(rest) = client
+                .bootstrap
+                .strip_prefix(&format!("{}://", security.protocol().name()))
+            {
+                client.bootstrap = rest.to_owned();
+            }
+            client.options.security = security;
+        }
+        Ok(client)
     }
 
     pub async fn cluster(&mut self) -> Result<&mut Cluster<TokioNetwork>> {
@@ -150,6 +165,16 @@ impl Client {
             None => cluster.any().await?,
         };
         Ok(connection.admin(request, None).await?)
+    }
+}
+
+/// A command has two files that can say how to connect, and this error is about its own connection.
+pub fn name_the_file(error: anyhow::Error) -> anyhow::Error {
+    match error.downcast_ref() {
+        Some(ClientError::WantsTls { .. } | ClientError::WantsSasl { .. }) => {
+            anyhow::anyhow!("{error:#}, in a file for --command-config")
+        }
+        _ => error,
     }
 }
 

@@ -1,6 +1,7 @@
 //! The `doppel` command line. `serve` hands the process to the broker; every other command runs
 //! on one thread, and reaches a cluster only through its Kafka listener.
 
+mod acl;
 mod args;
 mod bench;
 mod client;
@@ -18,6 +19,7 @@ mod record_json;
 mod serve;
 mod topic;
 mod units;
+mod user;
 
 use std::process::ExitCode;
 
@@ -28,7 +30,7 @@ use crate::client::Client;
 
 fn main() -> ExitCode {
     let cli = Cli::from_words(std::env::args_os()).unwrap_or_else(|usage| usage.exit());
-    match run(cli) {
+    match run(cli).map_err(client::name_the_file) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             output::error(&error);
@@ -58,6 +60,12 @@ fn run(cli: Cli) -> Result<()> {
         }
         Command::Config(command) => {
             block_on(async { config::run(command, &mut Client::new(&cluster)?, json).await })
+        }
+        Command::Acl(command) => {
+            block_on(async { acl::run(command, &mut Client::new(&cluster)?, json).await })
+        }
+        Command::User(command) => {
+            block_on(async { user::run(command, &mut Client::new(&cluster)?, json).await })
         }
         Command::Cluster(command) => {
             block_on(async { cluster::run(command, &mut Client::new(&cluster)?, json).await })

@@ -8,14 +8,14 @@ use super::nodes::Nodes;
 use super::{message, text};
 use crate::api::Caller;
 
-/// One bit for each ACL operation. Without an authorizer, all that apply to a cluster are allowed:
+/// One bit for each ACL operation. The rule narrows down these, which are all that apply to a cluster:
 /// Create, Alter, Describe, ClusterAction, DescribeConfigs, AlterConfigs and IdempotentWrite.
 pub(super) const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
 const BROKERS: i8 = 1;
 const CONTROLLERS: i8 = 2;
 
 pub(super) async fn answer(
-    Caller { shard, .. }: Caller<'_>,
+    Caller { shard, access, .. }: Caller<'_>,
     request: DescribeClusterRequest,
 ) -> DescribeClusterResponse {
     let node = &shard.node;
@@ -34,7 +34,7 @@ pub(super) async fn answer(
         response.cluster_authorized_operations = CLUSTER_OPERATIONS;
     }
     let image = shard.image();
-    let nodes = Nodes::of(&image, node);
+    let nodes = Nodes::of(&image, access);
     let listed = (nodes.all().iter()).filter(|it| request.include_fenced_brokers || !it.is_fenced);
     let brokers = listed.map(|it| {
         DescribeClusterBroker::default()

@@ -25,7 +25,19 @@ pub(super) async fn answer(
             && topic.partitions.iter().map(|it| it.partition_index).eq([0]));
     if !is_the_log {
         let cause = format!("ask for partition 0 of {KAFKA_METADATA_TOPIC}, and nothing else");
-        return refuse(ResponseError::UnknownTopicOrPartition, &cause);
+        let cause = message(cause);
+        let topics = request.topics.into_iter().map(|topic| {
+            let partitions = topic.partitions.iter().map(|it| {
+                PartitionData::default()
+                    .with_partition_index(it.partition_index)
+                    .with_error_code(ResponseError::UnknownTopicOrPartition.code())
+                    .with_error_message(cause.clone())
+            });
+            TopicData::default()
+                .with_partitions(partitions.collect())
+                .with_topic_name(topic.topic_name)
+        });
+        return DescribeQuorumResponse::default().with_topics(topics.collect());
     }
     let described = (shard.node.control).call(async |it| it.controller.describe_quorum().await);
     match described.await {

@@ -13,11 +13,16 @@ use kafka_protocol::messages::{BrokerId, FindCoordinatorRequest, FindCoordinator
 use super::nodes::{Listed, NO_BROKER, Nodes};
 use super::{Caller, message, text};
 
-const GROUP: i8 = 0;
-const TRANSACTION: i8 = 1;
+pub(super) const GROUP: i8 = 0;
+pub(super) const TRANSACTION: i8 = 1;
 
 pub(super) async fn answer(
-    Caller { shard, version, .. }: Caller<'_>,
+    Caller {
+        shard,
+        access,
+        version,
+        ..
+    }: Caller<'_>,
     request: FindCoordinatorRequest,
 ) -> FindCoordinatorResponse {
     let ensure = async |name| shard.ensure_internal_topic(name).await.map(|()| name);
@@ -30,34 +35,42 @@ pub(super) async fn answer(
         )),
     };
     let image = shard.image();
-    let nodes = Nodes::of(&image, &shard.node);
+    let nodes = Nodes::of(&image, access);
     let find = |key: &str| match (topic.clone()).and_then(|it| leader(&image, &nodes, it, key)) {
         Ok(leader) => Coordinator::default()
             .with_error_message(None)
             .with_node_id(BrokerId(leader.id.0))
             .with_host(text(&leader.address.host))
             .with_port(leader.address.port.into()),
-        Err(refused) => Coordinator::default()
-            .with_error_code(refused.code.code())
-            .with_error_message(message(refused))
-            .with_node_id(NO_BROKER)
-            .with_port(-1),
+        Err(refused) => not_found(refused),
     };
-    let mut response = FindCoordinatorResponse::default();
     if version < 4 {
-        let found = find(&request.key);
-        return response
-            .with_error_code(found.error_code)
-            .with_error_message(found.error_message)
-            .with_node_id(found.node_id)
-            .with_host(found.host)
-            .with_port(found.port);
+        return of_one_key(find(&request.key));
     }
+    let mut response = FindCoordinatorResponse::default();
     for key in request.coordinator_keys {
         response.coordinators.push(find(&key).with_key(key));
         yield_if_needed().await;
     }
     response
+}
+
+pub(super) fn not_found(refused: Refused) -> Coordinator {
+    Coordinator::default()
+        .with_error_code(refused.code.code())
+        .with_error_message(message(refused))
+        .with_node_id(NO_BROKER)
+        .with_port(-1)
+}
+
+/// The response before v4.
+pub(super) fn of_one_key(found: Coordinator) -> FindCoordinatorResponse {
+    FindCoordinatorResponse::default()
+        .with_error_code(found.error_code)
+        .with_error_message(found.error_message)
+        .with_node_id(found.node_id)
+        .with_host(found.host)
+        .with_port(found.port)
 }
 
 /// Of the partition of an internal topic that has the key.

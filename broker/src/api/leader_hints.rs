@@ -17,15 +17,18 @@ impl LeaderHints {
         Some((partition.leader, partition.leader_epoch))
     }
 
-    /// Of the leaders that have been named.
-    pub(super) fn endpoints(&self, image: &Image) -> Vec<NodeEndpoint> {
+    /// Of the leaders that have been named, for the clients of a listener.
+    pub(super) fn endpoints(&self, image: &Image, listener: &str) -> Vec<NodeEndpoint> {
         let members = self.0.iter().filter_map(|&id| image.member(id));
         let live = members.filter(|member| member.state != MemberState::Fenced);
-        let endpoints = live.map(|member| NodeEndpoint {
-            id: member.id(),
-            host: member.registration.address.host.clone(),
-            port: member.registration.address.port,
-            rack: member.registration.rack.clone(),
+        let endpoints = live.filter_map(|member| {
+            let address = member.registration.address_on(listener)?;
+            Some(NodeEndpoint {
+                id: member.id(),
+                host: address.host.clone(),
+                port: address.port,
+                rack: member.registration.rack.clone(),
+            })
         });
         endpoints.collect()
     }

@@ -23,7 +23,7 @@ use super::nodes::{NO_BROKER, Nodes, broker_ids};
 use super::text;
 use crate::api::Caller;
 
-/// One bit for each ACL operation. Without an authorizer, all that apply to a topic are allowed:
+/// One bit for each ACL operation. The rule narrows down these, which are all that apply to a topic:
 /// Read, Write, Create, Delete, Alter, Describe, DescribeConfigs and AlterConfigs.
 pub(super) const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
 
@@ -32,7 +32,7 @@ pub(super) async fn answer(
     request: MetadataRequest,
 ) -> MetadataResponse {
     let (node, image) = (&shard.node, shard.image());
-    let nodes = Nodes::of(&image, node);
+    let nodes = Nodes::of(&image, caller.access);
     let describe = |topic: &Topic| describe(topic, &nodes, version);
     let has_id = |topic: &MetadataRequestTopic| !topic.topic_id.is_nil();
     let asked = request

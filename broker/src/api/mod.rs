@@ -1,7 +1,9 @@
 //! The APIs that the node serves, one file each, and the table that leads to them.
 
+mod access;
 pub(crate) mod admin;
 mod api_versions;
+mod audit;
 #[cfg(test)]
 mod compatibility;
 mod delete_records;
@@ -18,6 +20,8 @@ mod nodes;
 mod offset_for_leader_epoch;
 mod private;
 mod produce;
+mod rules;
+mod sasl;
 mod table;
 mod throttled;
 mod transactions;
@@ -28,14 +32,19 @@ use std::net::SocketAddr;
 use std::rc::Rc;
 
 use bytes::Bytes;
+use doppel_cluster::Operation::ClusterAction;
 use doppel_net::{FrameError, Guarded, RequestHead, WireError, api_name, decode, encode_response};
 use doppel_runtime::limits::STRING_BYTES;
+use doppel_security::Principal;
 use futures::future::LocalBoxFuture;
 use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::{Request, StrBytes};
 
+use self::access::{Access, Resource};
 pub(crate) use self::fetch::Unsent;
 use self::fetch::{Held, Session};
+use self::rules::Rule;
+pub(crate) use self::sasl::answer_bare_token;
 use self::throttled::Throttled;
 use crate::quotas::ClientQuotas;
 use crate::shard::Shard;
@@ -53,6 +62,12 @@ pub(crate) enum Closing {
     Unacknowledged(String),
     #[error("it was idle for connections.max.idle.ms")]
     Idle,
+    #[error("TLS failed: {0}")]
+    Tls(#[from] doppel_security::tls::TlsError),
+    #[error("it speaks TLS, and this listener does not; check its security.protocol and the port")]
+    NotTls,
+    #[error("{0}")]
+    Unauthenticated(String),
 }
 
 /// What the node keeps for one connection.
@@ -60,6 +75,10 @@ pub(crate) struct Client {
     pub(crate) shard: Rc<Shard>,
     pub(crate) quotas: ClientQuotas,
     peer: SocketAddr,
+    /// Its index in the settings.
+    listener: usize,
+    stage: sasl::Stage,
+    principal: Principal,
     /// A session lives with its connection, which bounds their number. A client that reconnects
     /// is told that its session is gone, and starts another.
     session: Option<Session>,
@@ -68,11 +87,29 @@ pub(crate) struct Client {
 }
 
 impl Client {
-    pub(crate) fn new(shard: Rc<Shard>, peer: SocketAddr) -> Self {
+    fn listener(&self) -> &doppel_cluster::Listener {
+        &self.shard.node.settings.listeners[self.listener]
+    }
+
+    /// `principal` is the one that TLS has given it.
+    pub(crate) fn new(
+        shard: Rc<Shard>,
+        peer: SocketAddr,
+        listener: usize,
+        principal: Principal,
+    ) -> Self {
         Self {
+            stage: sasl::Stage::first(
+                shard.node.settings.listeners[listener]
+                    .security
+                    .sasl
+                    .is_some(),
+            ),
+            listener,
             quotas: ClientQuotas::new(shard.node.quotas.clone()),
             shard,
             peer,
+            principal,
             session: None,
             is_member: false,
         }
@@ -86,7 +123,8 @@ struct Caller<'a> {
     shard: &'a Rc<Shard>,
     version: i16,
     client_id: &'a str,
-    peer: SocketAddr,
+    /// It has the principal and its host.
+    access: &'a Access<'a>,
     quotas: &'a ClientQuotas,
 }
 
@@ -108,10 +146,14 @@ pub(crate) fn overlaps(head: &RequestHead) -> bool {
     head.api_key == ApiKey::Produce as i16
 }
 
-/// Whether only nodes and operators send such a request, so that no client's quota covers it.
-fn is_between_nodes(head: &RequestHead) -> bool {
-    head.api_key == ApiKey::WriteTxnMarkers as i16
-        || (head.api_key == ApiKey::AddPartitionsToTxn as i16 && head.version >= 4)
+/// Whether it is a request for nodes and operators, and comes from one, so that no quota covers it.
+fn is_between_nodes(client: &Client, head: &RequestHead) -> bool {
+    let is_for_nodes = head.api_key == ApiKey::WriteTxnMarkers as i16
+        || (head.api_key == ApiKey::AddPartitionsToTxn as i16 && head.version >= 4);
+    let origin = (client.peer, client.listener);
+    is_for_nodes
+        && Access::new(&client.shard, &client.principal, origin, head)
+            .allows(ClusterAction, Resource::Cluster)
 }
 
 pub(crate) async fn answer(
@@ -119,11 +161,14 @@ pub(crate) async fn answer(
     head: &RequestHead,
     body: Bytes,
 ) -> Result<Reply, Closing> {
+    client.stage.admit(head.api_key)?;
     // Another node's time is no client's.
-    if (head.api_key == ApiKey::Fetch as i16 && client.is_member) || is_between_nodes(head) {
+    if (head.api_key == ApiKey::Fetch as i16 && client.is_member) || is_between_nodes(client, head)
+    {
         return dispatch(client, head, body).await;
     }
-    let follow = |image: &_| client.quotas.follow(image, &head.client_id);
+    let follow =
+        |image: &_| (client.quotas).follow(image, client.principal.name(), &head.client_id);
     client.shard.with_image(follow);
     client.quotas.timed()(dispatch(client, head, body)).await
 }
@@ -138,26 +183,43 @@ async fn dispatch(client: &mut Client, head: &RequestHead, body: Bytes) -> Resul
         }
         Some(_) => Err(unsupported),
         None => {
-            let frame = private::answer(&client.shard, head, body).await;
+            let access = Access::new(
+                &client.shard,
+                &client.principal,
+                (client.peer, client.listener),
+                head,
+            );
+            let frame = private::answer(&access, head, body).await;
             Ok(Reply::Now(vec![frame.ok_or(unsupported)?]))
         }
     }
 }
 
-async fn exchange<R: Request<Response: Throttled> + Guarded>(
+async fn exchange<R: Request<Response: Throttled> + Guarded + Rule>(
     client: &Client,
     head: &RequestHead,
     body: Bytes,
     answer: impl AsyncFnOnce(Caller<'_>, R) -> R::Response,
 ) -> Result<Reply, Closing> {
+    let access = Access::new(
+        &client.shard,
+        &client.principal,
+        (client.peer, client.listener),
+        head,
+    );
     let caller = Caller {
         shard: &client.shard,
         version: head.version,
         client_id: &head.client_id,
-        peer: client.peer,
+        access: &access,
         quotas: &client.quotas,
     };
-    let mut response = answer(caller, decode(body, head.version)?).await;
+    let request = decode(body, head.version)?;
+    let answer = async move |request| answer(caller, request).await;
+    let mut response = match access.rights.are_restricted() {
+        true => Box::pin(R::apply(&access, request, answer)).await,
+        false => answer(request).await,
+    };
     response.set_throttle_time_ms(client.quotas.throttle_time_ms());
     let frame = encode_response(head.correlation_id, head.version, &response)?;
     Ok(Reply::Now(vec![frame]))

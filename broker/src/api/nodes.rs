@@ -4,7 +4,7 @@ use doppel_cluster::{Endpoint, Image, MemberState, Partition};
 use doppel_runtime::NodeId;
 use kafka_protocol::messages::BrokerId;
 
-use crate::node::Node;
+use super::Access;
 
 pub(super) const NO_BROKER: BrokerId = BrokerId(NodeId::NONE.0);
 
@@ -22,23 +22,29 @@ pub(super) struct Nodes<'a> {
 }
 
 impl<'a> Nodes<'a> {
-    pub(super) fn of(image: &'a Image, node: &'a Node) -> Self {
+    /// For the clients of a listener. Nodes that lack it are left out.
+    pub(super) fn of(image: &'a Image, access: &Access<'a>) -> Self {
+        let (node, listener) = (&access.shard.node, access.listener);
         let here = node.id();
         // A lone node whose disk is too full for its registration still serves its readers.
         if node.peer_address.is_none() {
             let all = vec![Listed {
                 id: here,
-                address: &node.advertised,
+                address: &node.advertised[listener],
                 rack: node.settings.rack.as_deref(),
                 is_fenced: false,
             }];
             return Self { here, all };
         }
-        let all = image.members().map(|member| Listed {
-            id: member.id(),
-            address: &member.registration.address,
-            rack: member.registration.rack.as_deref(),
-            is_fenced: member.state == MemberState::Fenced,
+        let all = image.members().filter_map(|member| {
+            Some(Listed {
+                id: member.id(),
+                address: member
+                    .registration
+                    .address_on(&node.settings.listeners[listener].name)?,
+                rack: member.registration.rack.as_deref(),
+                is_fenced: member.state == MemberState::Fenced,
+            })
         });
         let all = all.collect();
         Self { here, all }

@@ -1,15 +1,19 @@
-//! The mirror admin calls, in doppel's private key range. docs/admin-protocol.md has their schema.
+//! The admin calls, in doppel's private key range. docs/admin-protocol.md has their schema.
 
 use std::rc::Rc;
 
 use bytes::Bytes;
-use doppel_net::RequestHead;
-use doppel_net::admin::{self, AdminError, AdminRequest, DescribeShards};
+use doppel_cluster::Operation::{Alter, Describe};
+use doppel_net::admin::{self, AdminError, AdminRequest, DescribeShards, ImportUsers};
+use doppel_net::{RequestHead, error_name};
 use doppel_runtime::Gone;
 
+use super::access::{Access, Resource};
+use super::admin::import_users;
+use super::audit::log_command;
+use super::rules::private::AdminRule;
 use crate::control::Control;
 use crate::node::shutting_down;
-use crate::shard::Shard;
 
 /// The calls that change a mirror, or by whose answers another cluster changes one. The others only report,
 /// and also work on a node that reaches no controller.
@@ -31,12 +35,24 @@ const NEED_LATEST_METADATA: &[i16] = &[
     admin::ReclaimTopics::KEY,
 ];
 
+/// The command line repeats these until their work is done.
+const POLLED: &[i16] = &[
+    admin::PromoteMirror::KEY,
+    admin::ReverseMirror::KEY,
+    admin::HandOver::KEY,
+];
+
 /// `None` if this is no admin call.
-pub(super) async fn answer(shard: &Shard, head: &RequestHead, body: Bytes) -> Option<Bytes> {
+pub(super) async fn answer(access: &Access<'_>, head: &RequestHead, body: Bytes) -> Option<Bytes> {
     if head.version != 0 {
         return None;
     }
-    let call = Call { shard, head, body };
+    let (node, correlation_id) = (&access.shard.node, head.correlation_id);
+    let call = Call {
+        access,
+        correlation_id,
+        body,
+    };
     macro_rules! route {
         ($($request:ident => $owner:ident.$method:ident;)*) => {
             match head.api_key {
@@ -46,9 +62,24 @@ pub(super) async fn answer(shard: &Shard, head: &RequestHead, body: Bytes) -> Op
                 admin::ListMirrors::KEY => {
                     call.run::<admin::ListMirrors, _>(async |c, _| Ok(c.mirrors.list().await)).await
                 }
+                admin::DescribeNodes::KEY => {
+                    let listener = node.settings.listeners[access.listener].name.clone();
+                    let describe = async move |c: Rc<Control>, it| c.controller.describe_nodes(it, &listener).await;
+                    Box::pin(call.run::<admin::DescribeNodes, _>(describe)).await
+                }
                 DescribeShards::KEY => {
-                    let loads = shard.node.on_shards(async |shard| shard.load().0).await;
-                    admin::encode_response(head.correlation_id, &loads.map_err(gone))
+                    let loads = async {
+                        access.check(Describe, Resource::Cluster)?;
+                        node.on_shards(async |shard| shard.load().0).await.map_err(gone)
+                    };
+                    admin::encode_response(correlation_id, &loads.await)
+                }
+                ImportUsers::KEY => {
+                    let outcomes = async {
+                        access.check(Alter, Resource::Cluster)?;
+                        Ok(import_users::answer(access, admin::decode_request(call.body)?).await?)
+                    };
+                    admin::encode_response(correlation_id, &Box::pin(outcomes).await)
                 }
                 _ => return None,
             }
@@ -74,7 +105,6 @@ pub(super) async fn answer(shard: &Shard, head: &RequestHead, body: Bytes) -> Op
         CancelReverse => mirrors.cancel_reverse;
         ReclaimTopics => mirrors.reclaim;
         CheckMirror => mirrors.check;
-        DescribeNodes => controller.describe_nodes;
         CatchUp => controller.answer_catch_up;
         DescribePlacement => controller.describe_placement;
         MovePartitions => controller.move_partitions;
@@ -85,32 +115,52 @@ pub(super) async fn answer(shard: &Shard, head: &RequestHead, body: Bytes) -> Op
 }
 
 struct Call<'a> {
-    shard: &'a Shard,
-    head: &'a RequestHead,
+    access: &'a Access<'a>,
+    correlation_id: i32,
     body: Bytes,
 }
 
 impl Call<'_> {
     /// The JSON is read and written on the control core too, since a description can be large.
-    async fn run<R: AdminRequest + 'static, F>(
+    async fn run<R: AdminRule + 'static, F>(
         self,
         serve: impl FnOnce(Rc<Control>, R) -> F + Send + 'static,
     ) -> Bytes
     where
         F: Future<Output = Result<R::Response, AdminError>> + 'static,
     {
-        let (correlation_id, body) = (self.head.correlation_id, self.body);
-        if NEED_LATEST_METADATA.contains(&R::KEY)
-            && let Err(refused) = self.shard.node.catch_up(None).await
+        let Self {
+            access,
+            correlation_id,
+            mut body,
+        } = self;
+        let refuse = |error| admin::encode_response::<()>(correlation_id, &Err(error));
+        if access.rights.are_restricted()
+            && let Err(error) = R::admit(access, &mut body)
         {
-            return admin::encode_response::<()>(correlation_id, &Err(refused.into()));
+            return refuse(error);
         }
-        let answered = self.shard.node.control.call(async move |control| {
-            let result = async { serve(control, admin::decode_request(body)?).await };
+        let (node, who) = (&access.shard.node, access.to_string());
+        if NEED_LATEST_METADATA.contains(&R::KEY)
+            && let Err(refused) = node.catch_up(None).await
+        {
+            return refuse(refused.into());
+        }
+        let answered = node.control.call(async move |control| {
+            let result = async {
+                let request: R = admin::decode_request(body)?;
+                let Some(change) = request.change() else {
+                    return serve(control, request).await;
+                };
+                // First, so that a crash cannot lose it. An error's message may quote a setting.
+                log_command(format!("{who} asks to {change}"), POLLED.contains(&R::KEY));
+                serve(control, request).await.inspect_err(|error| {
+                    tracing::info!("{who} could not {change}: {}", error_name(error.code));
+                })
+            };
             admin::encode_response(correlation_id, &result.await)
         });
-        let refuse = |error| admin::encode_response::<()>(correlation_id, &Err(gone(error)));
-        answered.await.unwrap_or_else(refuse)
+        answered.await.unwrap_or_else(|error| refuse(gone(error)))
     }
 }
 

@@ -8,7 +8,7 @@ use futures::future::LocalBoxFuture;
 use kafka_protocol::messages::ApiKey;
 
 use super::{
-    Client, Closing, Reply, admin, api_versions, delete_records, describe_cluster, fetch,
+    Access, Client, Closing, Reply, admin, api_versions, delete_records, describe_cluster, fetch,
     find_coordinator, groups, list_offsets, metadata, offset_for_leader_epoch, produce,
     transactions, unregister_broker, update_features,
 };
@@ -25,16 +25,22 @@ pub(super) struct Api {
     pub(super) serve: for<'a> fn(&'a mut Client, &'a RequestHead, Bytes) -> Served<'a>,
 }
 
-/// An API whose `answer` takes the [`super::Caller`] and the request, and gives the response.
+/// An API whose `answer` takes the [`super::Caller`] and the request, and gives the response. Its request
+/// must have a [`super::Rule`].
 macro_rules! api {
     ($key:ident, $versions:expr, $answer:path, $note:literal) => {
         api! {
             $key, $versions,
-            serve |client, head, body| Box::pin($crate::api::exchange(client, head, body, $answer)),
+            ruled |client, head, body| Box::pin($crate::api::exchange(client, head, body, $answer)),
             $note
         }
     };
-    ($key:ident, $versions:expr, serve $serve:expr, $note:literal) => {
+    ($key:ident, $versions:expr, serve $serve:expr, $note:literal) => {{
+        let key = kafka_protocol::messages::ApiKey::$key;
+        assert!($crate::api::rules::is_exempt(key), "the API needs a rule");
+        api!($key, $versions, ruled $serve, $note)
+    }};
+    ($key:ident, $versions:expr, ruled $serve:expr, $note:literal) => {
         $crate::api::table::Api {
             key: kafka_protocol::messages::ApiKey::$key,
             versions: $versions,
@@ -56,6 +62,8 @@ const APIS: &[Api] = &[
     api!(FindCoordinator, 0..=6, find_coordinator::answer, ""),
     api!(ApiVersions, 0..=4, api_versions::answer,
         "It also lists the [admin calls](admin-protocol.md)."),
+    api!(SaslHandshake, 0..=1, serve |client, head, body| Box::pin(super::sasl::handshake(client, head, body)), ""),
+    api!(SaslAuthenticate, 0..=2, serve |client, head, body| Box::pin(super::sasl::authenticate(client, head, body)), ""),
     api!(OffsetForLeaderEpoch, 2..=4, offset_for_leader_epoch::answer, ""),
     api!(UpdateFeatures, 0..=2, update_features::answer, "A level can only be raised."),
     api!(UnregisterBroker, 0..=0, unregister_broker::answer,
@@ -79,7 +87,15 @@ pub(super) fn apis() -> impl Iterator<Item = &'static Api> {
 fn serve_produce<'a>(client: &'a mut Client, head: &'a RequestHead, body: Bytes) -> Served<'a> {
     client.quotas.spend(Metered::ProducedBytes, body.len());
     let throttle_time_ms = client.quotas.throttle_time_ms();
-    Box::pin(produce::answer(&client.shard, head, body, throttle_time_ms))
+    Box::pin(async move {
+        let access = Access::new(
+            &client.shard,
+            &client.principal,
+            (client.peer, client.listener),
+            head,
+        );
+        produce::answer(&client.shard, &access, head, body, throttle_time_ms).await
+    })
 }
 
 fn serve_fetch<'a>(client: &'a mut Client, head: &'a RequestHead, body: Bytes) -> Served<'a> {

@@ -24,12 +24,13 @@ impl Controller {
     pub(crate) async fn describe_nodes(
         &self,
         request: DescribeNodes,
+        listener: &str,
     ) -> Result<ClusterState, AdminError> {
         let is_current = self.answer_catch_up(CatchUp {}).await?;
         let members = self.describe_quorum().await.members.into_iter();
         let voters = BTreeSet::from_iter(members.filter(|it| it.is_voter).map(|it| it.node));
         let image = self.image();
-        let (mut nodes, settings) = (nodes(&image), self.node.settings.under(&image));
+        let (mut nodes, settings) = (nodes(&image, listener), self.node.settings.under(&image));
         let mut partitions = Vec::new();
         for topic in image.topics() {
             for (partition, index) in topic.partitions.iter().zip(0..) {
@@ -60,7 +61,7 @@ impl Controller {
     }
 }
 
-fn nodes(image: &Image) -> BTreeMap<NodeId, NodeState> {
+fn nodes(image: &Image, listener: &str) -> BTreeMap<NodeId, NodeState> {
     let nodes = image.members().map(|member| {
         let registration = &member.registration;
         let node = NodeState {
@@ -70,7 +71,9 @@ fn nodes(image: &Image) -> BTreeMap<NodeId, NodeState> {
                 MemberState::Leaving => Liveness::Leaving,
                 MemberState::Fenced => Liveness::Fenced,
             },
-            address: registration.address.to_string(),
+            address: (registration.address_on(listener))
+                .unwrap_or(&registration.address)
+                .to_string(),
             peer_address: registration.peer_address.as_ref().map(ToString::to_string),
             rack: registration.rack.clone(),
             features: registration.features.clone(),

@@ -2,15 +2,18 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::convert::Infallible;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use doppel_cluster::Endpoint;
+use doppel_cluster::{Endpoint, Listener};
 use doppel_runtime::{Network, TokioNetwork};
-use tokio::net::{TcpListener, TcpSocket};
+use doppel_security::ServerSecurity;
+use futures::{Stream, StreamExt, stream};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
 use super::Control;
 use crate::node::Node;
@@ -47,6 +50,69 @@ pub(crate) async fn bind(endpoint: &Endpoint) -> Result<(TcpListener, SocketAddr
     listen().map_err(failed)
 }
 
+pub(crate) fn warn_if_open(what: &str, address: SocketAddr, security: &ServerSecurity) {
+    if security.is_open() && !address.ip().to_canonical().is_loopback() {
+        tracing::warn!(
+            "{what} on {address} is open: whoever can reach it gets in without a login or a certificate; give it SASL or \
+             ssl.client.auth=required, or keep it behind a firewall"
+        );
+    }
+}
+
+/// The sockets of a node's listeners, in the order of its settings.
+pub(crate) struct Listeners(Vec<(TcpListener, SocketAddr)>);
+
+impl Listeners {
+    pub(crate) async fn bind(wanted: &[Listener]) -> Result<Self, ServeError> {
+        let mut all = Vec::new();
+        for listener in wanted {
+            let (_, address) = all.push_mut(bind(&listener.bind).await?);
+            warn_if_open(
+                &format!("listener {}", listener.name),
+                *address,
+                &listener.security,
+            );
+        }
+        Ok(Self(all))
+    }
+
+    pub(crate) fn advertised(&self, wanted: &[Listener]) -> Vec<Endpoint> {
+        let pairs = wanted.iter().zip(&self.0);
+        pairs
+            .map(|(it, (_, bound))| it.advertised_at(bound.port()))
+            .collect()
+    }
+
+    /// For the log.
+    pub(crate) fn addresses(&self, wanted: &[Listener]) -> String {
+        let shown = wanted
+            .iter()
+            .zip(&self.0)
+            .map(|(it, (_, bound))| match &*it.name {
+                "PLAINTEXT" => bound.to_string(),
+                name => format!("{bound} as {name}"),
+            });
+        Vec::from_iter(shown).join(", ")
+    }
+
+    /// Each new connection with its listener's index. The listeners take turns.
+    fn incoming(&self) -> impl Stream<Item = (usize, io::Result<(TcpStream, SocketAddr)>)> {
+        let each = self.0.iter().enumerate().map(|(index, (listener, _))| {
+            stream::poll_fn(move |context| {
+                listener.poll_accept(context).map(|it| Some((index, it)))
+            })
+        });
+        stream::select_all(each)
+    }
+
+    /// Closes clients' connections, so that they turn to other nodes and do not wait for this one.
+    pub(crate) async fn turn_clients_away(&self) -> Infallible {
+        let mut incoming = self.incoming();
+        while let Some((_, Ok(_))) = incoming.next().await {}
+        std::future::pending().await
+    }
+}
+
 /// The open connections.
 #[derive(Default)]
 struct Clients {
@@ -70,7 +136,7 @@ impl Clients {
 
 /// Runs until it is dropped.
 pub(crate) async fn accept(
-    listener: TcpListener,
+    listeners: Listeners,
     node: &Arc<Node>,
     control: &Control,
     most_clients: usize,
@@ -100,8 +166,10 @@ pub(crate) async fn accept(
         })
     };
     let mut warned: Option<Instant> = None;
-    for shard in node.shards.iter().cycle() {
-        let accepted = listener.accept().await;
+    let mut incoming = listeners
+        .incoming()
+        .zip(stream::iter(node.shards.iter().cycle()));
+    while let Some(((listener, accepted), shard)) = incoming.next().await {
         let (stream, peer) =
             match accepted.and_then(|(stream, peer)| Ok((stream.into_std()?, peer))) {
                 Ok(accepted) => accepted,
@@ -125,7 +193,7 @@ pub(crate) async fn accept(
         tokio::task::spawn_local(async move {
             // If the shard has gone, so has the connection.
             let _ = shard
-                .call(move |shard| connection::serve(shard, stream, peer))
+                .call(move |shard| connection::serve(shard, stream, peer, listener))
                 .await;
             clients.borrow_mut().leave(address);
         });

@@ -12,6 +12,7 @@ mod peer_calls;
 mod placement;
 mod placer;
 mod removal;
+mod seed;
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -21,13 +22,14 @@ use std::time::Instant;
 use doppel_cluster::MetadataLog;
 use doppel_mirror::MirrorControl;
 use doppel_net::throttle::Buckets;
-use doppel_runtime::{Gone, Inbox};
+use doppel_runtime::Inbox;
 use tokio::sync::Mutex;
 use tokio::task::spawn_local;
 
 use self::auto_create::AutoCreation;
 use self::controller::Controller;
 use self::mirror_host::MirrorHost;
+use crate::ServeError;
 use crate::node::Node;
 
 /// What shards reach through the control core's mailbox.
@@ -47,7 +49,8 @@ impl Control {
         node: Arc<Node>,
         metadata: MetadataLog,
         inbox: Inbox<Self>,
-    ) -> Result<Rc<Self>, Gone> {
+    ) -> Result<Rc<Self>, ServeError> {
+        seed::check_level(&node.settings, &metadata.image())?;
         let controller = Controller::start(node, metadata).await?;
         let mirrors = MirrorControl::start(MirrorHost(controller.clone()));
         let control = Rc::new(Self {

@@ -9,7 +9,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use doppel_cluster::{ANONYMOUS, Image, QuotaKey};
+use doppel_cluster::{Image, QuotaKey};
 use doppel_replica::Refused;
 use doppel_runtime::limits::THROTTLE_TIME_MS;
 use kafka_protocol::ResponseError;
@@ -42,14 +42,14 @@ impl ClientQuotas {
     }
 
     /// Finds the quotas of the next request, which may have another client ID than the last.
-    pub(crate) fn follow(&mut self, image: &Image, client_id: &str) {
+    pub(crate) fn follow(&mut self, image: &Image, user: &str, client_id: &str) {
         if !image.has_quotas() {
             self.buckets = Default::default();
             return;
         }
         for (metered, name, unit) in QUOTAS {
-            let key = image.client_quota(ANONYMOUS, client_id, name).map(|quota| {
-                let user = quota.per_user.then_some(ANONYMOUS);
+            let key = image.client_quota(user, client_id, name).map(|quota| {
+                let user = quota.per_user.then_some(user);
                 let sharers = (user, quota.per_client_id.then_some(client_id));
                 self.quotas.key(metered, quota.value * unit, sharers)
             });

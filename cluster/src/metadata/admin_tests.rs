@@ -193,6 +193,6 @@ fn the_stored_form_of_deletions_quotas_and_group_settings_stays_readable() {
     for json in [snapshot, &serde_json::to_string(&image).unwrap()] {
         assert_eq!(serde_json::from_str::<Image>(json).unwrap(), image);
     }
-    let quota = image.client_quota(ANONYMOUS, "c", QuotaKey::RequestPercentage);
+    let quota = image.client_quota("ANONYMOUS", "c", QuotaKey::RequestPercentage);
     assert_eq!(quota.unwrap().value, 0.1 + 0.2);
 }

@@ -51,6 +51,13 @@ impl Image {
                 config,
                 source_cluster_id,
             } => self.create_mirror(name, config, source_cluster_id, changes),
+            Record::WithCredentials {
+                mirror,
+                credentials,
+                record,
+            } => {
+                return self.apply_with_credentials((mirror, credentials), record, changes);
+            }
             Record::SelectTopics { mirror, selection } => self.select(mirror, selection, changes),
             Record::StopTopics {
                 mirror,
@@ -90,6 +97,10 @@ impl Image {
             Record::AlterSettings { of, changes: edits } => self.alter(of, edits, changes),
             Record::AlterHeldSettings(alter) => self.alter_held(alter, changes),
             Record::AlterQuotas { entity, changes } => self.alter_quotas(entity, changes),
+            Record::AlterAcls(alter) => self.alter_acls(alter),
+            Record::AlterUser { name, changes } => self.alter_user(name, changes),
+            Record::SeedUsers(users) => self.seed_users(users),
+            Record::SyncAccess(sync) => self.sync_access(sync),
             Record::RegisterNode {
                 registration,
                 after,

@@ -1,12 +1,16 @@
 //! Folds the records about mirrors into an image.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use doppel_runtime::TopicId;
 use doppel_runtime::limits::{MIRRORS, SELECTION_BYTES, SELECTIONS};
+use doppel_security::Sealed;
 
 use super::apply::Outcome;
-use super::{Applied, Changes, Desired, Image, Mirror, Refusal, Selection, Topic};
+use super::{
+    Applied, Changes, Desired, Image, Mirror, Record, Refusal, Selection, SettingsOf, Topic,
+};
 use crate::check_mirror_name;
 
 impl Image {
@@ -33,7 +37,32 @@ impl Image {
             paused: false,
             dropped: Default::default(),
             reversal: None,
+            credentials: None,
         };
+        Ok(self.change_mirror(mirror, changes))
+    }
+
+    pub(super) fn apply_with_credentials(
+        &mut self,
+        (name, credentials): (&str, &Option<Arc<Sealed>>),
+        record: &Record,
+        changes: &mut Changes,
+    ) -> Outcome {
+        if !matches!(record, Record::CreateMirror { name: named, .. } | Record::AlterSettings { of: SettingsOf::Mirror(named), .. } if named == name)
+        {
+            return Err(Refusal::Malformed(
+                "credentials go only with their mirror's settings".to_owned(),
+            ));
+        }
+        let (applied, mut mirror) = (
+            self.apply_noting(record, changes)?,
+            self.known_mirror(name)?.clone(),
+        );
+        if mirror.credentials == *credentials {
+            return Ok(applied);
+        }
+        mirror.credentials.clone_from(credentials);
+        self.version += u64::from(applied == Applied::Unchanged);
         Ok(self.change_mirror(mirror, changes))
     }
 
@@ -112,6 +141,7 @@ impl Image {
             });
         }
         self.change_topics(freed, changes);
+        self.release_claims(name);
         self.mirrors.remove(name);
         changes.mirrors.insert(name.to_owned());
         Ok(Applied::Changed)

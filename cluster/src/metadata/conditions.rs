@@ -3,8 +3,6 @@
 //! A proposer may have been frozen, and a proposal that it has given up on may still be applied. So only
 //! the fold can say whether a decision is current.
 
-use std::collections::BTreeMap;
-
 use doppel_runtime::{LeaderEpoch, NodeId, TopicId};
 use serde::{Deserialize, Serialize};
 
@@ -58,7 +56,7 @@ impl Condition {
     pub fn configured(mirror: &Mirror) -> Self {
         Self::Configured {
             mirror: mirror.name.clone(),
-            checksum: checksum(&mirror.config),
+            checksum: checksum(mirror),
         }
     }
 
@@ -72,8 +70,12 @@ impl Condition {
     }
 }
 
-fn checksum(config: &BTreeMap<String, String>) -> u32 {
-    let texts = config.iter().flat_map(|(key, value)| [key, value]);
+fn checksum(mirror: &Mirror) -> u32 {
+    let texts = mirror
+        .config
+        .iter()
+        .flat_map(|(key, value)| [key.as_str(), value]);
+    let texts = texts.chain(mirror.credentials.iter().map(|it| it.stored_text()));
     texts.fold(0, |sum, text| {
         let sum = crc32c::crc32c_append(sum, &(text.len() as u64).to_be_bytes());
         crc32c::crc32c_append(sum, text.as_bytes())
@@ -91,7 +93,7 @@ impl Record {
     /// What it does, whatever its conditions.
     pub fn action(&self) -> &Self {
         match self {
-            Self::Provided { record, .. } => record.action(),
+            Self::Provided { record, .. } | Self::WithCredentials { record, .. } => record.action(),
             other => other,
         }
     }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::apply::Outcome;
 use super::{Applied, Image, Record, Refusal, Registration};
+use crate::MirrorSettings;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Feature {
@@ -41,7 +42,7 @@ impl Feature {
     /// The lowest and the highest level of this release. `unstable` adds those that are in development.
     pub fn supported(self, unstable: bool) -> (i16, i16) {
         match self {
-            Self::Cluster | Self::Mirror => (1, 1 + i16::from(unstable)),
+            Self::Cluster | Self::Mirror => (1, 2 + i16::from(unstable)),
             Self::Group => (1, 1),
             Self::Transaction => (2, 2),
         }
@@ -65,7 +66,16 @@ impl Feature {
 impl Record {
     /// The level from which every node can read this record. A proposer must not send it before that.
     pub fn needs(&self) -> (Feature, i16) {
+        let keys = MirrorSettings::LEVEL_TWO_KEYS;
         match self {
+            Self::CreateMirror { config, .. } if keys.iter().any(|it| config.contains_key(*it)) => {
+                (Feature::Mirror, 2)
+            }
+            Self::AlterSettings { changes, .. }
+                if (keys.iter()).any(|it| changes.get(*it).is_some_and(Option::is_some)) =>
+            {
+                (Feature::Mirror, 2)
+            }
             Self::CreateTopic(_)
             | Self::DeleteTopic(_)
             | Self::ForgetTopics(_)
@@ -85,6 +95,10 @@ impl Record {
             | Self::Reassign(_)
             | Self::AlterHeldSettings(_)
             | Self::AddReplicas(_) => (Feature::Cluster, 1),
+            Self::AlterAcls(_) | Self::AlterUser { .. } | Self::SeedUsers(_) => {
+                (Feature::Cluster, 2)
+            }
+            Self::SyncAccess(_) => (Feature::Cluster, 2),
             Self::GrowMirroredTopic { .. }
             | Self::CreateMirror { .. }
             | Self::SelectTopics { .. }
@@ -98,6 +112,7 @@ impl Record {
             | Self::SyncSettings { .. }
             | Self::HandOverTopics { .. }
             | Self::Mark(_) => (Feature::Mirror, 1),
+            Self::WithCredentials { .. } => (Feature::Mirror, 2),
             Self::Provided { record, .. } => record.needs(),
         }
     }

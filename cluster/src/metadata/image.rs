@@ -7,8 +7,12 @@ use doppel_runtime::{NodeId, PartitionId, ProducerId, TopicId};
 use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 
+use super::acl_index::AclIndex;
 use super::delete::{DeletedTopic, Removals};
-use super::{Levels, Member, Mirror, Partition, QuotaEntity, Quotas, Removal, Topic};
+use super::{
+    Acl, Credentials, Levels, Member, Mirror, Owners, Partition, QuotaEntity, Quotas, Removal,
+    Topic,
+};
 
 type Settings = BTreeMap<String, String>;
 
@@ -26,6 +30,12 @@ pub struct Image {
     pub(super) node_settings: OrdMap<Option<NodeId>, Arc<Settings>>,
     pub(super) group_settings: OrdMap<String, Arc<Settings>>,
     pub(super) quotas: OrdMap<QuotaEntity, Quotas>,
+    pub(super) quota_claims: OrdMap<super::QuotaId, super::QuotaClaim>,
+    pub(super) acls: OrdMap<Acl, Owners>,
+    /// Of the keys of `acls`.
+    pub(super) acl_index: Arc<AclIndex>,
+    pub(super) users: OrdMap<String, Arc<Credentials>>,
+    pub(super) has_had_users: bool,
     pub(super) removals: Removals,
     by_id: OrdMap<TopicId, Arc<Topic>>,
     by_name: OrdMap<Arc<str>, Arc<Topic>>,
@@ -166,6 +176,15 @@ struct Stored {
     members: Vec<Arc<Member>>,
     #[serde(default)]
     levels: Arc<Levels>,
+    /// Since format version 6, like the rest.
+    #[serde(default)]
+    acls: Vec<(Acl, Owners)>,
+    #[serde(default)]
+    users: Vec<(String, Arc<Credentials>)>,
+    #[serde(default)]
+    has_had_users: bool,
+    #[serde(default)]
+    quota_claims: Vec<(super::QuotaId, super::QuotaClaim)>,
 }
 
 impl From<Image> for Stored {
@@ -184,6 +203,10 @@ impl From<Image> for Stored {
             node_settings: image.node_settings.into_iter().collect(),
             group_settings: image.group_settings.into_iter().collect(),
             quotas: image.quotas.into_iter().collect(),
+            quota_claims: image.quota_claims.into_iter().collect(),
+            acls: image.acls.into_iter().collect(),
+            users: image.users.into_iter().collect(),
+            has_had_users: image.has_had_users,
         }
     }
 }
@@ -203,6 +226,11 @@ impl From<Stored> for Image {
             node_settings: stored.node_settings.into_iter().collect(),
             group_settings: stored.group_settings.into_iter().collect(),
             quotas: stored.quotas.into_iter().collect(),
+            quota_claims: stored.quota_claims.into_iter().collect(),
+            acl_index: Arc::new(stored.acls.iter().map(|(acl, _)| acl).collect()),
+            acls: stored.acls.into_iter().collect(),
+            users: stored.users.into_iter().collect(),
+            has_had_users: stored.has_had_users,
             ..Self::default()
         };
         for topic in stored.topics {

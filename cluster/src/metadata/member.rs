@@ -15,8 +15,11 @@ pub struct Registration {
     pub id: NodeId,
     /// Names the node's data. Another one means that the data is gone.
     pub storage_id: String,
-    /// For clients and followers.
+    /// That of its inter-node listener.
     pub address: Endpoint,
+    /// By their names. Without any, it has one for all clients. Since format version 6.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub listeners: BTreeMap<String, Endpoint>,
     /// For Raft and the calls between control cores. A node that runs alone has none.
     pub peer_address: Option<Endpoint>,
     pub rack: Option<String>,
@@ -55,10 +58,17 @@ impl Registration {
                 host: "localhost".to_owned(),
                 port: 9092u16.wrapping_add(id.0 as u16),
             },
+            listeners: BTreeMap::new(),
             peer_address: None,
             rack: None,
             features: Feature::supported_ranges(false),
         }
+    }
+
+    /// Where the clients of a listener reach it.
+    pub fn address_on(&self, listener: &str) -> Option<&Endpoint> {
+        let only = self.listeners.is_empty().then_some(&self.address);
+        only.or_else(|| self.listeners.get(listener))
     }
 
     /// Whether both are starts of one node. Its folder's lock then shows that the earlier has ended.

@@ -214,33 +214,33 @@ fn a_level_rises_once_every_node_supports_it_and_then_keeps_older_nodes_out() {
     let mut image = cluster(2, &[1]);
     let (epoch, both) = (
         image.levels_epoch(),
-        [("cluster.version", 2), ("mirror.version", 2)],
+        [("cluster.version", 3), ("mirror.version", 3)],
     );
     assert_eq!(
-        image.apply(&raise(&[("mirror.version", 1)])),
+        image.apply(&raise(&[("mirror.version", 2)])),
         Ok(Applied::Unchanged)
     );
     register(&mut image, unstable(1));
     set(&mut image, 2, Fenced);
     let refused = refusal(&image, raise(&both)).to_string();
     assert!(
-        refused.contains("node 2 supports only level 1"),
+        refused.contains("node 2 supports levels 1 to 2"),
         "{refused}"
     );
     register(&mut image, unstable(2));
-    for bad in [("mirror.version", 3), ("mirror.version", 0), ("other", 1)] {
+    for bad in [("mirror.version", 4), ("mirror.version", 0), ("other", 1)] {
         let refused = refusal(&image, raise(&[both[0], bad]));
         assert!(matches!(refused, Refusal::BadLevel { .. }), "{refused}");
     }
     image.apply(&raise(&both)).unwrap();
-    assert!(image.level(Feature::Mirror) == 2 && image.levels_epoch() > epoch);
+    assert!(image.level(Feature::Mirror) == 3 && image.levels_epoch() > epoch);
     let refused = refusal(&image, raise(&[("mirror.version", 1)])).to_string();
-    assert!(refused.contains("it is at 2"), "{refused}");
+    assert!(refused.contains("it is at 3"), "{refused}");
     for node in [2, 3] {
         let older = Record::register(&image, Registration::local(NodeId(node)));
         assert!(matches!(
             refusal(&image, older),
-            Refusal::UnsupportedLevel { level: 2, .. }
+            Refusal::UnsupportedLevel { level: 3, .. }
         ));
     }
     let stored = serde_json::to_string(&image).unwrap();

@@ -1,8 +1,10 @@
 //! A mirror, as the image holds it.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use doppel_runtime::TopicId;
+use doppel_security::Sealed;
 use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 
@@ -29,9 +31,17 @@ pub struct Mirror {
     /// Since format version 5.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reversal: Option<Reversal>,
+    /// Its security settings, which the `Vault` opens. Since format version 6.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub credentials: Option<Arc<Sealed>>,
 }
 
 impl Mirror {
+    /// Whether both have the same settings and credentials.
+    pub fn is_configured_as(&self, other: &Self) -> bool {
+        self.config == other.config && self.credentials == other.credentials
+    }
+
     /// Compiles the selection. That is not cheap, so keep the result until the mirror changes.
     pub fn selector(&self) -> Result<Selector, ListError> {
         let compile = |pair: &Selection| {

@@ -10,9 +10,6 @@ use serde::{Deserialize, Serialize};
 use super::apply::Outcome;
 use super::{Applied, Image, Refusal};
 
-/// The user of a connection that has not authenticated.
-pub const ANONYMOUS: &str = "ANONYMOUS";
-
 pub type Quotas = BTreeMap<QuotaKey, QuotaValue>;
 
 /// Whom quotas are set for.
@@ -52,6 +49,12 @@ impl QuotaKey {
         Self::ControllerMutationRate,
         Self::ConnectionCreationRate,
     ];
+
+    /// Those that an entity can have.
+    pub fn of(entity: &QuotaEntity) -> impl Iterator<Item = Self> + Clone + use<> {
+        let is_ip = !matches!(entity, QuotaEntity::Client { .. });
+        (Self::ALL.into_iter()).filter(move |&key| (key == Self::ConnectionCreationRate) == is_ip)
+    }
 
     pub fn name(self) -> &'static str {
         match self {
@@ -158,9 +161,7 @@ impl Image {
     ) -> Outcome {
         let mut quotas = self.quotas.get(entity).cloned().unwrap_or_default();
         let is_new = quotas.is_empty();
-        if !super::alter::edit(&mut quotas, changes) {
-            return Ok(Applied::Unchanged);
-        }
+        let mut changed = super::alter::edit(&mut quotas, changes);
         if quotas.is_empty() {
             self.quotas.remove(entity);
         } else if is_new && self.quotas.len() >= QUOTA_ENTITIES {
@@ -168,6 +169,13 @@ impl Image {
         } else {
             self.quotas.insert(entity.clone(), quotas);
         }
-        Ok(Applied::Changed)
+        // A quota that a client sets is local from then on, even at the value that a mirror gave it.
+        for &key in changes.keys() {
+            changed |= self.quota_claims.remove(&(entity.clone(), key)).is_some();
+        }
+        Ok(match changed {
+            true => Applied::Changed,
+            false => Applied::Unchanged,
+        })
     }
 }

@@ -7,10 +7,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use doppel_runtime::limits::{
-    CONFIGURED_GROUPS, MIRRORS, PARTITIONS, QUOTA_ENTITIES, SELECTION_BYTES, SELECTIONS,
-    UNREMOVED_TOPICS,
+    ACLS, CONFIGURED_GROUPS, MIRRORS, PARTITIONS, QUOTA_ENTITIES, SELECTION_BYTES, SELECTIONS,
+    UNREMOVED_TOPICS, USERS,
 };
 use doppel_runtime::{LeaderEpoch, NodeId, Offset, PartitionId, ProducerId, TopicId};
+use doppel_security::scram::{Credential, Hash};
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -62,6 +63,12 @@ pub enum Record {
         name: String,
         config: BTreeMap<String, String>,
         source_cluster_id: String,
+    },
+    /// The `CreateMirror` or `AlterSettings` of a mirror, which also replaces its credentials.
+    WithCredentials {
+        mirror: String,
+        credentials: Option<Arc<doppel_security::Sealed>>,
+        record: Box<Record>,
     },
     /// Adds to a mirror's selection, and clears its `stopped`.
     SelectTopics {
@@ -139,6 +146,15 @@ pub enum Record {
         entity: QuotaEntity,
         changes: BTreeMap<QuotaKey, Option<QuotaValue>>,
     },
+    AlterAcls(super::AlterAcls),
+    /// Sets each of a user's credentials that has a value, and deletes each that has none.
+    AlterUser {
+        name: String,
+        changes: BTreeMap<Hash, Option<Credential>>,
+    },
+    /// Adds users, unless the cluster has ever had one.
+    SeedUsers(BTreeMap<String, super::Credentials>),
+    SyncAccess(super::SyncAccess),
     /// Takes the place of the node's earlier registration. The node is fenced, unless it is the only one.
     RegisterNode {
         registration: Registration,
@@ -306,6 +322,15 @@ pub enum Refusal {
          some, or set a default"
     )]
     TooManyQuotas,
+    #[error("the cluster would have over {ACLS} ACL bindings, which is the limit; delete some")]
+    TooManyAcls,
+    #[error("the cluster would have over {USERS} users, which is the limit; delete some")]
+    TooManyUsers,
+    #[error(
+        "sasl.scram.seed.users needs level 2 of cluster.version, and the cluster is at {0}; start \
+         every node without it, run `doppel cluster upgrade`, and then set it"
+    )]
+    SeedNeedsLevel(i16),
     #[error("{CONFIGURED_GROUPS} groups have settings, which is the limit; delete those of some")]
     TooManyConfiguredGroups,
     #[error("the cluster has used up its producer IDs")]

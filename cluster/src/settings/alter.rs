@@ -251,6 +251,10 @@ fn topic_setting(key: &str) -> Result<&'static Setting, AlterError> {
 
 fn dynamic_node_setting(key: &str) -> Result<&'static Setting, AlterError> {
     match NODE.iter().find(|setting| setting.name == key) {
+        _ if key.split('.').any(|word| word == "ssl" || word == "sasl") => {
+            let problem = "only a node's file can set it; a node notices by itself when a key store or a trust store is replaced";
+            Err(SettingsError::security(key, problem).into())
+        }
         Some(setting) if is_dynamic(setting) => Ok(setting),
         Some(setting) => Err(AlterError::NeedsRestart(setting.name)),
         None if key == MIRROR_RATE => Err(AlterError::Invalid(SettingsError::Unknown {
@@ -258,7 +262,7 @@ fn dynamic_node_setting(key: &str) -> Result<&'static Setting, AlterError> {
             nearest: Some(THROTTLED_RATE),
         })),
         None => {
-            node_keys::ignore_or_refuse(key, &mut Ignored::default())?;
+            node_keys::ignore_or_refuse(key, "", &[], &mut Ignored::default())?;
             Err(AlterError::NoEffect(key.to_owned()))
         }
     }

@@ -48,6 +48,10 @@ impl Kind {
         }
     }
 
+    pub(super) fn is_secret(self) -> bool {
+        self.value_type() == ValueType::Password
+    }
+
     /// Ends the sentence "it must be".
     pub(super) fn allowed(self) -> String {
         match self {
@@ -59,6 +63,7 @@ impl Kind {
             }
             Self::Ratio => "a number from 0 to 1".to_owned(),
             Self::OneOf([only]) => (*only).to_owned(),
+            Self::OneOf([words @ .., ""]) => format!("{} or empty", words.join(", ")),
             Self::OneOf(words) => format!("one of {}", words.join(", ")),
             Self::AnyOf(words) => format!("a list of any of {}", words.join(", ")),
             Self::Form(_, form, _) => form.to_owned(),
@@ -134,6 +139,10 @@ impl Setting {
             });
         }
         let value = value.trim();
+        // The error below would show it. Its reader checks it.
+        if self.kind.is_secret() {
+            return Ok(value.to_owned());
+        }
         // Java makes both of these part of the value. A folder or a list would then silently
         // name something else.
         let slip = if value.starts_with(QUOTES) {

@@ -50,4 +50,6 @@ pub enum ValueType {
     Long = 5,
     Double = 6,
     List = 7,
+    /// It is never shown.
+    Password = 9,
 }

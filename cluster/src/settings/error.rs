@@ -1,5 +1,5 @@
-//! What can be wrong with settings. Only a declared setting's value is ever shown, and none of
-//! those is a secret.
+//! What can be wrong with settings. Only a declared setting's value is ever shown, and never
+//! that of a secret.
 
 use std::path::PathBuf;
 
@@ -34,12 +34,9 @@ pub enum SettingsError {
     /// The value is well formed, but clashes with another or asks for what doppel lacks.
     #[error("{key}: {problem}")]
     Unusable { key: &'static str, problem: String },
-    #[error(
-        "{} asks for security that doppel cannot give: it has no SSL, SASL or access control \
-         yet. Remove it only if plain, unauthenticated connections are acceptable",
-        Quoted(.key)
-    )]
-    Security { key: String },
+    /// A security setting that cannot be honoured. The problem never quotes a secret.
+    #[error("{}: {problem}", .key.escape_debug())]
+    Security { key: String, problem: String },
     /// Another error, with the file and line or the flag that it came from.
     #[error("{place}: {error}")]
     At {
@@ -53,7 +50,7 @@ impl SettingsError {
     pub fn key(&self) -> Option<&str> {
         match self {
             Self::Read { .. } | Self::FileTooLarge { .. } | Self::Syntax(_) => None,
-            Self::Unknown { key, .. } | Self::ValueTooLong { key } | Self::Security { key } => {
+            Self::Unknown { key, .. } | Self::ValueTooLong { key } | Self::Security { key, .. } => {
                 Some(key)
             }
             Self::Invalid { key, .. } | Self::Unusable { key, .. } => Some(key),
@@ -75,27 +72,50 @@ impl SettingsError {
         }
     }
 
+    pub(super) fn security(key: &str, problem: impl ToString) -> Self {
+        Self::Security {
+            key: key.to_owned(),
+            problem: problem.to_string(),
+        }
+    }
+
+    /// The same error, for a setting that was given under another key.
+    pub(super) fn about(self, given: &str) -> Self {
+        let key = given.to_owned();
+        match self {
+            same if same.key() == Some(given) => same,
+            Self::Security { problem, .. } | Self::Unusable { problem, .. } => {
+                Self::Security { key, problem }
+            }
+            Self::Unknown { nearest, .. } => Self::Unknown { key, nearest },
+            other => Self::security(given, other),
+        }
+    }
+
     /// Names the known key that is nearest to `key`, unless none is near at all.
     pub(super) fn unknown(key: &str, known: impl Iterator<Item = &'static str>) -> Self {
-        // No real key is this long, and the distance costs the product of the lengths.
-        let typed: String = key.chars().take(100).collect();
-        let typed = typed.to_ascii_lowercase().replace(['_', '-'], ".");
-        let distance = |known: &str| {
-            if sorted_words(known) == sorted_words(&typed) {
-                0
-            } else {
-                strsim::osa_distance(&typed, known)
-            }
-        };
         let nearest = known
-            .map(|known| (distance(known), known))
+            .map(|known| (distance(key, known), known))
             .min_by_key(|&(distance, _)| distance)
-            .filter(|&(distance, known)| 2 * distance <= known.len().max(typed.len()))
+            .filter(|&(distance, known)| 2 * distance <= known.len().max(key.len().min(KEY_CHARS)))
             .map(|(_, known)| known);
         Self::Unknown {
             key: key.to_owned(),
             nearest,
         }
+    }
+}
+
+/// No real key is this long, and the distance costs the product of the lengths.
+const KEY_CHARS: usize = 100;
+
+/// The edits that turn a typed key into a known one.
+pub(super) fn distance(key: &str, known: &str) -> usize {
+    let typed: String = key.chars().take(KEY_CHARS).collect();
+    let typed = typed.to_ascii_lowercase().replace(['_', '-'], ".");
+    match sorted_words(known) == sorted_words(&typed) {
+        true => 0,
+        false => strsim::osa_distance(&typed, known),
     }
 }
 

@@ -1,5 +1,5 @@
 //! The names of Kafka's settings that doppel does not have, so that they can be told from typing
-//! mistakes. Security settings are not here, since they are refused.
+//! mistakes. Security settings are not here, since none is ignored.
 
 pub(super) fn broker_keys() -> impl Iterator<Item = &'static str> {
     BROKER.split_ascii_whitespace()
@@ -40,7 +40,7 @@ const BROKER: &str = "
     alter.log.dirs.replication.quota.window.size.seconds auto.include.jmx.reporter
     background.threads
     broker.id.generation.enable client.quota.callback.class
-    config.providers connection.failed.authentication.delay.ms connections.max.reauth.ms
+    config.providers
     control.plane.listener.name controlled.shutdown.max.retries
     controlled.shutdown.retry.backoff.ms controller.performance.always.log.threshold.ms
     controller.performance.sample.period.ms controller.quorum.append.linger.ms
@@ -53,7 +53,7 @@ const BROKER: &str = "
     fetch.purgatory.purge.interval.requests
     group.coordinator.append.linger.ms group.coordinator.new.enable
     group.coordinator.rebalance.protocols group.coordinator.threads host.name
-    initial.broker.registration.timeout.ms inter.broker.listener.name inter.broker.protocol.version
+    initial.broker.registration.timeout.ms inter.broker.protocol.version
     kafka.csv.metrics.dir kafka.csv.metrics.reporter.enabled kafka.metrics.polling.interval.secs
     kafka.metrics.reporters
     leader.imbalance.per.broker.percentage
@@ -75,7 +75,7 @@ const BROKER: &str = "
     replica.alter.log.dirs.io.max.bytes.per.second replica.high.watermark.checkpoint.interval.ms
     replication.quota.window.num
     replication.quota.window.size.seconds request.timeout.ms reserved.broker.max.id
-    security.inter.broker.protocol security.protocol server.max.startup.time.ms
+    security.protocol server.max.startup.time.ms
     share.fetch.purgatory.purge.interval.requests socket.connection.setup.timeout.max.ms
     socket.connection.setup.timeout.ms socket.listen.backlog.size socket.receive.buffer.bytes
     socket.send.buffer.bytes telemetry.max.bytes

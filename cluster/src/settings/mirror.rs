@@ -5,16 +5,15 @@ use std::time::Duration;
 
 use doppel_runtime::limits::SETTING_VALUE_BYTES;
 
-use super::declaration::{items, rate_limit};
-use super::listeners::is_secure_protocol;
+use super::declaration::rate_limit;
 use super::mirror_declarations::{
-    EXCLUDED_TOPICS, MIRROR, MIRROR_RATE, NOT_YET, ONCE_UNCHECKED, parse_servers,
+    EXCLUDED_TOPICS, MIRROR, MIRROR_RATE, ONCE_UNCHECKED, parse_servers,
 };
 use super::node_declarations::NODE;
 use super::topic_declarations::TopicSetting;
 use super::values::{Ignored, Values};
-use super::{SettingsError, client, kafka_keys};
-use crate::{ListError, NameList};
+use super::{SettingsError, client, kafka_keys, security};
+use crate::{AclRules, ListError, NameList};
 
 /// Each field is the setting of that name in `mirror_declarations.rs`, which has its help.
 #[derive(Clone, Debug)]
@@ -26,6 +25,13 @@ pub struct MirrorSettings {
     pub topics_exclude: NameList,
     pub groups_include: NameList,
     pub groups_exclude: NameList,
+    pub acls_sync_enable: bool,
+    /// `None` stands for what the mirror's topics and their clients need.
+    pub acls_include: Option<AclRules>,
+    pub acls_exclude: AclRules,
+    /// No setting: why a stored one of those two cannot be read. No ACL is synced meanwhile.
+    pub acls_problem: Option<String>,
+    pub quotas_sync_enable: bool,
     pub topic_properties_exclude: NameList,
     pub replication_factor: Option<i16>,
     pub client_id: Option<String>,
@@ -42,14 +48,18 @@ pub struct MirrorSettings {
 }
 
 impl MirrorSettings {
+    /// The keys that a node which lacks level 2 of `mirror.version` cannot read.
+    pub const LEVEL_TWO_KEYS: [&'static str; 2] = ["acls.sync.enable", "quotas.sync.enable"];
+
     /// Also returns the warnings. `Properties::locate` adds the file and line to an error.
     pub fn parse(config: &BTreeMap<String, String>) -> Result<(Self, Vec<String>), SettingsError> {
-        client::refuse_security(config)?;
-        refuse_secure_servers(config)?;
+        refuse_credentials(config)?;
         let (values, others) = Values::check(&MIRROR, config)?;
         let mut ignored = Ignored::default();
         for key in others {
-            ignored.add(reason_to_ignore(key)?, key);
+            if !security::is_security_key(key) {
+                ignored.add(reason_to_ignore(key)?, key);
+            }
             if config[key].len() > SETTING_VALUE_BYTES {
                 return Err(SettingsError::ValueTooLong {
                     key: key.to_owned(),
@@ -59,6 +69,11 @@ impl MirrorSettings {
 
         let list = |key| {
             NameList::parse(&values.get::<String>(key)).map_err(|e| SettingsError::unusable(key, e))
+        };
+        let rules = |key| {
+            let text = values.given(key).filter(|it| !it.trim().is_empty());
+            let rules = text.map(AclRules::parse).transpose();
+            rules.map_err(|problem| SettingsError::unusable(key, problem))
         };
         let buffer_bytes: i32 = values.get("socket.receive.buffer.bytes");
         let settings = Self {
@@ -71,6 +86,11 @@ impl MirrorSettings {
             topics_exclude: list("topics.exclude")?,
             groups_include: list("groups.include")?,
             groups_exclude: list("groups.exclude")?,
+            acls_sync_enable: values.get("acls.sync.enable"),
+            acls_include: rules("acls.include")?,
+            acls_exclude: rules("acls.exclude")?.unwrap_or_default(),
+            acls_problem: None,
+            quotas_sync_enable: values.get("quotas.sync.enable"),
             topic_properties_exclude: list("topic.properties.exclude")?,
             replication_factor: values.optional("replication.factor"),
             client_id: values.optional("client.id"),
@@ -91,9 +111,20 @@ impl MirrorSettings {
 
     /// The settings of a mirror that exists, without those that [`Self::drop_refused_rate`] drops.
     pub fn stored(config: &BTreeMap<String, String>) -> Result<Self, SettingsError> {
-        let mut config = config.clone();
-        Self::drop_refused_rate(&mut config);
-        Ok(Self::parse(&config)?.0)
+        let mut usable = config.clone();
+        Self::drop_refused_rate(&mut usable);
+        let mut settings = Self::parse(&usable)?.0;
+        let mut dropped = config.clone();
+        dropped.retain(|key, _| key.starts_with("acls.") && !usable.contains_key(key));
+        settings.acls_problem = Self::drop_refused_rate(&mut dropped).map(|refusal| {
+            format!("no ACL is synced until `doppel mirror alter` mends the rules: {refusal}")
+        });
+        Ok(settings)
+    }
+
+    /// Whether its sync asks the source for ACLs.
+    pub fn reads_acls(&self) -> bool {
+        self.acls_sync_enable && !self.acls_exclude.matches_all()
     }
 
     /// A stored mirror's `topics.exclude` alone.
@@ -120,6 +151,9 @@ impl MirrorSettings {
             if checked.is_ok() && key.starts_with("groups.") {
                 let parsed = NameList::parse(value).map(drop);
                 checked = parsed.map_err(|error| SettingsError::unusable(key, error));
+            } else if checked.is_ok() && key.starts_with("acls.") {
+                let parsed = AclRules::parse(value).map(drop);
+                checked = parsed.map_err(|problem| SettingsError::unusable(key, problem));
             }
             if let Err(refusal) = checked {
                 config.remove(key);
@@ -131,8 +165,7 @@ impl MirrorSettings {
 
     /// Checks some of a mirror's settings, each by itself.
     pub fn check_each(config: &BTreeMap<String, String>) -> Result<(), SettingsError> {
-        client::refuse_security(config)?;
-        refuse_secure_servers(config)?;
+        refuse_credentials(config)?;
         let (_, others) = Values::check(&MIRROR, config)?;
         others.into_iter().try_for_each(Self::check_key)
     }
@@ -165,20 +198,24 @@ impl MirrorSettings {
     }
 }
 
-/// `SSL://host:9093` and `user:password@host:9092` both ask for security.
-fn refuse_secure_servers(config: &BTreeMap<String, String>) -> Result<(), SettingsError> {
-    let is_secure = |server: &str| {
-        server.contains('@')
-            || server
-                .split_once("://")
-                .is_some_and(|(name, _)| is_secure_protocol(name))
+/// These settings are stored and shown as they are. [`super::SourceAccess`] has the others.
+fn refuse_credentials(config: &BTreeMap<String, String>) -> Result<(), SettingsError> {
+    let is_plain = |(key, value): (&str, &str)| {
+        key == "security.protocol" && value.trim().eq_ignore_ascii_case("PLAINTEXT")
     };
-    match config.get_key_value("bootstrap.servers") {
-        Some((key, servers)) if items(servers).any(is_secure) => {
-            Err(SettingsError::Security { key: key.clone() })
+    for (key, value) in config {
+        if key == "bootstrap.servers" && value.contains('@') {
+            let problem =
+                "an address takes no user or password; set sasl.username and sasl.password";
+            return Err(SettingsError::security(key, problem));
+        } else if security::is_security_key(key) && !is_plain((key, value)) {
+            return Err(SettingsError::security(
+                key,
+                "only `doppel mirror create` and `alter` can set it",
+            ));
         }
-        _ => Ok(()),
     }
+    Ok(())
 }
 
 fn reason_to_ignore(key: &str) -> Result<&'static str, SettingsError> {
@@ -186,18 +223,10 @@ fn reason_to_ignore(key: &str) -> Result<&'static str, SettingsError> {
         "fetch.max.wait.ms" => "a mirror's is fetch.wait.max.ms",
         "max.partition.fetch.bytes" => "a mirror's is fetch.max.bytes",
         "receive.buffer.bytes" => "a mirror's is socket.receive.buffer.bytes",
-        _ if NOT_YET.contains(&key) => Ignored::NOT_YET,
         _ if kafka_keys::is_client_key(key) => "a Kafka client's, which do not apply to a mirror",
         _ => {
             refuse_misplaced(key)?;
-            let own = MIRROR
-                .iter()
-                .map(|setting| setting.name)
-                .chain(NOT_YET.iter().copied());
-            return Err(SettingsError::unknown(
-                key,
-                own.chain(kafka_keys::client_keys()),
-            ));
+            return Err(SettingsError::unknown(key, client::known_keys()));
         }
     })
 }

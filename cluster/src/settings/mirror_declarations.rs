@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use doppel_runtime::limits::NAME_BYTES;
 
-use super::declaration::Kind::{self, Boolean, Form, Int, Long, OneOf, Short};
+use super::declaration::Kind::{self, Boolean, Form, Int, Long, Short};
 use super::declaration::{INT_MAX, LONG_MAX, RATE, Setting, TEXT, items};
 use super::topic_declarations::{DELETE_DELAY, UNCLEAN_ELECTION};
 use super::{Endpoint, ValueType};
@@ -12,12 +12,11 @@ use super::{Endpoint, ValueType};
 pub(super) const MIRROR_RATE: &str = "throttled.rate";
 pub(super) const EXCLUDED_TOPICS: &str = "__.*";
 
-/// doppel's own keys that nothing honours yet.
-pub(super) const NOT_YET: &[&str] = &["acls.exclude", "acls.include", "config.providers"];
-
 /// The keys under which a stored mirror may have any text.
-pub(super) const ONCE_UNCHECKED: [&str; 6] = [
+pub(super) const ONCE_UNCHECKED: [&str; 8] = [
     MIRROR_RATE,
+    "acls.exclude",
+    "acls.include",
     "client.rack",
     "groups.exclude",
     "groups.include",
@@ -32,6 +31,8 @@ const SERVERS: Kind = Form(
 );
 /// `NameList::parse` checks these, since it can say what is wrong.
 const LIST: Kind = Form(ValueType::List, "names and patterns", |_| true);
+/// `AclRules::parse` checks these.
+const RULES: Kind = Form(ValueType::String, "ACL rules", |_| true);
 const NAME: Kind = Form(ValueType::String, "text of at most 249 bytes", |text| {
     text.len() <= NAME_BYTES && !text.contains(char::is_control)
 });
@@ -64,6 +65,15 @@ fn declarations() -> Vec<Setting> {
             "The consumer groups whose offsets are synced."),
         Setting::new("groups.exclude", LIST, "",
             "The groups to leave out."),
+        Setting::new("acls.sync.enable", Boolean, true,
+            "Whether the source's ACLs are synced. Turned off, those that were copied stay."),
+        Setting::optional("acls.include", RULES,
+            "The ACLs to sync, as [rules](refresh.md#rules). Left out, those that cover a mirrored \
+             topic, all of groups and transactional IDs, and IdempotentWrite."),
+        Setting::optional("acls.exclude", RULES,
+            "The ACLs to leave out. One that was copied earlier is removed."),
+        Setting::new("quotas.sync.enable", Boolean, false,
+            "Whether the source's client quotas are synced. One that was set here is never replaced."),
         Setting::new(DELETE_DELAY, Long(0, LONG_MAX), 0,
             "The topic setting of that name, for each of the mirror's topics that does not set it."),
         Setting::new(UNCLEAN_ELECTION, Boolean, true,
@@ -94,7 +104,5 @@ fn declarations() -> Vec<Setting> {
             "The receive buffer of a fetcher's socket. With -1 or 0 the kernel tunes it."),
         Setting::new("request.timeout.ms", Int(1, INT_MAX), 30_000,
             "How long to wait for the source's answer before connecting again."),
-        Setting::new("security.protocol", OneOf(&["PLAINTEXT"]), "PLAINTEXT",
-            "How to connect to the source."),
     ]
 }

@@ -4,6 +4,7 @@
 //! docs/settings.md all come from those declarations.
 
 mod alter;
+mod authorizer;
 mod cleaner;
 mod client;
 mod connections;
@@ -22,15 +23,19 @@ mod kafka_keys;
 mod leader;
 mod listeners;
 mod mirror;
+mod mirror_acls;
 mod mirror_declarations;
 mod node;
 mod node_declarations;
 mod node_keys;
 mod node_layers;
+mod peer_security;
 mod properties;
 mod quorum;
 #[cfg(test)]
 mod reference;
+mod security;
+mod seed_users;
 #[cfg(test)]
 mod tests;
 mod topic;
@@ -39,8 +44,9 @@ mod transaction;
 mod values;
 
 pub use alter::{AlterError, Alteration, Edit};
+pub use authorizer::AuthorizerSettings;
 pub use cleaner::*;
-pub use client::check_command_config;
+pub use client::{drop_foreign_keys, read_command_config};
 pub use connections::ConnectionSettings;
 pub use controller::*;
 pub use described::{Described, Synonym, ValueSource, ValueType};
@@ -50,10 +56,15 @@ pub use follower::*;
 pub use group::*;
 pub use group_overrides::GroupOverrides;
 pub use leader::*;
+pub use listeners::Listener;
 pub use mirror::MirrorSettings;
+pub use mirror_acls::AclRules;
 pub use node::NodeSettings;
-pub use properties::{Properties, read_properties};
+pub use node_layers::mirror_of_rate_key;
+pub use peer_security::PeerSecurity;
+pub use properties::{Properties, decode_text, read_properties};
 pub use quorum::*;
+pub use security::{Reloader, SourceAccess, Vault};
 pub use topic::*;
 pub(crate) use topic_declarations::is_topic_default;
 pub use transaction::*;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use doppel_runtime::NodeId;
@@ -10,8 +11,13 @@ use doppel_runtime::limits::DATA_FOLDERS;
 use super::declaration::items;
 use super::node_declarations::NODE;
 use super::node_layers::Dynamic;
+use super::security::{self, Files, Origin};
 use super::values::{Ignored, Values};
-use super::{CleanerSettings, Endpoint, GroupSettings, SettingsError, TransactionSettings};
+use super::{AuthorizerSettings, seed_users};
+use super::{
+    CleanerSettings, GroupSettings, Listener, PeerSecurity, SettingsError, TransactionSettings,
+    Vault,
+};
 use super::{
     ConnectionSettings, ControllerSettings, FollowerSettings, LeaderSettings, QuorumSettings,
     cpu_list, listeners, node_keys, read_properties, unmet_topic_default,
@@ -21,10 +27,13 @@ use super::{
 #[derive(Clone, Debug)]
 pub struct NodeSettings {
     pub node_id: NodeId,
-    /// The client listener. Bind `bind_host()`.
-    pub listener: Endpoint,
-    /// Its host is never empty. Its port may be 0: see [`Self::advertised_at`].
-    pub advertised_listener: Endpoint,
+    /// For clients. There is at least one.
+    pub listeners: Vec<Listener>,
+    /// The index of the one through which nodes replicate.
+    pub inter_node_listener: usize,
+    pub sasl_server_max_receive_size: usize,
+    pub failed_authentication_delay: Duration,
+    pub vault: Arc<Vault>,
     pub log_dirs: Vec<PathBuf>,
     pub rack: Option<String>,
     pub shards: Option<usize>,
@@ -59,6 +68,11 @@ pub struct NodeSettings {
     pub groups: GroupSettings,
     pub transactions: TransactionSettings,
     pub cleaner: CleanerSettings,
+    /// Without one, everyone may do everything.
+    pub authorizer: Option<AuthorizerSettings>,
+    /// From `sasl.scram.seed.users`. They count only until the cluster has had a user.
+    pub seed_users: BTreeMap<String, crate::Credentials>,
+    pub(super) origin: Arc<Origin>,
     pub(super) values: Values,
     pub(super) dynamic: Dynamic,
 }
@@ -84,7 +98,7 @@ impl NodeSettings {
         let mut ignored = Ignored::default();
         let settings = Self::parse(&config, &mut ignored).map_err(|error| match error.key() {
             Some(key) if flags.contains_key(key) => error.at(flag()),
-            _ => properties.locate(error),
+            _ => properties.locate_discreetly(error),
         })?;
         Ok((
             settings,
@@ -96,23 +110,24 @@ impl NodeSettings {
         ))
     }
 
-    /// The address to give to clients, once the listener has its port.
-    pub fn advertised_at(&self, bound_port: u16) -> Endpoint {
-        let Endpoint { host, port } = self.advertised_listener.clone();
-        Endpoint {
-            host,
-            port: if port == 0 { bound_port } else { port },
-        }
+    /// Without the warnings.
+    pub(super) fn of(config: &BTreeMap<String, String>) -> Result<Self, SettingsError> {
+        Self::parse(config, &mut Ignored::default())
     }
 
     fn parse(
-        config: &BTreeMap<String, String>,
+        given: &BTreeMap<String, String>,
         ignored: &mut Ignored,
     ) -> Result<Self, SettingsError> {
-        node_keys::refuse_security(config)?;
+        let (mut config, files) = (given.clone(), Files::default());
+        security::expand(&mut config, &files)?;
+        let config = &config;
         let (values, others) = Values::check(&NODE, config)?;
+        let secured = listeners::secured_names(&values);
+        let secured = Vec::from_iter(secured.iter().map(String::as_str));
+        node_keys::refuse_unmet_security(config, &secured)?;
         for key in others {
-            node_keys::ignore_or_refuse(key, ignored)?;
+            node_keys::ignore_or_refuse(key, &config[key], &secured, ignored)?;
         }
         for (key, value) in config {
             if let Some(reason) = unmet_topic_default(key, value) {
@@ -120,17 +135,24 @@ impl NodeSettings {
             }
         }
         let node_id = node_id(&values)?;
-        let (listener, advertised_listener) = listeners::client_listener(&values)?;
-        let quorum =
-            QuorumSettings::read(&values, node_id, (&listener, &advertised_listener), ignored)?;
+        let listeners = listeners::client_listeners(&values, config, &files)?;
+        let inter_node_listener = listeners::inter_node(&values, &listeners)?;
+        let inter_node = &listeners[inter_node_listener];
+        let authorizer = AuthorizerSettings::read(&values, ignored)?;
+        let secure =
+            || PeerSecurity::read(&values, (config, &files), inter_node, authorizer.as_ref());
+        let quorum = QuorumSettings::read(&values, node_id, inter_node, secure, ignored)?;
         let millis = |name| Duration::from_millis(values.get(name));
         let initial_backoff = millis("mirror.failed.retry.initial.backoff.ms");
         let max_backoff = millis("mirror.failed.retry.max.backoff.ms");
         let idle_ms: i64 = values.get("connections.max.idle.ms");
         Ok(Self {
             node_id,
-            listener,
-            advertised_listener,
+            listeners,
+            inter_node_listener,
+            sasl_server_max_receive_size: values.get("sasl.server.max.receive.size"),
+            failed_authentication_delay: millis("connection.failed.authentication.delay.ms"),
+            vault: Arc::new(Vault::read(&values)),
             log_dirs: log_dirs(&values, ignored)?,
             rack: values.optional("broker.rack"),
             shards: values.optional("shards"),
@@ -164,6 +186,9 @@ impl NodeSettings {
             groups: GroupSettings::read(&values)?,
             transactions: TransactionSettings::read(&values)?,
             cleaner: CleanerSettings::read(&values)?,
+            authorizer,
+            seed_users: seed_users::read(&values)?,
+            origin: Arc::new(Origin::new(given, files)),
             values,
             dynamic: Dynamic::default(),
         })
@@ -172,7 +197,7 @@ impl NodeSettings {
 
 impl Default for NodeSettings {
     fn default() -> Self {
-        Self::parse(&BTreeMap::new(), &mut Ignored::default()).expect("the defaults are valid")
+        Self::of(&BTreeMap::new()).expect("the defaults are valid")
     }
 }
 

@@ -58,6 +58,9 @@ pub(super) fn own_settings() -> Vec<Setting> {
         group::declarations(),
         transaction::declarations(),
         cleaner::declarations(),
+        super::security::node_declarations(),
+        super::authorizer::declarations(),
+        super::seed_users::declarations(),
     ];
     parts.concat()
 }
@@ -70,14 +73,14 @@ fn declarations() -> Vec<Setting> {
         Setting::optional("broker.id", Int(-1, INT_MAX),
             "The older name of `node.id`. If both are set they must agree. -1 means not set."),
         Setting::new("listeners", LISTENERS, "PLAINTEXT://localhost:9092",
-            "Where clients connect: one plain-text listener. An empty host means all interfaces, \
-             and port 0 a free port. In a cluster, a controller listener may follow it."),
+            "Where clients connect: one or more listeners. An empty host means all interfaces, \
+             and port 0 a free port. In a cluster, one may be the controller listener."),
         Setting::optional("advertised.listeners", LISTENERS,
-            "The address that clients are told to use. Left out, it is the listener's, with this \
+            "The addresses that each listener's clients are told to use. Left out, it is the listener's, with this \
              machine's host name in place of all interfaces. Port 0 means the port that was bound."),
         Setting::optional("listener.security.protocol.map", PROTOCOL_MAP,
-            "The protocol of a listener that is not named PLAINTEXT. The client listener's must \
-             be PLAINTEXT."),
+            "The protocol of each listener that is not named after one: PLAINTEXT, SSL, SASL_PLAINTEXT or \
+             SASL_SSL."),
         Setting::optional("log.dirs", FOLDER,
             "The data folders, one for each disk, split at commas. Left out, it is `log.dir`."),
         Setting::new("log.dir", FOLDER, "./doppel-data",

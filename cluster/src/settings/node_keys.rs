@@ -2,39 +2,58 @@
 
 use std::collections::BTreeMap;
 
+use doppel_security::Protocol;
+
 use super::node_declarations::{NODE, NOT_YET};
 use super::topic_declarations::TopicSetting;
 use super::values::Ignored;
-use super::{SettingsError, client, kafka_keys};
+use super::{SettingsError, kafka_keys, security};
 
 /// Kafka's keys that restrict who may do what, once they have a value.
 pub(super) const ACCESS_CONTROL: &[&str] = &[
-    "allow.everyone.if.no.acl.found",
     "alter.config.policy.class.name",
-    "authorizer.class.name",
     "create.topic.policy.class.name",
     "delegation.token.master.key",
     "delegation.token.secret.key",
     "principal.builder.class",
-    "super.users",
 ];
 
-pub(super) fn refuse_security(config: &BTreeMap<String, String>) -> Result<(), SettingsError> {
-    client::refuse_security(config)?;
-    let restricts = |key: &str, value: &str| match key {
-        "security.inter.broker.protocol" => !value.eq_ignore_ascii_case("PLAINTEXT"),
-        _ if key.starts_with("listener.name.") => [".ssl.", ".sasl.", ".principal."]
+/// `secured` names the listeners that have TLS or SASL.
+pub(super) fn refuse_unmet_security(
+    config: &BTreeMap<String, String>,
+    secured: &[&str],
+) -> Result<(), SettingsError> {
+    for (key, value) in config.iter().filter(|it| !it.1.is_empty()) {
+        let is_for_listeners = match key.as_str() {
+            "security.protocol" => Protocol::named(value) != Some(Protocol::Plaintext),
+            // Users can be made before their listener is.
+            "sasl.scram.seed.users" => false,
+            _ => key.starts_with("ssl.") || key.starts_with("sasl."),
+        };
+        let restricts = ACCESS_CONTROL
             .iter()
-            .any(|part| key.contains(part)),
-        _ => ACCESS_CONTROL.contains(&key) && !value.is_empty(),
-    };
-    match config.iter().find(|(key, value)| restricts(key, value)) {
-        Some((key, _)) => Err(SettingsError::Security { key: key.clone() }),
-        None => Ok(()),
+            .any(|it| key == it || (key.starts_with("listener.name.") && key.ends_with(it)));
+        let problem = if restricts && !value.ends_with(".DefaultKafkaPrincipalBuilder") {
+            "doppel cannot honour it, since it has neither Java classes nor delegation tokens; remove it, if that is acceptable"
+        } else if is_for_listeners && secured.is_empty() {
+            "every listener is plain text; give one the protocol SSL, SASL_SSL or SASL_PLAINTEXT in listeners, or remove this"
+        } else {
+            continue;
+        };
+        return Err(SettingsError::security(key, problem));
     }
+    Ok(())
 }
 
-pub(super) fn ignore_or_refuse(key: &str, ignored: &mut Ignored) -> Result<(), SettingsError> {
+pub(super) fn ignore_or_refuse(
+    key: &str,
+    value: &str,
+    secured: &[&str],
+    ignored: &mut Ignored,
+) -> Result<(), SettingsError> {
+    if security::check_node_keys(key, value, secured, ignored)? {
+        return Ok(());
+    }
     if NOT_YET.contains(&key) {
         ignored.add(Ignored::NOT_YET, key);
     } else if key == "controller.quorum.bootstrap.servers" {

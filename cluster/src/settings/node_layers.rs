@@ -31,7 +31,7 @@ pub(super) fn is_dynamic(setting: &Setting) -> bool {
 }
 
 /// The mirror whose rate a key of the cluster default stands for.
-pub(super) fn mirror_of_rate_key(key: &str) -> Option<&str> {
+pub fn mirror_of_rate_key(key: &str) -> Option<&str> {
     let named = key.strip_prefix(MIRROR_PREFIX)?.strip_suffix(MIRROR_RATE)?;
     named.strip_suffix('.')
 }
@@ -85,6 +85,7 @@ impl NodeSettings {
             let value = match name {
                 "node.id" | "broker.id" => Some(self.node_id.to_string()),
                 "log.dirs" if own.is_none() => Some(self.values.get("log.dir")),
+                _ if setting.kind.is_secret() => None,
                 _ => own.as_ref().map(|own| own.value.clone()),
             };
             Described {
@@ -94,7 +95,10 @@ impl NodeSettings {
                 read_only: !is_dynamic(setting),
                 value_type: setting.kind.value_type(),
                 help: setting.documentation(),
-                synonyms: self.synonyms_of(name, &family.unwrap_or_else(|| vec![name])),
+                synonyms: match setting.kind.is_secret() {
+                    true => Vec::new(),
+                    false => self.synonyms_of(name, &family.unwrap_or_else(|| vec![name])),
+                },
             }
         });
         described.collect()

@@ -54,7 +54,11 @@ impl Properties {
             file: file.escape_debug().to_string(),
             ..Self::default()
         };
-        let text = decode(bytes).replace("\r\n", "\n");
+        let text = decode_text(bytes).replace("\r\n", "\n");
+        if text.starts_with("-----BEGIN") {
+            let problem = "it is a certificate or a key, not settings; name it in a properties file, as ssl.truststore.location or ssl.keystore.location";
+            return Err(SettingsError::Syntax(problem).at(properties.place(1)));
+        }
         // Old DOS tools end a file with Ctrl-Z.
         let lines = text.trim_end_matches('\u{1a}').split(['\n', '\r']);
         // Joining files leaves a byte order mark at the start of a later line.
@@ -87,9 +91,57 @@ impl Properties {
     /// Adds the file and line to an error about one of this file's keys.
     pub fn locate(&self, error: SettingsError) -> SettingsError {
         match error.key().and_then(|key| self.lines.get(key)) {
-            Some(&line) => error.at(self.place(line)),
+            Some(&line) => self.hide_stray_text(error).at(self.place(line)),
             None => error,
         }
+    }
+
+    fn hide_stray_text(&self, mut error: SettingsError) -> SettingsError {
+        let has_secrets = |key: &String| {
+            key.split('.')
+                .any(|it| ["ssl", "sasl", "password"].contains(&it))
+        };
+        if let SettingsError::Unknown { key, .. } = &mut error
+            && self.name_of(key) != *key
+            && self.values.keys().any(has_secrets)
+        {
+            *key = doppel_security::Secret::HIDDEN.to_owned();
+        }
+        error
+    }
+
+    /// The key, unless it may be a piece of a secret that has slipped onto a line of its own.
+    pub(super) fn name_of(&self, key: &str) -> String {
+        let is_plain = key
+            .bytes()
+            .all(|it| it.is_ascii_lowercase() || b"._-".contains(&it));
+        match self.lines.get(key) {
+            Some(line) if !is_plain || self.values[key].is_empty() => format!("line {line}"),
+            _ => key.to_owned(),
+        }
+    }
+
+    /// Like [`Self::locate`], but does not quote an unknown key that may be the rest of a secret above it.
+    pub(super) fn locate_discreetly(&self, error: SettingsError) -> SettingsError {
+        const SECRETS: [&str; 5] = [
+            ".password",
+            ".jaas.config",
+            ".key",
+            ".secret",
+            ".seed.users",
+        ];
+        if let SettingsError::Unknown { key, .. } = &error
+            && let Some(&line) = self.lines.get(key).filter(|_| self.name_of(key) != *key)
+            && let Some(secret) = (self.lines.iter())
+                .filter(|&(key, &at)| at < line && SECRETS.iter().any(|it| key.ends_with(it)))
+                .map(|(_, at)| at)
+                .max()
+        {
+            let problem = "it is no setting; to continue a value, end each of its lines but the last with a backslash";
+            let place = format!("{}, after the secret on line {secret}", self.place(line));
+            return SettingsError::Syntax(problem).at(place);
+        }
+        self.locate(error)
     }
 
     /// Warns of keys that are set to two different values, and of a backslash that is dropped.
@@ -124,7 +176,8 @@ impl Properties {
     }
 }
 
-fn decode(bytes: &[u8]) -> String {
+/// Text in UTF-8, Latin-1 or UTF-16. A byte order mark stays.
+pub fn decode_text(bytes: &[u8]) -> String {
     let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
         let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
         String::from_utf16_lossy(&units)

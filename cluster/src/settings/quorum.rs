@@ -10,7 +10,7 @@ use super::declaration::Kind::{self, Form, Int, Long};
 use super::declaration::{INT_MAX, LONG_MAX, Setting, TEXT, items};
 use super::listeners::{self, Side};
 use super::values::{Ignored, Values};
-use super::{Endpoint, SettingsError, ValueType};
+use super::{Endpoint, Listener, PeerSecurity, SettingsError, ValueType};
 
 const KEY: &str = "controller.quorum.voters";
 const VOTER_LIST: Kind = Form(ValueType::List, "a list of id@host:port", |text| {
@@ -23,6 +23,7 @@ pub struct QuorumSettings {
     pub voters: BTreeMap<NodeId, Endpoint>,
     /// `None` for a node that runs alone.
     pub peer_listener: Option<PeerListener>,
+    pub security: PeerSecurity,
     pub fetch_timeout: Duration,
     pub election_timeout: Duration,
     pub request_timeout: Duration,
@@ -40,29 +41,32 @@ impl QuorumSettings {
     pub(super) fn read(
         values: &Values,
         node: NodeId,
-        for_clients: (&Endpoint, &Endpoint),
+        inter_node: &Listener,
+        secure: impl FnOnce() -> Result<PeerSecurity, SettingsError>,
         ignored: &mut Ignored,
     ) -> Result<Self, SettingsError> {
         let voters = voters(values)?;
-        let alone = "a node without controller.quorum.voters has no peers";
-        let (peer_listener, unused) = if voters.is_empty() {
-            (None, alone)
-        } else {
-            match peer_listener(values, voters.get(&node), for_clients) {
-                Ok(listener) => (Some(listener), ""),
-                // A file that names only this node is also what a lone Kafka broker has.
-                Err(_) if voters.keys().eq([&node]) => {
-                    let unused = "the peer listener must be plain text, and reachable";
-                    ignored.add(unused, KEY);
-                    (None, unused)
-                }
-                Err(error) => return Err(error),
+        let mut unused = "a node without controller.quorum.voters has no peers".to_owned();
+        let port = || {
+            Ok((
+                peer_listener(values, voters.get(&node), inter_node)?,
+                secure()?,
+            ))
+        };
+        let (peer_listener, security) = match (!voters.is_empty()).then(port).transpose() {
+            Ok(found) => found.unzip(),
+            // A file that names only this node is also what a lone Kafka broker has.
+            Err(error) if voters.keys().eq([&node]) => {
+                unused = format!("no other node can join this one: {error}");
+                ignored.add(&unused, KEY);
+                (None, None)
             }
+            Err::<_, SettingsError>(error) => return Err(error),
         };
         if peer_listener.is_none() {
             for key in ["listeners", "advertised.listeners"] {
                 for (name, _) in listeners::entries_of(values, key, Side::Peers) {
-                    ignored.add(unused, &format!("{name} in {key}"));
+                    ignored.add(&unused, &format!("{name} in {key}"));
                 }
             }
         }
@@ -70,6 +74,7 @@ impl QuorumSettings {
         Ok(Self {
             voters,
             peer_listener,
+            security: security.unwrap_or_default(),
             fetch_timeout: millis("controller.quorum.fetch.timeout.ms"),
             election_timeout: millis("controller.quorum.election.timeout.ms"),
             request_timeout: millis("controller.quorum.request.timeout.ms"),
@@ -124,28 +129,30 @@ fn voters(values: &Values) -> Result<BTreeMap<NodeId, Endpoint>, SettingsError> 
 fn peer_listener(
     values: &Values,
     own_entry: Option<&Endpoint>,
-    (client_bind, client_advertised): (&Endpoint, &Endpoint),
+    inter_node: &Listener,
 ) -> Result<PeerListener, SettingsError> {
     if let Some(entry) = own_entry.filter(|entry| !is_reachable(entry)) {
         let problem = format!("no node can connect to {entry}; give this host's name and a port");
         return Err(SettingsError::unusable(KEY, problem));
     }
     let first = |key| {
-        let entries = listeners::entries(values, key, Side::Peers)?;
-        Ok::<_, SettingsError>(entries.into_iter().next().map(|(_, endpoint)| endpoint))
+        listeners::entries_of(values, key, Side::Peers)
+            .into_iter()
+            .next()
+            .map(|it| it.1)
     };
     let free_port = Endpoint {
-        host: client_bind.host.clone(),
+        host: inter_node.bind.host.clone(),
         port: 0,
     };
-    let named = first("listeners")?.or_else(|| own_entry.cloned());
-    let told = own_entry.cloned().or(first("advertised.listeners")?);
+    let named = first("listeners").or_else(|| own_entry.cloned());
+    let told = own_entry.cloned().or(first("advertised.listeners"));
     let mut advertised = told.or_else(|| named.clone()).unwrap_or(Endpoint {
         host: String::new(),
         port: 0,
     });
     if advertised.is_wildcard() {
-        advertised.host = client_advertised.host.clone();
+        advertised.host = inter_node.advertised.host.clone();
     }
     Ok(PeerListener {
         bind: named.unwrap_or(free_port),
@@ -161,7 +168,8 @@ pub(super) fn declarations() -> Vec<Setting> {
              the address of its peer port. Left out, the node runs alone."),
         Setting::new("controller.listener.names", TEXT, "CONTROLLER",
             "The name that marks the peer port in `listeners` and `advertised.listeners`. Without \
-             such a listener, a voter binds its own entry of the voters, and another node a free port."),
+             such a listener, a voter binds its own entry of the voters, and another node a free port. Unless \
+             `listener.security.protocol.map` has this name, the port is secured as the inter-node listener is."),
         Setting::new("controller.quorum.fetch.timeout.ms", Int(10, INT_MAX), 2000,
             "How long the metadata's leader may be silent before the voters elect another. A leader \
              resigns when a majority has been silent for one and a half times as long."),

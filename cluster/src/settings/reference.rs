@@ -11,6 +11,9 @@ fn page() -> String {
     let names = |names: &[&str]| format!("`{}`", names.join("`, `"));
     let dynamic = node_declarations::NODE.iter().filter(|s| is_dynamic(s));
     let dynamic = Vec::from_iter(dynamic.map(|setting| setting.name));
+    let spellings = super::security::RDKAFKA_SPELLINGS.iter();
+    let spellings =
+        Vec::from_iter(spellings.map(|(theirs, ours)| format!("`{theirs}` for `{ours}`")));
     let parts = [
         ("{node}", table(&node_declarations::own_settings())),
         ("{node not yet}", names(node_declarations::NOT_YET)),
@@ -18,8 +21,9 @@ fn page() -> String {
         ("{access control}", names(node_keys::ACCESS_CONTROL)),
         ("{topic}", topic_table()),
         ("{group}", table(&*group_overrides::GROUP)),
+        ("{security}", table(&super::security::CLIENT)),
+        ("{spellings}", spellings.join(", ")),
         ("{mirror}", table(&mirror_declarations::MIRROR)),
-        ("{mirror not yet}", names(mirror_declarations::NOT_YET)),
     ];
     let template = include_str!("reference.md").to_owned();
     parts

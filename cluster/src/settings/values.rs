@@ -58,20 +58,23 @@ impl Values {
 
 impl fmt::Debug for Values {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.given.fmt(f)
+        let is_secret =
+            |name| (self.declared.iter()).any(|it| it.name == name && it.kind.is_secret());
+        let shown = self.given.iter().filter(|(name, _)| !is_secret(**name));
+        f.debug_map().entries(shown).finish()
     }
 }
 
 /// Gathers the keys that do nothing, by reason, for one warning.
 #[derive(Default)]
-pub(super) struct Ignored(BTreeMap<&'static str, Vec<String>>);
+pub(super) struct Ignored(BTreeMap<String, Vec<String>>);
 
 impl Ignored {
     pub(super) const NOT_YET: &str = "not supported yet";
 
-    pub(super) fn add(&mut self, reason: &'static str, key: &str) {
+    pub(super) fn add(&mut self, reason: &str, key: &str) {
         self.0
-            .entry(reason)
+            .entry(reason.to_owned())
             .or_default()
             .push(key.escape_debug().to_string());
     }

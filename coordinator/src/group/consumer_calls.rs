@@ -53,7 +53,7 @@ impl Membership {
         let mut group = match (&mut *self, request.member_epoch) {
             (Self::Consumer(group), 0..) => {
                 let arrival = group.read_heartbeat(request, client, cx)?;
-                return answer(group, arrival, request, cx);
+                return answer(group, arrival, request, client, cx);
             }
             (Self::Consumer(group), epoch) => {
                 let instance_id = request.instance_id.as_deref();
@@ -80,7 +80,7 @@ impl Membership {
             group.store(cx);
             group.resume(cx);
         }
-        let answered = answer(&mut group, arrival, request, cx);
+        let answered = answer(&mut group, arrival, request, client, cx);
         *self = group.into();
         answered
     }
@@ -90,10 +90,12 @@ fn answer(
     group: &mut ConsumerGroup,
     arrival: Arrival,
     request: &Request,
+    client: &Client,
     cx: &mut Context,
 ) -> Result<Response, Refusal> {
     let id = arrival.id.clone();
     let is_changed = group.admit(arrival, cx);
+    group.note_rights(&id, &client.rights, cx);
     group.renew_session(&id, cx);
     group.follow_topics(is_changed || group.epoch == 0, cx);
     group.retarget(cx)?;

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use bytes::Bytes;
-use doppel_cluster::{GroupSettings, Image};
+use doppel_cluster::{GroupSettings, Image, Rights};
 use doppel_runtime::limits::GROUP_BYTES;
 use futures::channel::oneshot::Sender;
 use kafka_protocol::ResponseError;
@@ -31,6 +31,7 @@ pub(super) fn text(text: &str) -> StrBytes {
 pub struct Client {
     pub id: String,
     pub host: String,
+    pub rights: Rights,
     /// Of the request.
     pub version: i16,
 }

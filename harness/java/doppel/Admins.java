@@ -15,7 +15,10 @@ import org.apache.kafka.clients.admin.NewPartitions;
 import org.apache.kafka.clients.admin.NewTopic;
 import org.apache.kafka.clients.admin.OffsetSpec;
 import org.apache.kafka.clients.admin.RecordsToDelete;
+import org.apache.kafka.clients.admin.ScramCredentialInfo;
+import org.apache.kafka.clients.admin.ScramMechanism;
 import org.apache.kafka.clients.admin.TopicDescription;
+import org.apache.kafka.clients.admin.UserScramCredentialUpsertion;
 import org.apache.kafka.common.ElectionType;
 import org.apache.kafka.common.IsolationLevel;
 import org.apache.kafka.common.Node;
@@ -116,6 +119,16 @@ final class Admins {
     var rate = new ClientQuotaAlteration.Op("consumer_byte_rate", call.get("rate").asDouble());
     var change = new ClientQuotaAlteration(client, Set.of(rate));
     return admin(call).alterClientQuotas(Set.of(change)).all().get();
+  }
+
+  Void setScramUser(JsonNode call) throws Exception {
+    var mechanism = ScramMechanism.fromMechanismName(call.get("mechanism").asText());
+    var user =
+        new UserScramCredentialUpsertion(
+            call.get("user").asText(),
+            new ScramCredentialInfo(mechanism, 4096),
+            call.get("password").asText());
+    return admin(call).alterUserScramCredentials(List.of(user)).all().get();
   }
 
   /** Makes a replica the preferred leader and holds an election. It may have to be repeated. */

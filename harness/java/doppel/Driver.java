@@ -12,6 +12,7 @@ import java.util.Collections;
 import java.util.HashMap;
 import java.util.Map;
 import java.util.concurrent.ExecutionException;
+import org.apache.kafka.common.utils.Utils;
 
 /**
  * Kafka's Java clients, driven over standard input: one JSON call a line in, one answer a line
@@ -39,9 +40,13 @@ final class Driver {
     Runtime.getRuntime().halt(0);
   }
 
-  /** A call's "config" object, with the address of its cluster added. */
-  static Map<String, Object> clientConfig(JsonNode call) {
-    Map<String, Object> config = new HashMap<>(config(call));
+  /** A call's "config" object over its properties "file", with its cluster's address added. */
+  static Map<String, Object> clientConfig(JsonNode call) throws IOException {
+    Map<String, Object> config = new HashMap<>();
+    if (call.has("file")) {
+      config.putAll(Utils.propsToMap(Utils.loadProps(call.get("file").asText())));
+    }
+    config.putAll(config(call));
     config.put("bootstrap.servers", call.get("cluster").asText());
     return config;
   }
@@ -90,6 +95,13 @@ final class Driver {
         return admins.deleteTopic(call);
       case "assignReplicas":
         return admins.assignReplicas(call);
+      case "setScramUser":
+        return admins.setScramUser(call);
+      case "setSystemProperties":
+        config(call).forEach(System::setProperty);
+        return null;
+      case "writeStore":
+        return KeyStores.write(call);
       case "fill":
         return Filler.fill(call);
       case "startMirrorMaker":
@@ -102,6 +114,8 @@ final class Driver {
         return producers.send(call);
       case "producerStep":
         return producers.step(call);
+      case "producerMetric":
+        return producers.metric(call);
       case "consume":
         return Consumers.consume(call);
       case "runTool":

@@ -1,6 +1,7 @@
 package doppel;
 
 import com.fasterxml.jackson.databind.JsonNode;
+import java.io.IOException;
 import java.nio.charset.StandardCharsets;
 import java.time.Duration;
 import java.util.ArrayList;
@@ -21,7 +22,7 @@ final class Producers {
   private final Random random = new Random(1);
 
   /** Returns the number by which later calls name the producer. */
-  int open(JsonNode call) {
+  int open(JsonNode call) throws IOException {
     Map<String, Object> config = Driver.clientConfig(call);
     // Batches then end where a call flushes them, not where the clock happens to.
     config.putIfAbsent("linger.ms", "1000");
@@ -62,6 +63,16 @@ final class Producers {
       default -> throw new IllegalArgumentException("no such step: " + step);
     }
     return null;
+  }
+
+  Object metric(JsonNode call) {
+    var metrics = open.get(call.get("producer").asInt()).metrics().values().stream();
+    return metrics
+        .filter(metric -> metric.metricName().group().equals("producer-metrics"))
+        .filter(metric -> metric.metricName().name().equals(call.get("name").asText()))
+        .findAny()
+        .orElseThrow()
+        .metricValue();
   }
 
   private ProducerRecord<byte[], byte[]> record(String topic, JsonNode fields) {

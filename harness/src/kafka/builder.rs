@@ -10,6 +10,7 @@ use anyhow::Result;
 use super::cluster::Kafka;
 use super::jvm::Jvm;
 use super::release::Release;
+use crate::security::Listener;
 
 /// Small, quick to notice a dead broker, and doing nothing that a test did not ask for.
 const DEFAULTS: &[(&str, &str)] = &[
@@ -38,6 +39,7 @@ pub struct KafkaBuilder {
     all_vote: bool,
     pub(super) jvm: Jvm,
     pub(super) settings: BTreeMap<String, String>,
+    pub(super) listeners: Vec<Listener>,
     pub(super) host: Ipv4Addr,
     pub(super) parent: Option<PathBuf>,
     pub(super) joins: Option<Membership>,
@@ -61,6 +63,7 @@ impl KafkaBuilder {
             all_vote: false,
             jvm: Jvm::SMALL,
             settings: defaults.map(|&(k, v)| (k.into(), v.into())).collect(),
+            listeners: vec![Listener::plaintext()],
             host: Ipv4Addr::LOCALHOST,
             parent: None,
             joins: None,
@@ -102,6 +105,19 @@ impl KafkaBuilder {
         self
     }
 
+    /// Adds a listener to every broker. The plain one stays, for the brokers and the harness.
+    pub fn listener(mut self, listener: Listener) -> Self {
+        self.listeners.push(listener);
+        self
+    }
+
+    /// Turns on KRaft's authorizer. Whoever uses the plain listener may still do anything.
+    pub fn authorizer(self) -> Self {
+        let class = "org.apache.kafka.metadata.authorizer.StandardAuthorizer";
+        self.set("authorizer.class.name", class)
+            .set("super.users", "User:ANONYMOUS")
+    }
+
     /// Has a KRaft cluster listen on another address of this host than loopback.
     pub fn host(mut self, address: Ipv4Addr) -> Self {
         self.host = address;
@@ -123,6 +139,16 @@ impl KafkaBuilder {
     /// Starts the cluster on free ports and waits until every broker is ready.
     pub fn start(self) -> Result<Kafka> {
         Kafka::start(self)
+    }
+
+    /// What the listeners need of a broker's JVM.
+    pub(super) fn system_properties(&self) -> Vec<String> {
+        let listeners = || self.listeners.iter();
+        let urls = Vec::from_iter(listeners().filter_map(|it| it.jwks_url.as_deref())).join(",");
+        let kerberos = listeners().find_map(|it| it.kerberos_config.as_ref());
+        let kerberos = kerberos.map(|it| format!("-Djava.security.krb5.conf={}", it.display()));
+        let allowed = format!("-Dorg.apache.kafka.sasl.oauthbearer.allowed.urls={urls}");
+        kerberos.into_iter().chain([allowed]).collect()
     }
 
     pub(super) fn voters(&self) -> usize {

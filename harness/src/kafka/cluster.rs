@@ -17,8 +17,16 @@ use super::release::Release;
 use crate::port::Port;
 use crate::process::Process;
 use crate::scratch::Scratch;
+use crate::security::{BoundListener, advertised_listeners, listener_settings};
 
 const START_TIMEOUT: Duration = Duration::from_secs(300);
+
+#[derive(Debug)]
+struct Broker {
+    process: Process,
+    /// The plain one is the first.
+    listeners: Vec<BoundListener>,
+}
 
 #[derive(Debug)]
 struct Server {
@@ -29,7 +37,7 @@ struct Server {
 /// A running cluster. Its processes and data end with it, or else with this process.
 #[derive(Debug)]
 pub struct Kafka {
-    brokers: BTreeMap<usize, Server>,
+    brokers: BTreeMap<usize, Broker>,
     /// ZooKeeper. Under KRaft only its port is used, by broker 1.
     controller: Server,
     /// The controllers' ports from broker 2 on.
@@ -48,18 +56,25 @@ impl Kafka {
     pub(super) fn start(options: KafkaBuilder) -> Result<Self> {
         let parent = options.parent.clone().unwrap_or_else(std::env::temp_dir);
         let scratch = Scratch::new_in(&parent)?;
-        let server = |name: String| -> Result<Server> {
+        let process = |name: &str| {
             let name = format!("Kafka {} {name}", options.release.version);
-            Ok(Server {
-                process: Process::new(name, scratch.path())?,
-                port: Port::reserve()?,
+            Process::new(name, scratch.path())
+        };
+        let broker = |id: usize| -> Result<Broker> {
+            let listeners = options.listeners.iter().map(|it| it.bind(options.host));
+            Ok(Broker {
+                process: process(&format!("broker {id}"))?,
+                listeners: listeners.collect::<Result<_>>()?,
             })
         };
         let mut kafka = Self {
             brokers: (options.ids())
-                .map(|id| Ok((id, server(format!("broker {id}"))?)))
+                .map(|id| Ok((id, broker(id)?)))
                 .collect::<Result<_>>()?,
-            controller: server("ZooKeeper".to_owned())?,
+            controller: Server {
+                process: process("ZooKeeper")?,
+                port: Port::reserve()?,
+            },
             other_voters: (1..options.voters())
                 .map(|_| Port::reserve())
                 .collect::<Result<_>>()?,
@@ -73,12 +88,22 @@ impl Kafka {
 
     /// Every broker's address, joined by commas, broker 1 first.
     pub fn bootstrap(&self) -> String {
-        let addresses: Vec<_> = self
-            .brokers
-            .values()
-            .map(|b| self.address(&b.port))
-            .collect();
-        addresses.join(",")
+        self.bootstrap_of("PLAINTEXT")
+    }
+
+    /// The same for the listener of that name.
+    pub fn bootstrap_of(&self, listener: &str) -> String {
+        let address = |it: &Broker| BoundListener::named(&it.listeners, listener).advertised();
+        Vec::from_iter(self.brokers.values().map(address)).join(",")
+    }
+
+    /// The sum of an attribute over a broker's MBeans that match `pattern`. It fails if none has it.
+    pub fn metric(&self, broker: usize, pattern: &str, attribute: &str) -> Result<f64> {
+        let question = format!("{pattern} {attribute}");
+        let answer = self.brokers[&broker]
+            .process
+            .ask(&question, START_TIMEOUT)?;
+        (answer.parse()).with_context(|| format!("cannot read {question}: {answer}"))
     }
 
     /// Where a broker keeps its partitions.
@@ -148,9 +173,10 @@ impl Kafka {
 
     /// Replaces the cluster by an empty one, with another cluster ID, at the same addresses.
     pub fn start_afresh(&mut self) -> Result<()> {
-        for server in self.brokers.values_mut().chain([&mut self.controller]) {
-            server.process.kill()?;
+        for broker in self.brokers.values_mut() {
+            broker.process.kill()?;
         }
+        self.controller.process.kill()?;
         if self.data_dir().exists() {
             fs::remove_dir_all(self.data_dir())?;
         }
@@ -203,6 +229,7 @@ impl Kafka {
     fn launch(&mut self, broker: usize) -> Result<()> {
         self.process(broker)?;
         let mut command = java(self.options.release, self.options.jvm)?;
+        command.args(self.options.system_properties());
         command.args(["doppel.Tether", "kafka.Kafka"]);
         command.arg(self.write_properties(broker)?);
         self.process(broker)?.spawn(&mut command)
@@ -218,38 +245,40 @@ impl Kafka {
     }
 
     fn properties(&self, broker: usize) -> String {
-        let listener = format!("PLAINTEXT://{}", self.address(&self.brokers[&broker].port));
+        let listeners = &self.brokers[&broker].listeners;
         let controllers = self.controller_addresses();
         let replicas = self.brokers.len().min(3);
         let mut lines = vec![
             format!("log.dirs={}", self.log_dir(broker).display()),
-            format!("advertised.listeners={listener}"),
+            format!("advertised.listeners={}", advertised_listeners(listeners)),
             format!("offsets.topic.replication.factor={replicas}"),
             format!("transaction.state.log.replication.factor={replicas}"),
         ];
         if self.options.has_racks {
             lines.push(format!("broker.rack=rack-{broker}"));
         }
+        let mut controller = None;
         if self.options.release.needs_zookeeper {
             lines.push(format!("broker.id={broker}"));
             lines.push(format!("zookeeper.connect={}", controllers[0]));
-            lines.push(format!("listeners={listener}"));
         } else {
             lines.push(format!("node.id={broker}"));
             let voters = (1..).zip(&controllers).map(|(id, at)| format!("{id}@{at}"));
             let voters = Vec::from_iter(voters).join(",");
             lines.push(format!("controller.quorum.voters={voters}"));
             lines.push("controller.listener.names=CONTROLLER".to_owned());
-            if let Some(controller) = controllers.get(broker - 1) {
-                lines.push("process.roles=broker,controller".to_owned());
-                lines.push(format!("listeners={listener},CONTROLLER://{controller}"));
-            } else {
-                lines.push("process.roles=broker".to_owned());
-                lines.push(format!("listeners={listener}"));
-            }
+            controller = controllers.get(broker - 1).map(String::as_str);
+            let second_role = controller.map_or("", |_| ",controller");
+            lines.push(format!("process.roles=broker{second_role}"));
         }
-        let settings = self.options.settings.iter();
-        lines.extend(settings.map(|(key, value)| format!("{key}={value}")));
+        let mut settings = listener_settings(listeners, controller);
+        if controller.is_none() {
+            // Kafka wants the controllers' protocol from a broker that is none, too.
+            let protocols = settings.entry("listener.security.protocol.map".into());
+            protocols.and_modify(|it| *it += ",CONTROLLER:PLAINTEXT");
+        }
+        settings.extend(self.options.settings.clone());
+        lines.extend(settings.iter().map(|(key, value)| format!("{key}={value}")));
         lines.join("\n")
     }
 

@@ -45,6 +45,13 @@ impl Driver {
         Self::start_with(java(Release::MAIN, JVM)?)
     }
 
+    /// A driver with these (name, value) pairs in its environment.
+    pub fn start_in(environment: &[(&str, &str)]) -> Result<Self> {
+        let mut java = java(Release::MAIN, JVM)?;
+        java.envs(environment.iter().copied());
+        Self::start_with(java)
+    }
+
     /// A driver that can also run the main classes of Kafka's command-line tools.
     pub fn start_for_tools() -> Result<Self> {
         Self::start_with(java_with_tools(JVM)?)

@@ -24,6 +24,7 @@ const SOURCES: &[(&str, &str)] = sources!(
     "Consumers.java",
     "Driver.java",
     "Filler.java",
+    "KeyStores.java",
     "LogReader.java",
     "MirrorMakers.java",
     "Producers.java",

@@ -3,20 +3,63 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use doppel_cluster::{Applied, Condition, Mirror, MirrorSettings, Record, SettingsOf};
+use doppel_cluster::{
+    Applied, Condition, Mirror, MirrorSettings, Record, Refusal, SettingsOf, SourceAccess,
+};
 use doppel_net::admin::{AdminError, AlterMirror, MirrorAltered};
-use doppel_net::printable;
+use doppel_net::{ClientError, printable};
 use doppel_runtime::limits::SETTINGS_FILE_BYTES;
+use doppel_security::Protocol;
 use kafka_protocol::ResponseError::{InvalidConfig, InvalidRequest};
 
 use super::adopt::check_factor;
+use super::credentials::{invalid, plain_text_setting};
 use super::{ControlHost, MirrorControl, from_source, refuse, settings_of};
 
+const PROTOCOL: &str = "security.protocol";
+
 impl<H: ControlHost> MirrorControl<H> {
-    /// Only a new source address needs the source to answer, so a rate can be changed in an outage.
-    pub async fn alter(self: &Rc<Self>, request: AlterMirror) -> Result<MirrorAltered, AdminError> {
+    /// Only a new source address needs the source to answer, so a rate can be changed in an outage. New
+    /// credentials are tried first, so that wrong ones do not stop a mirror that runs.
+    pub async fn alter(
+        self: &Rc<Self>,
+        mut request: AlterMirror,
+    ) -> Result<MirrorAltered, AdminError> {
         let mirror = self.mirror(&request.name)?;
-        let (settings, mut warnings) = altered(&mirror, &request)?;
+        let (given, mut warnings) = SourceAccess::take(&mut request.set).map_err(invalid)?;
+        let deleted = SourceAccess::take_keys(&mut request.delete).map_err(invalid)?;
+        if !given.is_empty() || deleted.contains(PROTOCOL) {
+            request
+                .delete
+                .extend(mirror.config.get(PROTOCOL).map(|_| PROTOCOL.to_owned()));
+        }
+        let (settings, ignored) = altered(&mirror, &request)?;
+        warnings.extend(ignored);
+        let is_moved = !settings_of(&mirror)
+            .is_ok_and(|old| old.bootstrap_servers == settings.bootstrap_servers);
+        let access = match self.host.settings().vault.open(&mirror) {
+            Ok(held) => Some(held),
+            // Credentials that this node cannot read can be replaced, or left alone.
+            Err(_) if given.protocol() != Protocol::Plaintext || deleted.contains(PROTOCOL) => {
+                Some(SourceAccess::default())
+            }
+            Err(_) if given.is_empty() && deleted.is_empty() && !is_moved => None,
+            Err(cause) => return Err(refuse(InvalidConfig, cause)),
+        };
+        let access = access
+            .map(|held| held.changed(&given, &deleted, is_moved))
+            .transpose();
+        let (access, unused) = access.map_err(invalid)?.unzip();
+        warnings.extend(unused.into_iter().flatten());
+        if let Some(access) = &access {
+            access.check_servers(&request.set).map_err(invalid)?;
+            request
+                .set
+                .extend(plain_text_setting(access).filter(|it| it.0 == PROTOCOL));
+            request
+                .delete
+                .retain(|key| key != PROTOCOL || !request.set.contains_key(key));
+        }
         if request.set.contains_key("replication.factor") {
             check_factor(&self.host.image(), &settings).map_err(|it| refuse(InvalidConfig, it))?;
         }
@@ -39,16 +82,45 @@ impl<H: ControlHost> MirrorControl<H> {
                 )
             }));
         }
-        if !settings_of(&mirror)
-            .is_ok_and(|old| old.bootstrap_servers == settings.bootstrap_servers)
+        if let Some(access) = access
+            .as_ref()
+            .filter(|it| is_moved || !self.has_access(&mirror, it))
         {
-            let pinned = Some(mirror.source_cluster_id.clone());
-            let connected = self.connect_to(&mirror.name, &settings, pinned).await;
-            connected.map_err(from_source)?;
+            let (security, pinned) = (
+                access.security().map_err(invalid)?,
+                mirror.source_cluster_id.clone(),
+            );
+            match self
+                .connect_to(&mirror.name, &settings, security, Some(pinned))
+                .await
+            {
+                Err(error)
+                    if error.is_unreachable()
+                        && !is_moved
+                        && !matches!(error, ClientError::ClosedAfterTls { .. }) =>
+                {
+                    warnings.push(format!(
+                        "the new security settings could not be tried: {error}"
+                    ));
+                }
+                connected => drop(connected.map_err(from_source)?),
+            }
         }
 
         let _turn = self.altering.lock().await;
-        let mirror = self.mirror(&request.name)?;
+        let (checked, mirror) = (mirror, self.mirror(&request.name)?);
+        // What the credentials were checked against must still hold.
+        let reach = |it: &Mirror| {
+            (
+                it.config.get("bootstrap.servers").cloned(),
+                it.credentials.clone(),
+            )
+        };
+        if reach(&checked) != reach(&mirror)
+            && (checked.credentials.is_some() || mirror.credentials.is_some() || !given.is_empty())
+        {
+            return Err(refuse(InvalidRequest, Refusal::MirrorChanged(request.name)));
+        }
         altered(&mirror, &request)?;
         let AlterMirror { name, set, delete } = request;
         let set = set.into_iter().map(|(key, value)| (key, Some(value)));
@@ -58,6 +130,10 @@ impl<H: ControlHost> MirrorControl<H> {
                 .chain(delete.into_iter().map(|key| (key, None)))
                 .collect(),
         };
+        let record = match &access {
+            Some(access) => self.with_access(record, &name, Some(&mirror), access),
+            None => record,
+        };
         let record = record.provided([Condition::configured(&mirror)]);
         let changed = self.propose_one(record).await? == Applied::Changed;
         if changed {
@@ -65,7 +141,7 @@ impl<H: ControlHost> MirrorControl<H> {
         }
         Ok(MirrorAltered {
             changed,
-            config: self.mirror(&name)?.config.clone(),
+            config: self.shown_settings(&*self.mirror(&name)?),
             warnings,
         })
     }

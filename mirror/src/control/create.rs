@@ -2,40 +2,57 @@
 
 use std::collections::BTreeMap;
 
-use doppel_cluster::{CreateTopic, MirrorSettings, Partition, Record, Refusal, check_mirror_name};
+use doppel_cluster::{
+    CreateTopic, MirrorSettings, Partition, Record, Refusal, SourceAccess, check_mirror_name,
+};
 use doppel_net::admin::{AdminError, CreateMirror, MirrorCreated};
 use doppel_runtime::{LeaderEpoch, TopicId};
 use kafka_protocol::ResponseError;
 
 use super::adopt::check_factor;
+use super::credentials::{invalid, plain_text_setting};
+use super::permissions::warnings_at_create;
 use super::{ControlHost, MirrorControl, from_source, refuse};
 use crate::STATE_TOPIC;
 
 impl<H: ControlHost> MirrorControl<H> {
     pub async fn create(&self, request: CreateMirror) -> Result<MirrorCreated, AdminError> {
-        let CreateMirror { name, config } = request;
+        let CreateMirror { name, mut config } = request;
         check_mirror_name(&name).map_err(|error| refuse(ResponseError::InvalidRequest, error))?;
-        let parsed = MirrorSettings::parse(&config);
-        let (settings, warnings) =
-            parsed.map_err(|error| refuse(ResponseError::InvalidConfig, error))?;
+        let (given, mut warnings) = SourceAccess::take(&mut config).map_err(invalid)?;
+        let changed = SourceAccess::default().changed(&given, &Default::default(), false);
+        let (access, unused) = changed.map_err(invalid)?;
+        let security = access.security().map_err(invalid)?;
+        config.extend(plain_text_setting(&access));
+        let (settings, ignored) = MirrorSettings::parse(&config).map_err(invalid)?;
+        access.check_servers(&config).map_err(invalid)?;
+        warnings.extend(unused.into_iter().chain(ignored));
 
         let created = self.host.image().mirror(&name).is_none();
         if created {
             check_factor(&self.host.image(), &settings)
                 .map_err(|cause| refuse(ResponseError::InvalidConfig, cause))?;
-            let source = self.connect_to(&name, &settings, settings.source_cluster_id.clone());
-            let source_cluster_id = source.await.map_err(from_source)?.cluster_id().to_owned();
+            let source = self.connect_to(
+                &name,
+                &settings,
+                security,
+                settings.source_cluster_id.clone(),
+            );
+            let mut source = source.await.map_err(from_source)?;
+            let source_cluster_id = source.cluster_id().to_owned();
             if source_cluster_id == self.host.cluster_id() {
                 let message = "the source is this very cluster, which cannot mirror itself; \
                                give the other cluster's address as the source";
                 return Err(refuse(ResponseError::InvalidRequest, message));
             }
+            warnings.extend(warnings_at_create(&mut source, &settings).await);
             self.create_state_topic().await?;
             let record = Record::CreateMirror {
                 name: name.clone(),
                 config: config.clone(),
                 source_cluster_id,
             };
+            let record = self.with_access(record, &name, None, &access);
             match self.propose(vec![record]).await?.remove(0) {
                 // A deleted mirror may have had the name.
                 Ok(_) => {
@@ -47,7 +64,7 @@ impl<H: ControlHost> MirrorControl<H> {
             }
         }
         let mirror = self.mirror(&name)?;
-        if mirror.config != config {
+        if mirror.config != config || !self.has_access(&mirror, &access) {
             let message = format!(
                 "mirror '{name}' exists already, with other settings; change them with `doppel mirror alter`, or choose another name"
             );

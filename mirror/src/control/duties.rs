@@ -106,7 +106,14 @@ fn duties(image: &Image, node: NodeId) -> BTreeMap<String, Duty> {
     let duties = image.mirrors().map(|mirror| {
         let [mut orders, held] = digests.remove(&*mirror.name).unwrap_or_default();
         let selections = mirror.selection.len();
-        (&mirror.config, selections, mirror.stopped, mirror.paused).hash(&mut orders);
+        (
+            &mirror.config,
+            &mirror.credentials,
+            selections,
+            mirror.stopped,
+            mirror.paused,
+        )
+            .hash(&mut orders);
         let duty = Duty {
             source_cluster_id: mirror.source_cluster_id.clone(),
             is_its_node: is_node_of(image, &mirror.name, node),

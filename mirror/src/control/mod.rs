@@ -13,12 +13,14 @@ mod check;
 mod closure;
 mod covered;
 mod create;
+mod credentials;
 mod delete;
 mod duties;
 mod errands;
 mod news;
 mod notes;
 mod pause;
+mod permissions;
 mod positions;
 mod refresh;
 mod report;
@@ -39,6 +41,7 @@ use doppel_cluster::{
 use doppel_net::admin::{AdminError, PartitionState, PartitionStatus};
 use doppel_net::{ClientError, ClientOptions, Cluster, printable};
 use doppel_runtime::{NodeId, PartitionId, TokioNetwork};
+use doppel_security::ClientSecurity;
 use kafka_protocol::ResponseError;
 use tokio::sync::Mutex;
 
@@ -122,11 +125,12 @@ impl<H: ControlHost> MirrorControl<H> {
         for mirror in control.host.image().mirrors() {
             if let Some(refusal) = MirrorSettings::drop_refused_rate(&mut mirror.config.clone()) {
                 tracing::warn!(
-                    "mirror {} runs without its stored rate, which `doppel mirror alter` can \
+                    "mirror {} runs without one of its stored settings, which `doppel mirror alter` can \
                      replace or delete: {refusal}",
                     mirror.name
                 );
             }
+            control.warn_of_stale_credentials(mirror);
             control.rouse(&mirror.name);
         }
         tokio::task::spawn_local(control.clone().keep_duties());
@@ -181,7 +185,12 @@ impl<H: ControlHost> MirrorControl<H> {
     async fn connect(&self, mirror: &Mirror) -> Result<Cluster<TokioNetwork>, AdminError> {
         let expected = Some(mirror.source_cluster_id.clone());
         let connected = self
-            .connect_to(&mirror.name, &settings_of(mirror)?, expected)
+            .connect_to(
+                &mirror.name,
+                &settings_of(mirror)?,
+                self.security_of(mirror),
+                expected,
+            )
             .await;
         connected.map_err(from_source)
     }
@@ -190,9 +199,10 @@ impl<H: ControlHost> MirrorControl<H> {
         &self,
         name: &str,
         settings: &MirrorSettings,
+        security: ClientSecurity,
         cluster_id: Option<String>,
     ) -> Result<Cluster<TokioNetwork>, ClientError> {
-        let options = client_options(name, settings, self.node(), "control");
+        let options = client_options(name, settings, security, self.node(), "control");
         Cluster::connect(&settings.bootstrap_servers.join(","), &options, cluster_id).await
     }
 }
@@ -206,6 +216,7 @@ pub(crate) fn settings_of(mirror: &Mirror) -> Result<MirrorSettings, AdminError>
 pub(crate) fn client_options(
     mirror: &str,
     settings: &MirrorSettings,
+    security: ClientSecurity,
     node: NodeId,
     role: &str,
 ) -> ClientOptions {
@@ -214,6 +225,7 @@ pub(crate) fn client_options(
         client_id: client_id.unwrap_or_else(|| format!("mirror-{mirror}-broker-{node}-{role}")),
         request_timeout: settings.request_timeout,
         receive_buffer_bytes: settings.socket_receive_buffer_bytes,
+        security,
         ..ClientOptions::default()
     }
 }
@@ -234,9 +246,15 @@ fn unknown_state(status: &PartitionStatus) -> Option<String> {
 }
 
 fn from_source(error: ClientError) -> AdminError {
+    let place = match error {
+        ClientError::WantsTls { .. } | ClientError::WantsSasl { .. } => {
+            ", in the mirror's --config-file"
+        }
+        _ => "",
+    };
     refuse(
         ResponseError::BrokerNotAvailable,
-        format!("cannot use the source: {error}"),
+        format!("cannot use the source: {error}{place}"),
     )
 }
 

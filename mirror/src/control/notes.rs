@@ -9,13 +9,17 @@ use doppel_cluster::Topic;
 use doppel_net::admin::SyncStatus;
 use serde::{Deserialize, Serialize};
 
+use super::permissions::is_denial;
 use super::positions::SkippedGroup;
-use super::refresh::{SyncKind, Syncs};
+use super::refresh::{Notes, SyncKind, Syncs};
 use super::{ControlHost, Errand, MirrorControl, Report};
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct MirrorNotes {
     syncs: Syncs,
+    /// Apart from the others, since a node of an earlier release cannot read their kinds.
+    #[serde(default)]
+    access_syncs: Syncs,
     /// By topic.
     gaps: BTreeMap<String, String>,
     /// Those of the last sync, if they were asked for.
@@ -55,8 +59,28 @@ impl MirrorNotes {
         self.of(SyncKind::GroupOffsets, |_| true)
     }
 
+    /// The ACLs and quotas that the last syncs have left out.
+    pub(super) fn unsynced_access(&self) -> Vec<String> {
+        let kinds = [SyncKind::Acls, SyncKind::Quotas];
+        kinds.map(|kind| self.of(kind, |_| true)).concat()
+    }
+
+    /// If the last sync of that kind has failed.
+    pub(super) fn failure(&self, kind: SyncKind) -> Option<String> {
+        let (status, _) = self.sync(kind).filter(|it| it.0.failing)?;
+        let cause = status.last_error.as_deref().unwrap_or_default();
+        Some(format!("the last {} sync failed: {cause}", kind.name()))
+    }
+
+    /// The syncs that fail for want of a permission, which no retry mends.
+    pub(super) fn denials(&self) -> impl Iterator<Item = String> {
+        let kinds = self.syncs.keys().chain(self.access_syncs.keys());
+        let failures = kinds.filter_map(|&kind| self.failure(kind));
+        failures.filter(|it| is_denial(it))
+    }
+
     pub(super) fn sync_statuses(&self) -> Vec<SyncStatus> {
-        let all = self.syncs.iter();
+        let all = self.syncs.iter().chain(&self.access_syncs);
         all.filter(|(_, (status, _))| status.failing || status.last_success_at.is_some())
             .map(|(kind, (status, notes))| SyncStatus {
                 name: kind.name().to_owned(),
@@ -67,7 +91,11 @@ impl MirrorNotes {
     }
 
     fn of(&self, kind: SyncKind, covers: impl Fn(&str) -> bool) -> Vec<String> {
-        (self.syncs.get(&kind)).map_or_else(Vec::new, |(_, notes)| notes.about(covers))
+        (self.sync(kind)).map_or_else(Vec::new, |(_, notes)| notes.about(covers))
+    }
+
+    fn sync(&self, kind: SyncKind) -> Option<&(SyncStatus, Notes)> {
+        (self.syncs.get(&kind)).or_else(|| self.access_syncs.get(&kind))
     }
 }
 
@@ -100,8 +128,10 @@ impl<H: ControlHost> MirrorControl<H> {
         let gaps = image.topics_of(mirror);
         let gaps = gaps.filter_map(|topic| Some((view.gap(topic)?, topic.name.to_string())));
         let (last_metadata_at, trouble) = self.source_health(mirror);
+        let mut syncs = self.syncs(mirror);
         MirrorNotes {
-            syncs: self.syncs(mirror),
+            access_syncs: syncs.split_off(&SyncKind::Acls),
+            syncs,
             gaps: gaps.map(|(gap, topic)| (topic, gap)).collect(),
             skipped_groups: match with_groups {
                 true => self.skipped_groups(mirror),

@@ -113,6 +113,10 @@ impl<H: ControlHost> MirrorControl<H> {
             if list.is_none() {
                 warnings.extend(notes.skipped_topics());
                 warnings.extend(notes.unsynced_groups());
+                warnings.extend(notes.unsynced_access());
+            }
+            if covered().any(|topic| topic.is_syncing()) {
+                warnings.extend(notes.denials());
             }
             warnings.extend(notes.reversal);
         }

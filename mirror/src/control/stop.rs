@@ -6,6 +6,7 @@ use doppel_cluster::Record;
 use doppel_net::admin::{AdminError, StopMirror, TopicsChanged};
 use doppel_runtime::limits::STOP_NOTES_WAIT_MS;
 
+use super::refresh::SyncKind;
 use super::{ControlHost, MirrorControl};
 
 impl<H: ControlHost> MirrorControl<H> {
@@ -15,6 +16,8 @@ impl<H: ControlHost> MirrorControl<H> {
         let notes = self.notes(&request.name, false, STOP_NOTES_WAIT_MS).await;
         covered.warnings.extend(notes.gaps(&covered.topics));
         covered.warnings.extend(notes.unsynced_groups());
+        covered.warnings.extend(notes.unsynced_access());
+        covered.warnings.extend(notes.failure(SyncKind::Acls));
         let record = Record::StopTopics {
             mirror: request.name.clone(),
             topics: covered.topics.iter().map(|topic| topic.id).collect(),

@@ -141,7 +141,15 @@ impl<H: ControlHost> MirrorControl<H> {
                 _ => BTreeMap::new(),
             };
             let before = watch.view.borrow().clone();
-            let view = Arc::new(watch.next_view(&topics, answer, from_leader));
+            let found_through = match answer {
+                Ok(_) => mirror.config.get("bootstrap.servers").cloned(),
+                Err(_) => before.found_through.clone(),
+            };
+            let view = watch.next_view(&topics, answer, from_leader);
+            let view = Arc::new(SourceView {
+                found_through,
+                ..view
+            });
             if view != before {
                 self.note_changes(&name, &topics, &before, &view);
                 self.show(&name, &watch, view.clone()).await;
@@ -252,6 +260,7 @@ impl Watch {
         match answer {
             Ok((metadata, nearby)) => SourceView {
                 metadata: Some(metadata),
+                found_through: None,
                 trouble: None,
                 spells: (topics.iter().map(|it| (it.name.to_string(), Spell::of(it)))).collect(),
                 deleted: self.deleted.borrow().clone(),

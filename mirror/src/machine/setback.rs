@@ -126,6 +126,11 @@ impl Machine {
                 self.suspect(scene, Reason::Mismatch(cause));
                 return true;
             }
+            Halt::Refused(code) if code == ResponseError::TopicAuthorizationFailed.code() => {
+                let error = error_name(code);
+                let cause = format!("the source answered {error}; allow Read on the topic there");
+                (Kind::Counted, cause)
+            }
             Halt::Refused(code) => (
                 kind_of(code),
                 format!("the source answered {}", error_name(code)),

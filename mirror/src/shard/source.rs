@@ -14,6 +14,7 @@ use super::Context;
 use super::driver::Mirrored;
 use crate::SourceView;
 use crate::control::{client_options, settings_of};
+use doppel_security::ClientSecurity;
 
 const ANSWER_SLACK_MS: i64 = 2000;
 
@@ -71,9 +72,13 @@ impl Source {
         if !Arc::ptr_eq(&before, mirror) && before.config != mirror.config {
             *self.settings.borrow_mut() = settings_of(mirror).map_err(|error| error.message);
         }
+        self.configure_fetchers();
+    }
+
+    fn configure_fetchers(&self) {
         if let Ok(settings) = &*self.settings.borrow() {
             for (lane, fetcher) in self.fetchers.borrow().iter() {
-                fetcher.set_options(self.fetcher_options(settings, lane.number));
+                fetcher.set_options(self.fetcher_options(settings, lane));
                 fetcher.set_rates(self.rates(settings, lane));
             }
         }
@@ -86,6 +91,7 @@ impl Source {
             }
         }
         self.view.replace(view);
+        self.configure_fetchers();
         self.wake_all();
     }
 
@@ -139,7 +145,7 @@ impl Source {
             class,
         };
         let fetcher = fetchers.entry(lane).or_insert_with(|| {
-            let options = self.fetcher_options(settings, number);
+            let options = self.fetcher_options(settings, &lane);
             let source = Rc::downgrade(self);
             let on_claim = self.context.leases.on_claim();
             let fetcher = Fetcher::new(options, address.to_owned(), on_claim, move || {
@@ -166,12 +172,28 @@ impl Source {
         }
     }
 
-    fn fetcher_options(&self, settings: &MirrorSettings, number: usize) -> FetcherOptions {
+    /// Credentials that came with a new address must not go to the brokers that the old one led to.
+    fn security_for(&self, broker: NodeId) -> ClientSecurity {
+        let (mirror, view) = (self.mirror.borrow(), self.view.borrow());
+        let is_current = view.found_through.as_ref() == mirror.config.get("bootstrap.servers");
+        if mirror.credentials.is_none() || (is_current && view.address_of(broker).is_some()) {
+            return self.context.settings.vault.security(&mirror);
+        }
+        ClientSecurity::unusable("the mirror's bootstrap.servers have yet to name this broker")
+    }
+
+    fn fetcher_options(&self, settings: &MirrorSettings, lane: &Lane) -> FetcherOptions {
         let node = &self.context.settings;
-        let across_shards = self.context.shard.0 * node.mirror_num_replica_fetchers + number;
+        let across_shards = self.context.shard.0 * node.mirror_num_replica_fetchers + lane.number;
         let role = format!("fetcher-{across_shards}");
         FetcherOptions {
-            client: client_options(&self.name, settings, node.node_id, &role),
+            client: client_options(
+                &self.name,
+                settings,
+                self.security_for(lane.broker),
+                node.node_id,
+                &role,
+            ),
             cluster_id: self.mirror.borrow().source_cluster_id.clone(),
             max_wait_ms: settings.fetch_wait_max_ms,
             min_bytes: settings.fetch_min_bytes,

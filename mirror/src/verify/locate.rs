@@ -53,9 +53,16 @@ pub(super) fn differing_byte(theirs: &Batch, ours: &[u8]) -> Stop {
         (_, Err(_)) => "; the copy here is corrupt",
         _ => "",
     };
+    // Whoever may verify need not have the right to read records.
+    let values = match field_at(position) {
+        Some(_) => format!(
+            " is {:#04x} at the source and {:#04x} here",
+            theirs.bytes[position], ours[position]
+        ),
+        None => String::new(),
+    };
     let detail = format!(
-        "{part} differs: byte {position} of the batch at offset {base_offset} is {:#04x} at the source and {:#04x} here{blame}",
-        theirs.bytes[position], ours[position]
+        "{part} differs: byte {position} of the batch at offset {base_offset}{values}{blame}"
     );
     Stop::differs(offset, detail)
 }

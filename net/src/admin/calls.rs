@@ -20,6 +20,13 @@ macro_rules! calls {
 
         /// The API key of every admin call. Each has version 0 alone.
         pub const KEYS: &[i16] = &[$($key),*];
+
+        pub fn call_name(key: i16) -> Option<&'static str> {
+            match key {
+                $($key => Some(stringify!($request)),)*
+                _ => None,
+            }
+        }
     };
 }
 
@@ -52,4 +59,5 @@ calls! {
     32041: RemoveVoter => Voters;
     32042: DescribeNodes => ClusterState;
     32043: CatchUp => bool;
+    32050: ImportUsers => Vec<ImportOutcome>;
 }

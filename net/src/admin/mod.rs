@@ -13,6 +13,7 @@ mod nodes;
 mod placement;
 mod start;
 mod swap;
+mod users;
 mod verify;
 mod voters;
 
@@ -27,5 +28,6 @@ pub use nodes::*;
 pub use placement::*;
 pub use start::*;
 pub use swap::*;
+pub use users::*;
 pub use verify::*;
 pub use voters::*;

@@ -34,7 +34,11 @@ pub(super) fn parse_address(text: &str) -> Result<String, ClientError> {
     let address = match text.split_once("://") {
         None => text,
         Some((scheme, rest)) if scheme.eq_ignore_ascii_case("PLAINTEXT") => rest,
-        Some(_) => return Err(bad("the only prefix supported is PLAINTEXT://")),
+        Some(_) => {
+            return Err(bad(
+                "a prefix other than PLAINTEXT:// needs its security.protocol in --command-config",
+            ));
+        }
     };
     let parts = address.rsplit_once(':').filter(|_| !address.ends_with(']'));
     let (host, port) = parts.ok_or_else(|| bad("it has no port"))?;
@@ -64,6 +68,15 @@ pub(super) fn parse_address(text: &str) -> Result<String, ClientError> {
         Ok(port @ 1..) => Ok(format!("{host}:{port}")),
         _ => Err(bad("its port is not a number from 1 to 65535")),
     }
+}
+
+/// The host of `host:port`, without its brackets or its zone.
+pub(crate) fn host_of(address: &str) -> &str {
+    let host = address.rsplit_once(':').map_or(address, |it| it.0);
+    host.trim_matches(['[', ']'])
+        .split('%')
+        .next()
+        .unwrap_or(host)
 }
 
 /// The address of a broker that Metadata lists, where IPv6 hosts come without brackets.

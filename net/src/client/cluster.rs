@@ -79,7 +79,10 @@ impl<N: Network> Cluster<N> {
         let mut failures = Vec::new();
         for address in addresses {
             let answer = match Connection::connect(&address, &self.options).await {
-                Ok(connection) => self.ask(connection, topics).await,
+                Ok(connection) => match self.ask(connection, topics).await {
+                    Err(error) => Err(Connection::<N>::explain(error, &self.options).await),
+                    answer => answer,
+                },
                 Err(error) => Err(error),
             };
             match answer {

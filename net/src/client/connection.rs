@@ -2,11 +2,13 @@
 
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use doppel_runtime::Network;
 use doppel_runtime::limits::RESPONSE_BYTES;
+use doppel_security::ClientSecurity;
+use doppel_security::tls::{Stream, TlsError};
 use kafka_protocol::protocol::{HeaderVersion, Request};
 
 use super::ClientError;
@@ -22,6 +24,7 @@ pub struct ClientOptions {
     pub request_timeout: Duration,
     /// Without one the kernel sizes the socket's buffer as the link needs.
     pub receive_buffer_bytes: Option<usize>,
+    pub security: ClientSecurity,
 }
 
 impl Default for ClientOptions {
@@ -31,6 +34,7 @@ impl Default for ClientOptions {
             connect_timeout: Duration::from_secs(5),
             request_timeout: Duration::from_secs(30),
             receive_buffer_bytes: None,
+            security: ClientSecurity::default(),
         }
     }
 }
@@ -38,22 +42,25 @@ impl Default for ClientOptions {
 /// A connection whose versions are negotiated. After a call that failed, timed out or was dropped
 /// half-way, it refuses all others: the stream may be in the middle of a frame.
 pub struct Connection<N: Network> {
-    stream: N::Stream,
+    stream: Stream<N::Stream>,
     address: String,
     pub(super) options: ClientOptions,
     pub(super) versions: HashMap<i16, RangeInclusive<i16>>,
+    /// When the next call must first log in again.
+    pub(super) renew_at: Option<Instant>,
     correlation_id: i32,
     /// Cleared for as long as a call is under way, so that a dropped one leaves it cleared.
     usable: bool,
 }
 
 impl<N: Network> Connection<N> {
-    pub(super) fn over(stream: N::Stream, address: String, options: ClientOptions) -> Self {
+    pub(super) fn over(stream: Stream<N::Stream>, address: String, options: ClientOptions) -> Self {
         Self {
             stream,
             address,
             options,
             versions: HashMap::new(),
+            renew_at: None,
             correlation_id: 0,
             usable: true,
         }
@@ -106,6 +113,16 @@ impl<N: Network> Connection<N> {
         version: i16,
         wait: Duration,
     ) -> Result<R::Response, ClientError> {
+        self.keep_session().await?;
+        self.round_trip(request, version, wait).await
+    }
+
+    pub(super) async fn round_trip<R: Request<Response: Guarded>>(
+        &mut self,
+        request: &R,
+        version: i16,
+        wait: Duration,
+    ) -> Result<R::Response, ClientError> {
         let frame = self.encode(request, version)?;
         let timeout = Some(self.options.request_timeout.saturating_add(wait));
         let header_version = R::Response::header_version(version);
@@ -116,12 +133,13 @@ impl<N: Network> Connection<N> {
     }
 
     /// Writes a request and returns its correlation ID. The caller reads the whole response from
-    /// [`Self::stream_mut`], and drops the connection if it cannot.
+    /// [`Self::stream_mut`], and drops the connection if it cannot. With SASL it must do so before the next.
     pub async fn send<R: Request>(
         &mut self,
         request: &R,
         version: i16,
     ) -> Result<i32, ClientError> {
+        self.keep_session().await?;
         let frame = self.encode(request, version)?;
         self.begin()?;
         let after = self.options.request_timeout;
@@ -133,8 +151,8 @@ impl<N: Network> Connection<N> {
         Ok(self.correlation_id)
     }
 
-    /// The stream, which has no buffer before it: no byte of a response has been read ahead.
-    pub fn stream_mut(&mut self) -> &mut N::Stream {
+    /// The stream, at the start of the next response.
+    pub fn stream_mut(&mut self) -> &mut Stream<N::Stream> {
         &mut self.stream
     }
 
@@ -153,6 +171,7 @@ impl<N: Network> Connection<N> {
             });
         }
         let version = self.highest_common(R::KEY, 0..=0)?;
+        self.keep_session().await?;
         let frame = self
             .next_head(R::KEY, version)
             .frame(256, |body| serde_json::to_writer(body, request));
@@ -237,6 +256,10 @@ impl<N: Network> Connection<N> {
                     Err(_) => self.malformed(api_key, WireError::Length("size")),
                 });
             }
+            Err(FrameError::Io(error)) if let Some(cause) = TlsError::within(&error) => {
+                let address = self.address.clone();
+                return Err(ClientError::Tls { address, cause });
+            }
             Err(error) => return Err(self.lost(error)),
         };
         let answered = parse_response_head(&mut body, header_version)
@@ -283,7 +306,11 @@ impl<N: Network> Connection<N> {
         }
     }
 
-    fn lost(&self, cause: impl ToString) -> ClientError {
+    pub(super) fn give_up(&mut self) {
+        self.usable = false;
+    }
+
+    pub(super) fn lost(&self, cause: impl ToString) -> ClientError {
         ClientError::Disconnected {
             address: self.address.clone(),
             cause: cause.to_string(),

@@ -1,9 +1,12 @@
 //! What can go wrong for a client, each with its cause and remedy on one line.
 
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 use std::time::Duration;
 
 use doppel_runtime::NodeId;
+use doppel_security::sasl::Mechanism;
+use doppel_security::tls::TlsError;
 
 use crate::admin::AdminError;
 use crate::{WireError, api_name, error_name, printable};
@@ -34,20 +37,60 @@ pub enum ClientError {
     #[error("cannot connect to {address}: {cause}; check the address and the network")]
     ConnectFailed { address: String, cause: String },
     #[error(
-        "{address} does not speak Kafka: it answered with {protocol}; use the port of a broker's PLAINTEXT listener"
+        "{address} does not speak Kafka: it answered with {protocol}; use the port of a broker's listener"
     )]
     NotKafka {
         address: String,
         protocol: &'static str,
     },
     #[error(
-        "{address} accepted the connection but was silent for {after:?}, so it is overloaded or does not speak Kafka; check that this is a broker's PLAINTEXT listener"
+        "{address} accepted the connection but was silent for {after:?}, so it is overloaded or does not speak Kafka; check that this is a broker's listener, and security.protocol"
     )]
     Silent { address: String, after: Duration },
     #[error(
-        "{address} closed the connection at once, so it is restarting, waits for its cluster's other voters, or does not speak Kafka; check that this is a broker's PLAINTEXT listener"
+        "{address} closed the connection at once, so it is restarting, waits for its cluster's other voters, or does not speak Kafka; check that this is a broker's listener, and security.protocol"
     )]
     ClosedAtOnce { address: String },
+    #[error(
+        "{address} speaks TLS, and this connection is plain text; set security.protocol to SSL or SASL_SSL, with a trust store"
+    )]
+    WantsTls { address: String },
+    #[error(
+        "{address} speaks Kafka in plain text, and this connection is TLS; use the port of a TLS listener, or change security.protocol"
+    )]
+    NoTls { address: String },
+    #[error("TLS with {address} failed: {cause}")]
+    Tls { address: String, cause: TlsError },
+    #[error(
+        "{address} closed the connection right after the TLS handshake, so it wants a client certificate, has refused ours or is restarting; check ssl.keystore.location, and see its log"
+    )]
+    ClosedAfterTls { address: String },
+    #[error("{address} needs a login, with one of {}; set security.protocol to SASL_SSL or SASL_PLAINTEXT, with sasl.mechanism and credentials", printable(.theirs))]
+    WantsSasl { address: String, theirs: String },
+    #[error(
+        "{address} is not a SASL listener; use the port of one, or change security.protocol to SSL or PLAINTEXT"
+    )]
+    NoSasl { address: String },
+    #[error("{address} has not enabled the mechanism {mechanism}; set sasl.mechanism to one of {}", printable(.theirs))]
+    NoMechanism {
+        address: String,
+        mechanism: Mechanism,
+        theirs: String,
+    },
+    #[error("{address} refused the {mechanism} login ({}); check {}", printable(.message), credentials(*.mechanism))]
+    LoginRefused {
+        address: String,
+        mechanism: Mechanism,
+        message: String,
+    },
+    #[error("cannot log in to {address} with {mechanism}: {}", printable(.cause))]
+    LoginFailed {
+        address: String,
+        mechanism: Mechanism,
+        cause: String,
+    },
+    #[error("{0}")]
+    Credentials(Arc<str>),
     #[error("{} to {address} timed out after {after:?}; check the broker's load and the network", api_name(*.api_key))]
     TimedOut {
         address: String,
@@ -55,7 +98,7 @@ pub enum ClientError {
         after: Duration,
     },
     #[error(
-        "lost the connection to {address}: {cause}; check that the broker is running and needs no authentication"
+        "lost the connection to {address}: {cause}; check that the broker is running, and see its log"
     )]
     Disconnected { address: String, cause: String },
     #[error("{address} sent a malformed {} response: {cause}; check the broker and any proxy before it", api_name(*.api_key))]
@@ -128,10 +171,19 @@ impl ClientError {
                 | Self::ConnectFailed { .. }
                 | Self::Silent { .. }
                 | Self::ClosedAtOnce { .. }
+                | Self::ClosedAfterTls { .. }
                 | Self::TimedOut { .. }
                 | Self::Disconnected { .. }
                 | Self::UnknownBroker(_)
         )
+    }
+}
+
+fn credentials(mechanism: Mechanism) -> &'static str {
+    match mechanism {
+        Mechanism::Plain | Mechanism::Scram(_) => "the user name and the password",
+        Mechanism::OAuthBearer => "the token's issuer, audience and scope",
+        Mechanism::Gssapi => "the principal, the service name and the clocks",
     }
 }
 

@@ -1,14 +1,15 @@
-//! Opening a connection: dialling, and learning what the other end speaks.
+//! Opening a connection: dialling, TLS, and learning what the other end speaks.
 
 use std::io;
 use std::time::Instant;
 
 use doppel_runtime::Network;
+use doppel_security::tls::{Stream, TlsClient, TlsError};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse};
 use kafka_protocol::protocol::{Request, StrBytes};
 
-use super::address::parse_address;
+use super::address::{host_of, parse_address};
 use super::{ClientError, ClientOptions, Connection};
 use crate::decode;
 
@@ -18,10 +19,61 @@ const FIRST_VERSION: i16 = 3;
 const HANDSHAKE_BYTES: usize = 1024 * 1024;
 
 impl<N: Network> Connection<N> {
-    /// Connects to `host:port` and negotiates versions.
+    /// Connects to `host:port`, negotiates versions and logs in.
     pub async fn connect(address: &str, options: &ClientOptions) -> Result<Self, ClientError> {
+        if let Some(cause) = &options.security.fault {
+            return Err(ClientError::Credentials(cause.clone()));
+        }
         let address = parse_address(address)?;
         let stream = dial::<N>(&address, options).await?;
+        let stream = match &options.security.tls {
+            Some(tls) => Box::pin(Self::secure(tls, stream, &address, options)).await?,
+            None => Stream::Plain(stream),
+        };
+        let mut connection = Self::negotiate(stream, address, options).await?;
+        Box::pin(connection.log_in()).await?;
+        Ok(connection)
+    }
+
+    async fn secure(
+        tls: &TlsClient,
+        stream: N::Stream,
+        address: &str,
+        options: &ClientOptions,
+    ) -> Result<Stream<N::Stream>, ClientError> {
+        let (address, after) = (address.to_owned(), options.connect_timeout);
+        let failure = match N::timeout(after, tls.connect(host_of(&address), stream)).await {
+            Some(Ok(stream)) => return Ok(stream),
+            Some(Err(TlsError::Closed)) => ClientError::ClosedAtOnce {
+                address: address.clone(),
+            },
+            Some(Err(cause)) => return Err(ClientError::Tls { address, cause }),
+            None => ClientError::Silent {
+                address: address.clone(),
+                after,
+            },
+        };
+        // A broker without TLS takes our first bytes for a length. Only ApiVersions is sent this way.
+        let plain = async {
+            Self::negotiate(
+                Stream::Plain(dial::<N>(&address, options).await?),
+                address.clone(),
+                options,
+            )
+            .await
+        };
+        Err(match plain.await {
+            Ok(_) => ClientError::NoTls { address },
+            Err(_) => failure,
+        })
+    }
+
+    async fn negotiate(
+        stream: Stream<N::Stream>,
+        address: String,
+        options: &ClientOptions,
+    ) -> Result<Self, ClientError> {
+        let is_encrypted = stream.is_encrypted();
         let mut connection = Self::over(stream, address.clone(), options.clone());
         let versions = connection
             .ask_versions()
@@ -29,6 +81,14 @@ impl<N: Network> Connection<N> {
             .map_err(|error| match error {
                 ClientError::TimedOut { address, after, .. } => {
                     ClientError::Silent { address, after }
+                }
+                ClientError::Disconnected { address, .. } if is_encrypted => {
+                    ClientError::ClosedAfterTls { address }
+                }
+                ClientError::Oversized { address, size, .. }
+                    if matches!((size as u32).to_be_bytes(), [0x15 | 0x16, 0x03, ..]) =>
+                {
+                    ClientError::WantsTls { address }
                 }
                 ClientError::Disconnected { address, .. } => ClientError::ClosedAtOnce { address },
                 ClientError::Oversized { address, size, .. } => ClientError::NotKafka {
@@ -126,7 +186,6 @@ fn recognise(first: [u8; 4]) -> &'static str {
         // Some servers answer a request that they cannot parse with a bare error page.
         b"HTTP" | [b'<', ..] => "HTTP",
         b"SSH-" => "SSH",
-        [0x15 | 0x16, 0x03, ..] => "TLS",
         _ => UNRECOGNISED,
     }
 }

@@ -8,15 +8,14 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use doppel_runtime::limits::{PEER_CALLS, PEER_FRAME_BYTES};
+use doppel_security::ClientSecurity;
 use futures::future::select_ok;
-use tokio::io::{AsyncWriteExt, BufReader};
-use tokio::net::TcpStream;
-use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::{Mutex, Semaphore, mpsc, oneshot};
 use tokio::time::timeout;
 
 use super::CallError::{self, Unanswered, Unreached};
-use super::wire::{Frame, Kind, QUEUED_FRAMES, Reader, SILENCE, invalid, write_frames};
+use super::login;
+use super::wire::{Channel, Frame, Kind, QUEUED_FRAMES, Reader, SILENCE, invalid, write_frames};
 use crate::printable;
 
 type Heard = Rc<Cell<Option<Instant>>>;
@@ -24,7 +23,10 @@ type Heard = Rc<Cell<Option<Instant>>>;
 /// Dropping it closes its connection.
 pub struct Link {
     greeting: Vec<u8>,
+    security: ClientSecurity,
     connect_timeout: Duration,
+    /// When the connection's session is so near its end that another must take its place.
+    renew_at: Cell<Option<Instant>>,
     connection: RefCell<Option<Connection>>,
     /// Held while connecting. It has the time and the cause of the last failure.
     connecting: Mutex<Option<(Instant, String)>>,
@@ -55,9 +57,11 @@ impl Drop for Waiting<'_> {
 }
 
 impl Link {
-    pub fn new(greeting: Vec<u8>, connect_timeout: Duration) -> Self {
+    pub fn new(greeting: Vec<u8>, security: ClientSecurity, connect_timeout: Duration) -> Self {
         Self {
             greeting,
+            security,
+            renew_at: Cell::default(),
             connect_timeout,
             connection: RefCell::default(),
             connecting: Mutex::default(),
@@ -77,9 +81,16 @@ impl Link {
     /// Unless it is connected, tries all the addresses and keeps the first that accepts the greeting.
     pub async fn connect(&self, addresses: impl FnOnce() -> Vec<String>) -> Result<(), CallError> {
         let began = Instant::now();
+        // One caller renews, and the others go on over the old connection, which ends with its last call.
+        let renews = self.renew_at.get().is_some_and(|at| at <= began);
+        if renews {
+            self.renew_at.set(Some(began + 2 * self.connect_timeout));
+        } else if self.is_connected() {
+            return Ok(());
+        }
         let mut failure = self.connecting.lock().await;
         match &*failure {
-            _ if self.is_connected() => return Ok(()),
+            _ if self.is_connected() && !renews => return Ok(()),
             // Those who waited for one attempt share its outcome, or each would add a timeout.
             Some((at, cause)) if *at > began => return Err(Unreached(cause.clone())),
             _ => {}
@@ -97,12 +108,14 @@ impl Link {
             })
         });
         match select_ok(attempts).await {
-            Ok(((input, output), _)) => {
+            Ok(((channel, renew_at), _)) => {
+                self.renew_at.set(renew_at);
                 self.heard.set(Some(Instant::now()));
-                let connection = Connection::start(input, output, self.heard.clone());
+                let connection = Connection::start(channel, self.heard.clone());
                 self.connection.replace(Some(connection));
                 Ok(())
             }
+            Err(_) if self.is_connected() => Ok(()),
             Err(cause) => {
                 *failure = Some((Instant::now(), cause.clone()));
                 Err(Unreached(cause))
@@ -144,26 +157,21 @@ impl Link {
         connection.filter(|it| !it.calls.places.is_closed())
     }
 
-    async fn greet(&self, address: &str) -> io::Result<(BufReader<OwnedReadHalf>, OwnedWriteHalf)> {
-        let stream = TcpStream::connect(address).await?;
-        stream.set_nodelay(true)?;
-        let (input, mut output) = stream.into_split();
-        let greeting = Frame::opening(Kind::Greeting, &self.greeting);
-        output.write_all(&greeting).await?;
-        let mut reader = Reader {
-            stream: BufReader::new(input),
-            heard: &Cell::default(),
-        };
-        let answer = reader.opening().await?;
-        match answer.kind {
-            Kind::Answer => Ok((reader.stream, output)),
-            _ => Err(invalid(String::from_utf8_lossy(&answer.body))),
-        }
+    async fn greet(&self, address: &str) -> io::Result<(Channel, Option<Instant>)> {
+        let (mut channel, renew_at) = login::connect(address, &self.security).await?;
+        channel.ask(Kind::Greeting, &self.greeting).await?;
+        Ok((channel, renew_at))
     }
 }
 
 impl Connection {
-    fn start(stream: BufReader<OwnedReadHalf>, mut output: OwnedWriteHalf, heard: Heard) -> Self {
+    fn start(
+        Channel {
+            mut input,
+            mut output,
+        }: Channel,
+        heard: Heard,
+    ) -> Self {
         let (queue, mut unsent) = mpsc::channel(QUEUED_FRAMES);
         let calls = Rc::new(Calls {
             places: Semaphore::new(PEER_CALLS),
@@ -175,7 +183,7 @@ impl Connection {
             calls: calls.clone(),
         };
         tokio::task::spawn_local(async move {
-            let heard = &heard;
+            let (stream, heard) = (&mut input, &heard);
             let ended = tokio::select! {
                 ended = calls.take_answers(Reader { stream, heard }) => ended,
                 ended = write_frames(&mut output, &mut unsent) => ended,

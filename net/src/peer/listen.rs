@@ -10,14 +10,18 @@ use bytes::Bytes;
 use doppel_runtime::limits::{
     PEER_CALL_BYTES, PEER_CALLS, PEER_CONNECTIONS, PEER_FRAME_BYTES, SMALL_PEER_CALL_BYTES,
 };
-use tokio::io::{AsyncWriteExt, BufReader};
+use doppel_security::sasl::Denied;
+use doppel_security::scram::{Credential, Hash};
+use doppel_security::{Principal, ServerSecurity};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use super::CallError;
-use super::wire::{Frame, Kind, QUEUED_FRAMES, Reader, SILENCE, invalid, silent, write_frames};
+use super::wire::{
+    Channel, Frame, Kind, QUEUED_FRAMES, Reader, SILENCE, invalid, silent, write_frames,
+};
+use super::{CallError, login};
 
 /// The pause after `accept` fails, which it would otherwise do again at once.
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
@@ -27,6 +31,11 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 pub trait Service: 'static {
     /// What a greeting says of its sender.
     type Caller: Copy;
+
+    fn scram_credential(&self, user: &str, hash: Hash) -> Option<Credential>;
+
+    /// The error is sent to the caller, and logged.
+    fn authorize(&self, principal: &Principal) -> Result<(), String>;
 
     /// The error is sent to the caller.
     fn admit(&self, greeting: &[u8]) -> Result<Self::Caller, String>;
@@ -40,7 +49,7 @@ pub trait Service: 'static {
 }
 
 /// Runs until it is dropped, which closes all its connections.
-pub async fn listen<S: Service>(listener: TcpListener, service: Rc<S>) {
+pub async fn listen<S: Service>(listener: TcpListener, security: ServerSecurity, service: Rc<S>) {
     let memory = Arc::new(Semaphore::new(PEER_CALL_BYTES));
     let warned = Rc::new(Cell::new(None::<Instant>));
     let warn = move |problem: String| {
@@ -62,11 +71,15 @@ pub async fn listen<S: Service>(listener: TcpListener, service: Rc<S>) {
             )),
             Ok((stream, from)) => {
                 let (service, memory, warn) = (service.clone(), memory.clone(), warn.clone());
+                let security = security.clone();
                 connections.spawn_local(async move {
-                    match serve(stream, service, memory).await {
+                    match serve(stream, &security, service, memory).await {
                         Err(error) if error.kind() == io::ErrorKind::InvalidData => warn(format!(
                             "has closed the connection from {from}: {error}. Clients belong on the client listener"
                         )),
+                        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                            tracing::warn!("the peer port has refused {from}: {error}");
+                        }
                         ended => tracing::debug!("the peer {from} has gone: {ended:?}"),
                     }
                 });
@@ -81,32 +94,36 @@ pub async fn listen<S: Service>(listener: TcpListener, service: Rc<S>) {
 
 async fn serve<S: Service>(
     stream: TcpStream,
+    security: &ServerSecurity,
     service: Rc<S>,
     memory: Arc<Semaphore>,
 ) -> io::Result<()> {
-    stream.set_nodelay(true)?;
-    let (input, mut output) = stream.into_split();
-    let mut reader = Reader {
-        stream: BufReader::new(input),
-        heard: &Cell::default(),
-    };
-    let greeting = timeout(SILENCE, reader.opening()).await;
-    let greeting = greeting.map_err(|_| silent())??;
-    if greeting.kind != Kind::Greeting {
-        return Err(invalid("it began without a greeting"));
+    let users = |user: &str, hash| service.scram_credential(user, hash);
+    let accepted = timeout(SILENCE, login::accept(stream, security, &users)).await;
+    let (mut channel, session, greeting) = accepted.map_err(|_| silent())??;
+    if let Err(cause) = service.authorize(&session.principal) {
+        return Err(login::refuse(&mut channel, Denied::openly(cause)).await);
     }
     let caller = match service.admit(&greeting.body) {
         Ok(caller) => caller,
-        Err(cause) => {
-            let refusal = Frame::opening(Kind::Refusal, cause.as_bytes());
-            return output.write_all(&refusal).await;
-        }
+        Err(cause) => return channel.say(Kind::Refusal, 0, cause.as_bytes()).await,
     };
-    output.write_all(&Frame::opening(Kind::Answer, &[])).await?;
+    channel.say(Kind::Answer, 0, &[]).await?;
 
+    let until = session
+        .lifetime
+        .and_then(|it| Instant::now().checked_add(it));
+    let Channel {
+        mut input,
+        mut output,
+    } = channel;
+    let reader = Reader {
+        stream: &mut input,
+        heard: &Cell::default(),
+    };
     let (queue, mut unsent) = mpsc::channel(QUEUED_FRAMES);
     tokio::select! {
-        ended = take_calls(reader, (service, caller), memory, queue) => ended,
+        ended = take_calls(reader, (service, caller), until, memory, queue) => ended,
         ended = write_frames(&mut output, &mut unsent) => ended,
     }
 }
@@ -117,6 +134,7 @@ type Held = Option<(OwnedSemaphorePermit, OwnedSemaphorePermit)>;
 async fn take_calls<S: Service>(
     mut reader: Reader<'_>,
     (service, caller): (Rc<S>, S::Caller),
+    session_end: Option<Instant>,
     memory: Arc<Semaphore>,
     queue: mpsc::Sender<(Frame, Held)>,
 ) -> io::Result<()> {
@@ -135,10 +153,19 @@ async fn take_calls<S: Service>(
         let share = timeout(SILENCE, memory.clone().acquire_many_owned(share)).await;
         let share = share.map_err(|_| silent())?.map_err(io::Error::other)?;
         let Frame { number, body, .. } = reader.frame(head).await?;
-        let Ok(place) = places.clone().try_acquire_owned() else {
-            let busy = CallError::Unreached("it has too many calls under way; try again".into());
-            _ = queue.send((reply(number, Err(busy)), None)).await;
-            continue;
+        let place = match session_end.is_some_and(|it| it <= Instant::now()) {
+            true => Err("the session has ended, and was not renewed"),
+            false => (places.clone().try_acquire_owned())
+                .map_err(|_| "it has too many calls under way; try again"),
+        };
+        let place = match place {
+            Ok(place) => place,
+            Err(cause) => {
+                _ = queue
+                    .send((reply(number, Err(CallError::Unreached(cause.into()))), None))
+                    .await;
+                continue;
+            }
         };
         let (service, queue) = (service.clone(), queue.clone());
         tokio::task::spawn_local(async move {

@@ -1,11 +1,12 @@
 //! Calls between the control cores of a cluster's nodes. Unlike the rest of the crate, this runs only on
 //! Tokio.
 //!
-//! One connection carries many calls at once, in one direction. It begins with a greeting, which the
-//! listener may refuse. Bodies are opaque here.
+//! One connection carries many calls at once, in one direction. After TLS and SASL, if any, it begins
+//! with a greeting, which the listener may refuse. Bodies are opaque here.
 
 mod link;
 mod listen;
+mod login;
 #[cfg(test)]
 mod tests;
 mod wire;

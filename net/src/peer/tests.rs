@@ -4,6 +4,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use doppel_runtime::limits::{PEER_CALLS, PEER_FRAME_BYTES};
 use doppel_runtime::{Signal, run_control};
+use doppel_security::Principal;
+use doppel_security::scram::{Credential, Hash};
 use futures::future::{join, join_all};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
@@ -20,6 +22,14 @@ struct Echo {
 
 impl Service for Echo {
     type Caller = ();
+
+    fn scram_credential(&self, _: &str, _: Hash) -> Option<Credential> {
+        None
+    }
+
+    fn authorize(&self, _: &Principal) -> Result<(), String> {
+        Ok(())
+    }
 
     fn admit(&self, greeting: &[u8]) -> Result<(), String> {
         (greeting == b"friend").then_some(()).ok_or("who?".into())
@@ -40,12 +50,12 @@ impl Service for Echo {
 async fn echo() -> (String, Rc<Echo>, JoinHandle<()>) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let (address, echo) = (listener.local_addr().unwrap(), Rc::new(Echo::default()));
-    let task = spawn_local(listen(listener, echo.clone()));
+    let task = spawn_local(listen(listener, Default::default(), echo.clone()));
     (address.to_string(), echo, task)
 }
 
 async fn link(greeting: &str, addresses: &[&str]) -> Result<Link, CallError> {
-    let link = Link::new(greeting.into(), Duration::from_secs(60));
+    let link = Link::new(greeting.into(), Default::default(), Duration::from_secs(60));
     let addresses = || addresses.iter().map(|&it| it.to_owned()).collect();
     link.connect(addresses).await.map(|()| link)
 }
@@ -94,12 +104,12 @@ fn bytes_that_break_the_protocol_close_their_connection_alone() {
     let test = async {
         let (address, _, _task) = echo().await;
         let link = link("friend", &[&address]).await.unwrap();
-        let greeting = Frame::opening(Kind::Greeting, b"friend");
+        let greeting = Frame::opening(Kind::Greeting, 0, b"friend");
         let head = |kind: u8, length: u32| [&[kind][..], &[0; 8], &length.to_be_bytes()].concat();
         for bytes in [
             b"GET / HTTP/1.1\r\n\r\n".to_vec(),
             b"DPQ\x02".to_vec(),
-            Frame::opening(Kind::Call, b"friend"),
+            Frame::opening(Kind::Call, 0, b"friend"),
             [&greeting[..4], &head(1, 1 << 20)].concat(),
             [greeting.clone(), head(2, u32::MAX)].concat(),
             [greeting.clone(), head(3, 0)].concat(),
@@ -111,7 +121,7 @@ fn bytes_that_break_the_protocol_close_their_connection_alone() {
             let mut answer = Vec::new();
             _ = stream.read_to_end(&mut answer).await;
             // An `Alive` frame would show that it was kept open.
-            assert!(answer.len() <= Frame::opening(Kind::Answer, &[]).len());
+            assert!(answer.len() <= Frame::opening(Kind::Answer, 0, &[]).len());
         }
         assert_eq!(link.call("still".into()).await.unwrap(), "still");
     };

@@ -1,4 +1,5 @@
-//! The bytes of a peer connection. Each side sends `DPQ` and a version byte, then frames:
+//! The bytes of a peer connection. They are frames, and up to the greeting and its answer each follows
+//! `DPQ` and a version byte:
 //!
 //! | bytes | field (big-endian) |
 //! |---|---|
@@ -13,15 +14,17 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use doppel_runtime::limits::{PEER_FRAME_BYTES, PEER_SILENCE_MS};
-use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
+use doppel_security::tls::{Stream, TlsError};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader, ReadHalf, WriteHalf};
+use tokio::net::TcpStream;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
+use tokio_util::compat::Compat;
 
 pub(super) const PREAMBLE: [u8; 4] = *b"DPQ\x01";
 pub(super) const SILENCE: Duration = Duration::from_millis(PEER_SILENCE_MS);
-/// A greeting, and the answer to it.
-pub(super) const GREETING_BYTES: usize = 4096;
+/// A frame of a login, a greeting, or the answer to one.
+const OPENING_BYTES: usize = 64 * 1024;
 /// The frames that wait for a socket. Past it, their senders wait.
 pub(super) const QUEUED_FRAMES: usize = 64;
 const ALIVE_INTERVAL: Duration = Duration::from_millis(500);
@@ -38,6 +41,7 @@ pub(super) enum Kind {
     Refusal = 4,
     /// The body says why a call that was served has no answer.
     Failure = 5,
+    Login = 6,
 }
 
 pub(super) struct Head {
@@ -58,14 +62,50 @@ impl Frame {
         [&[self.kind as u8][..], &self.number.to_be_bytes(), &length].concat()
     }
 
-    /// As the first frame of a connection.
-    pub(super) fn opening(kind: Kind, body: &[u8]) -> Vec<u8> {
+    /// As one of the first frames of a connection.
+    pub(super) fn opening(kind: Kind, number: u64, body: &[u8]) -> Vec<u8> {
         let frame = Self {
             kind,
-            number: 0,
+            number,
             body: body.to_vec(),
         };
         [&PREAMBLE[..], &frame.head(), body].concat()
+    }
+}
+
+type Socket = Compat<Stream<Compat<TcpStream>>>;
+type Input = BufReader<ReadHalf<Socket>>;
+
+/// One task must serve both halves, since TLS may have to write in order to read.
+pub(super) struct Channel {
+    pub input: Input,
+    pub output: WriteHalf<Socket>,
+}
+
+/// The opening of a connection.
+impl Channel {
+    pub(super) async fn say(&mut self, kind: Kind, number: u64, body: &[u8]) -> io::Result<()> {
+        self.output
+            .write_all(&Frame::opening(kind, number, body))
+            .await?;
+        self.output.flush().await
+    }
+
+    pub(super) async fn opening(&mut self) -> io::Result<Frame> {
+        let (stream, heard) = (&mut self.input, &Cell::default());
+        let frame = Reader { stream, heard }.opening().await;
+        frame.map_err(|error| {
+            TlsError::within(&error).map_or(error, |it| invalid(format!("TLS failed: {it}")))
+        })
+    }
+
+    /// A refusal is an error.
+    pub(super) async fn ask(&mut self, kind: Kind, body: &[u8]) -> io::Result<Frame> {
+        self.say(kind, 0, body).await?;
+        match self.opening().await? {
+            answer if answer.kind == Kind::Answer => Ok(answer),
+            refusal => Err(invalid(String::from_utf8_lossy(&refusal.body))),
+        }
     }
 }
 
@@ -79,13 +119,13 @@ pub(super) fn silent() -> io::Error {
 }
 
 pub(super) struct Reader<'a> {
-    pub stream: BufReader<OwnedReadHalf>,
+    pub stream: &'a mut Input,
     /// When the last bytes came.
     pub heard: &'a Cell<Option<Instant>>,
 }
 
 impl Reader<'_> {
-    pub(super) async fn opening(&mut self) -> io::Result<Frame> {
+    async fn opening(&mut self) -> io::Result<Frame> {
         match self.bytes(PREAMBLE.len()).await?[..] {
             ref found if found == PREAMBLE => {}
             [b'D', b'P', b'Q', version] => {
@@ -93,9 +133,14 @@ impl Reader<'_> {
                     "it speaks version {version} of the peer protocol; run a release that both know"
                 )));
             }
+            [0x15 | 0x16, 0x03, ..] => {
+                return Err(invalid(
+                    "it speaks TLS, and this node's peer port does not; give all nodes the same protocol",
+                ));
+            }
             _ => return Err(invalid("it does not speak doppel's peer protocol")),
         }
-        let head = self.head(GREETING_BYTES).await?;
+        let head = self.head(OPENING_BYTES).await?;
         self.frame(head).await
     }
 
@@ -123,7 +168,7 @@ impl Reader<'_> {
 
         let mut fields = &self.bytes(13).await?[..];
         let (kind, number, length) = (fields.get_u8(), fields.get_u64(), fields.get_u32() as usize);
-        let known = [Alive, Greeting, Call, Answer, Refusal, Failure];
+        let known = [Alive, Greeting, Call, Answer, Refusal, Failure, Login];
         match known.into_iter().find(|&it| it as u8 == kind) {
             None => Err(invalid(format!("a frame is of the unknown kind {kind}"))),
             Some(_) if length > limit => Err(invalid(format!(
@@ -154,7 +199,7 @@ impl Reader<'_> {
 
 /// Writes frames until their senders are gone. What comes with a frame is dropped once that is written.
 pub(super) async fn write_frames<T>(
-    stream: &mut OwnedWriteHalf,
+    stream: &mut WriteHalf<Socket>,
     queue: &mut mpsc::Receiver<(Frame, T)>,
 ) -> io::Result<()> {
     let alive = Frame {
@@ -171,12 +216,14 @@ pub(super) async fn write_frames<T>(
     }
 }
 
-async fn write(stream: &mut OwnedWriteHalf, frame: &Frame) -> io::Result<()> {
+async fn write(stream: &mut WriteHalf<Socket>, frame: &Frame) -> io::Result<()> {
     let (start, rest) = frame.body.split_at(frame.body.len().min(PIECE_BYTES));
     let first = [&frame.head(), start].concat();
     for piece in std::iter::once(&first[..]).chain(rest.chunks(PIECE_BYTES)) {
         let written = timeout(SILENCE, stream.write_all(piece)).await;
         written.map_err(|_| silent())??;
     }
-    Ok(())
+    timeout(SILENCE, stream.flush())
+        .await
+        .map_err(|_| silent())?
 }

@@ -116,7 +116,6 @@ async fn another_protocol_is_named() {
     for (greeting, protocol) in [
         (&b"HTTP/1.1 400 Bad Request\r\n\r\n"[..], "HTTP"),
         (b"SSH-2.0-server\r\n", "SSH"),
-        (b"\x15\x03\x03\x00\x02\x02\x50", "TLS"),
         (b"\xff\xfd\x18\xff", "another protocol"),
         (b"\0\0\0\x02hi", "another protocol"),
     ] {

@@ -8,12 +8,12 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use doppel_net::{Connection, FetchFrom, Isolation, LATEST, error_name};
+use doppel_net::{ClientOptions, Connection, FetchFrom, Isolation, LATEST, error_name};
 use doppel_runtime::Offset;
 
 use super::report::Lag;
 use super::{Bench, UsersCluster};
-use crate::blocking::{Blocking, connect, wait};
+use crate::blocking::{Blocking, wait};
 use crate::extent::{self, Extent};
 use crate::node::MeasuredNode;
 use crate::tail::Percentiles;
@@ -41,9 +41,9 @@ impl Bench {
         span: Duration,
     ) -> Result<Lag> {
         (self.options.progress)("measuring the lag");
-        let before = extent::read(&cluster.bootstrap, topics)?;
+        let before = extent::read_with(&cluster.bootstrap, &cluster.client, topics)?;
         self.pause_until(Instant::now() + SURVEY)?;
-        let mut growing = extent::read(&cluster.bootstrap, topics)?;
+        let mut growing = extent::read_with(&cluster.bootstrap, &cluster.client, topics)?;
         let ends = before.iter().map(|it| ((&it.topic, it.partition), it.end));
         let ends = std::collections::HashMap::<_, _>::from_iter(ends);
         for extent in &mut growing {
@@ -56,7 +56,8 @@ impl Bench {
 
         let (address, until) = (node.node.address(), Instant::now() + span);
         let lags = thread::scope(|scope| {
-            let watch = |extent| scope.spawn(move || lags_of(extent, address, until));
+            let watch =
+                |extent| scope.spawn(move || lags_of(extent, &cluster.client, address, until));
             let watching = Vec::from_iter(growing.iter().map(watch));
             let lags = watching.into_iter().map(|thread| thread.join());
             Result::<Vec<_>>::from_iter(lags.map(|it| it.expect("watching does not panic")))
@@ -76,8 +77,16 @@ impl Bench {
 }
 
 /// The samples are taken at the source alone, so a slow node cannot thin them.
-fn lags_of(extent: &Extent, node: &str, until: Instant) -> Result<Vec<Duration>> {
-    let (mut there, mut here) = (Watch::at(&extent.leader, extent)?, Watch::at(node, extent)?);
+fn lags_of(
+    extent: &Extent,
+    source: &ClientOptions,
+    node: &str,
+    until: Instant,
+) -> Result<Vec<Duration>> {
+    let (mut there, mut here) = (
+        Watch::at(&extent.leader, source, extent)?,
+        Watch::at(node, &ClientOptions::default(), extent)?,
+    );
     let (mut arrivals, last) = (vec![here.skip_to_end()?], OnceLock::new());
     let samples = thread::scope(|scope| {
         let sampling = scope.spawn(|| {
@@ -114,9 +123,9 @@ struct Watch<'a> {
 }
 
 impl<'a> Watch<'a> {
-    fn at(address: &str, extent: &'a Extent) -> Result<Self> {
+    fn at(address: &str, options: &ClientOptions, extent: &'a Extent) -> Result<Self> {
         Ok(Self {
-            connection: connect(address)?,
+            connection: wait(Connection::connect(address, options))?,
             end: extent.end,
             extent,
         })

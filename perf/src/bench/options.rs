@@ -47,6 +47,8 @@ pub struct BenchOptions {
 #[derive(Clone, Debug)]
 pub struct UsersCluster {
     pub bootstrap: String,
+    /// With the mirror's own security.
+    pub client: doppel_net::ClientOptions,
     /// A LIST, as the user typed it.
     pub topics: String,
 }

@@ -140,7 +140,7 @@ impl Bench {
                 "no topic of the source matches {:?}; give --topics one that holds records",
                 cluster.topics
             );
-            let extents = extent::read(&cluster.bootstrap, &topics)?;
+            let extents = extent::read_with(&cluster.bootstrap, &cluster.client, &topics)?;
             let holding = Vec::from_iter(extents.iter().filter(|it| it.end > it.start));
             ensure!(
                 !holding.is_empty(),

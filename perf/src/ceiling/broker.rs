@@ -10,6 +10,7 @@ use doppel_net::{ClientOptions, Connection, error_name};
 use doppel_replica::fetcher::{Expected, ReadBuffer, Response};
 use doppel_runtime::limits::RESPONSE_BYTES;
 use doppel_runtime::{Offset, ShardNetwork, ShardStream};
+use doppel_security::tls::Stream;
 use doppel_storage::batch::{Checker, size_of_all};
 use futures::future::join_all;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
@@ -82,6 +83,7 @@ async fn copy_share(
         let count = pending.len().min(PARTITIONS_PER_FETCH);
         let asked = Vec::from_iter(pending.drain(..count));
         let expected = Expected {
+            is_encrypted: false,
             version,
             correlation_id: connection.send(&request(&asked), version).await?,
             max_bytes: RESPONSE_BYTES,
@@ -118,7 +120,7 @@ async fn copy_share(
 
 /// Gives the offset after the last whole batch, and the bytes of all whole ones.
 async fn take_records(
-    response: &mut Response<'_, ShardStream>,
+    response: &mut Response<'_, Stream<ShardStream>>,
     writer: &mut Writer,
 ) -> Result<Option<(Offset, u64)>> {
     let (mut checker, mut batches) = (Checker::new(Offset(0)), Vec::new());

@@ -13,6 +13,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use doppel_net::{ClientOptions, Connection};
 use doppel_runtime::{ShardNetwork, ShardStream};
+use doppel_security::tls::Stream;
 use futures::AsyncReadExt;
 use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
@@ -108,7 +109,11 @@ fn requests(replay: &Replay) -> impl Iterator<Item = FetchRequest> {
 }
 
 /// Takes one response whole, headers and all.
-async fn take_response(stream: &mut ShardStream, writer: &mut Writer, crc: &mut u32) -> Result<()> {
+async fn take_response(
+    stream: &mut Stream<ShardStream>,
+    writer: &mut Writer,
+    crc: &mut u32,
+) -> Result<()> {
     const UNREADABLE: &str = "cannot read from the replaying source";
     let mut length = [0; 4];
     stream.read_exact(&mut length).await.context(UNREADABLE)?;

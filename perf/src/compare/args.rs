@@ -21,7 +21,7 @@ Examples:
 
 docs/comparison.md has the method.")]
 pub struct CompareArgs {
-    /// Copy less, and leave out the variants of wide and wan, to end within ten minutes
+    /// Copy less, and leave out tls and the variants of wide and wan, to end within ten minutes
     #[arg(long)]
     pub quick: bool,
     /// What to measure [default: all]
@@ -92,9 +92,9 @@ impl CompareArgs {
     }
 
     pub(super) fn includes(&self, scenario: Scenario) -> bool {
-        use Scenario::{Wan1, WanDefaultBuffer, Wide1000};
+        use Scenario::{Tls, Wan1, WanDefaultBuffer, Wide1000};
         match self.scenarios[..] {
-            [] => !(self.quick && matches!(scenario, Wide1000 | Wan1 | WanDefaultBuffer)),
+            [] => !(self.quick && matches!(scenario, Wide1000 | Tls | Wan1 | WanDefaultBuffer)),
             _ => self.scenarios.contains(&scenario),
         }
     }

@@ -18,7 +18,10 @@ pub fn cpu(pids: &[u32]) -> Result<Duration> {
     let mut total = Duration::ZERO;
     for &pid in pids {
         let threads = cpu_by_thread_name(pid)?;
-        total += NAMES.iter().filter_map(|&name| threads.get(name)).sum();
+        total += NAMES
+            .iter()
+            .filter_map(|&name| threads.get(name))
+            .sum::<Duration>();
     }
     Ok(total)
 }

@@ -15,6 +15,7 @@ mod site;
 mod source;
 mod stage;
 mod systems;
+mod tls;
 mod tuning;
 mod turn;
 mod wan;
@@ -33,6 +34,7 @@ use self::patience::{catch_signals, check_interrupt};
 pub use self::report::Row;
 use self::scenario::{Feed, Scenario};
 use self::systems::System;
+use self::tls::Tls;
 use self::wan::Link;
 
 /// What was measured, and what could not be.
@@ -104,13 +106,20 @@ pub fn measure(args: &CompareArgs, binary: &Path) -> Result<Comparison> {
     let host = Host::prepare(args.dir.as_deref(), cpus, args.bulk_bytes())?;
     results.progress(&host.description);
     let setup = (args, &host, binary);
-    for feed in [Feed::NearKafka, Feed::FarKafka, Feed::Replay] {
+    for feed in [
+        Feed::NearKafka,
+        Feed::TlsKafka,
+        Feed::FarKafka,
+        Feed::Replay,
+    ] {
         let scenarios = Vec::from_iter(chosen.iter().copied().filter(|it| it.feed() == feed));
         let outcome = match feed {
             _ if scenarios.is_empty() => continue,
-            Feed::NearKafka => stage::run(setup, None, &scenarios, &mut results),
+            Feed::NearKafka => stage::run(setup, None, None, &scenarios, &mut results),
+            Feed::TlsKafka => Tls::new()
+                .and_then(|tls| stage::run(setup, None, Some(tls), &scenarios, &mut results)),
             Feed::FarKafka => Link::open(&host)
-                .and_then(|link| stage::run(setup, Some(&link), &scenarios, &mut results)),
+                .and_then(|link| stage::run(setup, Some(&link), None, &scenarios, &mut results)),
             Feed::Replay => replay::run(setup, &mut results),
         };
         if let Err(interrupt) = check_interrupt() {

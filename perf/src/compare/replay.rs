@@ -70,7 +70,7 @@ pub fn run(
 fn doppel_turn(host: &Host, replay: &Arc<Replay>, doppel: &mut Doppel) -> Result<Round> {
     let mut source = Source::start(replay, None)?;
     let extents = extent::read(&source.address(), &[TOPIC.into()])?;
-    let node = doppel.start(&source.address())?;
+    let node = doppel.start(&source.address(), &[])?;
     let meter = Meter::settled(host, None, vec![node.node.pid()])?;
     let mut start = meter.read()?;
     node.start_mirror(MIRROR, TOPIC)?;

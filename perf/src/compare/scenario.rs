@@ -29,6 +29,8 @@ pub enum Scenario {
     Wide1000,
     /// bulk among 10,000 partitions, or 1,000 with --quick
     Wide,
+    /// bulk, read over TLS
+    Tls,
     /// bulk over a round trip of 100 ms
     Wan,
     /// wan with one partition
@@ -45,6 +47,7 @@ pub enum Scenario {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Feed {
     NearKafka,
+    TlsKafka,
     FarKafka,
     Replay,
 }
@@ -94,15 +97,17 @@ impl Scenario {
     pub fn feed(self) -> Feed {
         match self {
             Self::Wan | Self::Wan1 | Self::WanDefaultBuffer => Feed::FarKafka,
+            Self::Tls => Feed::TlsKafka,
             Self::Replay => Feed::Replay,
             _ => Feed::NearKafka,
         }
     }
 
-    /// The ceiling serves no consumer and knows no idle partition. Kafka cannot follow the replay.
+    /// The ceiling serves no consumer, and knows neither idle partitions nor TLS. Kafka cannot follow
+    /// the replay.
     pub fn includes(self, system: System) -> bool {
         match self {
-            Self::Tail | Self::Wide1000 | Self::Wide => system != System::Ceiling,
+            Self::Tail | Self::Wide1000 | Self::Wide | Self::Tls => system != System::Ceiling,
             Self::Replay => matches!(system, System::Doppel | System::Ceiling),
             _ => true,
         }
@@ -113,10 +118,12 @@ impl Scenario {
     pub fn backlog(self, system: System, args: &CompareArgs) -> Option<Topic> {
         let slow = system == System::MirrorMaker2 && !args.same_size;
         let (name, partitions, shape, part) = match self {
-            Self::Bulk | Self::Wide1000 | Self::Wide if slow => {
+            Self::Bulk | Self::Wide1000 | Self::Wide | Self::Tls if slow => {
                 ("bulk-short", BUSY_PARTITIONS, LARGE_RECORDS, 8)
             }
-            Self::Bulk | Self::Wide1000 | Self::Wide => ("bulk", BUSY_PARTITIONS, LARGE_RECORDS, 1),
+            Self::Bulk | Self::Wide1000 | Self::Wide | Self::Tls => {
+                ("bulk", BUSY_PARTITIONS, LARGE_RECORDS, 1)
+            }
             Self::Small if slow => ("small-short", BUSY_PARTITIONS, SMALL_RECORDS, 30),
             Self::Small => ("small", BUSY_PARTITIONS, SMALL_RECORDS, 2),
             Self::Wan => ("wan", BUSY_PARTITIONS, LARGE_RECORDS, 5),

@@ -8,9 +8,11 @@ use anyhow::{Context, Result};
 use doppel_harness::kafka::{Driver, Kafka};
 use serde_json::json;
 
+use super::args::Setting;
 use super::logs::{Digest, Logs, Unit};
 use super::scenario::Topic;
 use super::site::Site;
+use super::tls::Tls;
 use super::tuning;
 use crate::extent::{self, Extent};
 use crate::node::sync_file_system;
@@ -20,26 +22,46 @@ const BROKER: usize = 1;
 pub struct Source {
     admin: Driver,
     pub kafka: Kafka,
+    pub tls: Option<Tls>,
     site: Site,
     topics: BTreeMap<String, Vec<Extent>>,
     digests: BTreeMap<(String, Unit), Vec<Digest>>,
 }
 
 impl Source {
-    pub fn start(site: Site, address: Ipv4Addr) -> Result<Self> {
-        let (kafka, admin) =
-            site.run(|| Ok((tuning::broker().host(address).start()?, Driver::start()?)))?;
+    pub fn start(site: Site, address: Ipv4Addr, tls: Option<Tls>) -> Result<Self> {
+        let mut broker = tuning::broker().host(address);
+        if let Some(tls) = &tls {
+            broker = tls.source(broker);
+        }
+        let (kafka, admin) = site.run(|| Ok((broker.start()?, Driver::start()?)))?;
         Ok(Self {
             admin,
             kafka,
+            tls,
             site,
             topics: BTreeMap::new(),
             digests: BTreeMap::new(),
         })
     }
 
+    /// The plain listener, which fills and checks the topics.
     pub fn address(&self) -> String {
         self.kafka.bootstrap()
+    }
+
+    /// Where a system reads, and the settings that it needs there.
+    pub fn entrance(&self) -> (String, &[Setting]) {
+        match &self.tls {
+            Some(tls) => (tls.address(&self.kafka), &tls.client_settings),
+            None => (self.address(), &[]),
+        }
+    }
+
+    /// `None` if it has no TLS.
+    pub fn bytes_sent_over_tls(&self) -> Result<Option<u64>> {
+        let sent = |tls: &Tls| tls.sent_bytes(&self.kafka, BROKER);
+        self.tls.as_ref().map(sent).transpose()
     }
 
     pub fn pid(&self) -> u32 {

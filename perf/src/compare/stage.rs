@@ -17,6 +17,7 @@ use super::scenario::{BUSY_PARTITIONS, Scenario, Topic};
 use super::site::{Site, outcome};
 use super::source::Source;
 use super::systems::{Destination, Doppel, Follower, MirrorMaker, System};
+use super::tls::Tls;
 use super::tuning::{self, Conditions};
 use super::turn::Turn;
 use super::wan::{self, Link};
@@ -38,6 +39,7 @@ pub struct Stage<'a> {
 pub fn run(
     (args, host, binary): (&CompareArgs, &Host, &Path),
     link: Option<&Link>,
+    tls: Option<Tls>,
     scenarios: &[Scenario],
     results: &mut Comparison,
 ) -> Result<()> {
@@ -47,7 +49,7 @@ pub fn run(
         namespace: link.map(|link| link.destination.clone()),
     };
     observer.run(|| {
-        let mut stage = Stage::start((args, host, binary), link, scenarios, results)?;
+        let mut stage = Stage::start((args, host, binary), link, tls, scenarios, results)?;
         (scenarios.iter()).try_for_each(|&scenario| stage.measure(scenario, results))
     })
 }
@@ -56,6 +58,7 @@ impl<'a> Stage<'a> {
     fn start(
         (args, host, binary): (&'a CompareArgs, &'a Host, &Path),
         link: Option<&'a Link>,
+        tls: Option<Tls>,
         scenarios: &[Scenario],
         results: &mut Comparison,
     ) -> Result<Self> {
@@ -98,11 +101,14 @@ impl<'a> Stage<'a> {
                 };
                 starting.push((System::MirrorMaker2, scope.spawn(start)));
             }
-            let mut source = Source::start(source_site, far)?;
+            let mut source = Source::start(source_site, far, tls)?;
             if args.wants(System::KafkaFollower) {
-                let follower = broker(conditions.follower())
+                let mut follower = broker(conditions.follower())
                     .host(near)
                     .joining(&source.kafka);
+                if let Some(tls) = &source.tls {
+                    follower = tls.follower(follower);
+                }
                 let start = move || -> Started {
                     site.enter()?;
                     Ok(Box::new(Follower::start(follower)?))
@@ -188,7 +194,9 @@ impl<'a> Stage<'a> {
         }
         for (system, rounds) in rounds {
             let link = self.link.map(|link| link.figures.clone());
-            (results.rows).push(Row::new(scenario, system, rounds, self.host, link));
+            let mut row = Row::new(scenario, system, rounds, self.host, link);
+            row.tls = self.source.tls.as_ref().map(Tls::figures);
+            results.rows.push(row);
         }
         Ok(())
     }

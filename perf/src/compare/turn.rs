@@ -46,6 +46,7 @@ impl<'a> Turn<'a> {
         let expected = self.source.digests(topic, unit)?;
         let extents = self.source.extents(topic).to_vec();
         destination.prepare(self.source, self.idle)?;
+        let encrypted_before = self.source.bytes_sent_over_tls()?;
         let meter = self.settled_meter(destination.pids())?;
         let mut logs = Logs::at(&destination.address())?;
 
@@ -62,6 +63,13 @@ impl<'a> Turn<'a> {
         round.figures.unflushed_mb_per_sec =
             (unflushed > 0.0).then(|| bytes as f64 / 1e6 / unflushed);
 
+        if let Some((before, after)) = encrypted_before.zip(self.source.bytes_sent_over_tls()?) {
+            let encrypted = after - before;
+            ensure!(
+                encrypted >= bytes,
+                "it read only {encrypted} bytes of {bytes} over TLS"
+            );
+        }
         if !self.warm_up {
             let found = logs.digests(&extents, unit)?;
             for (extent, (found, expected)) in extents.iter().zip(found.iter().zip(&expected)) {

@@ -67,7 +67,13 @@ impl Producer {
 
     /// Sends every request that is due from `began` until `stopping` is seen.
     pub fn run(mut self, began: Instant, stopping: &AtomicBool) -> Result<Vec<Sent>> {
-        let stream = self.connection.stream_mut().get_ref().try_clone()?;
+        let stream = self
+            .connection
+            .stream_mut()
+            .socket()
+            .socket
+            .get_ref()
+            .try_clone()?;
         // Holds at most one instant for each of `RECORDS`.
         let (sent, awaited) = mpsc::channel();
         thread::scope(|scope| {

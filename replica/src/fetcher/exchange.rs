@@ -12,6 +12,7 @@ use doppel_runtime::limits::{BATCH_BYTES, FETCH_SESSION_PARTITIONS};
 use doppel_runtime::{
     Network, Offset, PartitionId, ShardNetwork, ShardStream, now_ms, yield_if_needed,
 };
+use doppel_security::tls::Stream;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_request::ReplicaState;
@@ -190,6 +191,7 @@ impl Fetcher {
         }
         let wait = Duration::from_millis(request.max_wait_ms as u64);
         let expected = Expected {
+            is_encrypted: options.client.security.tls.is_some(),
             version,
             correlation_id: connection.send(&request, version).await?,
             max_bytes: options.response_max_bytes as usize
@@ -202,7 +204,7 @@ impl Fetcher {
 
     async fn read_partitions(
         &self,
-        response: &mut Response<'_, ShardStream>,
+        response: &mut Response<'_, Stream<ShardStream>>,
     ) -> Result<Leftovers, ResponseError> {
         let (mut leftovers, now) = (Leftovers::default(), Instant::now());
         while let Some(head) = response.next_partition().await? {
@@ -236,7 +238,7 @@ impl Fetcher {
 
     async fn read_partition(
         &self,
-        response: &mut Response<'_, ShardStream>,
+        response: &mut Response<'_, Stream<ShardStream>>,
         slot: Rc<Slot>,
         head: PartitionHead,
         leftovers: &mut Leftovers,

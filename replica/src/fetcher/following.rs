@@ -14,6 +14,7 @@ use doppel_runtime::limits::STREAMING_BYTES;
 use doppel_runtime::{
     LeaderEpoch, Network, NodeId, Offset, ShardNetwork, ShardStream, Signal, now_ms, spawn,
 };
+use doppel_security::tls::Stream;
 use doppel_storage::{EpochHistory, Log};
 use futures::future::{Either, select};
 use kafka_protocol::ResponseError as Code;
@@ -187,7 +188,7 @@ impl Fetcher {
 
     pub(super) async fn read_from_leader(
         &self,
-        response: &mut Response<'_, ShardStream>,
+        response: &mut Response<'_, Stream<ShardStream>>,
         (slot, following): (&Rc<Slot>, &Following),
         head: PartitionHead,
         is_first: bool,

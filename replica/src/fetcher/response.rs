@@ -12,6 +12,8 @@ use super::wire::{ReadBuffer, ResponseError, Wire};
 /// What a response must be, to be the answer to a request.
 #[derive(Clone, Copy, Debug)]
 pub struct Expected {
+    /// TLS copies every byte.
+    pub is_encrypted: bool,
     pub version: i16,
     pub correlation_id: i32,
     pub max_bytes: usize,
@@ -46,6 +48,7 @@ pub struct PartitionHead {
 /// [`Self::end_partition`], and repeat.
 pub struct Response<'a, S> {
     wire: Wire<'a, S>,
+    is_encrypted: bool,
     version: i16,
     pub head: ResponseHead,
     topic: Option<TopicKey>,
@@ -62,6 +65,7 @@ impl<'a, S: AsyncRead + Unpin> Response<'a, S> {
     ) -> Result<Self, ResponseError> {
         let mut response = Self {
             wire: Wire::open(stream, buffer, expected.max_bytes, expected.silence_limit).await?,
+            is_encrypted: expected.is_encrypted,
             version: expected.version,
             head: ResponseHead::default(),
             topic: None,
@@ -149,7 +153,7 @@ impl<'a, S: AsyncRead + Unpin> Response<'a, S> {
     ) -> Result<(usize, usize), ResponseError> {
         let (bytes, copied) = self.wire.read_into(space).await?;
         self.records_left -= bytes;
-        Ok((bytes, copied))
+        Ok((bytes, if self.is_encrypted { bytes } else { copied }))
     }
 
     /// Drops what is left of the partition's records, and reads what follows them.

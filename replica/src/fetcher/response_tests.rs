@@ -61,6 +61,7 @@ fn read(
     version: i16,
 ) -> Result<(ResponseHead, Partitions), ResponseError> {
     let expected = Expected {
+        is_encrypted: false,
         version,
         correlation_id: CORRELATION_ID,
         max_bytes: 1 << 24,

@@ -206,6 +206,7 @@ impl Context {
                 client_id: format!("broker-{node}-fetcher-{number}"),
                 request_timeout: own.socket_timeout,
                 receive_buffer_bytes: own.receive_buffer_bytes,
+                security: settings.quorum.security.replication.clone(),
                 ..ClientOptions::default()
             },
             cluster_id: self.host.cluster_id(),

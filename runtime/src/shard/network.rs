@@ -5,10 +5,8 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::time::Duration;
 
-use futures::channel::oneshot;
-
 use super::{os_error, timers};
-use crate::{Network, across_threads};
+use crate::{Network, on_own_thread};
 
 /// A TCP stream that reads straight into the caller's buffer.
 pub type ShardStream = glommio::net::TcpStream;
@@ -32,13 +30,9 @@ impl Network for ShardNetwork {
         if let Ok(literal) = address.parse() {
             return Ok(vec![literal]);
         }
-        // A thread of its own, because the shard's one blocking thread also serves the disk.
-        let (reply, answer) = oneshot::channel();
         let address = address.to_owned();
-        let look_up = move || drop(reply.send(address.to_socket_addrs().map(Vec::from_iter)));
-        let thread = std::thread::Builder::new().name("resolver".into());
-        thread.spawn(look_up)?;
-        across_threads(answer).await.map_err(io::Error::other)?
+        let look_up = move || address.to_socket_addrs().map(Vec::from_iter);
+        on_own_thread("resolver", look_up).await?
     }
 
     async fn open(

@@ -12,7 +12,7 @@ use crate::{read_file, replace_file};
 
 /// Covers every file in the folder. A release that writes anything that the one before cannot read
 /// raises it.
-pub(super) const FORMAT_VERSION: u32 = 5;
+pub(super) const FORMAT_VERSION: u32 = 6;
 pub(super) const META: &str = "meta.properties";
 const FORMER: &str = "former.cluster.id";
 const OTHER: &str = "other.folder.";

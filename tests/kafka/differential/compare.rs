@@ -14,7 +14,7 @@ pub const ORDERED: &[&str] = &["Batches", "Synonyms", "ReplicaNodes", "FilterRes
 #[rustfmt::skip]
 const IDENTIFYING: &[&[&str]] = &[
     &["Name", "Topic", "TopicName", "TopicId", "GroupId", "TransactionalId", "MemberId", "Key",
-      "ResourceName", "ProducerId", "ApiKey", "NodeId", "Entity", "EntityType", "BatchIndex",
+      "ResourceName", "User", "ProducerId", "ApiKey", "NodeId", "Entity", "EntityType", "BatchIndex",
       "Partition", "PartitionIndex", "PartitionId", "Index"],
     &["ResourceType"],
 ];

@@ -4,15 +4,15 @@
 //!
 //! `DOPPEL_SEEDS` sets the number of sequences, and `DOPPEL_SEED` replays one.
 
-mod allowed;
+pub mod allowed;
 mod batches;
-mod codec;
-mod compare;
+pub mod codec;
+pub mod compare;
 mod moves;
 mod report;
-mod schema;
+pub mod schema;
 mod sequence;
-mod side;
+pub mod side;
 mod symbols;
 
 use std::collections::BTreeSet;
@@ -30,14 +30,14 @@ use self::side::{Side, entries};
 use crate::rig::{Doppel, count};
 
 /// doppel's own calls start here.
-const FIRST_PRIVATE_KEY: i64 = 32_000;
+pub const FIRST_PRIVATE_KEY: i64 = 32_000;
 const SHORT_SEEDS: usize = 15;
 const FULL_SEEDS: usize = 200;
 const SELF_CHECK_SEEDS: usize = 40;
 const SPARE_SEEDS: u64 = 25;
 
 /// No timer may fire during a sequence.
-const SETTINGS: &[(&str, &str)] = &[
+pub const SETTINGS: &[(&str, &str)] = &[
     ("auto.create.topics.enable", "true"),
     ("group.consumer.max.session.timeout.ms", "900000"),
     ("group.consumer.session.timeout.ms", "900000"),

@@ -18,7 +18,7 @@ use crate::rig::{PATIENCE, eventually};
 /// The topic whose setting tells how far the broker has applied its metadata.
 const BARRIER: &str = "barrier";
 pub const SILENT: &str = "no answer";
-const CLOSED: &str = "the connection was closed";
+pub const CLOSED: &str = "the connection was closed";
 
 /// Which connection carries a request.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -28,6 +28,8 @@ pub enum Link {
     Fetch,
     /// One request that may wait for others, by its step.
     Own(usize),
+    /// To another listener, and never opened again by itself.
+    Guest,
 }
 
 pub struct Side<'a> {
@@ -43,6 +45,13 @@ pub fn entries(array: &Value) -> impl Iterator<Item = &Value> {
     array.as_array().into_iter().flatten()
 }
 
+fn connect(address: &str) -> TcpStream {
+    let stream = TcpStream::connect(address).unwrap();
+    stream.set_nodelay(true).unwrap();
+    stream.set_read_timeout(Some(PATIENCE / 4)).unwrap();
+    stream
+}
+
 impl<'a> Side<'a> {
     pub fn new(schema: &'a Schema, address: &'a str, prefix: &str) -> Self {
         let (_, port) = address.rsplit_once(':').unwrap();
@@ -55,16 +64,18 @@ impl<'a> Side<'a> {
         }
     }
 
+    pub fn open_guest(&mut self, address: &str) {
+        self.links.insert(Link::Guest, connect(address));
+    }
+
     pub fn send(&mut self, link: Link, api: &str, version: i16, request: &Value) {
         let message = self.schema.request(api);
         let codec = Codec::new(message, version);
         let mut bytes = header(message.api_key, version, 1 + i16::from(codec.flexible));
         codec.write(&mut bytes, &message.fields, request);
         let stream = self.links.entry(link).or_insert_with(|| {
-            let stream = TcpStream::connect(self.address).unwrap();
-            stream.set_nodelay(true).unwrap();
-            stream.set_read_timeout(Some(PATIENCE / 4)).unwrap();
-            stream
+            assert!(link != Link::Guest, "the guest's connection is closed");
+            connect(self.address)
         });
         // If the broker has hung up, the read that follows finds out.
         let _ = stream.write_all(&framed(&bytes));

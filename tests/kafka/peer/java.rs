@@ -3,9 +3,11 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use anyhow::{Result, ensure};
 use doppel_harness::kafka::{Driver, ToolOutcome};
+use doppel_harness::security::Store;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -96,6 +98,10 @@ impl Java {
         Self(RefCell::new(Driver::start().unwrap()))
     }
 
+    pub fn start_in(environment: &[(&str, &str)]) -> Self {
+        Self(RefCell::new(Driver::start_in(environment).unwrap()))
+    }
+
     pub fn start_for_tools() -> Self {
         Self(RefCell::new(Driver::start_for_tools().unwrap()))
     }
@@ -109,6 +115,19 @@ impl Java {
 
     pub fn call<T: DeserializeOwned>(&self, name: &str, arguments: Value) -> Result<T> {
         self.0.borrow_mut().call(name, arguments)
+    }
+
+    #[track_caller]
+    pub fn write_store(&self, store: &Store, file: &Path) {
+        store.write(&mut self.0.borrow_mut(), file).unwrap();
+    }
+
+    /// Adds a user, or changes its password. A broker may learn of that a moment later.
+    #[track_caller]
+    pub fn set_scram_user(&self, cluster: &str, mechanism: &str, user: &str, password: &str) {
+        let arguments =
+            json!({"cluster": cluster, "mechanism": mechanism, "user": user, "password": password});
+        self.call::<()>("setScramUser", arguments).unwrap();
     }
 
     #[track_caller]

@@ -8,6 +8,6 @@ mod producer;
 pub mod shared;
 
 pub use compare::{Batch, Logs, assert_mirrored, assert_replicated, difference};
-pub use java::{EARLIEST, Isolation, Java, LATEST, MAX_TIMESTAMP};
+pub use java::{Consumed, EARLIEST, Isolation, Java, LATEST, MAX_TIMESTAMP};
 pub use load::Load;
 pub use producer::{CODECS, Producer, Record, records};

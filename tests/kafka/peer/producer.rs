@@ -50,6 +50,12 @@ impl Java {
         let id = self.call("openProducer", arguments).unwrap();
         Producer { java: self, id }
     }
+
+    /// One that is set up by a `client.properties`.
+    pub fn producer_from(&self, cluster: &str, file: &str) -> Result<Producer<'_>> {
+        let id = self.call("openProducer", json!({"cluster": cluster, "file": file}))?;
+        Ok(Producer { java: self, id })
+    }
 }
 
 impl Producer<'_> {
@@ -62,6 +68,13 @@ impl Producer<'_> {
     #[track_caller]
     pub fn send(&self, topic: &str, records: &[Record]) -> Vec<i64> {
         self.try_send(topic, records).unwrap()
+    }
+
+    /// One of its `producer-metrics`.
+    #[track_caller]
+    pub fn metric(&self, name: &str) -> f64 {
+        let arguments = json!({"producer": self.id, "name": name});
+        self.java.call("producerMetric", arguments).unwrap()
     }
 
     /// `begin`, `commit` or `abort`.

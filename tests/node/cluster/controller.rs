@@ -103,7 +103,7 @@ fn a_rolling_upgrade_fails_no_write_and_a_killed_node_is_fenced_before_its_sessi
     });
     let on: [&[i32]; 3] = [&[1, 2, 3], &[2, 3, 1], &[3, 1, 2]];
     create(&cluster, "t", &on, &[("min.insync.replicas", "2")]);
-    let upgrade = update_request(&[("cluster.version", 2), ("mirror.version", 2)]);
+    let upgrade = update_request(&[("cluster.version", 3), ("mirror.version", 3)]);
     let count = producing(&cluster.bootstrap(), || {
         for id in 1..=3 {
             let refused = cluster[id].wire().call(2, &upgrade);
@@ -136,7 +136,7 @@ fn a_rolling_upgrade_fails_no_write_and_a_killed_node_is_fenced_before_its_sessi
     });
 
     assert_eq!(cluster[2].wire().call(2, &upgrade).error_code, 0);
-    assert_eq!(level(&cluster[2], "mirror.version"), 2);
+    assert_eq!(level(&cluster[2], "mirror.version"), 3);
 
     let killed = cluster.controller(1);
     let others = Vec::from_iter((1..=3).filter(|&it| it != killed));
@@ -145,7 +145,7 @@ fn a_rolling_upgrade_fails_no_write_and_a_killed_node_is_fenced_before_its_sessi
     cluster.await_partitions(others[0], "t", |it| others.contains(&it.leader_id));
     cluster[killed].set(UNSTABLE, false);
     cluster[killed].launch().unwrap();
-    let parts = ["level 2 of cluster.version", "only level 1"];
+    let parts = ["level 3 of cluster.version", "levels 1 to 2"];
     assert_names(&last_words(&mut cluster[killed]), &parts);
 }
 

@@ -7,6 +7,7 @@ mod describing;
 mod one_broker;
 mod quotas;
 pub mod switches;
+mod users;
 
 use kafka_protocol::messages::ApiKey;
 
@@ -14,6 +15,7 @@ use kafka_protocol::messages::ApiKey;
 pub const COVERED: &[ApiKey] = &[
     ApiKey::AlterClientQuotas,
     ApiKey::AlterPartitionReassignments,
+    ApiKey::AlterUserScramCredentials,
     ApiKey::CreateAcls,
     ApiKey::CreatePartitions,
     ApiKey::DeleteAcls,

@@ -6,14 +6,13 @@ use kafka_protocol::messages::alter_partition_reassignments_request::{
 };
 use kafka_protocol::messages::create_acls_request::AclCreation;
 use kafka_protocol::messages::delete_acls_request::DeleteAclsFilter;
-use kafka_protocol::messages::describe_user_scram_credentials_request::UserName;
 use kafka_protocol::messages::elect_leaders_request::TopicPartitions;
 use kafka_protocol::messages::*;
 
 use super::calls::broker_id;
 use crate::Broker;
 use crate::protocol::versions::advertised;
-use crate::rig::calls::{name, text};
+use crate::rig::calls::name;
 
 #[test]
 fn no_election_is_needed_at_any_version() {
@@ -135,30 +134,6 @@ fn the_acl_calls_say_at_every_version_that_security_is_disabled() {
         assert_eq!(
             Vec::from_iter(results.iter().map(|it| it.error_code)),
             [disabled; 2]
-        );
-    }
-}
-
-#[test]
-fn no_user_has_scram_credentials() {
-    let broker = Broker::start();
-    let mut wire = broker.wire();
-    for version in advertised(&mut wire, ApiKey::DescribeUserScramCredentials) {
-        let request = DescribeUserScramCredentialsRequest::default().with_users(None);
-        let all = wire.call(version, &request);
-        assert_eq!((all.error_code, all.results), (0, vec![]));
-        let users = ["a", "b", "a"].map(|user| UserName::default().with_name(text(user)));
-        let results = wire
-            .call(version, &request.with_users(Some(users.to_vec())))
-            .results;
-        let mut found = Vec::from_iter(results.iter().map(|it| (it.user.as_str(), it.error_code)));
-        found.sort_unstable();
-        assert_eq!(
-            found,
-            [
-                ("a", DuplicateResource.code()),
-                ("b", ResourceNotFound.code())
-            ]
         );
     }
 }

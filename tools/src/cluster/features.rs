@@ -21,7 +21,7 @@ use crate::topic::retry::Refused;
 Examples:
   doppel cluster upgrade --dry-run
   doppel cluster upgrade
-  doppel cluster upgrade --feature mirror.version=1")]
+  doppel cluster upgrade --feature mirror.version=2")]
 pub struct UpgradeArgs {
     /// One feature and its new level [default: each, to the highest that all nodes support]
     #[arg(long, value_name = "NAME=LEVEL", value_parser = feature_level)]

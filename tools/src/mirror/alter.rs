@@ -5,9 +5,9 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use doppel_cluster::{MirrorSettings, read_properties};
 use doppel_net::admin::AlterMirror;
 
+use super::settings::gather;
 use crate::args::key_value;
 use crate::client::Client;
 use crate::output;
@@ -19,7 +19,8 @@ pub struct AlterArgs {
     /// A mirror setting to change; wins over the file
     #[arg(long, value_name = "KEY=VALUE", value_parser = key_value)]
     config: Vec<(String, String)>,
-    /// A properties file of settings to change; those that it leaves out stay
+    /// A properties file of settings to change; those that it leaves out stay, but one with
+    /// security.protocol replaces all security settings
     #[arg(long, value_name = "FILE")]
     config_file: Option<PathBuf>,
     /// A setting to return to its default; wins over the file
@@ -28,16 +29,8 @@ pub struct AlterArgs {
 }
 
 pub async fn run(client: &mut Client, args: AlterArgs, json: bool) -> Result<()> {
-    let mut set = BTreeMap::from_iter(args.config);
-    if let Some(path) = &args.config_file {
-        let file = read_properties(path)?;
-        let mut values = file.values.clone();
-        values.retain(|key, _| !set.contains_key(key) && !args.delete_config.contains(key));
-        // The node checks them too, but only here can an error name its line.
-        MirrorSettings::check_each(&values).map_err(|error| file.locate(error))?;
-        file.warnings().iter().for_each(output::warn);
-        set.extend(values);
-    }
+    let flags = BTreeMap::from_iter(args.config);
+    let set = gather(args.config_file.as_deref(), flags, &args.delete_config)?;
     let request = AlterMirror {
         name: args.name,
         set,

@@ -9,6 +9,7 @@ pub mod kip;
 mod lifecycle;
 mod list;
 mod persist;
+mod settings;
 mod start;
 mod status;
 pub mod swap;
@@ -21,6 +22,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::{Args, Subcommand};
 
+pub use self::settings::gather;
 use crate::args::key_value;
 use crate::client::Client;
 

@@ -16,10 +16,26 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
 /// An error code from a broker, with the message that came with it.
 #[derive(Debug, thiserror::Error)]
-#[error("{}{}", error_name(*.code), .message.as_ref().map(|it| format!(": {it}")).unwrap_or_default())]
+#[error("{}{}", error_name(*.code), .message.as_deref().or(needed_right(*.code)).map(|it| format!(": {it}")).unwrap_or_default())]
 pub struct Refused {
     pub code: i16,
     message: Option<String>,
+}
+
+/// Most of Kafka's responses have no room for a message.
+fn needed_right(code: i16) -> Option<&'static str> {
+    Some(match ResponseError::try_from_code(code)? {
+        ResponseError::TopicAuthorizationFailed => {
+            "this user lacks a right on the topic: Describe to see it, Read to consume, Write to produce; see `doppel acl add`"
+        }
+        ResponseError::GroupAuthorizationFailed => {
+            "this user lacks a right on the group: Describe to see it, Read to use it; see `doppel acl add`"
+        }
+        ResponseError::ClusterAuthorizationFailed => {
+            "this user lacks a right on the cluster, or, to produce, Write on the topic; see `doppel acl add`"
+        }
+        _ => return None,
+    })
 }
 
 impl Refused {

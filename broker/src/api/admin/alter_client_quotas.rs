@@ -13,7 +13,6 @@ use kafka_protocol::messages::alter_client_quotas_response::{EntityData, EntryDa
 use kafka_protocol::messages::{AlterClientQuotasRequest, AlterClientQuotasResponse};
 
 use super::proposal::{on_the_wire, propose, refused};
-use super::quota_entity::{Parts, entity};
 use super::topic_change::once_each;
 use crate::api::{Caller, text};
 
@@ -61,7 +60,7 @@ pub(super) async fn answer(
     AlterClientQuotasResponse::default().with_entries(entries.collect())
 }
 
-fn parts(entry: &Asked) -> Parts<'_> {
+fn parts(entry: &Asked) -> BTreeMap<&str, Option<&str>> {
     let parts = entry.entity.iter();
     parts
         .map(|part| (part.entity_type.as_str(), part.entity_name.as_deref()))
@@ -69,7 +68,7 @@ fn parts(entry: &Asked) -> Parts<'_> {
 }
 
 fn plan(entry: &Asked) -> Result<Record, String> {
-    let entity = entity(&parts(entry))?;
+    let entity = QuotaEntity::from_parts(&parts(entry))?;
     let is_ip = !matches!(entity, QuotaEntity::Client { .. });
     let keys = QuotaKey::ALL.into_iter();
     let keys = keys.filter(|&key| (key == QuotaKey::ConnectionCreationRate) == is_ip);

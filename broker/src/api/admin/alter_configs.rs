@@ -5,10 +5,11 @@ use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use doppel_cluster::{AlterError, Alteration, Edit, Image, NodeSettings, Record, Refusal};
+use doppel_cluster::{
+    AlterError, Alteration, Edit, Image, NodeSettings, Record, Refusal, mirror_of_rate_key,
+};
 use doppel_mirror::STATE_TOPIC;
-use doppel_net::TOPIC_RESOURCE;
-use doppel_net::printable;
+use doppel_net::{BROKER_RESOURCE, TOPIC_RESOURCE, printable};
 use doppel_replica::Refused;
 use doppel_runtime::limits::{ALTERED_RESOURCES, CONTROLLER_WAIT_MS};
 use kafka_protocol::ResponseError::{InvalidConfig, InvalidRequest, PolicyViolation};
@@ -18,14 +19,15 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 
-use super::config_resource::{ConfigResource, GROUP_RESOURCE, config_resource};
+use super::config_resource::{ConfigResource, GROUP_RESOURCE, config_resource, named_twice};
 use super::proposal::refused;
 use crate::api::Caller;
+use crate::api::access::Access;
+use crate::api::audit::{log_command, shown};
 use crate::api::lookup::topic_named;
 use crate::api::message;
 use crate::control::Control;
 use crate::node::shutting_down;
-use crate::shard::Shard;
 
 const SET: i8 = 0;
 const DELETE: i8 = 1;
@@ -58,7 +60,7 @@ macro_rules! responses {
 }
 
 pub(super) async fn edit(
-    Caller { shard, .. }: Caller<'_>,
+    Caller { access, .. }: Caller<'_>,
     request: IncrementalAlterConfigsRequest,
 ) -> IncrementalAlterConfigsResponse {
     let asked = request.resources.iter().map(|resource| Asked {
@@ -69,7 +71,7 @@ pub(super) async fn edit(
             .collect(),
         replaces_all: false,
     });
-    let outcomes = alter(shard, asked.collect(), request.validate_only).await;
+    let outcomes = alter(access, asked.collect(), request.validate_only).await;
     let responses = responses!(
         incremental_alter_configs_response,
         request.resources,
@@ -79,7 +81,7 @@ pub(super) async fn edit(
 }
 
 pub(super) async fn replace(
-    Caller { shard, .. }: Caller<'_>,
+    Caller { access, .. }: Caller<'_>,
     request: AlterConfigsRequest,
 ) -> AlterConfigsResponse {
     let asked = request.resources.iter().map(|resource| Asked {
@@ -90,12 +92,13 @@ pub(super) async fn replace(
             .collect(),
         replaces_all: true,
     });
-    let outcomes = alter(shard, asked.collect(), request.validate_only).await;
+    let outcomes = alter(access, asked.collect(), request.validate_only).await;
     let responses = responses!(alter_configs_response, request.resources, outcomes);
     AlterConfigsResponse::default().with_responses(responses)
 }
 
-async fn alter(shard: &Shard, asked: Vec<Asked>, validate_only: bool) -> Vec<Outcome> {
+async fn alter(access: &Access<'_>, asked: Vec<Asked>, validate_only: bool) -> Vec<Outcome> {
+    let shard = access.shard;
     let (count, node) = (asked.len(), shard.settings());
     if count > ALTERED_RESOURCES {
         let cause = format!("one request alters at most {ALTERED_RESOURCES} resources");
@@ -104,10 +107,30 @@ async fn alter(shard: &Shard, asked: Vec<Asked>, validate_only: bool) -> Vec<Out
     if let Err(refused) = shard.node.catch_up(None).await {
         return vec![Err(refused); count];
     }
+    let rates = Vec::from_iter(asked.iter().map(mirrors_in));
     let call =
         async move |control: Rc<Control>| store(&control, &node, &asked, validate_only).await;
     let outcomes = shard.node.control.call(call).await;
-    outcomes.unwrap_or_else(|gone| vec![Err(shutting_down(gone)); count])
+    let outcomes = outcomes.unwrap_or_else(|gone| vec![Err(shutting_down(gone)); count]);
+    let stored = (rates.iter().zip(&outcomes)).filter(|(_, it)| it.is_ok() && !validate_only);
+    let image = shard.image();
+    for mirror in stored
+        .flat_map(|it| it.0)
+        .filter(|it| image.mirror(it).is_some())
+    {
+        log_command(
+            format!("{access} has set the rate of mirror '{}'", shown(mirror)),
+            false,
+        );
+    }
+    outcomes
+}
+
+/// Those whose rates it names.
+fn mirrors_in(asked: &Asked) -> Vec<String> {
+    let edits = (asked.edits.iter()).filter(|_| asked.resource_type == BROKER_RESOURCE);
+    let mirrors = edits.filter_map(|(key, ..)| mirror_of_rate_key(key));
+    mirrors.map(str::to_owned).collect()
 }
 
 /// Runs on the control core.
@@ -125,10 +148,7 @@ async fn store(
     }
     let once = |asked: &Asked| match counts[&(asked.resource_type, &asked.name)] {
         1 => Ok(()),
-        _ => Err(Refused::new(
-            InvalidRequest,
-            "the request names the resource twice",
-        )),
+        _ => Err(named_twice()),
     };
     let mut outcomes = Vec::from_iter(asked.iter().map(once));
     let mut open = Vec::from_iter((0..asked.len()).filter(|&at| outcomes[at].is_ok()));

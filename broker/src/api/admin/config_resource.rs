@@ -8,9 +8,9 @@ use kafka_protocol::ResponseError::{InvalidRequest, InvalidTopicException};
 
 pub(super) const LOGGERS_RESOURCE: i8 = 8;
 pub(super) const CLIENT_METRICS_RESOURCE: i8 = 16;
-pub(super) const GROUP_RESOURCE: i8 = 32;
+pub(in crate::api) const GROUP_RESOURCE: i8 = 32;
 /// In the order in which Kafka lists them.
-pub(super) const RESOURCE_TYPES: [i8; 5] = [
+pub(in crate::api) const RESOURCE_TYPES: [i8; 5] = [
     GROUP_RESOURCE,
     CLIENT_METRICS_RESOURCE,
     LOGGERS_RESOURCE,
@@ -61,7 +61,11 @@ pub(super) fn config_resource<'a>(
     }
 }
 
-pub(super) fn unknown_type(resource_type: i8) -> Refused {
+pub(in crate::api) fn named_twice() -> Refused {
+    Refused::new(InvalidRequest, "the request names the resource twice")
+}
+
+pub(in crate::api) fn unknown_type(resource_type: i8) -> Refused {
     let cause =
         format!("{resource_type} is no resource type; ask for a topic, a broker or a group");
     Refused::new(InvalidRequest, cause)

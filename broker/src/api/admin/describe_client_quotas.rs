@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use doppel_cluster::Quotas;
+use doppel_cluster::{Image, QuotaEntity, Quotas};
+use doppel_net::admin::tell_route;
 use doppel_replica::Refused;
 use kafka_protocol::ResponseError::{InvalidRequest, UnsupportedVersion};
 use kafka_protocol::messages::describe_client_quotas_request::ComponentData;
 use kafka_protocol::messages::describe_client_quotas_response::{EntityData, EntryData, ValueData};
 use kafka_protocol::messages::{DescribeClientQuotasRequest, DescribeClientQuotasResponse};
 
-use super::quota_entity::{CLIENT_ID, IP, IP_WITH_OTHERS, Parts, UNKNOWN_TYPE, USER, parts};
 use crate::api::{Caller, message, text};
 
 const EXACT: i8 = 0;
@@ -37,7 +37,8 @@ pub(super) async fn answer(
                 .with_entries(None);
         }
     };
-    let matches = |parts: &Parts<'_>| {
+    let matches = |entity: &QuotaEntity| {
+        let parts = entity.parts();
         let has = |(kind, wanted): (&&str, &Wanted<'_>)| match *wanted {
             Wanted::Only(name) => parts.get(*kind) == Some(&name),
             Wanted::Any => parts.contains_key(*kind),
@@ -45,10 +46,8 @@ pub(super) async fn answer(
         (!request.strict || parts.len() == filter.len()) && filter.iter().all(has)
     };
     let image = shard.image();
-    let all = image
-        .quotas()
-        .map(|(entity, quotas)| (parts(entity), quotas));
-    let entries = all.filter(|(parts, _)| matches(parts)).map(entry);
+    let found = image.quotas().filter(|(entity, _)| matches(entity));
+    let entries = found.map(|(entity, quotas)| entry(&image, entity, quotas, &request));
     response.with_entries(Some(entries.collect()))
 }
 
@@ -60,8 +59,8 @@ fn filter(components: &[ComponentData]) -> Result<BTreeMap<&str, Wanted<'_>>, Re
         if kind.is_empty() || filter.contains_key(kind) {
             return invalid("each part of a filter needs an entity type of its own");
         }
-        if ![USER, CLIENT_ID, IP].contains(&kind) {
-            return Err(Refused::new(UnsupportedVersion, UNKNOWN_TYPE));
+        if ![QuotaEntity::USER, QuotaEntity::CLIENT_ID, QuotaEntity::IP].contains(&kind) {
+            return Err(Refused::new(UnsupportedVersion, QuotaEntity::UNKNOWN_TYPE));
         }
         let wanted = match (component.match_type, component._match.as_deref()) {
             (EXACT, name @ Some(_)) | (DEFAULT, name @ None) => Wanted::Only(name),
@@ -70,20 +69,27 @@ fn filter(components: &[ComponentData]) -> Result<BTreeMap<&str, Wanted<'_>>, Re
         };
         filter.insert(kind, wanted);
     }
-    if filter.contains_key(IP) && filter.len() > 1 {
-        return invalid(IP_WITH_OTHERS);
+    if filter.contains_key(QuotaEntity::IP) && filter.len() > 1 {
+        return invalid(QuotaEntity::IP_WITH_OTHERS);
     }
     Ok(filter)
 }
 
-fn entry((parts, quotas): (Parts<'_>, &Quotas)) -> EntryData {
-    let parts = parts.into_iter().map(|(kind, name)| {
+fn entry(
+    image: &Image,
+    entity: &QuotaEntity,
+    quotas: &Quotas,
+    request: &DescribeClientQuotasRequest,
+) -> EntryData {
+    let parts = entity.parts().into_iter().map(|(kind, name)| {
         EntityData::default()
             .with_entity_type(text(kind))
             .with_entity_name(name.map(text))
     });
     let values = quotas.iter().map(|(key, value)| {
+        let route = || image.route_of_quota(&(entity.clone(), *key));
         ValueData::default()
+            .with_unknown_tagged_fields(tell_route(&request.unknown_tagged_fields, route))
             .with_key(text(key.name()))
             .with_value(value.get())
     });

@@ -4,7 +4,7 @@
 use std::collections::HashSet;
 use std::rc::Rc;
 
-use doppel_cluster::{Described, GroupOverrides, NodeSettings, TopicSettings};
+use doppel_cluster::{Described, Feature, GroupOverrides, NodeSettings, TopicSettings, ValueType};
 use doppel_replica::Refused;
 use doppel_runtime::limits::REPEATED_RESOURCES;
 use doppel_runtime::yield_if_needed;
@@ -17,15 +17,15 @@ use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 use serde::{Deserialize, Serialize};
 
 use super::config_resource::{ConfigResource, RESOURCE_TYPES, config_resource, unknown_type};
+use crate::api::Access;
 use crate::api::lookup::topic_named;
 use crate::api::nodes::Nodes;
 use crate::api::{Caller, message, text};
 use crate::control::Control;
 use crate::peers::PeerCall;
-use crate::shard::Shard;
 
 pub(super) async fn answer(
-    Caller { shard, .. }: Caller<'_>,
+    Caller { access, .. }: Caller<'_>,
     request: DescribeConfigsRequest,
 ) -> DescribeConfigsResponse {
     // As in Kafka, one resource of an unknown type fails them all.
@@ -44,7 +44,7 @@ pub(super) async fn answer(
             .with_resource_name(resource.resource_name.clone());
         let settings = match unknown {
             Some(kind) => Err(unknown_type(kind)),
-            None => settings_of(shard, resource).await,
+            None => settings_of(access, resource).await,
         };
         results.push(match settings {
             Ok(mut settings) => {
@@ -64,9 +64,10 @@ pub(super) async fn answer(
 }
 
 async fn settings_of(
-    shard: &Shard,
+    access: &Access<'_>,
     resource: &DescribeConfigsResource,
 ) -> Result<Vec<Described>, Refused> {
+    let shard = access.shard;
     let (node, image) = (shard.settings(), shard.image());
     let resource = config_resource(
         (&image, node.node_id),
@@ -81,7 +82,7 @@ async fn settings_of(
         ConfigResource::Node(Some(id)) if id == node.node_id => node.describe(),
         ConfigResource::Node(Some(id)) => {
             let unavailable = |cause: String| Refused::new(BrokerNotAvailable, cause);
-            if Nodes::of(&image, &shard.node).find_live(id).is_none() {
+            if Nodes::of(&image, access).find_live(id).is_none() {
                 let cause = format!("node {id} is down, and only it knows its settings; start it");
                 return Err(unavailable(cause));
             }
@@ -105,8 +106,13 @@ impl PeerCall for DescribeNodeSettings {
     type Answer = Vec<Described>;
 
     async fn serve(self, control: Rc<Control>) -> Vec<Described> {
-        let settings = &control.node().settings;
-        settings.under(&control.controller.image()).describe()
+        let image = control.controller.image();
+        let mut settings = control.node().settings.under(&image).describe();
+        // The node that asks may be of a release that cannot read this type.
+        if image.level(Feature::Cluster) < 2 {
+            settings.retain(|it| it.value_type != ValueType::Password);
+        }
+        settings
     }
 }
 
@@ -126,6 +132,7 @@ fn entry(setting: Described, request: &DescribeConfigsRequest) -> DescribeConfig
         .with_value(setting.value.map(text))
         .with_config_source(setting.source as i8)
         .with_read_only(setting.read_only)
+        .with_is_sensitive(setting.value_type == ValueType::Password)
         .with_synonyms(synonyms.collect())
         .with_config_type(setting.value_type as i8)
         .with_documentation(request.include_documentation.then(|| text(setting.help)))

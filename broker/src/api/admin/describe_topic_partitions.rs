@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
+use doppel_cluster::Operation::Describe;
 use doppel_cluster::{Image, Topic, is_internal_topic};
 use kafka_protocol::ResponseError::{self, InvalidRequest};
 use kafka_protocol::messages::describe_topic_partitions_response::{
@@ -13,12 +14,13 @@ use kafka_protocol::messages::{
     DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse, TopicName,
 };
 
+use crate::api::access::Resource;
 use crate::api::metadata::{TOPIC_OPERATIONS, error_of_unknown};
 use crate::api::nodes::{Nodes, broker_ids};
 use crate::api::{Caller, text};
 
 pub(super) async fn answer(
-    Caller { shard, .. }: Caller<'_>,
+    Caller { shard, access, .. }: Caller<'_>,
     request: DescribeTopicPartitionsRequest,
 ) -> DescribeTopicPartitionsResponse {
     let image = shard.image();
@@ -37,12 +39,20 @@ pub(super) async fn answer(
     }
     let most = shard.node.settings.max_request_partition_size_limit;
     let room = request.response_partition_limit.clamp(1, most) as usize;
-    let nodes = Nodes::of(&image, &shard.node);
+    let nodes = Nodes::of(&image, access);
     if named.is_empty() {
         let names = image.topics_from(start.0).map(|topic| &*topic.name);
+        let names = names.filter(|name| access.allows(Describe, Resource::Topic(name)));
         page(&image, &nodes, names, start, room)
     } else {
-        page(&image, &nodes, named.range(start.0..).copied(), start, room)
+        let mut refusals = Vec::new();
+        let names = named.range(start.0..).copied().filter(|name| {
+            let allowed = access.check(Describe, Resource::Topic(name));
+            (allowed.map_err(|refused| refusals.push(failed(name, refused.code)))).is_ok()
+        });
+        let mut response = page(&image, &nodes, names, start, room);
+        response.topics.extend(refusals);
+        response
     }
 }
 

@@ -10,7 +10,12 @@ use crate::api::nodes::Nodes;
 use crate::api::{Caller, text};
 
 pub(super) async fn answer(
-    Caller { shard, version, .. }: Caller<'_>,
+    Caller {
+        shard,
+        access,
+        version,
+        ..
+    }: Caller<'_>,
     request: ListConfigResourcesRequest,
 ) -> ListConfigResourcesResponse {
     let (mut response, asked) = (
@@ -24,7 +29,7 @@ pub(super) async fn answer(
         return response.with_error_code(UnsupportedVersion.code());
     }
     let image = shard.image();
-    let nodes = Nodes::of(&image, &shard.node);
+    let nodes = Nodes::of(&image, access);
     for kind in RESOURCE_TYPES {
         let names: Vec<_> = match kind {
             _ if !asked.is_empty() && !asked.contains(&kind) => continue,

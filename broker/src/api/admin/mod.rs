@@ -1,9 +1,9 @@
-//! The APIs that administer topics, settings and quotas.
+//! The APIs that administer topics, settings, quotas, ACLs and users.
 
-mod acls;
+pub(super) mod acls;
 mod alter_client_quotas;
 mod alter_configs;
-mod config_resource;
+pub(super) mod config_resource;
 mod create_partitions;
 mod create_topics;
 mod delete_topics;
@@ -11,13 +11,13 @@ mod describe_client_quotas;
 mod describe_configs;
 mod describe_log_dirs;
 mod describe_topic_partitions;
-mod describe_user_scram_credentials;
 mod elect_leaders;
+pub(super) mod import_users;
 mod list_config_resources;
 mod proposal;
-mod quota_entity;
 mod reassignments;
-mod topic_change;
+pub(super) mod topic_change;
+pub(super) mod users;
 
 pub(crate) use self::describe_configs::DescribeNodeSettings;
 pub(crate) use self::topic_change::AreStopped;
@@ -48,9 +48,9 @@ pub(super) const APIS: &[Api] = &[
     api!(AlterPartitionReassignments, 0..=1, reassignments::alter,
         "A cancellation that would leave no replica in sync is refused, even where unclean elections are enabled."),
     api!(ListPartitionReassignments, 0..=0, reassignments::list, ""),
-    api!(DescribeAcls, 1..=3, acls::describe, "`SECURITY_DISABLED`, as from a Kafka without an authorizer."),
-    api!(CreateAcls, 1..=3, acls::create, "`SECURITY_DISABLED`, as from a Kafka without an authorizer."),
-    api!(DeleteAcls, 1..=3, acls::delete, "`SECURITY_DISABLED`, as from a Kafka without an authorizer."),
-    api!(DescribeUserScramCredentials, 0..=0, describe_user_scram_credentials::answer,
-        "No user has any. `kafka-configs` asks when it describes users' quotas."),
+    api!(DescribeAcls, 1..=3, acls::describe, "Without an [authorizer](access-control.md), these three answer `SECURITY_DISABLED`."),
+    api!(CreateAcls, 1..=3, acls::create, "An unknown code gets `INVALID_REQUEST`, in its entry alone."),
+    api!(DeleteAcls, 1..=3, acls::delete, "The same."),
+    api!(DescribeUserScramCredentials, 0..=0, users::describe, ""),
+    api!(AlterUserScramCredentials, 0..=0, users::alter, ""),
 ];

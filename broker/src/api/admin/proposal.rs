@@ -57,6 +57,8 @@ pub(super) fn refused(refusal: Refusal) -> Refused {
         Refusal::SettingsChanged => RequestTimedOut,
         Refusal::TooManyPartitions { .. }
         | Refusal::TooManyQuotas
+        | Refusal::TooManyAcls
+        | Refusal::TooManyUsers
         | Refusal::TooManyRemovals(_)
         | Refusal::TooManyConfiguredGroups
         | Refusal::TopicMirrored { .. } => PolicyViolation,

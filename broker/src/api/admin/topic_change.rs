@@ -20,7 +20,7 @@ use crate::peers::{PeerCall, PeerError};
 use crate::shard::Shard;
 
 /// The first entry with each key, in order, with an error if the key comes again.
-pub(super) fn once_each<T, K: Hash + Eq>(
+pub(in crate::api) fn once_each<T, K: Hash + Eq>(
     entries: impl IntoIterator<Item = T>,
     key: impl Fn(&T) -> K,
 ) -> Vec<(T, Result<(), Refused>)> {

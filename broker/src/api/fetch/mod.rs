@@ -9,15 +9,15 @@ mod unsent;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use doppel_cluster::Image;
+use doppel_cluster::{Image, Operation};
 use doppel_net::{FetchReply, PartitionReply, RequestHead, TopicReply, encode_fetch_response};
-use doppel_replica::ReadRequest;
+use doppel_replica::{ReadRequest, Refused};
 use doppel_runtime::limits::FETCH_RESPONSE_BYTES;
 use doppel_runtime::{Network, Offset, PartitionId, ShardNetwork, yield_if_needed};
 use hashlink::LinkedHashMap;
 use kafka_protocol::ResponseError::{
-    FencedLeaderEpoch, KafkaStorageError, NotLeaderOrFollower, UnknownTopicId,
-    UnknownTopicOrPartition,
+    FencedLeaderEpoch, KafkaStorageError, NotLeaderOrFollower, TopicAuthorizationFailed,
+    UnknownTopicId, UnknownTopicOrPartition,
 };
 use kafka_protocol::messages::FetchRequest;
 
@@ -25,11 +25,11 @@ use self::reader::{Reader, Served};
 pub(super) use self::session::Session;
 use self::session::{Key, is_complaint, is_quiet};
 pub(crate) use self::unsent::{Held, Unsent};
+use super::access::{Access, Resource};
 use super::leader_hints::LeaderHints;
 use super::lookup::{partition_of, topic_named, topic_with_id};
 use super::{Client, Reply};
 use crate::quotas::Metered;
-use crate::shard::Shard;
 
 /// A client that has gone is not noticed while its fetch waits, so the wait has an end.
 const LONGEST_WAIT: Duration = Duration::from_secs(600);
@@ -50,7 +50,15 @@ pub(super) async fn answer(
 ) -> Reply {
     let shard = &client.shard;
     let reader = Reader::of(shard, &request, head.version);
-    client.is_member = reader.is_follower() && shard.with_image(|image| reader.is_member(image));
+    let access = &Access::new(
+        shard,
+        &client.principal,
+        (client.peer, client.listener),
+        head,
+    );
+    client.is_member = reader.is_follower()
+        && shard.with_image(|image| reader.is_member(image))
+        && access.allows(Operation::ClusterAction, Resource::Cluster);
     let quotas = Some(&client.quotas).filter(|_| !client.is_member);
     let mut held = shard.unsent.hold(client.is_member);
     let session = Session::for_request(&mut client.session, &request, head.version, reader);
@@ -61,7 +69,7 @@ pub(super) async fn answer(
                 let max_bytes = (request.max_bytes.max(0) as usize)
                     .min(FETCH_RESPONSE_BYTES)
                     .min(quotas.map_or(usize::MAX, |it| it.most_at_once(Metered::FetchedBytes)));
-                reply.topics = fetch(shard, &mut session, &request, max_bytes, &mut held).await;
+                reply.topics = fetch(access, &mut session, &request, max_bytes, &mut held).await;
             } else if request.session_epoch <= 0 {
                 // A session must open with an answer for every partition.
                 session.id = 0;
@@ -87,7 +95,7 @@ pub(super) async fn answer(
         }
     }
     if head.version >= FIRST_WITH_LEADER_HINTS {
-        shard.with_image(|image| name_leaders(&mut reply, image));
+        shard.with_image(|image| name_leaders(&mut reply, image, &client.listener().name));
     }
     if let Some(quotas) = quotas {
         quotas.spend(Metered::FetchedBytes, bytes);
@@ -97,7 +105,7 @@ pub(super) async fn answer(
     Reply::Records(frame, held)
 }
 
-fn name_leaders(reply: &mut FetchReply, image: &Image) {
+fn name_leaders(reply: &mut FetchReply, image: &Image, listener: &str) {
     let (mut hints, codes) = (
         LeaderHints::default(),
         [NotLeaderOrFollower.code(), FencedLeaderEpoch.code()],
@@ -110,7 +118,7 @@ fn name_leaders(reply: &mut FetchReply, image: &Image) {
             }
         }
     }
-    reply.nodes = hints.endpoints(image);
+    reply.nodes = hints.endpoints(image, listener);
 }
 
 /// A partition's reply, and whether the partition has more to give.
@@ -132,13 +140,13 @@ fn size(reply: &PartitionReply) -> usize {
 }
 
 async fn fetch(
-    shard: &Shard,
+    access: &Access<'_>,
     session: &mut Session,
     request: &FetchRequest,
     max_bytes: usize,
     held: &mut Held,
 ) -> Vec<TopicReply> {
-    let linger = match shard.node.settings.leader.selects_by_rack {
+    let linger = match access.shard.node.settings.leader.selects_by_rack {
         true => LINGER_FOR_CONSUMERS,
         false => LINGER,
     };
@@ -152,7 +160,7 @@ async fn fetch(
         has_news: false,
     };
     loop {
-        read_due(shard, session, &mut gathered, held).await;
+        read_due(access, session, &mut gathered, held).await;
         let (now, has_enough) = (
             Instant::now(),
             gathered.is_due || gathered.bytes as i64 >= request.min_bytes.into(),
@@ -210,16 +218,37 @@ async fn fetch(
 }
 
 /// Reads the partitions that the session says are due, in place of their earlier reads.
-async fn read_due(shard: &Shard, session: &mut Session, gathered: &mut Gathered, held: &mut Held) {
-    let (image, due) = (shard.image(), session.take_due());
+async fn read_due(
+    access: &Access<'_>,
+    session: &mut Session,
+    gathered: &mut Gathered,
+    held: &mut Held,
+) {
+    let (shard, is_follower) = (access.shard, session.reader.is_follower());
+    let image = shard.image();
+    if access.rights.are_restricted() {
+        session.follow_acls(&image);
+    }
+    let due = session.take_due();
+    // A follower needs one right for all topics, and Kafka gives each the code of a topic's refusal.
+    let whole = match is_follower {
+        true => access.check(Operation::ClusterAction, Resource::Cluster),
+        false => Ok(()),
+    };
+    let whole = whole.map_err(|refused| Refused::new(TopicAuthorizationFailed, refused));
+    let may_read = |name: &str| match is_follower {
+        true => Ok(()),
+        false => access.check(Operation::Read, Resource::Topic(name)),
+    };
     let resolve = |(key, request): &(Key, ReadRequest)| {
         if let Some((earlier, _)) = gathered.reads.get_mut(key) {
             gathered.bytes -= size(earlier);
             earlier.records.clear();
         }
+        whole.clone()?;
         let topic = match session.by_id {
-            true => topic_with_id(&image, key.id)?,
-            false => topic_named(&image, &key.name)?,
+            true => topic_with_id(&image, key.id).and_then(|it| may_read(&it.name).map(|()| it))?,
+            false => may_read(&key.name).and_then(|()| topic_named(&image, &key.name))?,
         };
         let id = partition_of(topic, key.index)?;
         session.watch(key, id);
@@ -237,7 +266,6 @@ async fn read_due(shard: &Shard, session: &mut Session, gathered: &mut Gathered,
     };
     let (room, is_first) = (limit.saturating_sub(gathered.bytes), gathered.bytes == 0);
     let (watcher, reader) = (session.watcher.clone(), session.reader.clone());
-    let is_follower = reader.is_follower();
     let reads = shard.node.scatter_past(
         !is_follower,
         requests,
@@ -268,8 +296,11 @@ async fn read_due(shard: &Shard, session: &mut Session, gathered: &mut Gathered,
                 high_watermark: Offset(-1),
                 last_stable_offset: Offset(-1),
                 log_start_offset: Offset(-1),
-                aborted: matches!(refused.code, UnknownTopicOrPartition | UnknownTopicId)
-                    .then(Vec::new),
+                aborted: matches!(
+                    refused.code,
+                    UnknownTopicOrPartition | UnknownTopicId | TopicAuthorizationFailed
+                )
+                .then(Vec::new),
                 ..PartitionReply::default()
             };
             Served::Reply(reply, false)

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use doppel_cluster::{AclsSeen, Image};
 use doppel_net::PartitionReply;
 use doppel_replica::fetcher::DURABLE_OFFSET_TAG;
 use doppel_replica::{ReadRequest, Watcher};
@@ -62,6 +63,7 @@ pub(crate) struct Session {
     /// To be read at `deferred_to`, since nothing will report when they are ready.
     deferred: LinkedHashSet<Key>,
     pub(super) deferred_to: Option<Instant>,
+    acls: AclsSeen,
 }
 
 impl Session {
@@ -122,6 +124,7 @@ impl Session {
             pending: LinkedHashSet::new(),
             deferred: LinkedHashSet::new(),
             deferred_to: None,
+            acls: AclsSeen::default(),
         }
     }
 
@@ -129,9 +132,20 @@ impl Session {
     fn serve(&mut self, reader: Reader) {
         if self.reader != reader {
             self.reader = reader;
-            for key in self.entries.keys() {
-                self.pending.replace(key.clone());
-            }
+            self.read_all_again();
+        }
+    }
+
+    /// A right may have been taken from a partition in which nothing happens.
+    pub(super) fn follow_acls(&mut self, image: &Image) {
+        if self.acls.follow(image) {
+            self.read_all_again();
+        }
+    }
+
+    fn read_all_again(&mut self) {
+        for key in self.entries.keys() {
+            self.pending.replace(key.clone());
         }
     }
 

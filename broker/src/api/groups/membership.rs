@@ -1,7 +1,6 @@
 //! JoinGroup, SyncGroup, Heartbeat, LeaveGroup and ConsumerGroupHeartbeat.
 
-use std::net::IpAddr;
-
+use doppel_cluster::acl_host;
 use doppel_coordinator::group::Client;
 use doppel_runtime::across_threads;
 use futures::channel::oneshot::Receiver;
@@ -95,13 +94,10 @@ async fn wait<R>(parked: Result<Receiver<R>, ResponseError>) -> Result<R, Respon
 
 /// Tools show the host as Java prints an address.
 fn client(caller: Caller<'_>) -> Client {
-    let host = match caller.peer.ip().to_canonical() {
-        IpAddr::V4(address) => address.to_string(),
-        IpAddr::V6(address) => address.segments().map(|it| format!("{it:x}")).join(":"),
-    };
     Client {
         id: caller.client_id.to_owned(),
-        host: format!("/{host}"),
+        host: format!("/{}", acl_host(caller.access.host)),
+        rights: caller.access.rights.clone(),
         version: caller.version,
     }
 }

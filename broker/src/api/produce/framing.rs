@@ -19,9 +19,9 @@ const MAGIC: u8 = 2;
 /// Kafka reads this far before it checks the length.
 const PRODUCER_ID_END: usize = 51;
 
-/// Kafka looks at each partition's first batch until one is transactional. What it finds wrong on
-/// the way fails the whole request.
-pub(super) fn check_request(request: &ProduceRequest) -> Result<(), Refused> {
+/// The transactional ID, if any records are transactional. Kafka looks at each partition's first batch
+/// until one is. What it finds wrong on the way fails the whole request.
+pub(super) fn transaction_of(request: &ProduceRequest) -> Result<Option<&str>, Refused> {
     let partitions = request
         .topic_data
         .iter()
@@ -33,11 +33,14 @@ pub(super) fn check_request(request: &ProduceRequest) -> Result<(), Refused> {
             .is_some_and(|header| header.is_transactional())
         {
             let cause = "transactional records need a transactional ID in their request";
-            let named = request.transactional_id.as_ref().map(drop);
+            let named = request
+                .transactional_id
+                .as_ref()
+                .map(|id| Some(id.as_str()));
             return named.ok_or_else(|| Refused::new(TransactionalIdAuthorizationFailed, cause));
         }
     }
-    Ok(())
+    Ok(None)
 }
 
 /// The batch, and its unchecked header. As in Kafka, a part of a batch after it is dropped.

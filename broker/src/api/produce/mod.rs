@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use doppel_cluster::{Image, Topic, is_internal_topic};
+use doppel_cluster::{Image, Operation, Topic, is_internal_topic};
 use doppel_net::{RequestHead, decode, encode_response};
 use doppel_replica::{Durability, Partition, Produced, Refused};
 use doppel_runtime::limits::RECORD_ERRORS;
@@ -30,6 +30,7 @@ use kafka_protocol::protocol::StrBytes;
 
 use self::append::{Offer, append_all};
 use self::validate::{Rejection, validate};
+use super::access::{Access, Resource};
 use super::leader_hints::LeaderHints;
 use super::lookup::{partition_of, topic_named, topic_with_id};
 use super::{Closing, Reply, message, text};
@@ -44,6 +45,7 @@ const FIRST_WITH_LEADER_HINTS: i16 = 10;
 /// Returns once the records have their offsets. The reply waits for the disk and the followers.
 pub(super) async fn answer(
     shard: &std::rc::Rc<Shard>,
+    access: &Access<'_>,
     head: &RequestHead,
     body: Bytes,
     throttle_time_ms: i32,
@@ -51,7 +53,7 @@ pub(super) async fn answer(
     let request: ProduceRequest = decode(body, head.version)?;
     let timeout = Duration::from_millis(request.timeout_ms.max(0) as u64);
     let limit = (timeout + TIMEOUT_SLACK).max(SHORTEST_TIMEOUT);
-    let offers = validate_all(shard, &request, head.version).await;
+    let offers = validate_all(access, &request).await;
     let (acks, count) = (request.acks, offers.len());
     let transactional_id = request.transactional_id.as_ref().map(|id| id.as_str());
     // A commit must not outlive a power loss or an election that its records do not.
@@ -69,6 +71,7 @@ pub(super) async fn answer(
     let (mut response, correlation_id, version) =
         (blank(&request), head.correlation_id, head.version);
     response.throttle_time_ms = throttle_time_ms;
+    let listener = access.listener;
     let frame = async move {
         let stored = (shard.node).on_partitions(appended, move |partition, produced| async move {
             if let Ok(produced) = &produced {
@@ -91,7 +94,14 @@ pub(super) async fn answer(
             );
         }
         if version >= FIRST_WITH_LEADER_HINTS {
-            shard.with_image(|image| name_leaders(&mut response, image, version));
+            shard.with_image(|image| {
+                name_leaders(
+                    &mut response,
+                    image,
+                    &shard.node.settings.listeners[listener].name,
+                    version,
+                )
+            });
         }
         Ok(vec![encode_response(correlation_id, version, &response)?])
     };
@@ -129,7 +139,7 @@ async fn acknowledge(
     })
 }
 
-fn name_leaders(response: &mut ProduceResponse, image: &Image, version: i16) {
+fn name_leaders(response: &mut ProduceResponse, image: &Image, listener: &str, version: i16) {
     let mut hints = LeaderHints::default();
     for asked in &mut response.responses {
         for answer in &mut asked.partition_responses {
@@ -146,7 +156,7 @@ fn name_leaders(response: &mut ProduceResponse, image: &Image, version: i16) {
             }
         }
     }
-    let endpoints = hints.endpoints(image).into_iter().map(|node| {
+    let endpoints = hints.endpoints(image, listener).into_iter().map(|node| {
         NodeEndpoint::default()
             .with_node_id(node.id.0.into())
             .with_host(text(node.host))
@@ -194,16 +204,24 @@ fn blank(request: &ProduceRequest) -> ProduceResponse {
 
 /// Runs on the connection's shard, which leaves the partition's own only the append.
 async fn validate_all(
-    shard: &Shard,
+    access: &Access<'_>,
     request: &ProduceRequest,
-    version: i16,
 ) -> Vec<Result<Offer, Refused>> {
-    let (image, whole) = (shard.image(), framing::check_request(request));
+    let (shard, version) = (access.shard, access.version);
+    let whole = framing::transaction_of(request).and_then(|id| {
+        id.map_or(Ok(()), |id| {
+            access.check(Operation::Write, Resource::TransactionalId(id))
+        })
+    });
+    let (image, may_write) = (shard.image(), |name: &str| {
+        access.check(Operation::Write, Resource::Topic(name))
+    });
     let (mut offers, mut named_records) = (Vec::new(), RECORD_ERRORS);
     for asked in &request.topic_data {
         let topic = whole.clone().and_then(|()| match version {
-            13.. => topic_with_id(&image, TopicId(asked.topic_id)),
-            _ => topic_named(&image, &asked.name),
+            13.. => topic_with_id(&image, TopicId(asked.topic_id))
+                .and_then(|it| may_write(&it.name).map(|()| it)),
+            _ => may_write(&asked.name).and_then(|()| topic_named(&image, &asked.name)),
         });
         for partition in &asked.partition_data {
             let offer = match &topic {

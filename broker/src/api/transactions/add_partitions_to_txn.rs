@@ -1,9 +1,10 @@
 //! AddPartitionsToTxn, v0 to v5. v2 adds `PRODUCER_FENCED`. v4 is for brokers: it takes many
 //! transactions, and can verify in place of adding.
 
+use std::collections::BTreeSet;
 use std::time::Instant;
 
-use doppel_cluster::is_internal_topic;
+use doppel_cluster::{Operation, is_internal_topic};
 use doppel_coordinator::transaction::{Partitions, Version};
 use doppel_runtime::{Network, ShardNetwork, yield_if_needed};
 use futures::future::join_all;
@@ -18,6 +19,7 @@ use kafka_protocol::messages::add_partitions_to_txn_response::{
 use kafka_protocol::messages::{AddPartitionsToTxnRequest, AddPartitionsToTxnResponse};
 
 use super::{error_code, producer};
+use crate::api::access::Resource;
 use crate::api::{Caller, text};
 use crate::shard::transactions::{Enlistment, peers_patience};
 
@@ -49,6 +51,20 @@ pub(super) async fn answer(
         yield_if_needed().await;
     }
     response
+}
+
+/// For a request of which nothing is allowed.
+pub(in crate::api) fn refusal(
+    request: &AddPartitionsToTxnRequest,
+    version: i16,
+    code: ResponseError,
+) -> AddPartitionsToTxnResponse {
+    let response = AddPartitionsToTxnResponse::default();
+    if version >= 4 {
+        return response.with_error_code(code.code());
+    }
+    let asked = (request.v3_and_below_topics.iter()).map(|it| (it.name.as_str(), &it.partitions));
+    response.with_results_by_topic_v3_and_below(results(asked, version, |_, _| Err(code)))
 }
 
 /// The sender leads the partitions, so they exist even if this node has not heard of them yet.
@@ -101,14 +117,24 @@ fn outcome(
 }
 
 async fn add(
-    Caller { shard, version, .. }: Caller<'_>,
+    Caller {
+        shard,
+        version,
+        access,
+        ..
+    }: Caller<'_>,
     asked: &AddPartitionsToTxnTransaction,
 ) -> Vec<AddPartitionsToTxnTopicResult> {
     let enlistment = enlistment(asked);
     let partitions = &enlistment.partitions;
     let image = shard.image();
+    let is_closed = |topic: &&str| {
+        let may_write = || access.check(Operation::Write, Resource::Topic(topic));
+        version < 4 && (is_internal_topic(topic) || may_write().is_err())
+    };
+    let closed = BTreeSet::from_iter(partitions.keys().map(String::as_str).filter(is_closed));
     let fault = |topic: &str, index| match image.topic(topic).and_then(|it| it.partition(index)) {
-        _ if version < 4 && is_internal_topic(topic) => Some(TopicAuthorizationFailed),
+        _ if closed.contains(topic) => Some(TopicAuthorizationFailed),
         None => Some(UnknownTopicOrPartition),
         Some(_) => None,
     };

@@ -1,7 +1,7 @@
 //! The APIs of producers and their transactions.
 
 mod add_offsets_to_txn;
-mod add_partitions_to_txn;
+pub(super) mod add_partitions_to_txn;
 mod describe_producers;
 mod describe_transactions;
 mod end_txn;
@@ -10,7 +10,7 @@ mod list_transactions;
 mod repeats;
 mod txn_offset_commit;
 pub(super) mod verify;
-mod write_txn_markers;
+pub(super) mod write_txn_markers;
 
 use doppel_coordinator::Producer;
 use doppel_runtime::ProducerId;

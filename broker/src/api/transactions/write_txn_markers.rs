@@ -8,7 +8,7 @@ use doppel_replica::{MarkerSource, Refused};
 use doppel_runtime::{Network, PartitionId, ProducerId, ShardNetwork, yield_if_needed};
 use doppel_storage::batch::Marker;
 use futures::future::join_all;
-use kafka_protocol::ResponseError::{InvalidRequest, RequestTimedOut, UnknownServerError};
+use kafka_protocol::ResponseError::{self, InvalidRequest, RequestTimedOut, UnknownServerError};
 use kafka_protocol::messages::write_txn_markers_request::WritableTxnMarker;
 use kafka_protocol::messages::write_txn_markers_response::{
     WritableTxnMarkerPartitionResult, WritableTxnMarkerResult, WritableTxnMarkerTopicResult,
@@ -37,6 +37,23 @@ pub(super) async fn answer(
         None => write_for_operator(shard, &request.markers).await,
     };
     WriteTxnMarkersResponse::default().with_markers(results)
+}
+
+/// For a request of which nothing is allowed.
+pub(in crate::api) fn refusal(
+    request: WriteTxnMarkersRequest,
+    code: ResponseError,
+) -> WriteTxnMarkersResponse {
+    let markers = request.markers.into_iter().map(|asked| {
+        let topics = asked.topics.into_iter().map(|topic| {
+            let indexes = topic.partition_indexes.into_iter();
+            topic_result(topic.name, indexes.map(|index| (index, code.code())))
+        });
+        WritableTxnMarkerResult::default()
+            .with_producer_id(asked.producer_id)
+            .with_topics(topics.collect())
+    });
+    WriteTxnMarkersResponse::default().with_markers(markers.collect())
 }
 
 /// The answer is in the order of the request, which may name a producer twice.

@@ -62,6 +62,7 @@ impl Membership {
             self.log.next_image().await;
         }
         // It fails only in a shutdown.
+        controller.seed_users().await;
         _ = controller.published(self.log.image().version()).await;
     }
 

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use doppel_cluster::{
     Applied, Feature, Image, LogError, NodeEpoch, Phase, Record, Refusal, Registration, Verdict,
 };
+use doppel_security::Protocol;
 use tokio::task::spawn_local;
 use tokio::time::sleep;
 
@@ -61,10 +62,19 @@ impl Membership {
 
     fn registration(&self) -> Registration {
         let node = &self.node;
+        let listeners = &node.settings.listeners;
+        // A node that has only plain text registers as nodes of cluster.version 1 do.
+        let is_plain =
+            matches!(&listeners[..], [only] if only.security.protocol() == Protocol::Plaintext);
+        let named = listeners
+            .iter()
+            .map(|it| it.name.to_string())
+            .zip(node.advertised.clone());
         Registration {
             id: node.id(),
             storage_id: node.storage_id.clone(),
-            address: node.advertised.clone(),
+            address: node.inter_node_address().clone(),
+            listeners: named.filter(|_| !is_plain).collect(),
             peer_address: node.peer_address.clone(),
             rack: node.settings.rack.clone(),
             features: Feature::supported_ranges(self.settings().unstable_features),

@@ -15,7 +15,7 @@ use crate::shard::Shard;
 
 impl SwapHost for MirrorHost {
     fn advertised_address(&self) -> String {
-        self.0.node.advertised.to_string()
+        self.0.node.advertised[0].to_string()
     }
 
     async fn pending_groups(&self, topics: HashSet<String>) -> Result<Vec<String>, String> {

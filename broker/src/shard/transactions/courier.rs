@@ -14,6 +14,7 @@ use doppel_runtime::limits::{
     COURIER_CONNECTIONS, COURIER_PARTITIONS, COURIER_QUEUE, GATHERED_CALLS,
 };
 use doppel_runtime::{NodeId, ShardNetwork, spawn};
+use doppel_security::ClientSecurity;
 use futures::channel::oneshot;
 use kafka_protocol::protocol::Request;
 
@@ -83,6 +84,7 @@ pub(super) struct Courier<P: Parcel>(RefCell<Lanes<P>>);
 struct Lane<P: Parcel> {
     epoch: NodeEpoch,
     address: String,
+    security: ClientSecurity,
     pace: Pace,
     queue: RefCell<VecDeque<(P, Reply<P>)>>,
     /// The tasks that empty the queue, each over one connection.
@@ -100,11 +102,11 @@ impl<P: Parcel> Courier<P> {
     /// If it is dropped, the parcel may still arrive.
     pub(super) async fn send(
         &self,
-        to: &Member,
+        (to, security): (&Member, &ClientSecurity),
         pace: Pace,
         parcel: P,
     ) -> Result<P::Answer, Undelivered> {
-        let (lane, (reply, answer)) = (self.lane(to, pace), oneshot::channel());
+        let (lane, (reply, answer)) = (self.lane(to, security, pace), oneshot::channel());
         if lane.queue.borrow().len() >= COURIER_QUEUE {
             let cause = format!(
                 "{COURIER_QUEUE} transactions are waiting for node {}",
@@ -130,7 +132,7 @@ impl<P: Parcel> Courier<P> {
         });
     }
 
-    fn lane(&self, to: &Member, pace: Pace) -> Rc<Lane<P>> {
+    fn lane(&self, to: &Member, security: &ClientSecurity, pace: Pace) -> Rc<Lane<P>> {
         let mut lanes = self.0.borrow_mut();
         if let Some(lane) = lanes
             .get(&(to.id(), pace))
@@ -141,6 +143,7 @@ impl<P: Parcel> Courier<P> {
         let lane = Rc::new(Lane {
             epoch: to.epoch,
             address: to.registration.address.to_string(),
+            security: security.clone(),
             pace,
             queue: RefCell::default(),
             carriers: Cell::new(0),
@@ -213,6 +216,7 @@ impl<P: Parcel> Lane<P> {
         ClientOptions {
             client_id: "doppel-transactions".to_owned(),
             request_timeout: self.pace.patience() + SLACK,
+            security: self.security.clone(),
             ..ClientOptions::default()
         }
     }

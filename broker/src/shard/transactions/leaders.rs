@@ -44,7 +44,8 @@ impl Shard {
         let member = self.with_image(|image| image.member(node).cloned());
         let unknown = || Undelivered::Unsent(format!("node {node} is not registered"));
         let member = member.ok_or_else(unknown)?;
-        let mut sent = pin!(courier.send(&member, pace, parcel));
+        let security = &self.node.settings.quorum.security.replication;
+        let mut sent = pin!(courier.send((&member, security), pace, parcel));
         loop {
             if let Some(answer) = ShardNetwork::timeout(POLL_INTERVAL, &mut sent).await {
                 return answer;

@@ -6,21 +6,35 @@ use std::rc::Rc;
 use bytes::Bytes;
 use doppel_net::peer::{CallError, Service};
 use doppel_net::printable;
+use doppel_security::Principal;
+use doppel_security::scram::{Credential, Hash};
 use serde::Serialize;
 
 use super::Quorum;
 use super::messages::{Addressee, Request, Status, decode, encode};
+use crate::PeerSecurity;
+use crate::log::files::Files;
 use crate::log::raft_types::node_of;
 
 pub(super) struct Door {
     /// What it says until there is a quorum to ask.
     pub first_status: Status,
+    pub security: PeerSecurity,
+    pub files: Files,
     pub quorum: RefCell<Option<Rc<Quorum>>>,
 }
 
 impl Service for Door {
     /// Whether the caller knows this node's cluster and incarnation.
     type Caller = bool;
+
+    fn scram_credential(&self, user: &str, hash: Hash) -> Option<Credential> {
+        self.files.machine.image().user(user)?.get(&hash).cloned()
+    }
+
+    fn authorize(&self, principal: &Principal) -> Result<(), String> {
+        self.security.admit(principal)
+    }
 
     fn admit(&self, greeting: &[u8]) -> Result<bool, String> {
         let (addressee, _) = decode(&Bytes::copy_from_slice(greeting))?;

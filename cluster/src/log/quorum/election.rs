@@ -106,7 +106,13 @@ impl Quorum {
         let (membership, id) = (self.membership(), leader.leader_id.node_id);
         let addresses = addresses_of(&self.settings, membership.membership(), [id]);
         let found = |survey: &Survey| survey.answers.iter().any(|it| it.id == id);
-        let survey = Survey::of(addresses, self.settings.fetch_timeout - overdue, found).await;
+        let survey = Survey::of(
+            addresses,
+            &self.settings,
+            self.settings.fetch_timeout - overdue,
+            found,
+        )
+        .await;
         if self.heard.get() == Some((leader, heard_at)) && !self.follow_leader_in(&survey) {
             self.heard.set(None);
             self.changed.raise();
@@ -159,7 +165,13 @@ impl Quorum {
         let enough =
             |it: &Survey| would_win(it) || it.in_cluster(cluster).any(|it| it.office().is_some());
         let addresses = everywhere(&self.settings, roster);
-        let survey = Survey::of(addresses, self.settings.request_timeout, enough).await;
+        let survey = Survey::of(
+            addresses,
+            &self.settings,
+            self.settings.request_timeout,
+            enough,
+        )
+        .await;
         if self.follow_leader_in(&survey) || !would_win(&survey) {
             return;
         }

@@ -55,7 +55,11 @@ impl Peers {
         let open = || {
             let cluster = self.cluster.clone();
             let greeting = encode(&Addressee { cluster, id }, &[]);
-            Rc::new(Link::new(greeting, self.settings.request_timeout))
+            Rc::new(Link::new(
+                greeting,
+                self.settings.security.client.clone(),
+                self.settings.request_timeout,
+            ))
         };
         let link = match &mut *self.links.borrow_mut() {
             Some(links) => links.entry((id, lane)).or_insert_with(open).clone(),

@@ -70,10 +70,16 @@ impl Joining {
         };
         let door = Rc::new(Door {
             first_status,
+            security: settings.security.clone(),
+            files: files.clone(),
             quorum: RefCell::default(),
         });
         let mut tasks = JoinSet::new();
-        tasks.spawn_local(listen(listener, door.clone()));
+        tasks.spawn_local(listen(
+            listener,
+            settings.security.server.clone(),
+            door.clone(),
+        ));
         Ok(Self {
             files,
             settings: settings.clone(),
@@ -101,7 +107,13 @@ impl Joining {
             // Not the log's other addresses: the setting says which cluster is meant.
             let former = roster.get_node(&own.id).map(|seat| seat.addr.clone());
             let addresses = listed(&self.settings).chain(former.filter(|it| !it.is_empty()));
-            let survey = Survey::of(addresses, self.settings.request_timeout, is_led).await;
+            let survey = Survey::of(
+                addresses,
+                &self.settings,
+                self.settings.request_timeout,
+                is_led,
+            )
+            .await;
             if let Some(cause) = discovery::objection(own, &survey.answers, false) {
                 return Err(LogError::Expelled(cause));
             } else if own.cluster.is_some() {
@@ -224,7 +236,7 @@ impl Quorum {
             };
             let addresses = everywhere(&self.settings, self.membership().membership());
             let survey = tokio::select! {
-                survey = Survey::of(addresses, self.settings.request_timeout, enough) => survey,
+                survey = Survey::of(addresses, &self.settings, self.settings.request_timeout, enough) => survey,
                 () = self.changed.until(|| self.office().is_some()) => Survey::default(),
             };
             // The leader need not be among the listed voters, but they know where it is.
@@ -273,7 +285,13 @@ impl Quorum {
             if self.phase.get() == Phase::Joining || (is_solitary && self.settings.voters.len() > 1)
             {
                 let addresses = listed(&self.settings);
-                let survey = Survey::of(addresses, self.settings.request_timeout, |_| false).await;
+                let survey = Survey::of(
+                    addresses,
+                    &self.settings,
+                    self.settings.request_timeout,
+                    |_| false,
+                )
+                .await;
                 if let Some(cause) = discovery::objection(&self.status(), &survey.answers, true) {
                     self.expel(cause);
                 }

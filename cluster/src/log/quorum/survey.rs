@@ -27,6 +27,7 @@ impl Survey {
     /// Ends when all have answered, when the answers are `enough`, or after `limit`.
     pub(super) async fn of(
         addresses: impl IntoIterator<Item = String>,
+        settings: &QuorumSettings,
         limit: Duration,
         enough: impl Fn(&Self) -> bool,
     ) -> Self {
@@ -35,7 +36,11 @@ impl Survey {
             ..Self::default()
         };
         let ask = |address: String| async move {
-            let link = Link::new(b"null".to_vec(), 2 * limit);
+            let link = Link::new(
+                b"null".to_vec(),
+                settings.security.client.clone(),
+                2 * limit,
+            );
             let answer = match link.connect(|| vec![address.clone()]).await {
                 Ok(()) => exchange::<Status>(&link, &Request::Status, &[]).await,
                 Err(error) => Err(error),

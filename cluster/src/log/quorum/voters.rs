@@ -130,7 +130,13 @@ impl Quorum {
         let began = Instant::now();
         let absent = loop {
             let addresses = addresses_of(&self.settings, roster, voters.iter().copied());
-            let survey = Survey::of(addresses, self.settings.request_timeout, is_safe).await;
+            let survey = Survey::of(
+                addresses,
+                &self.settings,
+                self.settings.request_timeout,
+                is_safe,
+            )
+            .await;
             if is_safe(&survey) {
                 return Ok(());
             } else if began.elapsed() > self.settings.election_timeout {

@@ -1,3 +1,4 @@
+mod access;
 mod alter;
 mod mirror;
 mod node;

@@ -13,7 +13,10 @@ fn error(text: &str) -> String {
 fn with_no_settings_a_node_listens_on_localhost() {
     let (node, warnings) = NodeSettings::load(None, &[]).unwrap();
     assert_eq!((node.node_id, warnings), (NodeId(1), vec![]));
-    assert_eq!(node.advertised_at(9092).to_string(), "localhost:9092");
+    assert_eq!(
+        node.listeners[0].advertised_at(9092).to_string(),
+        "localhost:9092"
+    );
     assert_eq!(node.log_dirs, [Path::new("./doppel-data")]);
     assert_eq!(
         (node.shard_memory_bytes, node.shards, node.max_connections),
@@ -44,10 +47,16 @@ fn a_kafka_server_file_starts_a_node_with_one_warning() {
         http.listener=localhost:8080";
     let (node, warnings) = load(text, &[]).unwrap();
     assert_eq!(
-        (node.listener.bind_host(), node.listener.port),
+        (
+            node.listeners[0].bind.bind_host(),
+            node.listeners[0].bind.port
+        ),
         ("0.0.0.0", 9092)
     );
-    assert_eq!(node.advertised_at(9092).to_string(), "kafka3:9092");
+    assert_eq!(
+        node.listeners[0].advertised_at(9092).to_string(),
+        "kafka3:9092"
+    );
     let [warning] = &warnings[..] else {
         panic!("{warnings:?}")
     };
@@ -128,14 +137,11 @@ fn security_that_cannot_be_given_is_an_error_that_shows_no_value() {
         "listeners=PLAINTEXT://:9092\nlistener.security.protocol.map=PLAINTEXT:SASL_SSL",
         "ssl.keystore.password=hunter2",
         "listener.name.a.plain.sasl.jaas.config=Module required\nhunter2",
-        "authorizer.class.name=hunter2",
+        "create.topic.policy.class.name=hunter2",
         "security.inter.broker.protocol=SSL",
     ] {
         let message = error(text);
-        assert!(
-            message.contains("line 1") && message.contains("asks for security"),
-            "{message}"
-        );
+        assert!(message.starts_with("FILE, line "), "{message}");
         assert!(!message.contains("hunter2"));
     }
     assert!(
@@ -152,13 +158,13 @@ fn a_listener_may_have_a_free_port_any_name_or_an_ipv6_address() {
     let free = node("listeners=plaintext://[::1]:0");
     assert_eq!(
         (
-            free.listener.bind_host(),
-            free.advertised_at(4711).to_string()
+            free.listeners[0].bind.bind_host(),
+            free.listeners[0].advertised_at(4711).to_string()
         ),
         ("::1", "[::1]:4711".to_owned())
     );
     let named = node("listeners=APP://0.0.0.0:1\nlistener.security.protocol.map=APP:PLAINTEXT");
-    assert!(!named.advertised_listener.is_wildcard());
+    assert!(!named.listeners[0].advertised.is_wildcard());
 }
 
 #[test]
@@ -171,9 +177,9 @@ fn settings_that_one_node_cannot_follow_say_what_to_do() {
         ("listeners=PLAINTEXT://a:65536", "NAME://host:port"),
         (
             "listeners=PLAINTEXT://a:1,PLAINTEXT://b:2",
-            "exactly one listener",
+            "give each its own",
         ),
-        ("listeners=CONTROLLER://a:1", "exactly one listener"),
+        ("listeners=CONTROLLER://a:1", "from 1 to 32 listeners"),
         ("listeners=APP://a:1", "add APP:PLAINTEXT"),
         (
             "advertised.listeners=PLAINTEXT://0.0.0.0:1",

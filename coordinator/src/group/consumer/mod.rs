@@ -16,6 +16,7 @@ mod target;
 
 use std::collections::BTreeMap;
 
+use doppel_cluster::Rights;
 use kafka_protocol::ResponseError::{
     self, IllegalGeneration, StaleMemberEpoch, UnknownMemberId, UnsupportedVersion,
 };
@@ -60,6 +61,9 @@ pub(super) struct ConsumerGroup {
     /// Of the members' regular expressions, once they have been resolved.
     matches: BTreeMap<Id, Matches>,
     matches_bytes: usize,
+    /// Of the member with an expression that was last heard from. They are not stored, so after a load
+    /// nothing is matched until one has been.
+    rights: Option<Rights>,
 }
 
 impl ConsumerGroup {

@@ -1,11 +1,11 @@
 //! Subscriptions by regular expression.
 //!
 //! Matching looks at every topic, so it runs from a timer and never in a heartbeat, and only after
-//! the image has changed.
+//! the image has changed. As in Kafka, it keeps to the topics that one member may describe.
 
 use std::collections::BTreeSet;
 
-use doppel_cluster::MIRROR_STATE_TOPIC;
+use doppel_cluster::{MIRROR_STATE_TOPIC, Operation, ResourceType, Rights};
 
 use super::{ConsumerGroup, re2};
 use crate::group::OVERHEAD_BYTES;
@@ -34,6 +34,13 @@ impl Matches {
 }
 
 impl ConsumerGroup {
+    pub fn note_rights(&mut self, member: &Id, rights: &Rights, cx: &mut Context) {
+        let has_regex = self.members[member].subscription.regex.is_some();
+        if has_regex && self.rights.replace(rights.clone()).is_none() {
+            self.schedule_regexes(cx);
+        }
+    }
+
     pub(super) fn schedule_regexes(&self, cx: &mut Context) {
         let regexes = self.members.regexes.keys();
         if let Some(wait_ms) = regexes.filter_map(|it| self.wait_ms(it, cx)).min() {
@@ -46,6 +53,7 @@ impl ConsumerGroup {
 
     /// How long until an expression is to be matched, unless it is up to date.
     fn wait_ms(&self, regex: &str, cx: &Context) -> Option<i32> {
+        self.rights.as_ref()?;
         let Some(matches) = self.matches.get(regex) else {
             return Some(0);
         };
@@ -76,6 +84,9 @@ impl ConsumerGroup {
                 .as_ref()
                 .is_some_and(|it| it.is_match(name.as_bytes()))
         });
+        let rights = self.rights.as_ref().expect("nothing is due without them");
+        let names = names
+            .filter(|name| rights.allow(&cx.image, Operation::Describe, ResourceType::Topic, name));
         let mut new = Matches {
             topics: names.map(Id::from).collect(),
             version: cx.image.version() as i64,

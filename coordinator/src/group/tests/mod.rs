@@ -49,7 +49,12 @@ fn code(code: i16) -> Option<ResponseError> {
 
 fn client(version: i16) -> Client {
     let (id, host) = ("client".to_owned(), "/127.0.0.1".to_owned());
-    Client { id, host, version }
+    Client {
+        id,
+        host,
+        version,
+        rights: Default::default(),
+    }
 }
 
 fn group_id() -> GroupId {

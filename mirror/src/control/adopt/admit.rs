@@ -9,6 +9,8 @@ use doppel_cluster::{
 };
 use doppel_net::{ConfigSource, TopicConfigs, TopicMetadata, error_name};
 
+use crate::source_view::denial_remedy;
+
 pub(in crate::control) enum Admitted {
     /// This mirror has it already.
     Running(Arc<Topic>),
@@ -45,7 +47,8 @@ pub(in crate::control) fn admit(
     }
     if topic.error_code != 0 {
         let error = error_name(topic.error_code);
-        return Err(format!("the source answers {error} for it; try again"));
+        let remedy = denial_remedy(topic).unwrap_or("try again");
+        return Err(format!("the source answers {error} for it; {remedy}"));
     }
     if !lists_all_partitions(topic) {
         return Err("the source does not list all of its partitions; try again".to_owned());

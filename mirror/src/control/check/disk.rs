@@ -7,7 +7,6 @@ use doppel_net::admin::{Question, Verdict};
 use doppel_net::{ClientError, Cluster, TopicMetadata};
 use doppel_runtime::{NodeId, PartitionId, TokioNetwork};
 use futures::future::join_all;
-use kafka_protocol::ResponseError::ClusterAuthorizationFailed;
 use kafka_protocol::messages::describe_log_dirs_request::DescribableLogDirTopic;
 use kafka_protocol::messages::{DescribeLogDirsRequest, DescribeLogDirsResponse, TopicName};
 use kafka_protocol::protocol::StrBytes;
@@ -37,7 +36,7 @@ impl<H: ControlHost> MirrorControl<H> {
         wanted: &[&TopicMetadata],
         findings: &mut Findings,
     ) {
-        let (sizes, unsized_partitions) = source_sizes(source, wanted, findings).await;
+        let (sizes, unsized_partitions) = source_sizes(source, wanted).await;
         let (question, image) = (Question::Disk, self.host.image());
         let loads = match loads(&image, local, wanted, &sizes) {
             Ok(loads) => loads,
@@ -142,18 +141,13 @@ fn loads(
 async fn source_sizes<'a>(
     source: &mut Cluster<TokioNetwork>,
     wanted: &[&'a TopicMetadata],
-    findings: &mut Findings,
 ) -> (Sizes<'a>, Vec<String>) {
-    let (mut all, mut unsized_partitions, mut is_denied) = (Sizes::new(), Vec::new(), false);
+    let (mut all, mut unsized_partitions) = (Sizes::new(), Vec::new());
     for (leader, partitions) in by_leader(wanted) {
         let answer = match leader {
             Some(leader) => describe_log_dirs(source, leader, &partitions).await.ok(),
             None => None,
         };
-        // Before v3 a refusal has no code, and lists no folder.
-        is_denied |= answer.as_ref().is_some_and(|answer| {
-            answer.error_code == ClusterAuthorizationFailed.code() || answer.results.is_empty()
-        });
         let sizes = answer.as_ref().map(sizes).unwrap_or_default();
         for (topic, index) in partitions {
             match sizes.get(&(topic, index)) {
@@ -161,11 +155,6 @@ async fn source_sizes<'a>(
                 None => unsized_partitions.push(format!("{topic}-{index}")),
             }
         }
-    }
-    if is_denied {
-        let text = "allow Describe on the cluster; without it the source gives no sizes, and \
-                    lists only the groups that the mirror may describe";
-        findings.add(Question::Permissions, Verdict::Warning, text);
     }
     unsized_partitions.sort_unstable();
     (all, unsized_partitions)

@@ -4,6 +4,7 @@ mod access;
 mod disk;
 mod loss;
 mod protection;
+mod rights;
 mod survey;
 
 use std::rc::Rc;
@@ -72,11 +73,15 @@ impl<H: ControlHost> MirrorControl<H> {
                 warnings = remote.check_names(&local)?;
                 let wanted = remote.wanted(&local);
                 self.check_other_nodes(&local, &mut findings).await;
+                let acls = self.check_wider_permissions(&mut source, &local, &mut findings);
+                let acls = acls.await;
                 let mut ends = access::check(&mut source, &remote, &wanted, &mut findings).await;
                 self.check_disk(&mut source, &local, &wanted, &mut findings)
                     .await;
                 self.check_syncs(&local, &mut findings);
                 protection::check(&local, &remote, &self.host.image(), &mut findings);
+                self.check_rights(&mut source, &local, &acls, &mut findings)
+                    .await;
                 ends.extend(loss::ends_of_stopped(&mut source, &local, &remote).await);
                 loss::check(&local, Some((&remote, &ends)), &mut findings);
                 self.check_groups(&local, true, &mut findings).await;
@@ -141,7 +146,11 @@ impl<H: ControlHost> MirrorControl<H> {
             };
             let cause = sync.last_error.unwrap_or_default();
             let text = format!("the last {} sync failed: {cause}", sync.name);
-            findings.add(question, Verdict::Problem, text);
+            let verdict = match sync.name == SyncKind::Acls.name() && !self.enforces_acls() {
+                true => Verdict::Warning,
+                false => Verdict::Problem,
+            };
+            findings.add(question, verdict, text);
         }
     }
 

@@ -9,10 +9,11 @@ use doppel_net::admin::{AdminError, HandOverAction, PartitionStatus, Role};
 use doppel_net::{Cluster, ClusterMetadata, TopicMetadata};
 use doppel_runtime::limits::STATUS_WAIT_MS;
 use doppel_runtime::{TokioNetwork, TopicId};
-use kafka_protocol::ResponseError::{InvalidRequest, TopicAuthorizationFailed};
+use kafka_protocol::ResponseError::InvalidRequest;
 
 use crate::control::adopt::is_never_mirrored;
 use crate::control::notes::MirrorNotes;
+use crate::control::permissions::hidden_topics;
 use crate::control::{ControlHost, MirrorControl, check_matches, from_source, refuse, settings_of};
 
 pub(super) struct Local {
@@ -147,14 +148,9 @@ impl<H: ControlHost> MirrorControl<H> {
     ) -> Result<(Cluster<TokioNetwork>, Remote), AdminError> {
         let mut source = self.connect(&local.mirror).await?;
         let mut metadata = source.metadata(None).await.map_err(from_source)?;
-        let unlisted = local.named().into_iter();
-        let unlisted = Vec::from_iter(unlisted.filter(|name| metadata.topic(name).is_none()));
-        let asked = source
-            .metadata(Some(&unlisted))
-            .await
-            .map_err(from_source)?;
-        let denied = asked.topics.into_iter();
-        let denied = denied.filter(|topic| topic.error_code == TopicAuthorizationFailed.code());
+        let named = local.named();
+        let denied = hidden_topics(&mut source, &metadata, named.iter().map(String::as_str)).await;
+        let denied = denied.map_err(from_source)?.into_iter();
 
         let names = Vec::from_iter(metadata.topics.iter().map(|topic| topic.name.clone()));
         metadata

@@ -21,6 +21,7 @@ use tokio::sync::Mutex;
 use tokio::task::spawn_local;
 
 use self::round::Round;
+pub(super) use self::survey::denied_groups;
 use super::refresh::Link;
 use super::{ControlHost, MirrorControl, SyncKind};
 

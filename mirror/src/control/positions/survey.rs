@@ -188,6 +188,24 @@ impl<'a> Survey<'a> {
     }
 }
 
+/// The selected groups that a source lists, and does not let the mirror describe. Sorted.
+pub(in crate::control) async fn denied_groups(
+    source: &mut Source,
+    settings: &MirrorSettings,
+) -> Result<Vec<String>, ClientError> {
+    let mut survey = Survey::of(source, settings);
+    let listed = survey.list().await?.into_iter().map(|(_, it)| it.group_id);
+    let selected = Vec::from_iter(listed.filter(|group| survey.is_selected(group)));
+    let mut denied = Vec::new();
+    for groups in selected.chunks(ASKED_GROUPS) {
+        let answers = source.find_coordinators(groups).await?.into_iter();
+        let answers = answers.filter(|it| it.1 == Err(GroupAuthorizationFailed.code()));
+        denied.extend(answers.map(|(group, _)| printable(&group).into_owned()));
+    }
+    denied.sort_unstable();
+    Ok(denied)
+}
+
 fn weight(group: &ListedGroup) -> usize {
     let strings = [&group.protocol_type, &group.group_state, &group.group_type];
     GROUP_BYTES + group.group_id.len() + strings.iter().map(|it| it.len()).sum::<usize>()
@@ -216,8 +234,11 @@ pub(super) fn refusal(group: &str, code: i16) -> String {
         Some(ResponseError::UnstableOffsetCommit) => {
             "a transaction there has not ended; wait for it, or stop its producer"
         }
-        Some(GroupAuthorizationFailed | ResponseError::TopicAuthorizationFailed) => {
-            "let the mirror describe it and its topics, or add it to groups.exclude"
+        Some(GroupAuthorizationFailed) => {
+            "allow Describe on the group, or add it to groups.exclude"
+        }
+        Some(ResponseError::TopicAuthorizationFailed) => {
+            "allow Describe on its topics, or add it to groups.exclude"
         }
         _ => "if that lasts, check the group's coordinator there",
     };

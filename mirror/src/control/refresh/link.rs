@@ -1,7 +1,5 @@
 //! A task's own connections to a mirror's source.
 
-use std::collections::BTreeMap;
-
 use doppel_cluster::{Mirror, MirrorSettings};
 use doppel_net::{ClientError, Cluster};
 use doppel_runtime::TokioNetwork;
@@ -11,7 +9,7 @@ use crate::{ControlHost, MirrorControl};
 #[derive(Default)]
 pub(in crate::control) struct Link {
     source: Option<Cluster<TokioNetwork>>,
-    opened_with: BTreeMap<String, String>,
+    opened_with: Option<Mirror>,
 }
 
 impl Link {
@@ -23,17 +21,23 @@ impl Link {
         settings: &MirrorSettings,
     ) -> Result<&mut Cluster<TokioNetwork>, ClientError> {
         let pinned = &mirror.source_cluster_id;
+        let is_same = (self.opened_with.as_ref()).is_some_and(|it| it.is_configured_as(mirror));
         let source = match self.source.take() {
-            Some(source) if self.opened_with == mirror.config && source.cluster_id() == pinned => {
-                source
-            }
+            Some(source) if is_same && source.cluster_id() == pinned => source,
             _ => {
                 control
-                    .connect_to(&mirror.name, settings, Some(pinned.clone()))
+                    .connect_to(
+                        &mirror.name,
+                        settings,
+                        control.security_of(mirror),
+                        Some(pinned.clone()),
+                    )
                     .await?
             }
         };
-        self.opened_with.clone_from(&mirror.config);
+        if !is_same {
+            self.opened_with = Some(mirror.clone());
+        }
         Ok(self.source.insert(source))
     }
 

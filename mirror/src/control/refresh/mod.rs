@@ -1,7 +1,9 @@
-//! The refresh: one task for each mirror, on its node, which follows the source's topics and their settings.
+//! The refresh: one task for each mirror, on its node, which follows the source's topics, their settings, its
+//! ACLs and its quotas.
 //!
 //! It has connections of its own, so that a slow answer never keeps the watch from finding a leader.
 
+mod access;
 mod configs;
 mod deletions;
 mod link;
@@ -19,6 +21,8 @@ use doppel_net::{ClientError, Cluster, ClusterMetadata};
 use doppel_replica::fetcher::backoff;
 use doppel_runtime::{Network, Signal, TokioNetwork};
 
+pub(super) use self::access::{Bindings, Selection, shown};
+use self::access::{follows_access, is_on};
 use self::configs::Holds;
 use self::deletions::Absences;
 pub(super) use self::link::Link;
@@ -137,13 +141,31 @@ impl<H: ControlHost> MirrorControl<H> {
 
     async fn refresh(self: &Rc<Self>, mirror: &Mirror, memory: &mut Memory) -> Result<(), String> {
         let name = &mirror.name;
-        let (topics, configs) = match self.sync_both(mirror, memory).await {
-            Ok(outcomes) => outcomes,
-            Err(cause) => (Err(cause.clone()), Err(cause)),
-        };
+        let both = self.sync_both(mirror, memory).await;
+        let shared = both.clone().map(drop);
+        let (topics, configs) = both.unwrap_or_else(|cause| (Err(cause.clone()), Err(cause)));
         self.note_sync(name, SyncKind::Topics, topics.clone());
         self.note_sync(name, SyncKind::Configs, configs.clone());
-        topics.and(configs)
+        let mut outcome = topics.and(configs);
+        // After discovery, whose topics need their ACLs.
+        for kind in [SyncKind::Acls, SyncKind::Quotas] {
+            if !is_on(mirror, kind) {
+                self.forget_sync(name, kind);
+                continue;
+            } else if !follows_access(&self.host.image(), mirror) {
+                continue;
+            }
+            let synced = match &shared {
+                Ok(()) => self.sync_access(mirror, &mut memory.link, kind).await,
+                Err(cause) => Err(cause.clone()),
+            };
+            self.note_sync(name, kind, synced.clone());
+            // ACLs that would have no effect here are no reason to hold up a `promote`.
+            if kind == SyncKind::Quotas || self.enforces_acls() {
+                outcome = outcome.and(synced);
+            }
+        }
+        outcome
     }
 
     /// An error is one that both syncs share. Otherwise each has its own outcome.

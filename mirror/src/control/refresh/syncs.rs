@@ -15,6 +15,8 @@ pub(in crate::control) enum SyncKind {
     Topics,
     Configs,
     GroupOffsets,
+    Acls,
+    Quotas,
 }
 
 impl SyncKind {
@@ -23,6 +25,8 @@ impl SyncKind {
             Self::Topics => "topics",
             Self::Configs => "configs",
             Self::GroupOffsets => "groupOffsets",
+            Self::Acls => "acls",
+            Self::Quotas => "quotas",
         }
     }
 }
@@ -51,7 +55,7 @@ impl Notes {
         let named = self.named.iter().filter(|(topic, _)| covers(topic));
         let more = (self.unnamed > 0).then(|| {
             format!(
-                "{} more topics, settings or groups are skipped or held back",
+                "{} more topics, settings, groups, ACLs or quotas are skipped or held back",
                 self.unnamed
             )
         });
@@ -109,6 +113,13 @@ impl<H: ControlHost> MirrorControl<H> {
 
     pub(in crate::control) fn forget_syncs(&self, mirror: &str) {
         self.refreshes.syncs.borrow_mut().remove(mirror);
+    }
+
+    /// For one that has been turned off.
+    pub(super) fn forget_sync(&self, mirror: &str, kind: SyncKind) {
+        if let Some(syncs) = self.refreshes.syncs.borrow_mut().get_mut(mirror) {
+            syncs.remove(&kind);
+        }
     }
 
     /// A sync may end after its mirror has been deleted, or has moved to another node.

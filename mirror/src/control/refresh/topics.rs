@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use doppel_cluster::{Image, Mirror, Record};
+use doppel_cluster::{Image, Mirror, NameList, Record};
 use doppel_net::TopicMetadata;
 use doppel_net::admin::{Refusal, TopicsChanged};
 
@@ -12,6 +12,7 @@ use crate::control::adopt::{
     Admitted, Wanted, admit, grown_partitions, is_never_mirrored, lists_all_partitions, refusal,
 };
 use crate::control::align::MIRRORED_BACK;
+use crate::control::permissions::hidden_topics;
 use crate::source_view::is_same_topic;
 use crate::{ControlHost, MirrorControl};
 
@@ -65,7 +66,14 @@ impl<H: ControlHost> MirrorControl<H> {
         };
         let selector = mirror.selector().map_err(|error| error.to_string())?;
         let (mut wanted, mut changed) = (Vec::new(), TopicsChanged::default());
-        for topic in &round.metadata.topics {
+        let lists = mirror.selection.iter();
+        let lists = Vec::from_iter(lists.filter_map(|it| NameList::parse(&it.include).ok()));
+        let named = lists.iter().flat_map(NameList::names).filter(|&it| {
+            selector.matches(it) && image.topic(it).is_none() && !mirror.dropped.contains_key(it)
+        });
+        let hidden = hidden_topics(round.source, round.metadata, named).await;
+        let hidden = hidden.map_err(|error| self.cause_at_source(name, &error))?;
+        for topic in round.metadata.topics.iter().chain(&hidden) {
             tokio::task::coop::consume_budget().await;
             if is_accounted_for(&image, mirror, topic) || !selector.matches(&topic.name) {
                 continue;

@@ -14,6 +14,7 @@ use kafka_protocol::ResponseError;
 pub(super) use self::from::left_out;
 use self::plan::Choice;
 use super::align::Again;
+use super::permissions::{hidden_topics, warnings_at_start};
 use super::{ControlHost, MirrorControl, from_source, refuse, settings_of};
 
 /// One `start`, once the source has answered.
@@ -24,8 +25,15 @@ struct Start<'a> {
     settings: MirrorSettings,
     choice: Choice,
     source: Cluster<TokioNetwork>,
-    /// All the source's.
+    /// All the source's, and the named ones that it hides.
     topics: Vec<TopicMetadata>,
+}
+
+impl Start<'_> {
+    async fn warn_of_permissions(&mut self, changed: &mut TopicsChanged) {
+        let lacks = warnings_at_start(&mut self.source, &self.settings, &changed.topics).await;
+        changed.warnings.extend(lacks);
+    }
 }
 
 impl<H: ControlHost> MirrorControl<H> {
@@ -71,6 +79,7 @@ impl<H: ControlHost> MirrorControl<H> {
         let started = started.await;
         self.rouse(name);
         let mut changed = started?;
+        start.warn_of_permissions(&mut changed).await;
 
         // A new topic has the source's partitions and settings. The others get them now.
         let mut topics = changed.topics.iter();
@@ -90,7 +99,9 @@ impl<H: ControlHost> MirrorControl<H> {
     ) -> Result<TopicsChanged, AdminError> {
         let mirror = self.mirror(&request.name)?;
         let mut start = self.prepare_start(&request, &mirror).await?;
-        self.carry_out(&mut start, true).await
+        let mut changed = self.carry_out(&mut start, true).await?;
+        start.warn_of_permissions(&mut changed).await;
+        Ok(changed)
     }
 
     async fn prepare_start<'a>(
@@ -107,7 +118,9 @@ impl<H: ControlHost> MirrorControl<H> {
         let fits = self.host.image().apply(&select);
         fits.map_err(|refusal| refuse(ResponseError::InvalidRequest, refusal))?;
         let mut source = self.connect(mirror).await?;
-        let topics = source.metadata(None).await.map_err(from_source)?.topics;
+        let listing = source.metadata(None).await.map_err(from_source)?;
+        let hidden = hidden_topics(&mut source, &listing, choice.names()).await;
+        let topics = [listing.topics, hidden.map_err(from_source)?].concat();
         Ok(Start {
             request,
             select,

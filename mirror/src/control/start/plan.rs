@@ -44,6 +44,11 @@ impl Choice {
         })
     }
 
+    /// The plain names that it has been given.
+    pub(super) fn names(&self) -> impl Iterator<Item = &str> {
+        self.include.iter().flat_map(NameList::names)
+    }
+
     /// What the mirror is to store. One that it has already only revives it.
     pub(super) fn selection(&self, mirror: &Mirror) -> Selection {
         match &self.include {

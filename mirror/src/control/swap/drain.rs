@@ -12,6 +12,7 @@ use kafka_protocol::ResponseError;
 
 use super::obstacles::{Obstacles, some_of};
 use crate::control::news::News;
+use crate::control::refresh::SyncKind;
 use crate::control::start::left_out;
 use crate::control::{ControlHost, MirrorControl, refuse};
 
@@ -219,6 +220,8 @@ impl<H: ControlHost> MirrorControl<H> {
     ) -> Vec<String> {
         let notes = self.notes(mirror, true, STATUS_WAIT_MS).await;
         let mut warnings = notes.gaps(topics);
+        warnings.extend(notes.unsynced_access());
+        warnings.extend(notes.failure(SyncKind::Acls));
         if whole {
             warnings.extend(notes.skipped_topics());
         }

@@ -20,6 +20,7 @@ use doppel_runtime::PartitionId;
 use tokio::sync::Mutex;
 
 pub(super) use self::ends::{Ends, by_leader, source_ends};
+pub(super) use self::obstacles::some_of;
 pub(super) use self::reverse::closed_note;
 
 /// What `reverse` needs from the rest of the node.

@@ -36,7 +36,7 @@ impl Obstacles {
     }
 }
 
-pub(super) fn some_of(subjects: &[String]) -> String {
+pub(in crate::control) fn some_of(subjects: &[String]) -> String {
     let named = printable(&subjects[..subjects.len().min(NAMED)].join(", ")).into_owned();
     match subjects.len().saturating_sub(NAMED) {
         0 => named,

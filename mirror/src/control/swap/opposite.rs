@@ -32,13 +32,20 @@ impl<H: ControlHost> MirrorControl<H> {
         wish: &OppositeWish,
         topics: &[Arc<Topic>],
     ) -> Result<Opposite, AdminError> {
-        let (opposite, settings, remedy) = match self.existing_opposite(to, wish, topics)? {
+        let (opposite, settings, security, remedy) = match self
+            .existing_opposite(to, wish, topics)?
+        {
             Some(mirror) => {
                 let remedy = format!(
                     "change bootstrap.servers there with `doppel mirror alter {}`",
                     mirror.name
                 );
-                (described(&mirror), settings_of(&mirror)?, remedy)
+                (
+                    described(&mirror),
+                    settings_of(&mirror)?,
+                    self.security_of(&mirror),
+                    remedy,
+                )
             }
             None => {
                 let config = BTreeMap::from([(SERVERS.to_owned(), wish.address.clone())]);
@@ -49,14 +56,16 @@ impl<H: ControlHost> MirrorControl<H> {
                     bootstrap_servers: wish.address.clone(),
                     existed: false,
                 };
-                (opposite, settings, "give another --address".to_owned())
+                let remedy = "give another --address; if that cluster needs TLS or SASL, first run `doppel mirror \
+                              create` here with its address and credentials";
+                (opposite, settings, Default::default(), remedy.to_owned())
             }
         };
         let unreachable = |error: ClientError, remedy: &str| {
             let message = format!("the other cluster cannot be reached: {error}. Or {remedy}");
             refuse(BrokerNotAvailable, message)
         };
-        let connected = self.connect_to(&opposite.name, &settings, Some(to.to_owned()));
+        let connected = self.connect_to(&opposite.name, &settings, security, Some(to.to_owned()));
         let mut other = connected.await.map_err(|it| unreachable(it, &remedy))?;
         let metadata = other.metadata(Some(&[])).await;
         for &node in metadata

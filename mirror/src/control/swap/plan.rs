@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use doppel_cluster::{Mirror, Topic, check_mirror_name};
+use doppel_cluster::{Feature, Mirror, MirrorSettings, Topic, check_mirror_name};
 use doppel_net::admin::{
     AdminError, HandOver, HandOverAction, HandedOver, LogEnds, OppositeWish, ReverseMirror,
     ReverseStep, Reversed, Role,
@@ -12,6 +12,8 @@ use doppel_net::admin::{
 use doppel_net::{ClientError, Cluster, parse_bootstrap, printable};
 use doppel_runtime::{TokioNetwork, TopicId};
 use kafka_protocol::ResponseError::{self, InvalidRequest};
+use kafka_protocol::messages::ApiVersionsRequest;
+use kafka_protocol::protocol::StrBytes;
 
 use super::drain::names_of;
 use super::obstacles::some_of;
@@ -107,6 +109,7 @@ impl<H: ControlHost> MirrorControl<H> {
             let action = HandOverAction::Plan(plan.wish.clone());
             let planned = self.ask_source(&mirror, &mut plan.source, &pending, action);
             opposite = planned.await?.opposite;
+            self.refuse_newer_settings(&mirror).await?;
         }
         let opposite = opposite.ok_or_else(|| {
             let message = format!(
@@ -130,6 +133,7 @@ impl<H: ControlHost> MirrorControl<H> {
                     some_of(&groups)
                 )
             }));
+            warnings.extend(self.acls_only_here(&mirror).await);
         }
         let found = self.undrained(&mirror.name, &running, &running_roles).await;
         let reversed = Reversed {
@@ -145,6 +149,29 @@ impl<H: ControlHost> MirrorControl<H> {
             warnings,
         };
         Ok((plan, reversed))
+    }
+
+    /// The source would refuse them only once it is closed and this side has stopped.
+    async fn refuse_newer_settings(&self, mirror: &Mirror) -> Result<(), AdminError> {
+        let mut keys = MirrorSettings::LEVEL_TWO_KEYS.into_iter();
+        let Some(key) = keys.find(|key| mirror.config.contains_key(*key)) else {
+            return Ok(());
+        };
+        let request = ApiVersionsRequest::default()
+            .with_client_software_name(StrBytes::from_static_str("doppel"))
+            .with_client_software_version(StrBytes::from_static_str(env!("CARGO_PKG_VERSION")));
+        let mut source = self.connect(mirror).await?;
+        let connection = source.any().await.map_err(from_source)?;
+        let answer = connection.call(&request).await.map_err(from_source)?;
+        let (feature, mut levels) = (Feature::Mirror.name(), answer.finalized_features.iter());
+        if levels.any(|it| it.name.as_str() == feature && it.max_version_level >= 2) {
+            return Ok(());
+        }
+        let message = format!(
+            "the opposite mirror would take over {key}, which needs level 2 of {feature} at the \
+             source; upgrade the source, or delete that setting with `doppel mirror alter`"
+        );
+        Err(refuse(InvalidRequest, message))
     }
 
     /// One that fails now would fail again with the source closed, and keep it so.

@@ -29,10 +29,12 @@ use super::plan::{Plan, cannot_hand_over, in_doubt};
 use crate::control::{ControlHost, MirrorControl, parse_list, refuse, settings_of};
 
 /// The settings that a new opposite mirror takes over. The others say how to reach the source.
-const CARRIED_OVER: [&str; 8] = [
+const CARRIED_OVER: [&str; 10] = [
+    "acls.",
     "fetch.",
     "groups.",
     "mirror.",
+    "quotas.",
     "request.",
     "socket.",
     "throttled.",
@@ -326,6 +328,7 @@ mod tests {
             image.apply(&Record::CreateTopic(topic)).unwrap();
         }
         let mirror = Mirror {
+            credentials: None,
             name: "dr".into(),
             config: Default::default(),
             source_cluster_id: "source".into(),

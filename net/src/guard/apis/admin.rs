@@ -241,4 +241,14 @@ api! {
             credential_infos: many! { mechanism: I8, iterations: I32 },
         },
     }
+    AlterUserScramCredentialsRequest {
+        deletions: many! { name: TEXT, mechanism: I8 },
+        upsertions: many! {
+            name: TEXT, mechanism: I8, iterations: I32, salt: BLOB, salted_password: BLOB,
+        },
+    }
+    AlterUserScramCredentialsResponse {
+        throttle_time_ms: I32,
+        results: many! { user: TEXT, error_code: I16, error_message: TEXT },
+    }
 }

@@ -8,4 +8,5 @@ mod cluster;
 mod controller;
 mod groups;
 mod records;
+mod sasl;
 mod transactions;

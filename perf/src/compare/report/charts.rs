@@ -6,8 +6,8 @@ use anyhow::{Context, Result};
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
-use super::{Figure, Row, range, rounded};
-use crate::compare::scenario::Scenario::{self, Bulk, Small, Tail, Wan, Wan1, Wide};
+use super::{Figure, Row, range, rounded, targets};
+use crate::compare::scenario::Scenario::{self, Bulk, Small, Tail, Tls, Wan, Wan1, Wide};
 use crate::compare::systems::System;
 use crate::spread::Spread;
 
@@ -68,11 +68,22 @@ const CHARTS: &[Chart] = &[
         shows_unflushed: true,
         scenarios: &[Wan, Wan1],
     },
+    Chart {
+        file: "tls.svg",
+        title: "Reading over TLS: CPU seconds for each GB (less is better)",
+        figure: |it| it.cpu_sec_per_gb,
+        shows_unflushed: false,
+        scenarios: &[Tls],
+    },
 ];
 
 /// Draws those charts for which there are rows.
 pub fn draw_charts(rows: &[Row], folder: &Path) -> Result<()> {
     for chart in CHARTS {
+        let notes = match chart.scenarios {
+            [Tls] => verdicts(rows, Tls),
+            _ => Vec::new(),
+        };
         let rows = rows
             .iter()
             .filter(|it| chart.scenarios.contains(&it.scenario));
@@ -80,15 +91,27 @@ pub fn draw_charts(rows: &[Row], folder: &Path) -> Result<()> {
             Vec::from_iter(rows.filter_map(|it| Some((it, range(&it.rounds, chart.figure)?))));
         if !bars.is_empty() {
             let path = folder.join(chart.file);
-            draw(chart, &bars, &path).with_context(|| format!("cannot draw {path:?}"))?;
+            draw(chart, &bars, &notes, &path).with_context(|| format!("cannot draw {path:?}"))?;
         }
     }
     Ok(())
 }
 
-fn draw(chart: &Chart, bars: &[(&Row, Spread)], path: &Path) -> Result<()> {
+/// A line for each of a scenario's targets.
+fn verdicts(rows: &[Row], scenario: Scenario) -> Vec<String> {
+    let targets = targets::all().into_iter();
+    let lines = targets.filter(|it| it.scenario == scenario).map(|target| {
+        let ratio = target.ratio(rows);
+        let (peer, bound, verdict) = (target.peer, target.bound, target.verdict(ratio));
+        let ratio = ratio.map_or("-".to_owned(), |it| rounded(it.median));
+        format!("doppel over {peer}: {ratio}. Target: {bound}, {verdict}.")
+    });
+    lines.collect()
+}
+
+fn draw(chart: &Chart, bars: &[(&Row, Spread)], notes: &[String], path: &Path) -> Result<()> {
     let groups = Vec::from_iter(bars.chunk_by(|a, b| a.0.scenario == b.0.scenario));
-    let lines = (bars.len() + groups.len()) as i32;
+    let lines = (bars.len() + groups.len() + notes.len()) as i32;
     let unflushed = |row: &Row| (row.median.unflushed_mb_per_sec).filter(|_| chart.shows_unflushed);
     let has_unflushed = bars.iter().any(|bar| unflushed(bar.0).is_some());
     let top = TITLE_HEIGHT + LEGEND_HEIGHT * i32::from(has_unflushed);
@@ -164,12 +187,16 @@ fn draw(chart: &Chart, bars: &[(&Row, Spread)], path: &Path) -> Result<()> {
         }
         y += LINE_HEIGHT + GROUP_GAP;
     }
+    for note in notes {
+        write(note, (4, y), 15, FontStyle::Normal, HPos::Left)?;
+        y += LINE_HEIGHT;
+    }
     Ok(area.present()?)
 }
 
 fn caption(scenario: Scenario) -> &'static str {
     match scenario {
-        Bulk => "1 KB records in large lz4 batches",
+        Bulk | Tls => "1 KB records in large lz4 batches",
         Small => "100-byte records in 16 KiB batches",
         Wide => "1 KB records, among many idle partitions",
         Tail => "1,000 records a second",

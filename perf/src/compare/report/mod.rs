@@ -65,6 +65,15 @@ pub struct LinkFigures {
     pub congestion_control: String,
 }
 
+/// How the source's listener encrypts.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TlsFigures {
+    pub protocol: String,
+    pub cipher: String,
+    pub kernel_offers_tls: bool,
+}
+
 /// One system in one scenario.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Row {
@@ -76,6 +85,8 @@ pub struct Row {
     limit: Limit,
     rounds: Vec<Round>,
     link: Option<LinkFigures>,
+    #[serde(default)]
+    pub(super) tls: Option<TlsFigures>,
     host: String,
 }
 
@@ -135,6 +146,7 @@ impl Row {
             limit: Limit::of(&rounds, link.as_ref()),
             rounds,
             link,
+            tls: None,
             host: host.description.clone(),
         }
     }

@@ -4,8 +4,7 @@ use comfy_table::Table;
 use comfy_table::presets::NOTHING;
 use doppel_net::printable;
 
-use super::targets::{self, Bound};
-use super::{Figure, Row, range, rounded, with_range};
+use super::{Figure, Row, range, rounded, targets, with_range};
 
 /// Each column's heading and figure, and whether it shows the range.
 const COLUMNS: &[(&str, Figure, bool)] = &[
@@ -38,6 +37,19 @@ pub fn text(rows: &[Row]) -> String {
             link.mb_per_sec
         ));
     }
+    if let Some(tls) = rows.iter().find_map(|row| row.tls.as_ref()) {
+        notes.push(format!(
+            "In tls every system reads with {} and {}, and MirrorMaker writes in plaintext. \
+             This kernel {} TLS of its own.",
+            printable(&tls.protocol),
+            printable(&tls.cipher),
+            if tls.kernel_offers_tls {
+                "offers"
+            } else {
+                "has no"
+            }
+        ));
+    }
     [figures(rows), notes.join("\n"), verdicts(rows)].join("\n\n")
 }
 
@@ -66,21 +78,13 @@ fn verdicts(rows: &[Row]) -> String {
     table.set_header(["DOPPEL OVER", "SCENARIO", "FIGURE", "RATIO", "TARGET", ""]);
     for target in targets::all() {
         let ratio = target.ratio(rows);
-        let verdict = match ratio {
-            Some(ratio) if target.holds_at(ratio.median) => "held",
-            Some(_) => "MISSED",
-            None => "not measured",
-        };
         table.add_row([
             target.peer.to_string(),
             target.scenario.to_string(),
             target.name.to_owned(),
             ratio.map_or("-".to_owned(), with_range),
-            match target.bound {
-                Bound::AtLeast(bound) => format!("at least {bound}"),
-                Bound::AtMost(bound) => format!("at most {bound}"),
-            },
-            verdict.to_owned(),
+            target.bound.to_string(),
+            target.verdict(ratio).to_owned(),
         ]);
     }
     table.load_preset(NOTHING).trim_fmt()

@@ -1,7 +1,9 @@
 //! The ratios that doppel aims for.
 
+use std::fmt;
+
 use super::{Figure, Round, Row, find, spread};
-use crate::compare::scenario::Scenario::{self, Bulk, Replay, Small, Tail, Wan};
+use crate::compare::scenario::Scenario::{self, Bulk, Replay, Small, Tail, Tls, Wan};
 use crate::compare::systems::System::{self, Ceiling, Doppel, KafkaFollower, MirrorMaker2};
 use crate::spread::Spread;
 
@@ -9,6 +11,17 @@ use crate::spread::Spread;
 pub enum Bound {
     AtLeast(f64),
     AtMost(f64),
+    Below(f64),
+}
+
+impl fmt::Display for Bound {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::AtLeast(bound) => write!(f, "at least {bound}"),
+            Self::AtMost(bound) => write!(f, "at most {bound}"),
+            Self::Below(bound) => write!(f, "below {bound}"),
+        }
+    }
 }
 
 /// A bound on doppel's figure over a peer's.
@@ -28,7 +41,7 @@ const MEMORY: (&str, Figure) = ("memory", |it| it.peak_rss_mb);
 const LAG: (&str, Figure) = ("p99 lag", |it| it.lag_p99_ms);
 
 pub fn all() -> Vec<Target> {
-    use Bound::{AtLeast, AtMost};
+    use Bound::{AtLeast, AtMost, Below};
     let both = &[Bulk, Small][..];
     let table = [
         (MirrorMaker2, both, THROUGHPUT, AtLeast(5.0)),
@@ -36,10 +49,12 @@ pub fn all() -> Vec<Target> {
         (MirrorMaker2, both, MEMORY, AtMost(0.1)),
         (MirrorMaker2, &[Tail], LAG, AtMost(0.5)),
         (MirrorMaker2, &[Wan], THROUGHPUT, AtLeast(2.0)),
+        (MirrorMaker2, &[Tls], CPU, AtMost(0.2)),
         (KafkaFollower, both, THROUGHPUT, AtLeast(1.2)),
         // Kafka is not meant to be flushed, so the same bound is also tried without that.
         (KafkaFollower, both, UNFLUSHED, AtLeast(1.2)),
         (KafkaFollower, both, CPU, AtMost(0.5)),
+        (KafkaFollower, &[Tls], CPU, Below(1.0)),
         (Ceiling, &[Replay], THROUGHPUT, AtLeast(0.8)),
         (Ceiling, &[Replay], CPU, AtMost(1.5)),
     ];
@@ -63,10 +78,19 @@ impl Target {
         self.ratio_of(&ours?.rounds, &theirs?.rounds)
     }
 
-    pub fn holds_at(&self, ratio: f64) -> bool {
+    pub fn verdict(&self, ratio: Option<Spread>) -> &'static str {
+        match ratio {
+            Some(ratio) if self.holds_at(ratio.median) => "held",
+            Some(_) => "MISSED",
+            None => "not measured",
+        }
+    }
+
+    fn holds_at(&self, ratio: f64) -> bool {
         match self.bound {
             Bound::AtLeast(bound) => ratio >= bound,
             Bound::AtMost(bound) => ratio <= bound,
+            Bound::Below(bound) => ratio < bound,
         }
     }
 

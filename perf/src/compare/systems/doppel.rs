@@ -35,12 +35,12 @@ impl Doppel {
     }
 
     /// Starts a node whose mirror of `source` has no topics yet.
-    pub fn start(&mut self, source: &str) -> Result<&mut MeasuredNode> {
+    pub fn start(&mut self, source: &str, security: &[Setting]) -> Result<&mut MeasuredNode> {
         let node = self
             .site
             .run(|| MeasuredNode::start(self.builder.clone()))?;
         let node = self.running.insert(node);
-        node.create_mirror(MIRROR, source, &self.settings)?;
+        node.create_mirror(MIRROR, source, &[security, &self.settings].concat())?;
         Ok(node)
     }
 
@@ -57,7 +57,8 @@ impl Doppel {
 
 impl Destination for Doppel {
     fn prepare(&mut self, source: &mut Source, idle: &[Topic]) -> Result<()> {
-        let node = self.start(&source.address())?;
+        let (address, security) = source.entrance();
+        let node = self.start(&address, security)?;
         for topic in idle {
             node.start_mirror(MIRROR, &topic.name)?;
         }

@@ -62,7 +62,11 @@ impl Destination for MirrorMaker {
         let names = Vec::from_iter(idle.iter().chain([topic]).map(|it| it.name.as_str()));
         let codec = topic.content.map(|(shape, _)| shape.codec);
         let mut config = self.conditions.mirror_maker(codec);
-        config.insert("source.bootstrap.servers".into(), source.address());
+        let (address, security) = source.entrance();
+        config.insert("source.bootstrap.servers".into(), address);
+        for (key, value) in security {
+            config.insert(format!("source.{key}"), value.clone());
+        }
         config.insert("target.bootstrap.servers".into(), self.address());
         config.insert("topics".into(), names.join(","));
         // With state of its own, each turn starts at the beginning.

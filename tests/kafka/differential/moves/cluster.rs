@@ -1,4 +1,4 @@
-//! The cluster itself: its brokers, folders, replicas and ACLs.
+//! The cluster itself: its brokers, folders, replicas, ACLs and users.
 
 use serde_json::{Value, json};
 
@@ -21,12 +21,13 @@ pub const MOVES: &[Move] = &[
     }),
     (1, |it| it.create_acls()),
     (1, |it| {
-        let users = json!([null, [], [{ "Name": "u" }], [{ "Name": "u" }, { "Name": "u" }]]);
-        it.tell(
-            "DescribeUserScramCredentials",
-            json!({ "Users": it.dice.any(users) }),
-        )
+        it.tell("SaslHandshake", json!({ "Mechanism": "PLAIN" }))
     }),
+    (1, |it| {
+        it.tell("SaslAuthenticate", json!({ "AuthBytes": "00" }))
+    }),
+    (2, |it| it.describe_users()),
+    (3, |it| it.alter_users()),
     (2, |it| it.produce(None)),
 ];
 
@@ -95,6 +96,39 @@ impl Player<'_> {
             "TopicPartitions": self.dice.or_null(3, self.partitions("Topic", "Partitions")),
         });
         self.tell("ElectLeaders", request)
+    }
+
+    fn user(&self) -> Value {
+        self.dice
+            .mostly(self.named(self.dice.pick(&["u", "v", "w"])), json!([""]))
+    }
+
+    fn describe_users(&mut self) -> Done {
+        let users = self
+            .dice
+            .or_null(3, self.dice.some(|| json!({ "Name": self.user() })));
+        self.tell("DescribeUserScramCredentials", json!({ "Users": users }))
+    }
+
+    fn alter_users(&mut self) -> Done {
+        let dice = &self.dice;
+        let mechanism = || dice.mostly(1 + dice.up_to(1), json!([0, 3]));
+        let deletions = dice.some(|| json!({ "Name": self.user(), "Mechanism": mechanism() }));
+        let upsertions = dice.some(|| {
+            json!({
+                "Name": self.user(),
+                "Mechanism": mechanism(),
+                "Iterations": dice.mostly(dice.pick(&[4096, 16384]), json!([4095, 16385, -1])),
+                "Salt": "0102",
+                "SaltedPassword": "03".repeat(32),
+            })
+        });
+        let request = match dice.up_to(3) {
+            0 => json!({ "Deletions": deletions }),
+            1 => json!({ "Deletions": deletions, "Upsertions": upsertions }),
+            _ => json!({ "Upsertions": upsertions }),
+        };
+        self.tell("AlterUserScramCredentials", request)
     }
 
     fn acl_filter(&self) -> Value {

@@ -222,15 +222,15 @@ fn feature_levels_rise_once_the_node_supports_them() {
         upgrade(&node, " --json").succeeds().json::<Value>(),
         json!([])
     );
-    upgrade(&node, " --feature mirror.version=2").refuses(&["node 1", "up to level 1"]);
+    upgrade(&node, " --feature mirror.version=3").refuses(&["node 1", "up to level 2"]);
     node.set("unstable.feature.versions.enable", true);
     node.restart().unwrap();
     upgrade(&node, " --dry-run").succeeds();
-    assert_eq!(state(&node)["features"]["mirror.version"], 1);
+    assert_eq!(state(&node)["features"]["mirror.version"], 2);
     let raised: Vec<Value> = upgrade(&node, " --json").succeeds().json();
     let names = BTreeSet::from_iter(raised.iter().map(|it| it["feature"].as_str().unwrap()));
     assert_eq!(names, ["cluster.version", "mirror.version"].into());
-    assert_eq!(state(&node)["features"]["mirror.version"], 2);
+    assert_eq!(state(&node)["features"]["mirror.version"], 3);
 }
 
 #[test]

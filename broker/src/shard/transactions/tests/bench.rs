@@ -106,7 +106,7 @@ impl Machine {
         let (address, inbox) = mailbox();
         let node = Node {
             folders: Arc::new(folders.unwrap()),
-            advertised: settings.advertised_at(1),
+            advertised: vec![settings.listeners[0].advertised_at(1)],
             peer_address: None,
             storage_id: String::new(),
             epoch: Default::default(),
@@ -151,7 +151,12 @@ pub async fn call<R: Request>(shard: &Rc<Shard>, version: i16, request: R) -> R:
         client_id: String::new(),
     };
     let (mut client, mut body) = (
-        Client::new(shard.clone(), ([127, 0, 0, 1], 1).into()),
+        Client::new(
+            shard.clone(),
+            ([127, 0, 0, 1], 1).into(),
+            0,
+            doppel_security::Principal::anonymous(),
+        ),
         Vec::new(),
     );
     request.encode(&mut body, version).unwrap();
