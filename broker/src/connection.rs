@@ -36,6 +36,7 @@ pub(crate) async fn serve(shard: Rc<Shard>, stream: TcpStream, peer: SocketAddr,
         };
         let mut client = Client::new(shard, peer, listener, principal);
         let served = serve_requests(&mut client, &mut stream).await;
+        client.end_share_sessions().await;
         client.check_no_refusal_pends().and(served)
     };
     match outcome.await {

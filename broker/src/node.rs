@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwap;
@@ -34,6 +35,8 @@ pub(crate) struct Node {
     pub(crate) quotas: Arc<Quotas>,
     pub(crate) group_memory: Memory,
     pub(crate) transaction_memory: Memory,
+    /// How many its connections have open.
+    pub(crate) share_sessions: AtomicUsize,
     pub(crate) mandates: Mandates,
     /// The control core replaces it. Reading it takes no lock.
     pub(crate) placement: ArcSwap<Placement>,

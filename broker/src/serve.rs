@@ -173,6 +173,7 @@ async fn run(
         mandates: Default::default(),
         group_memory: Memory::default(),
         transaction_memory: Memory::default(),
+        share_sessions: Default::default(),
         shards,
         control,
     });

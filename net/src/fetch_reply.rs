@@ -4,9 +4,7 @@ use bytes::{BufMut, Bytes};
 use doppel_runtime::{LeaderEpoch, NodeId, Offset, TopicId};
 
 use crate::AbortedTransaction;
-
-/// Below this size a copy is cheaper than one more slice in a vectored write.
-const COPY_BELOW_BYTES: usize = 512;
+use crate::chunks::Chunks;
 
 /// A Fetch response, whatever its version. Fields that a version lacks are left out.
 #[derive(Clone, Debug, Default)]
@@ -63,18 +61,13 @@ pub struct DivergingEpoch {
 /// A whole frame of version 4 to 18, as chunks for [`crate::write_chunks`]. The caller keeps the
 /// reply within a frame's 2 GiB.
 pub fn encode_fetch_response(correlation_id: i32, version: i16, reply: &FetchReply) -> Vec<Bytes> {
-    let mut out = Encoder {
-        version,
-        own: Vec::with_capacity(256),
-        lent: Vec::new(),
-    };
-    out.own.put_i32(0);
-    out.own.put_i32(correlation_id);
+    let chunks = Chunks::of_response(correlation_id);
+    let mut out = Encoder { version, chunks };
     out.no_tags();
-    out.own.put_i32(reply.throttle_time_ms);
+    out.chunks.own.put_i32(reply.throttle_time_ms);
     if version >= 7 {
-        out.own.put_i16(reply.error_code);
-        out.own.put_i32(reply.session_id);
+        out.chunks.own.put_i16(reply.error_code);
+        out.chunks.own.put_i32(reply.session_id);
     }
     out.length(Some(reply.topics.len()));
     for topic in &reply.topics {
@@ -84,15 +77,12 @@ pub fn encode_fetch_response(correlation_id: i32, version: i16, reply: &FetchRep
         true => out.nodes(&reply.nodes),
         false => out.no_tags(),
     }
-    out.into_chunks()
+    out.chunks.into_frame()
 }
 
 struct Encoder<'a> {
     version: i16,
-    /// Every byte but the lent ones.
-    own: Vec<u8>,
-    /// Record pieces, each with the place in `own` where it belongs.
-    lent: Vec<(usize, &'a Bytes)>,
+    chunks: Chunks<'a>,
 }
 
 impl<'a> Encoder<'a> {
@@ -102,16 +92,17 @@ impl<'a> Encoder<'a> {
 
     fn topic(&mut self, topic: &'a TopicReply) {
         if self.version >= 13 {
-            self.own.put_slice(topic.id.0.as_bytes());
+            self.chunks.own.put_slice(topic.id.0.as_bytes());
         } else {
             if self.flexible() {
                 self.length(Some(topic.name.len()));
             } else {
                 let length = i16::try_from(topic.name.len());
-                self.own
+                self.chunks
+                    .own
                     .put_i16(length.expect("the name came in a request of this version"));
             }
-            self.own.put_slice(topic.name.as_bytes());
+            self.chunks.own.put_slice(topic.name.as_bytes());
         }
         self.length(Some(topic.partitions.len()));
         for partition in &topic.partitions {
@@ -121,113 +112,84 @@ impl<'a> Encoder<'a> {
     }
 
     fn partition(&mut self, partition: &'a PartitionReply) {
-        self.own.put_i32(partition.index);
-        self.own.put_i16(partition.error_code);
-        self.own.put_i64(partition.high_watermark.0);
-        self.own.put_i64(partition.last_stable_offset.0);
+        self.chunks.own.put_i32(partition.index);
+        self.chunks.own.put_i16(partition.error_code);
+        self.chunks.own.put_i64(partition.high_watermark.0);
+        self.chunks.own.put_i64(partition.last_stable_offset.0);
         if self.version >= 5 {
-            self.own.put_i64(partition.log_start_offset.0);
+            self.chunks.own.put_i64(partition.log_start_offset.0);
         }
         self.length(partition.aborted.as_ref().map(Vec::len));
         for aborted in partition.aborted.iter().flatten() {
-            self.own.put_i64(aborted.producer_id.0);
-            self.own.put_i64(aborted.first_offset.0);
+            self.chunks.own.put_i64(aborted.producer_id.0);
+            self.chunks.own.put_i64(aborted.first_offset.0);
             self.no_tags();
         }
         if self.version >= 11 {
             let preferred = partition.preferred_replica;
-            self.own.put_i32(preferred.unwrap_or(NodeId::NONE).0);
+            self.chunks.own.put_i32(preferred.unwrap_or(NodeId::NONE).0);
         }
         self.length(Some(partition.records.iter().map(Bytes::len).sum()));
-        for piece in &partition.records {
-            if piece.len() < COPY_BELOW_BYTES {
-                self.own.put_slice(piece);
-            } else {
-                self.lent.push((self.own.len(), piece));
-            }
-        }
+        self.chunks.lend(&partition.records);
         if !self.flexible() {
             return;
         }
         let (diverging, leader) = (partition.diverging_epoch, partition.current_leader);
-        self.varint(usize::from(diverging.is_some()) + usize::from(leader.is_some()));
+        self.chunks
+            .varint(usize::from(diverging.is_some()) + usize::from(leader.is_some()));
         // Each has its tag and its size first.
         if let Some(diverging) = diverging {
-            self.own.put_slice(&[0, 13]);
-            self.own.put_i32(diverging.epoch.0);
-            self.own.put_i64(diverging.end_offset.0);
+            self.chunks.own.put_slice(&[0, 13]);
+            self.chunks.own.put_i32(diverging.epoch.0);
+            self.chunks.own.put_i64(diverging.end_offset.0);
             self.no_tags();
         }
         if let Some((leader, epoch)) = leader {
-            self.own.put_slice(&[1, 9]);
-            self.own.put_i32(leader.0);
-            self.own.put_i32(epoch.0);
+            self.chunks.own.put_slice(&[1, 9]);
+            self.chunks.own.put_i32(leader.0);
+            self.chunks.own.put_i32(epoch.0);
             self.no_tags();
         }
     }
 
     /// The response's only tagged field, with tag 0.
     fn nodes(&mut self, nodes: &[NodeEndpoint]) {
-        self.own.put_slice(&[1, 0]);
-        let start = self.own.len();
+        self.chunks.own.put_slice(&[1, 0]);
+        let start = self.chunks.own.len();
         self.length(Some(nodes.len()));
         for node in nodes {
-            self.own.put_i32(node.id.0);
+            self.chunks.own.put_i32(node.id.0);
             self.text(Some(&node.host));
-            self.own.put_i32(node.port.into());
+            self.chunks.own.put_i32(node.port.into());
             self.text(node.rack.as_deref());
             self.no_tags();
         }
-        let field = self.own.split_off(start);
-        self.varint(field.len());
-        self.own.put_slice(&field);
+        let field = self.chunks.own.split_off(start);
+        self.chunks.varint(field.len());
+        self.chunks.own.put_slice(&field);
     }
 
     fn text(&mut self, text: Option<&str>) {
         self.length(text.map(str::len));
-        self.own.put_slice(text.unwrap_or_default().as_bytes());
+        self.chunks
+            .own
+            .put_slice(text.unwrap_or_default().as_bytes());
     }
 
     /// The length of an array or of bytes, where `None` is null.
     fn length(&mut self, length: Option<usize>) {
         if !self.flexible() {
-            return self.own.put_i32(length.map_or(-1, |length| length as i32));
+            return self
+                .chunks
+                .own
+                .put_i32(length.map_or(-1, |length| length as i32));
         }
-        self.varint(length.map_or(0, |length| length + 1));
-    }
-
-    fn varint(&mut self, mut value: usize) {
-        while value >= 0x80 {
-            self.own.put_u8(value as u8 | 0x80);
-            value >>= 7;
-        }
-        self.own.put_u8(value as u8);
+        self.chunks.varint(length.map_or(0, |length| length + 1));
     }
 
     fn no_tags(&mut self) {
         if self.flexible() {
-            self.own.put_u8(0);
+            self.chunks.own.put_u8(0);
         }
-    }
-
-    fn into_chunks(mut self) -> Vec<Bytes> {
-        let lent_bytes: usize = self.lent.iter().map(|(_, piece)| piece.len()).sum();
-        let size = i32::try_from(self.own.len() - 4 + lent_bytes).expect("a reply fits a frame");
-        self.own[..4].copy_from_slice(&size.to_be_bytes());
-
-        let own = Bytes::from(self.own);
-        let mut chunks = Vec::with_capacity(2 * self.lent.len() + 1);
-        let mut sent = 0;
-        for (place, piece) in self.lent {
-            if place > sent {
-                chunks.push(own.slice(sent..place));
-                sent = place;
-            }
-            chunks.push(piece.clone());
-        }
-        if sent < own.len() {
-            chunks.push(own.slice(sent..));
-        }
-        chunks
     }
 }

@@ -5,20 +5,22 @@
 //! shards, on the control core and in the command line alike. The crate is internal to the binary.
 
 pub mod admin;
+mod chunks;
 mod client;
 mod fetch_reply;
 mod frame;
 mod guard;
 mod head;
 pub mod peer;
+pub mod share;
 mod text;
 pub mod throttle;
 
 pub use client::{
     AbortedTransaction, BROKER_RESOURCE, ClientError, ClientOptions, Cluster, ClusterMetadata,
-    ConfigEntry, ConfigSource, Connection, EARLIEST, FetchFrom, Fetched, GroupAnswers, Isolation,
-    LATEST, ListedOffset, PartitionMetadata, TOPIC_RESOURCE, TopicConfigs, TopicMetadata,
-    parse_bootstrap, throttle_time,
+    ConfigEntry, ConfigSource, Connection, EARLIEST, FetchFrom, Fetched, GROUP_RESOURCE,
+    GroupAnswers, Isolation, LATEST, ListedOffset, PartitionMetadata, TOPIC_RESOURCE, TopicConfigs,
+    TopicMetadata, parse_bootstrap, throttle_time,
 };
 pub use fetch_reply::{
     DivergingEpoch, FetchReply, NodeEndpoint, PartitionReply, TopicReply, encode_fetch_response,

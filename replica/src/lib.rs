@@ -19,6 +19,7 @@ mod produce;
 mod reads;
 mod replication;
 mod role;
+mod share_reads;
 mod watcher;
 
 pub use agenda::Agenda;
@@ -30,4 +31,5 @@ pub use partition::{Gate, Partition, Refused};
 pub use produce::*;
 pub use reads::{Asker, Consumer, OffsetQuery, ReadRequest};
 pub use role::Role;
-pub use watcher::Watcher;
+pub use share_reads::{Portion, PortionBatch};
+pub use watcher::{Watcher, Watchers};

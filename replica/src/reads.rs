@@ -51,7 +51,7 @@ pub enum OffsetQuery {
     Tiered,
 }
 
-fn visible_end(log: &Log, isolation: Isolation) -> Offset {
+pub(crate) fn visible_end(log: &Log, isolation: Isolation) -> Offset {
     match isolation {
         Isolation::ReadUncommitted => log.high_watermark(),
         Isolation::ReadCommitted => log.last_stable_offset(),

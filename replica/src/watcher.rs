@@ -69,10 +69,10 @@ impl Watcher {
 
 /// A partition's end: at most one entry for each live session, which says whether it has had a hint.
 #[derive(Default)]
-pub(crate) struct Watchers(RefCell<Vec<(Weak<Watcher>, bool)>>);
+pub struct Watchers(RefCell<Vec<(Weak<Watcher>, bool)>>);
 
 impl Watchers {
-    pub(crate) fn add(&self, watcher: &Arc<Watcher>) {
+    pub fn add(&self, watcher: &Arc<Watcher>) {
         self.remove(watcher);
         self.0.borrow_mut().push((Arc::downgrade(watcher), false));
     }
@@ -82,7 +82,7 @@ impl Watchers {
         self.0.borrow_mut().retain(|it| stays(&it.0));
     }
 
-    pub(crate) fn report(&self, partition: PartitionId) {
+    pub fn report(&self, partition: PartitionId) {
         for watcher in self.0.take().iter().filter_map(|it| it.0.upgrade()) {
             watcher.report(partition, true);
         }

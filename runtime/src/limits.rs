@@ -192,6 +192,22 @@ pub const SYNCED_BYTES: usize = 256 * MIB;
 /// A step of a sync takes further groups until it has this many positions.
 pub const SYNCED_AT_ONCE: usize = 4096;
 
+// Share groups.
+
+/// How far past its start offset a share group can hold a partition's records. The group's own limit is
+/// lower, but a batch that begins within that is delivered whole.
+pub const SHARE_WINDOW_OFFSETS: u16 = 32_768;
+/// A member's ID, in characters, as in Kafka.
+pub const SHARE_MEMBER_ID_LENGTH: usize = 36;
+/// The pairs of a share group and a partition that one shard serves at a time.
+pub const SHARE_PARTITIONS: usize = PARTITIONS;
+/// The partitions of a share session that one message takes to a shard.
+pub const SHARE_PARTITIONS_AT_ONCE: usize = 64;
+/// The loads and stores of share partitions in one step of a coordinator.
+pub const SHARE_STATES_A_CALL: usize = 128;
+/// How long an acknowledgement waits for its coordinator.
+pub const ACKNOWLEDGEMENT_WAIT_MS: u64 = 15_000;
+
 // Producers and transactions.
 
 /// The memory for the transactional IDs of one partition of `__transaction_state`, and for their

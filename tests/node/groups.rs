@@ -8,7 +8,7 @@ use kafka_protocol::ResponseError::*;
 use kafka_protocol::messages::{DeleteGroupsRequest, HeartbeatRequest, SyncGroupRequest};
 
 use self::calls::*;
-use crate::rig::{Doppel, count, eventually};
+use crate::rig::{Doppel, count, eventually, share};
 
 /// A node with the timers of the Kafka broker that `protocol::groups` also runs on.
 pub fn broker() -> Doppel {
@@ -24,7 +24,7 @@ fn broker_with(settings: &[(&str, u32)]) -> Doppel {
         ("group.consumer.min.heartbeat.interval.ms", 50),
         ("group.consumer.min.session.timeout.ms", 100),
     ];
-    let settings = timers.iter().chain(settings);
+    let settings = timers.iter().chain(share::SHORT_TIMERS).chain(settings);
     Doppel::start_with(|node| settings.fold(node, |node, (key, value)| node.set(key, value)))
 }
 

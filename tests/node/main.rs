@@ -35,6 +35,7 @@ mod refresh;
 mod restarts;
 mod retention;
 mod settings;
+mod share;
 mod spellings;
 mod swap;
 mod throttles;

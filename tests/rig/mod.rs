@@ -13,6 +13,7 @@ pub mod doppel;
 pub mod findings;
 pub mod replicas;
 pub mod segment;
+pub mod share;
 pub mod switchboard;
 mod wait;
 pub mod wire;

@@ -22,6 +22,7 @@ mod private;
 mod produce;
 mod rules;
 mod sasl;
+mod share;
 mod table;
 mod throttled;
 mod transactions;
@@ -45,6 +46,7 @@ pub(crate) use self::fetch::Unsent;
 use self::fetch::{Held, Session};
 use self::rules::Rule;
 pub(crate) use self::sasl::answer_bare_token;
+pub(crate) use self::share::ReadHighWatermarks;
 use self::throttled::Throttled;
 use crate::quotas::ClientQuotas;
 use crate::shard::Shard;
@@ -82,6 +84,7 @@ pub(crate) struct Client {
     /// A session lives with its connection, which bounds their number. A client that reconnects
     /// is told that its session is gone, and starts another.
     session: Option<Session>,
+    share_sessions: share::Sessions,
     /// Whether its last Fetch was that of one of the cluster's nodes.
     is_member: bool,
 }
@@ -111,6 +114,7 @@ impl Client {
             peer,
             principal,
             session: None,
+            share_sessions: share::Sessions::default(),
             is_member: false,
         }
     }

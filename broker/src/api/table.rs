@@ -14,7 +14,7 @@ use super::{
 };
 use crate::quotas::Metered;
 
-type Served<'a> = LocalBoxFuture<'a, Result<Reply, Closing>>;
+pub(super) type Served<'a> = LocalBoxFuture<'a, Result<Reply, Closing>>;
 
 pub(super) struct Api {
     pub(super) key: ApiKey,
@@ -77,6 +77,7 @@ pub(super) fn apis() -> impl Iterator<Item = &'static Api> {
     let tables = [
         APIS,
         groups::APIS,
+        super::share::APIS,
         transactions::APIS,
         delete_records::APIS,
         admin::APIS,

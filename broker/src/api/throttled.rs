@@ -1,5 +1,6 @@
 //! Where a response carries its throttle time. `kafka-protocol` has no trait for that field.
 
+use doppel_net::share::DescribeShareGroupOffsetsResponse;
 use kafka_protocol::messages::*;
 
 pub(super) trait Throttled {
@@ -33,6 +34,8 @@ throttled! {
     ListTransactionsResponse MetadataResponse OffsetCommitResponse OffsetDeleteResponse
     OffsetFetchResponse OffsetForLeaderEpochResponse SyncGroupResponse TxnOffsetCommitResponse
     UnregisterBrokerResponse UpdateFeaturesResponse
+    AlterShareGroupOffsetsResponse DeleteShareGroupOffsetsResponse DescribeShareGroupOffsetsResponse
+    ShareGroupDescribeResponse ShareGroupHeartbeatResponse
 }
 
 impl Throttled for WriteTxnMarkersResponse {

@@ -103,6 +103,10 @@ async fn answer(control: Rc<Control>, name: &str, body: &[u8]) -> Result<Vec<u8>
         crate::positions::FindPending,
         crate::positions::PullPositionsBack,
 
+        // Share groups.
+        crate::shard::shares::ShareStates,
+        crate::api::ReadHighWatermarks,
+
         // Mirror states.
         crate::shard::state_calls::MirrorStates,
 

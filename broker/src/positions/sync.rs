@@ -43,6 +43,8 @@ pub(crate) struct StorePositions {
     from: NodeId,
     steps: Vec<(PartitionId, Vec<String>)>,
     groups: Arc<SourceGroups>,
+    /// Those of them that are share groups.
+    shares: Arc<BTreeSet<String>>,
     ends: Arc<Ends>,
 }
 
@@ -52,6 +54,8 @@ type PackedGroup = (String, Vec<(PartitionId, SourceOffset)>);
 struct Packed {
     from: NodeId,
     steps: Vec<(PartitionId, Vec<PackedGroup>)>,
+    #[serde(default)]
+    shares: BTreeSet<String>,
     ends: Vec<(PartitionId, LogEnd)>,
 }
 
@@ -61,9 +65,12 @@ impl From<StorePositions> for Packed {
             from,
             steps,
             groups,
+            shares,
             ends,
         }: StorePositions,
     ) -> Self {
+        let ids = steps.iter().flat_map(|(_, ids)| ids);
+        let shares = ids.filter(|&id| shares.contains(id)).cloned().collect();
         let mut used = BTreeMap::new();
         let mut pack = |id: String| {
             let offsets = groups[&id].iter().filter_map(|(&partition, offset)| {
@@ -79,13 +86,21 @@ impl From<StorePositions> for Packed {
         Self {
             from,
             steps: steps.collect(),
+            shares,
             ends: used.into_iter().collect(),
         }
     }
 }
 
 impl From<Packed> for StorePositions {
-    fn from(Packed { from, steps, ends }: Packed) -> Self {
+    fn from(
+        Packed {
+            from,
+            steps,
+            shares,
+            ends,
+        }: Packed,
+    ) -> Self {
         let mut groups = SourceGroups::new();
         let mut unpack = |(id, offsets): PackedGroup| {
             groups.insert(id.clone(), SourceOffsets::from_iter(offsets));
@@ -98,6 +113,7 @@ impl From<Packed> for StorePositions {
             from,
             steps: steps.collect(),
             groups: Arc::new(groups),
+            shares: Arc::new(shares),
             ends: Arc::new(ends.into_iter().collect()),
         }
     }
@@ -114,6 +130,7 @@ impl PeerCall for StorePositions {
                 from,
                 steps,
                 groups,
+                shares,
                 ends,
             },
         ) = (&control.controller.positions, self);
@@ -128,7 +145,13 @@ impl PeerCall for StorePositions {
                             is_early,
                             ..SyncOutcome::default()
                         },
-                        false => coordinator.sync_offsets(&id, &groups[&id], &ends, now_ms()),
+                        false => coordinator.sync_offsets(
+                            &id,
+                            shares.contains(&id),
+                            &groups[&id],
+                            &ends,
+                            now_ms(),
+                        ),
                     };
                     (id, outcome)
                 };
@@ -213,6 +236,7 @@ impl Positions {
     pub(crate) async fn store(
         &self,
         groups: Arc<SourceGroups>,
+        shares: Arc<BTreeSet<String>>,
         partitions: Vec<(PartitionId, u32)>,
         image: impl Fn() -> Image,
     ) -> Result<Vec<(String, SyncOutcome)>, String> {
@@ -227,6 +251,7 @@ impl Positions {
             from: self.node.id(),
             steps: Vec::from_iter(steps.into_iter().map(|(to, step)| (to, step.ids))),
             groups: groups.clone(),
+            shares: shares.clone(),
             ends: ends.clone(),
         };
         let stored = self.reach(&image, PATIENCE, into_steps(&groups, &image()), call);

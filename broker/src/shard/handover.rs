@@ -201,6 +201,7 @@ impl Shard {
             .expect("it was released here");
         self.state_logs.forget(id);
         self.forget_groups(id);
+        self.forget_shares(id);
         self.forget_transactions(id);
         self.followers.forget(id);
         // A waiting fetch looks again, is held at the door, and is sent on to the new shard.

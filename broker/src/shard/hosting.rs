@@ -17,6 +17,7 @@ use super::Shard;
 use super::commit::{Late, Tentative};
 use super::host::{Host, Hosts, not_coordinator};
 use super::replay::{ReplayError, for_each_batch};
+use crate::node::Node;
 
 /// A kind of coordinator, as a shard runs it.
 pub(crate) trait Hosted: Coordinator + Sized + 'static {
@@ -87,7 +88,7 @@ impl Shard {
         {
             let list = list.clone();
             let step = move |it: &mut C, now_ms| (list(it, &mut so_far, now_ms), so_far);
-            let listed = self.take_step(id, Intent::Any, step).await;
+            let listed = self.node.take_step(id, Intent::Any, step).await;
             so_far = listed.as_ref().map_or(so_far, |it| it.result.1);
             lists.push((id, listed));
         }
@@ -112,23 +113,7 @@ impl Shard {
         intent: Intent,
         step: impl FnOnce(&mut C, i64) -> R + Send + 'static,
     ) -> Result<R, Refused> {
-        settle(self.take_step(partition, intent, step).await).await
-    }
-
-    /// Like [`Self::coordinate`], without the wait for other replicas. [`settle`] must follow.
-    pub(crate) async fn take_step<C: Hosted, R: Send + 'static>(
-        &self,
-        partition: PartitionId,
-        intent: Intent,
-        step: impl FnOnce(&mut C, i64) -> R + Send + 'static,
-    ) -> Result<Tentative<R>, Refused> {
-        let call = self.node.on_owner(partition, async move |shard| {
-            shard.check_intent(partition, intent)?;
-            let step = async |coordinator: &mut C, _: &Partition| step(coordinator, now_ms());
-            shard.coordinate_here(partition, step).await
-        });
-        call.await
-            .unwrap_or_else(|gone| Err(Refused::new(NotCoordinator, gone)))
+        settle(self.node.take_step(partition, intent, step).await).await
     }
 
     /// Comes before [`Self::coordinate_here`].
@@ -256,6 +241,24 @@ impl Shard {
         coordinator.refresh(self).await;
         coordinator.start(now_ms());
         Ok(coordinator)
+    }
+}
+
+impl Node {
+    /// Like [`Shard::coordinate`], without the wait for other replicas. [`settle`] must follow.
+    pub(crate) async fn take_step<C: Hosted, R: Send + 'static>(
+        &self,
+        partition: PartitionId,
+        intent: Intent,
+        step: impl FnOnce(&mut C, i64) -> R + Send + 'static,
+    ) -> Result<Tentative<R>, Refused> {
+        let call = self.on_owner(partition, async move |shard| {
+            shard.check_intent(partition, intent)?;
+            let step = async |coordinator: &mut C, _: &Partition| step(coordinator, now_ms());
+            shard.coordinate_here(partition, step).await
+        });
+        call.await
+            .unwrap_or_else(|gone| Err(Refused::new(NotCoordinator, gone)))
     }
 }
 

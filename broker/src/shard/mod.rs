@@ -15,6 +15,7 @@ mod outbox;
 mod removal;
 mod replay;
 mod roles;
+pub(crate) mod shares;
 pub(crate) mod state_calls;
 mod state_log;
 pub(crate) mod transactions;
@@ -45,6 +46,7 @@ use self::leading::Leading;
 use self::mirror_host::MirrorHost;
 use self::removal::StalledRemoval;
 use self::roles::Roles;
+use self::shares::ShardShares;
 use self::state_log::StateLogs;
 use self::transactions::ShardTransactions;
 use crate::ServeError;
@@ -87,6 +89,7 @@ pub(crate) struct Shard {
     stalled_removal: StalledRemoval,
     state_logs: StateLogs,
     groups: ShardGroups,
+    shares: ShardShares,
     transactions: ShardTransactions,
     cleaner: Cleaner,
     leading: Leading,
@@ -159,6 +162,7 @@ impl Shard {
             stalled_removal: StalledRemoval::default(),
             state_logs: StateLogs::default(),
             groups: ShardGroups::default(),
+            shares: ShardShares::default(),
             transactions: ShardTransactions::default(),
             cleaner: Cleaner::default(),
             leading: Leading::default(),

@@ -121,7 +121,10 @@ impl Shard {
     async fn forget_group_offsets(self: &Rc<Self>) {
         let mut ids = self.coordinators::<GroupCoordinator>();
         ids.retain(|&id| self.partition(id).is_ok());
-        let step = |id| self.take_step(id, Intent::Any, |_: &mut GroupCoordinator, _| ());
+        let step = |id| {
+            self.node
+                .take_step(id, Intent::Any, |_: &mut GroupCoordinator, _| ())
+        };
         join_all(ids.into_iter().map(step)).await;
     }
 

@@ -169,6 +169,7 @@ impl Shard {
         self.roles.stop_loading(id);
         self.mirrors.forget(id);
         self.state_logs.forget(id);
+        self.forget_shares(id);
         let (groups, transactions) = (self.forget_groups(id), self.forget_transactions(id));
         async move {
             if let Some(host) = groups {

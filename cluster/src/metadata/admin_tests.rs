@@ -1,5 +1,4 @@
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use doppel_runtime::limits::{CONFIGURED_GROUPS, PARTITIONS, QUOTA_ENTITIES};
 use doppel_runtime::{LeaderEpoch, NodeId};
@@ -161,11 +160,14 @@ fn quotas_and_group_settings_stop_at_their_limits_and_can_still_be_changed() {
     for record in changed.into_iter().chain([more_rates, more_groups]) {
         assert_eq!(image.apply(&record), Ok(Applied::Changed));
     }
-    let timeout = |group| image.group_overrides(group).consumer_session_timeout;
-    assert_eq!(
-        (timeout("0"), timeout("1")),
-        (Some(Duration::from_millis(2)), None)
-    );
+    let node = crate::NodeSettings::default().groups;
+    let timeout = |group| {
+        image
+            .group_overrides(group)
+            .consumer_session(&node)
+            .timeout_ms
+    };
+    assert_eq!((timeout("0"), timeout("1")), (2, 45_000));
 }
 
 /// Data folders outlive releases, so a change that breaks this needs a new format version.

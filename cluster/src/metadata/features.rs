@@ -16,6 +16,8 @@ pub enum Feature {
     Group,
     /// The mirrors' records, in the metadata and in `__mirror_state`.
     Mirror,
+    /// Share groups, in `__consumer_offsets` and between nodes. Level 0 has none.
+    Share,
     Transaction,
 }
 
@@ -28,13 +30,20 @@ pub struct Levels {
 }
 
 impl Feature {
-    pub const ALL: [Self; 4] = [Self::Cluster, Self::Group, Self::Mirror, Self::Transaction];
+    pub const ALL: [Self; 5] = [
+        Self::Cluster,
+        Self::Group,
+        Self::Mirror,
+        Self::Share,
+        Self::Transaction,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Cluster => "cluster.version",
             Self::Group => "group.version",
             Self::Mirror => "mirror.version",
+            Self::Share => "share.version",
             Self::Transaction => "transaction.version",
         }
     }
@@ -44,6 +53,7 @@ impl Feature {
         match self {
             Self::Cluster | Self::Mirror => (1, 2 + i16::from(unstable)),
             Self::Group => (1, 1),
+            Self::Share => (0, 1),
             Self::Transaction => (2, 2),
         }
     }
@@ -56,7 +66,7 @@ impl Feature {
     /// The level of metadata that names none.
     fn implied_level(self) -> i16 {
         match self {
-            Self::Cluster => 0,
+            Self::Cluster | Self::Share => 0,
             Self::Group | Self::Mirror => 1,
             Self::Transaction => 2,
         }
@@ -122,6 +132,10 @@ impl Image {
     pub fn level(&self, feature: Feature) -> i16 {
         let finalized = self.levels.finalized.get(feature.name());
         finalized.map_or(feature.implied_level(), |&level| level)
+    }
+
+    pub fn has_share_groups(&self) -> bool {
+        self.level(Feature::Share) > 0
     }
 
     /// It rises whenever a level does.

@@ -67,7 +67,7 @@ pub enum AlterError {
         "{0} would have over {STRING_BYTES} bytes, which is more than Kafka's protocol can carry"
     )]
     TooLong(&'static str),
-    #[error("{0} is for share or streams groups, which doppel does not have; leave it out")]
+    #[error("{0} is for streams groups, which doppel does not have; leave it out")]
     OtherKindOfGroup(String),
     #[error("only a group whose ID has at most {CONFIGURED_NAME_BYTES} bytes can have settings")]
     LongGroupId,

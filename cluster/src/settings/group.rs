@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use super::declaration::Kind::{Form, Int, Long, OneOf};
 use super::declaration::{INT_MAX, LONG_MAX, Setting, items};
 use super::values::Values;
-use super::{SettingsError, ValueType};
+use super::{SettingsError, ShareSettings, ValueType};
 
 #[derive(Clone, Debug)]
 pub struct GroupSettings {
@@ -27,13 +27,14 @@ pub struct GroupSettings {
     /// Whether a classic group with members may become a consumer group.
     pub upgrades: bool,
     pub downgrades: bool,
+    pub share: ShareSettings,
 }
 
-/// A time that each group may set for itself.
+/// A number that each group may set for itself.
 #[derive(Clone, Debug)]
 pub struct Bounded {
-    pub default_ms: i32,
-    pub allowed_ms: RangeInclusive<i32>,
+    pub default: i32,
+    pub allowed: RangeInclusive<i32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,24 +71,11 @@ impl Assignor {
 
 impl GroupSettings {
     pub(super) fn read(values: &Values) -> Result<Self, SettingsError> {
-        let session = Bounded::read(
+        let (session, heartbeat) = Bounded::of_sessions(
             values,
-            "group.consumer.min.session.timeout.ms",
             "group.consumer.session.timeout.ms",
-            "group.consumer.max.session.timeout.ms",
-        )?;
-        let heartbeat = Bounded::read(
-            values,
-            "group.consumer.min.heartbeat.interval.ms",
             "group.consumer.heartbeat.interval.ms",
-            "group.consumer.max.heartbeat.interval.ms",
         )?;
-        if heartbeat.default_ms >= session.default_ms {
-            return Err(SettingsError::unusable(
-                "group.consumer.heartbeat.interval.ms",
-                "it must be less than group.consumer.session.timeout.ms",
-            ));
-        }
         let assignors: String = values.get("group.consumer.assignors");
         let migration: String = values.get("group.consumer.migration.policy");
         Ok(Self {
@@ -108,29 +96,44 @@ impl GroupSettings {
             assignors: items(&assignors).filter_map(Assignor::configured).collect(),
             upgrades: matches!(&*migration, "bidirectional" | "upgrade"),
             downgrades: matches!(&*migration, "bidirectional" | "downgrade"),
+            share: ShareSettings::read(values)?,
         })
     }
 }
 
 impl Bounded {
-    fn read(
-        values: &Values,
-        min: &str,
-        key: &'static str,
-        max: &str,
-    ) -> Result<Self, SettingsError> {
-        let (default_ms, min_ms, max_ms) = (values.get(key), values.get(min), values.get(max));
-        let allowed_ms = min_ms..=max_ms;
-        if !allowed_ms.contains(&default_ms) {
-            let problem = format!(
-                "it is {default_ms}, but must be from {min} ({min_ms}) to {max} ({max_ms})"
-            );
+    /// The keys of the bounds of a key such as `group.share.session.timeout.ms`.
+    pub(super) fn keys(key: &str) -> [String; 2] {
+        let name = key.splitn(3, '.').last().unwrap_or_default();
+        let family = &key[..key.len() - name.len()];
+        ["min", "max"].map(|bound| format!("{family}{bound}.{name}"))
+    }
+
+    pub(super) fn read(values: &Values, key: &'static str) -> Result<Self, SettingsError> {
+        let (default, [min_key, max_key]) = (values.get(key), Self::keys(key));
+        let (min, max) = (values.get(&min_key), values.get(&max_key));
+        let allowed = min..=max;
+        if !allowed.contains(&default) {
+            let problem =
+                format!("it is {default}, but must be from {min_key} ({min}) to {max_key} ({max})");
             return Err(SettingsError::unusable(key, problem));
         }
-        Ok(Self {
-            default_ms,
-            allowed_ms,
-        })
+        Ok(Self { default, allowed })
+    }
+
+    /// A time-out, and the interval of the heartbeats that renew it.
+    pub(super) fn of_sessions(
+        values: &Values,
+        timeout_key: &'static str,
+        interval_key: &'static str,
+    ) -> Result<(Self, Self), SettingsError> {
+        let timeout = Self::read(values, timeout_key)?;
+        let interval = Self::read(values, interval_key)?;
+        if interval.default >= timeout.default {
+            let problem = format!("it must be less than {timeout_key}");
+            return Err(SettingsError::unusable(interval_key, problem));
+        }
+        Ok((timeout, interval))
     }
 }
 

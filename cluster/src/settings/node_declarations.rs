@@ -56,6 +56,7 @@ pub(super) fn own_settings() -> Vec<Setting> {
         follower::declarations(),
         connections::declarations(),
         group::declarations(),
+        super::share::declarations(),
         transaction::declarations(),
         cleaner::declarations(),
         super::security::node_declarations(),
@@ -122,7 +123,7 @@ fn declarations() -> Vec<Setting> {
         Setting::new("mirror.metadata.refresh.interval.ms", Long(1, INT_MAX), 60_000,
             "How often a mirror looks for new topics, partitions and topic settings at its source."),
         Setting::new("mirror.group.offset.sync.interval.ms", Long(1, INT_MAX), 5000,
-            "How often a mirror syncs the offsets of its source's consumer groups."),
+            "How often a mirror syncs the offsets of its source's groups."),
         Setting::optional(THROTTLED_RATE, RATE,
             "The most bytes a second that the node's mirrors fetch together, for the replicas in \
              each topic's `mirror.replication.throttled.replicas`. It can be changed at run time."),

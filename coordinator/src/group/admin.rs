@@ -6,7 +6,9 @@ use doppel_runtime::limits::GROUP_RESPONSE_BYTES;
 use kafka_protocol::ResponseError::{self, GroupIdNotFound, InvalidRequest, NonEmptyGroup};
 use kafka_protocol::messages::describe_groups_response::{DescribedGroup, DescribedGroupMember};
 use kafka_protocol::messages::list_groups_response::ListedGroup;
-use kafka_protocol::messages::{GroupId, ListGroupsRequest, consumer_group_describe_response};
+use kafka_protocol::messages::{
+    GroupId, ListGroupsRequest, consumer_group_describe_response, share_group_describe_response,
+};
 
 use super::GroupCoordinator;
 use super::classic::State;
@@ -68,6 +70,7 @@ impl GroupCoordinator {
                     ("classic", protocol_type, it.state.name())
                 }
                 Membership::Consumer(it) => ("consumer", CONSUMER, it.state()),
+                Membership::Share(it) => ("share", "share", it.state()),
             };
             if filter.admits(state, group_type) {
                 allowance.spend(160 + id.len() + protocol_type.len())?;
@@ -82,7 +85,7 @@ impl GroupCoordinator {
         Ok(listed)
     }
 
-    /// A consumer group counts as not found.
+    /// Another kind of group counts as not found, as in the next two.
     pub fn describe_classic(
         &self,
         id: &GroupId,
@@ -111,7 +114,6 @@ impl GroupCoordinator {
             .with_members(members.collect()))
     }
 
-    /// A classic group counts as not found.
     pub fn describe_consumer(
         &self,
         id: &GroupId,
@@ -121,6 +123,18 @@ impl GroupCoordinator {
             return Err(GroupIdNotFound);
         };
         allowance.spend(group.bytes())?;
+        Ok(group.describe(&self.cx).with_group_id(id.clone()))
+    }
+
+    pub fn describe_share(
+        &self,
+        id: &GroupId,
+        allowance: &mut Allowance,
+    ) -> Result<share_group_describe_response::DescribedGroup, ResponseError> {
+        let Some(Membership::Share(group)) = self.membership(id) else {
+            return Err(GroupIdNotFound);
+        };
+        allowance.spend(group.members.bytes())?;
         Ok(group.describe(&self.cx).with_group_id(id.clone()))
     }
 

@@ -35,6 +35,8 @@ impl GroupCoordinator {
             let membership = &mut group.membership;
             if let Membership::Classic(classic) = membership {
                 classic.join(joining, reply, cx);
+            } else if membership.is_share() {
+                cx.refuse_join(reply, InconsistentGroupProtocol, "");
             } else if !membership.is_empty() {
                 membership.join_consumer_group(joining, reply, cx);
             } else if !joining.id.is_empty() {
@@ -67,7 +69,7 @@ impl GroupCoordinator {
                 cx.refuse_sync(reply, InconsistentGroupProtocol);
             }
             _ if cx.group.is_empty() => cx.refuse_sync(reply, InvalidGroupId),
-            Membership::Absent => cx.refuse_sync(reply, UnknownMemberId),
+            Membership::Absent | Membership::Share(_) => cx.refuse_sync(reply, UnknownMemberId),
             Membership::Classic(classic) => classic.sync(request, reply, cx),
             Membership::Consumer(consumer) => match consumer.classic_sync(request, cx) {
                 Ok(response) => cx.answer_sync(reply, response),
@@ -81,7 +83,7 @@ impl GroupCoordinator {
         self.cx.now_ms = now_ms;
         let outcome = self.visit(&request.group_id, |group, cx| match &group.membership {
             _ if cx.group.is_empty() => Err(InvalidGroupId),
-            Membership::Absent => Err(UnknownMemberId),
+            Membership::Absent | Membership::Share(_) => Err(UnknownMemberId),
             Membership::Classic(classic) => classic.heartbeat(request, cx),
             Membership::Consumer(consumer) => consumer.classic_heartbeat(request, cx),
         });
@@ -99,7 +101,7 @@ impl GroupCoordinator {
         }
         self.cx.now_ms = now_ms;
         let outcomes = self.visit(group, |group, cx| match &mut group.membership {
-            Membership::Absent => vec![Err(UnknownMemberId); leavers.len()],
+            Membership::Absent | Membership::Share(_) => vec![Err(UnknownMemberId); leavers.len()],
             Membership::Classic(classic) => classic.leave(leavers, cx),
             Membership::Consumer(consumer) => {
                 let found = Vec::from_iter(leavers.iter().map(|it| consumer.leaver(it)));

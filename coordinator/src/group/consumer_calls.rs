@@ -9,7 +9,7 @@ use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest, ConsumerGroupHeart
 use super::GroupCoordinator;
 use super::assignor::by_topic;
 use super::consumer::{Arrival, ConsumerGroup, Owned, Refusal, STATIC_LEAVE_EPOCH};
-use super::context::{Client, Context, text};
+use super::context::{Client, Context, is_blank, text};
 use super::membership::Membership;
 use super::migration::upgraded;
 
@@ -67,6 +67,10 @@ impl Membership {
                     .with_member_id(Some(request.member_id.clone()))
                     .with_member_epoch(epoch));
             }
+            (Self::Share(_), _) => {
+                let cause = "a share group has this ID; choose another group.id";
+                return Err(Refusal::new(GroupIdNotFound, cause));
+            }
             (Self::Classic(classic), 0) if !classic.is_empty() => upgraded(classic, cx)?,
             (_, 0) => ConsumerGroup::new(cx),
             _ => {
@@ -119,7 +123,7 @@ fn answer(
     Ok(Response::default()
         .with_member_id(Some(text(&id)))
         .with_member_epoch(current.epoch)
-        .with_heartbeat_interval_ms(cx.heartbeat_interval_ms())
+        .with_heartbeat_interval_ms(cx.consumer_session().heartbeat_interval_ms)
         .with_assignment(assignment))
 }
 
@@ -128,7 +132,6 @@ fn has_subscription(request: &Request) -> bool {
 }
 
 fn check_request(request: &Request, version: i16, cx: &Context) -> Result<(), Refusal> {
-    let is_blank = |text: &str| text.chars().all(|letter| letter <= ' ');
     let epoch = request.member_epoch;
     let needs_id = version >= 1 || epoch > 0 || epoch == LEAVE_EPOCH;
     let owns_nothing = request.topic_partitions.as_ref().is_some_and(Vec::is_empty);

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use bytes::Bytes;
-use doppel_cluster::{GroupSettings, Image, Rights};
+use doppel_cluster::{GroupSettings, Image, Rights, SessionTimes};
 use doppel_runtime::limits::GROUP_BYTES;
 use futures::channel::oneshot::Sender;
 use kafka_protocol::ResponseError;
@@ -24,6 +24,11 @@ pub(super) type Id = Rc<str>;
 
 pub(super) fn text(text: &str) -> StrBytes {
     StrBytes::from_string(text.to_owned())
+}
+
+/// As Java trims a string.
+pub(super) fn is_blank(text: &str) -> bool {
+    text.chars().all(|letter| letter <= ' ')
 }
 
 /// Who sent a request.
@@ -206,21 +211,11 @@ impl Context {
         uuid::Builder::from_random_bytes(self.rng.u128(..).to_be_bytes()).into_uuid()
     }
 
-    pub fn session_timeout_ms(&self) -> i32 {
-        let own = self
-            .image
-            .group_overrides(&self.group)
-            .consumer_session_timeout;
-        let default_ms = self.settings.consumer_session_timeout.default_ms;
-        own.map_or(default_ms, |it| it.as_millis() as i32)
+    pub fn consumer_session(&self) -> SessionTimes {
+        (self.image.group_overrides(&self.group)).consumer_session(&self.settings)
     }
 
-    pub fn heartbeat_interval_ms(&self) -> i32 {
-        let own = self
-            .image
-            .group_overrides(&self.group)
-            .consumer_heartbeat_interval;
-        let default_ms = self.settings.consumer_heartbeat_interval.default_ms;
-        own.map_or(default_ms, |it| it.as_millis() as i32)
+    pub fn share_session(&self) -> SessionTimes {
+        (self.image.group_overrides(&self.group)).share_session(&self.settings)
     }
 }

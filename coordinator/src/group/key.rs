@@ -9,7 +9,7 @@ use crate::fields::{Reader, Writer};
 pub(super) enum Key {
     /// Of a topic's partition.
     Offset(Id, i32),
-    /// A whole classic group. The rest make up a consumer group.
+    /// A whole classic group. The next six make up a consumer group.
     Classic,
     Epoch,
     /// Of a member.
@@ -21,6 +21,15 @@ pub(super) enum Key {
     Current(Id),
     /// The topics that a regular expression matches.
     Regex(Id),
+    Share(ShareKey),
+}
+
+pub(super) enum ShareKey {
+    Epoch,
+    /// Of a member.
+    Subscription(Id),
+    /// Of a member.
+    Current(Id),
 }
 
 impl Key {
@@ -34,6 +43,9 @@ impl Key {
             Self::Target(member) => (7, Some(member)),
             Self::Current(member) => (8, Some(member)),
             Self::Regex(regex) => (16, Some(regex)),
+            Self::Share(ShareKey::Subscription(member)) => (10, Some(member)),
+            Self::Share(ShareKey::Epoch) => (11, None),
+            Self::Share(ShareKey::Current(member)) => (14, Some(member)),
         };
         let mut key = Writer::new(kind, false);
         key.text(group);
@@ -50,7 +62,7 @@ impl Key {
     pub fn decode(bytes: &[u8]) -> Result<Option<(Id, Self)>, Unreadable> {
         let mut key = Reader::new(bytes);
         let kind = key.i16()?;
-        if !matches!(kind, 1..=3 | 5..=8 | 16) {
+        if !matches!(kind, 1..=3 | 5..=8 | 10 | 11 | 14 | 16) {
             return Ok(None);
         }
         let group = key.text()?.into();
@@ -62,6 +74,9 @@ impl Key {
             6 => Self::TargetEpoch,
             7 => Self::Target(key.text()?.into()),
             8 => Self::Current(key.text()?.into()),
+            10 => Self::Share(ShareKey::Subscription(key.text()?.into())),
+            11 => Self::Share(ShareKey::Epoch),
+            14 => Self::Share(ShareKey::Current(key.text()?.into())),
             _ => Self::Regex(key.text()?.into()),
         };
         Ok(Some((group, key)))

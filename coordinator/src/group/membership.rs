@@ -1,9 +1,10 @@
-//! What the two kinds of group have in common.
+//! What the three kinds of group have in common.
 
 use super::classic::ClassicGroup;
 use super::consumer::ConsumerGroup;
 use super::context::Context;
-use super::key::Key;
+use super::key::{Key, ShareKey};
+use super::share::ShareGroup;
 use super::timers::Timer;
 use crate::Unreadable;
 
@@ -14,6 +15,8 @@ pub(super) enum Membership {
     Absent,
     Classic(Box<ClassicGroup>),
     Consumer(Box<ConsumerGroup>),
+    /// It never becomes another kind, nor another kind this.
+    Share(Box<ShareGroup>),
 }
 
 impl From<ClassicGroup> for Membership {
@@ -28,12 +31,23 @@ impl From<ConsumerGroup> for Membership {
     }
 }
 
+impl From<ShareGroup> for Membership {
+    fn from(group: ShareGroup) -> Self {
+        Self::Share(Box::new(group))
+    }
+}
+
 impl Membership {
+    pub fn is_share(&self) -> bool {
+        matches!(self, Self::Share(_))
+    }
+
     pub fn bytes(&self) -> usize {
         match self {
             Self::Absent => 0,
             Self::Classic(group) => group.bytes(),
             Self::Consumer(group) => group.bytes(),
+            Self::Share(group) => group.members.bytes(),
         }
     }
 
@@ -42,6 +56,7 @@ impl Membership {
             Self::Absent => true,
             Self::Classic(group) => group.is_empty(),
             Self::Consumer(group) => group.members.is_empty(),
+            Self::Share(group) => group.members.is_empty(),
         }
     }
 
@@ -50,6 +65,7 @@ impl Membership {
             Self::Absent => false,
             Self::Classic(group) => group.subscribes_to(topic),
             Self::Consumer(group) => group.subscribes_to(topic),
+            Self::Share(group) => group.members.topics.count(topic) > 0,
         }
     }
 
@@ -59,6 +75,7 @@ impl Membership {
             Self::Absent => {}
             Self::Classic(group) => group.dissolve(cx),
             Self::Consumer(group) => group.dissolve(cx),
+            Self::Share(group) => group.dissolve(cx),
         }
         cx.cancel_all();
     }
@@ -69,7 +86,10 @@ impl Membership {
             (Self::Consumer(group), Timer::Regexes) => group.resolve_regexes(cx),
             (_, Timer::Session(member) | Timer::Rebalance(member) | Timer::Sync(member)) => {
                 tracing::info!("member {member:?} of group {:?} has timed out", cx.group);
-                self.fence(&[member], cx);
+                match self {
+                    Self::Share(group) => group.remove(&member, cx),
+                    _ => self.fence(&[member], cx),
+                }
             }
             _ => {}
         }
@@ -85,8 +105,14 @@ impl Membership {
     ) -> Result<(), Unreadable> {
         match (&mut *self, key, value) {
             (_, Key::Classic, Some(value)) => *self = ClassicGroup::decode(value)?.into(),
-            (Self::Classic(_), Key::Classic, None) | (Self::Consumer(_), Key::Epoch, None) => {
-                *self = Self::Absent;
+            (Self::Classic(_), Key::Classic, None)
+            | (Self::Consumer(_), Key::Epoch, None)
+            | (Self::Share(_), Key::Share(ShareKey::Epoch), None) => *self = Self::Absent,
+            (Self::Share(group), Key::Share(key), value) => group.replay(key, value)?,
+            (_, Key::Share(key), Some(_)) => {
+                let mut group = ShareGroup::new(cx);
+                group.replay(key, value)?;
+                *self = group.into();
             }
             (Self::Consumer(group), key, value) => group.replay(key, value)?,
             (_, key, Some(_)) => {

@@ -1,7 +1,8 @@
-//! Consumer groups and their offsets.
+//! Groups and their offsets.
 //!
-//! A group has offsets, and members that speak the classic protocol (`classic/`) or the consumer
-//! protocol of KIP-848 (`consumer/`). The records are Kafka's own, so that its tools read them.
+//! A group has offsets, and members that speak the classic protocol (`classic/`), the consumer
+//! protocol of KIP-848 (`consumer/`) or that of share groups (`share/`). The records are Kafka's own,
+//! so that its tools read them.
 
 mod admin;
 mod assignor;
@@ -16,6 +17,7 @@ mod key;
 mod membership;
 mod migration;
 mod offsets;
+mod share;
 mod sweep;
 mod tally;
 #[cfg(test)]
@@ -36,7 +38,8 @@ use self::key::Key;
 use self::membership::Membership;
 use self::offsets::Offsets;
 pub use self::offsets::{
-    Ceiling, History, LogEnd, Position, SourceGroups, SourceOffset, SourceOffsets, SyncOutcome,
+    Ceiling, Claim, History, LogEnd, Position, ShareFault, SourceGroups, SourceOffset,
+    SourceOffsets, StartOffset, SyncOutcome,
 };
 use self::sweep::Sweeps;
 use crate::memory::Share;
@@ -168,6 +171,7 @@ impl Coordinator for GroupCoordinator {
                 Membership::Absent => group.membership = ClassicGroup::new(cx).into(),
                 Membership::Classic(classic) => classic.resume(cx),
                 Membership::Consumer(consumer) => consumer.resume(cx),
+                Membership::Share(share) => share.resume(cx),
             });
         }
         self.schedule_expiry();

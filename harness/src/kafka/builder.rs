@@ -118,6 +118,16 @@ impl KafkaBuilder {
             .set("super.users", "User:ANONYMOUS")
     }
 
+    /// Kafka 4.1 has share groups only as a preview, and later releases pass over that setting. Call it after
+    /// [`Self::brokers`].
+    pub fn share_groups(self) -> Self {
+        let replicas = self.brokers.min(3);
+        self.set("group.share.enable", true)
+            .set("share.coordinator.state.topic.num.partitions", 1)
+            .set("share.coordinator.state.topic.replication.factor", replicas)
+            .set("share.coordinator.state.topic.min.isr", 1)
+    }
+
     /// Has a KRaft cluster listen on another address of this host than loopback.
     pub fn host(mut self, address: Ipv4Addr) -> Self {
         self.host = address;

@@ -15,6 +15,7 @@ use crate::WireError;
 /// default.
 pub const TOPIC_RESOURCE: i8 = 2;
 pub const BROKER_RESOURCE: i8 = 4;
+pub const GROUP_RESOURCE: i8 = 32;
 
 /// A topic has some forty settings, so this keeps an answer far below the element limit.
 const TOPICS_PER_CALL: usize = 1000;

@@ -1,20 +1,28 @@
 //! The calls that read many groups, in as few requests as a broker's versions allow.
 
+use std::collections::BTreeMap;
+
 use doppel_runtime::limits::RESPONSE_BYTES;
 use doppel_runtime::{Network, NodeId};
+use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::list_groups_response::ListedGroup;
 use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestGroup;
 use kafka_protocol::messages::offset_fetch_response::{
     OffsetFetchResponsePartitions, OffsetFetchResponseTopic, OffsetFetchResponseTopics,
 };
 use kafka_protocol::messages::{
-    ConsumerGroupDescribeRequest, DescribeGroupsRequest, FindCoordinatorRequest, GroupId,
-    ListGroupsRequest, OffsetFetchRequest, consumer_group_describe_response,
-    describe_groups_response,
+    ConsumerGroupDescribeRequest, DescribeConfigsRequest, DescribeGroupsRequest,
+    FindCoordinatorRequest, GroupId, ListGroupsRequest, OffsetFetchRequest,
+    ShareGroupDescribeRequest, consumer_group_describe_response, describe_groups_response,
+    share_group_describe_response,
 };
 use kafka_protocol::protocol::{Encodable, Request};
 
-use super::{ClientError, Cluster, Connection};
+use super::{ClientError, Cluster, Connection, GROUP_RESOURCE};
+use crate::share::{DescribeShareGroupOffsetsRequest, GroupQuery, TopicOffsets};
+
+/// The source of a value in DescribeConfigs.
+const SET_FOR_GROUP: i8 = 8;
 
 /// For each group that the broker has named, what it says or its error code.
 pub type GroupAnswers<T> = Result<Vec<(GroupId, Result<T, i16>)>, ClientError>;
@@ -132,6 +140,63 @@ impl<N: Network> Cluster<N> {
         let call = async |connection: &mut Connection<N>| connection.call(&request).await;
         let found = self.read(Some(broker), call).await?.groups.into_iter();
         let found = found.map(|it| answer(it.group_id, it.error_code, it.members));
+        Ok(found.collect())
+    }
+
+    pub async fn describe_share_groups(
+        &mut self,
+        broker: NodeId,
+        groups: &[GroupId],
+    ) -> GroupAnswers<Vec<share_group_describe_response::Member>> {
+        let request = ShareGroupDescribeRequest::default().with_group_ids(groups.to_vec());
+        let call = async |connection: &mut Connection<N>| connection.call(&request).await;
+        let found = self.read(Some(broker), call).await?.groups.into_iter();
+        let found = found.map(|it| answer(it.group_id, it.error_code, it.members));
+        Ok(found.collect())
+    }
+
+    /// All the start offsets of share groups. It asks for no lag, which would need every partition's leader.
+    pub async fn share_group_offsets(
+        &mut self,
+        broker: NodeId,
+        groups: &[GroupId],
+    ) -> GroupAnswers<Vec<TopicOffsets>> {
+        let asked = groups.iter().map(|group| GroupQuery {
+            group_id: group.0.clone(),
+            topics: None,
+        });
+        let request = DescribeShareGroupOffsetsRequest {
+            groups: asked.collect(),
+        };
+        let call = async |connection: &mut Connection<N>| {
+            let version = connection.version_within::<DescribeShareGroupOffsetsRequest>(0..=0)?;
+            connection.call_at(&request, version).await
+        };
+        let found = self.read(Some(broker), call).await?.groups.into_iter();
+        let found = found.map(|it| answer(GroupId(it.group_id), it.error_code, it.topics));
+        Ok(found.collect())
+    }
+
+    /// The settings that have been made for each group, without the defaults.
+    pub async fn group_settings(
+        &mut self,
+        groups: &[GroupId],
+    ) -> GroupAnswers<BTreeMap<String, String>> {
+        let asked = groups.iter().map(|group| {
+            DescribeConfigsResource::default()
+                .with_resource_type(GROUP_RESOURCE)
+                .with_resource_name(group.0.clone())
+                .with_configuration_keys(None)
+        });
+        let request = DescribeConfigsRequest::default().with_resources(asked.collect());
+        let call = async |connection: &mut Connection<N>| connection.call(&request).await;
+        let found = self.read(None, call).await?.results.into_iter().map(|it| {
+            let own = (it.configs.iter()).filter(|it| it.config_source == SET_FOR_GROUP);
+            let own =
+                own.filter_map(|it| Some((it.name.to_string(), it.value.as_ref()?.to_string())));
+            let own = own.collect();
+            answer(GroupId(it.resource_name), it.error_code, own)
+        });
         Ok(found.collect())
     }
 }

@@ -15,7 +15,9 @@ mod reads;
 pub(crate) use address::host_of;
 pub use address::parse_bootstrap;
 pub use cluster::Cluster;
-pub use configs::{BROKER_RESOURCE, ConfigEntry, ConfigSource, TOPIC_RESOURCE, TopicConfigs};
+pub use configs::{
+    BROKER_RESOURCE, ConfigEntry, ConfigSource, GROUP_RESOURCE, TOPIC_RESOURCE, TopicConfigs,
+};
 pub use connection::{ClientOptions, Connection};
 pub use error::ClientError;
 pub use groups::GroupAnswers;

@@ -5,7 +5,7 @@
 //! them is backed by bytes that are really there.
 
 mod apis;
-mod shape;
+pub(crate) mod shape;
 mod walk;
 
 use bytes::Bytes;
@@ -72,4 +72,4 @@ pub fn decode<M: Guarded>(mut bytes: Bytes, version: i16) -> Result<M, WireError
 }
 
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;

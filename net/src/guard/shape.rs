@@ -5,12 +5,12 @@ use doppel_runtime::limits::{ASKED_NAME_BYTES, STRING_BYTES};
 /// The layout of a request or response at all its versions.
 pub struct Shape {
     /// From this version on lengths are varints, and every struct ends in tagged fields.
-    pub(super) flexible_since: i16,
-    pub(super) fields: &'static [Field],
+    pub(crate) flexible_since: i16,
+    pub(crate) fields: &'static [Field],
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Kind {
+pub(crate) enum Kind {
     Fixed(usize),
     /// A string of at most this many bytes.
     Text(usize),
@@ -25,7 +25,7 @@ pub(super) enum Kind {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Field {
+pub(crate) struct Field {
     pub name: &'static str,
     pub kind: Kind,
     pub tag: Option<u32>,

@@ -15,7 +15,7 @@ pub(super) fn check_shape<M: Guarded + Encodable + Default>(message: &str) {
     for version in M::VERSIONS.min..=M::VERSIONS.max {
         let name = format!("{message} v{version}");
         populated_and_empty_ones_pass_and_are_consumed_exactly::<M>(version, &name, &mut rng);
-        a_mutation_never_takes_the_decoder_past_the_walk::<M>(version, &name, &mut rng);
+        check_mutations::<M>(version, &name, &mut rng);
     }
 }
 
@@ -27,7 +27,7 @@ struct Sample<'a> {
 }
 
 /// A message with every field set, no array empty, and every low tag present.
-fn populated<M: Guarded>(version: i16, rng: &mut Rng) -> Vec<u8> {
+pub(crate) fn populated<M: Guarded>(version: i16, rng: &mut Rng) -> Vec<u8> {
     let flexible = version >= M::SHAPE.flexible_since;
     let mut sample = Sample {
         bytes: Vec::new(),
@@ -137,12 +137,8 @@ fn populated_and_empty_ones_pass_and_are_consumed_exactly<M: Guarded + Encodable
     }
 }
 
-/// Had the decoder met a length that the walk did not check, it would abort or run out of bytes.
-fn a_mutation_never_takes_the_decoder_past_the_walk<M: Guarded>(
-    version: i16,
-    name: &str,
-    rng: &mut Rng,
-) {
+/// No mutation takes the decoder past the walk. Had it met a length that the walk did not check, it would abort or run out of bytes.
+pub(crate) fn check_mutations<M: Guarded>(version: i16, name: &str, rng: &mut Rng) {
     let original = populated::<M>(version, rng);
     let patches: [&[u8]; 6] = [
         &[0],
@@ -160,7 +156,12 @@ fn a_mutation_never_takes_the_decoder_past_the_walk<M: Guarded>(
             bytes.splice(start..end, patch.iter().copied());
         }
         if let Err(WireError::Decode(cause)) = decode::<M>(bytes.into(), version) {
-            let harmless = ["utf-8", "is negative (-1)", "is not valid for version"];
+            let harmless = [
+                "utf-8",
+                "is negative (-1)",
+                "is null",
+                "is not valid for version",
+            ];
             assert!(
                 harmless.iter().any(|text| cause.contains(text)),
                 "{name}: {cause}"

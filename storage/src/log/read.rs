@@ -26,7 +26,8 @@ impl Log {
         at_least_one: bool,
     ) -> Result<(Vec<Bytes>, Offset), StorageError> {
         let _reading = self.reads.read().await;
-        self.read_batches(offsets, max_bytes, at_least_one).await
+        let enough = offsets.end;
+        (self.read_batches(offsets, enough, max_bytes, at_least_one)).await
     }
 
     /// Like [`Self::read`], with the aborted transactions among the batches. Asked apart, compaction
@@ -39,9 +40,37 @@ impl Log {
         at_least_one: bool,
     ) -> Result<(Vec<Bytes>, Offset, Vec<AbortedTransaction>), StorageError> {
         let _reading = self.reads.read().await;
+        let enough = offsets.end;
+        (self.read_stable(offsets, enough, max_bytes, at_least_one)).await
+    }
+
+    /// For a reader that counts records. It reads one batch, and those after it that begin before `enough`
+    /// and fit. If it `is_stable`, it is like [`Self::read_with_aborted`].
+    pub async fn read_enough(
+        &self,
+        offsets: Range<Offset>,
+        enough: Offset,
+        max_bytes: usize,
+        is_stable: bool,
+    ) -> Result<(Vec<Bytes>, Offset, Vec<AbortedTransaction>), StorageError> {
+        let _reading = self.reads.read().await;
+        if is_stable {
+            return self.read_stable(offsets, enough, max_bytes, true).await;
+        }
+        let (pieces, next) = self.read_batches(offsets, enough, max_bytes, true).await?;
+        Ok((pieces, next, Vec::new()))
+    }
+
+    async fn read_stable(
+        &self,
+        offsets: Range<Offset>,
+        enough: Offset,
+        max_bytes: usize,
+        at_least_one: bool,
+    ) -> Result<(Vec<Bytes>, Offset, Vec<AbortedTransaction>), StorageError> {
         let from = offsets.start.max(self.start_offset());
         let offsets = from..offsets.end.min(self.last_stable_offset());
-        let (pieces, next) = self.read_batches(offsets, max_bytes, at_least_one).await?;
+        let (pieces, next) = (self.read_batches(offsets, enough, max_bytes, at_least_one)).await?;
         let aborted = match pieces.is_empty() {
             true => Vec::new(),
             false => self.find_aborted(from..next).await?,
@@ -52,6 +81,7 @@ impl Log {
     async fn read_batches(
         &self,
         offsets: Range<Offset>,
+        enough: Offset,
         max_bytes: usize,
         at_least_one: bool,
     ) -> Result<(Vec<Bytes>, Offset), StorageError> {
@@ -84,7 +114,7 @@ impl Log {
                 next = next.max(offsets.end);
                 break;
             }
-            if !fits {
+            if !fits || (bytes > 0 && header.base_offset >= enough) {
                 break;
             }
             (bytes, next) = (bytes + header.size, header.next_offset());

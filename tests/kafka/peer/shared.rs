@@ -6,7 +6,7 @@ use std::sync::{LazyLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard
 use doppel_harness::kafka::{Kafka, Release};
 
 use super::{Java, fixture};
-use crate::rig::Wire;
+use crate::rig::{Wire, share};
 
 /// Broker settings that differ from Kafka's defaults, each with the topic setting that it decides
 /// and that setting's value.
@@ -76,8 +76,8 @@ pub struct LoneBroker(String);
 impl LoneBroker {
     pub fn start() -> Self {
         static BROKER: LazyLock<Kafka> = LazyLock::new(|| {
-            let mut builder = Kafka::builder(Release::MAIN);
-            for (key, value) in SHORT_TIMERS {
+            let mut builder = Kafka::builder(Release::MAIN).share_groups();
+            for (key, value) in SHORT_TIMERS.iter().chain(share::SHORT_TIMERS) {
                 builder = builder.set(key, value);
             }
             builder.start().unwrap()

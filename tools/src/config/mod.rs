@@ -6,7 +6,9 @@ use anyhow::{Context, Result, bail};
 use clap::{Args, Subcommand};
 use doppel_cluster::QuotaKey;
 use doppel_net::admin::DescribeNodes;
-use doppel_net::{BROKER_RESOURCE, ConfigSource, Connection, TOPIC_RESOURCE, printable};
+use doppel_net::{
+    BROKER_RESOURCE, ConfigSource, Connection, GROUP_RESOURCE, TOPIC_RESOURCE, printable,
+};
 use doppel_runtime::{NodeId, TokioNetwork};
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::incremental_alter_configs_request::{
@@ -33,7 +35,6 @@ Examples:
 
 Without a flag that says whose, the settings are the default for all brokers.";
 
-const GROUP_RESOURCE: i8 = 32;
 const SET_ON_GROUP: i8 = 8;
 
 #[derive(Debug, Subcommand)]

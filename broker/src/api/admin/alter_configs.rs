@@ -9,7 +9,7 @@ use doppel_cluster::{
     AlterError, Alteration, Edit, Image, NodeSettings, Record, Refusal, mirror_of_rate_key,
 };
 use doppel_mirror::STATE_TOPIC;
-use doppel_net::{BROKER_RESOURCE, TOPIC_RESOURCE, printable};
+use doppel_net::{BROKER_RESOURCE, GROUP_RESOURCE, TOPIC_RESOURCE, printable};
 use doppel_replica::Refused;
 use doppel_runtime::limits::{ALTERED_RESOURCES, CONTROLLER_WAIT_MS};
 use kafka_protocol::ResponseError::{InvalidConfig, InvalidRequest, PolicyViolation};
@@ -19,7 +19,7 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 
-use super::config_resource::{ConfigResource, GROUP_RESOURCE, config_resource, named_twice};
+use super::config_resource::{ConfigResource, config_resource, named_twice};
 use super::proposal::refused;
 use crate::api::Caller;
 use crate::api::access::Access;

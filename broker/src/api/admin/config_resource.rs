@@ -1,14 +1,13 @@
 //! What a request about settings names.
 
 use doppel_cluster::{Image, check_topic_name};
-use doppel_net::{BROKER_RESOURCE, TOPIC_RESOURCE};
+use doppel_net::{BROKER_RESOURCE, GROUP_RESOURCE, TOPIC_RESOURCE};
 use doppel_replica::Refused;
 use doppel_runtime::NodeId;
 use kafka_protocol::ResponseError::{InvalidRequest, InvalidTopicException};
 
 pub(super) const LOGGERS_RESOURCE: i8 = 8;
 pub(super) const CLIENT_METRICS_RESOURCE: i8 = 16;
-pub(in crate::api) const GROUP_RESOURCE: i8 = 32;
 /// In the order in which Kafka lists them.
 pub(in crate::api) const RESOURCE_TYPES: [i8; 5] = [
     GROUP_RESOURCE,

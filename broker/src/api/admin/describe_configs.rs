@@ -4,7 +4,7 @@
 use std::collections::HashSet;
 use std::rc::Rc;
 
-use doppel_cluster::{Described, Feature, GroupOverrides, NodeSettings, TopicSettings, ValueType};
+use doppel_cluster::{Described, Feature, NodeSettings, TopicSettings, ValueType};
 use doppel_replica::Refused;
 use doppel_runtime::limits::REPEATED_RESOURCES;
 use doppel_runtime::yield_if_needed;
@@ -91,9 +91,7 @@ async fn settings_of(
         }
         ConfigResource::Node(None) => NodeSettings::describe_cluster_default(&image),
         ConfigResource::Loggers => Vec::new(),
-        ConfigResource::Group(group) => {
-            GroupOverrides::describe(&node, image.group_settings(group))
-        }
+        ConfigResource::Group(group) => image.group_overrides(group).describe(&node),
     })
 }
 

@@ -1,11 +1,11 @@
 //! ListConfigResources, v0 and v1. v0 lists only client metrics.
 
-use doppel_net::{BROKER_RESOURCE, TOPIC_RESOURCE};
+use doppel_net::{BROKER_RESOURCE, GROUP_RESOURCE, TOPIC_RESOURCE};
 use kafka_protocol::ResponseError::UnsupportedVersion;
 use kafka_protocol::messages::list_config_resources_response::ConfigResource;
 use kafka_protocol::messages::{ListConfigResourcesRequest, ListConfigResourcesResponse};
 
-use super::config_resource::{GROUP_RESOURCE, LOGGERS_RESOURCE, RESOURCE_TYPES};
+use super::config_resource::{LOGGERS_RESOURCE, RESOURCE_TYPES};
 use crate::api::nodes::Nodes;
 use crate::api::{Caller, text};
 

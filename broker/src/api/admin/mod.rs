@@ -37,7 +37,7 @@ pub(super) const APIS: &[Api] = &[
     api!(AlterConfigs, 0..=2, alter_configs::replace,
         "It deletes the keys that it leaves out, except mirrors' rates."),
     api!(IncrementalAlterConfigs, 0..=1, alter_configs::edit,
-        "A key that would have no effect is refused, a group's `share.*` and `streams.*` too."),
+        "A key that would have no effect is refused, a group's `streams.*` too."),
     api!(ListConfigResources, 0..=1, list_config_resources::answer,
         "There are never any client metrics."),
     api!(DescribeClientQuotas, 0..=1, describe_client_quotas::answer, ""),

@@ -32,7 +32,7 @@ use super::{Client, Reply};
 use crate::quotas::Metered;
 
 /// A client that has gone is not noticed while its fetch waits, so the wait has an end.
-const LONGEST_WAIT: Duration = Duration::from_secs(600);
+pub(super) const LONGEST_WAIT: Duration = Duration::from_secs(600);
 
 /// Earlier clients do not know `KAFKA_STORAGE_ERROR`, and would give up.
 const FIRST_WITH_STORAGE_ERROR: i16 = 6;

@@ -19,7 +19,7 @@ pub(crate) struct Held {
 }
 
 impl Unsent {
-    pub(super) fn hold(&self, is_member: bool) -> Held {
+    pub(in crate::api) fn hold(&self, is_member: bool) -> Held {
         let (total, bytes) = (self.0[usize::from(is_member)].clone(), 0);
         Held { total, bytes }
     }
@@ -27,13 +27,13 @@ impl Unsent {
 
 impl Held {
     /// Takes as much of `wanted` as there is room for, in place of what it had, and says how much.
-    pub(super) fn reserve(&mut self, wanted: usize) -> usize {
+    pub(in crate::api) fn reserve(&mut self, wanted: usize) -> usize {
         let free = UNSENT_BYTES.saturating_sub(self.total.get() - self.bytes);
         self.set(wanted.min((free / 2).max(LEAST_FETCH_BYTES)));
         self.bytes
     }
 
-    pub(super) fn set(&mut self, bytes: usize) {
+    pub(in crate::api) fn set(&mut self, bytes: usize) {
         self.total.update(|total| total - self.bytes + bytes);
         self.bytes = bytes;
     }

@@ -19,7 +19,7 @@ use crate::api::Caller;
 use crate::shard::hosting::Intent;
 
 /// All that can be done to a group: read, delete, describe, and describe and alter its settings.
-const GROUP_OPERATIONS: i32 = 0b1101_0100_1000;
+pub(in crate::api) const GROUP_OPERATIONS: i32 = 0b1101_0100_1000;
 
 /// Those of this node. v4 adds states, and v5 types.
 pub(super) async fn list(
@@ -128,7 +128,7 @@ pub(super) async fn delete(
     DeleteGroupsResponse::default().with_results(results.collect())
 }
 
-fn explain(code: ResponseError, missing: &'static str) -> Option<StrBytes> {
+pub(in crate::api) fn explain(code: ResponseError, missing: &'static str) -> Option<StrBytes> {
     match code {
         GroupIdNotFound => Some(missing.into()),
         InvalidRequest => {

@@ -93,7 +93,7 @@ async fn wait<R>(parked: Result<Receiver<R>, ResponseError>) -> Result<R, Respon
 }
 
 /// Tools show the host as Java prints an address.
-fn client(caller: Caller<'_>) -> Client {
+pub(in crate::api) fn client(caller: Caller<'_>) -> Client {
     Client {
         id: caller.client_id.to_owned(),
         host: format!("/{}", acl_host(caller.access.host)),

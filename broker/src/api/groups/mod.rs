@@ -13,6 +13,8 @@ use doppel_runtime::yield_if_needed;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::GroupId;
 
+pub(super) use self::admin::{GROUP_OPERATIONS, explain};
+pub(super) use self::membership::client;
 use super::table::{Api, api};
 use crate::shard::Shard;
 use crate::shard::hosting::{Intent, settle};
@@ -38,7 +40,7 @@ pub(super) const APIS: &[Api] = &[
 const GROUPS_A_STEP: usize = 256;
 
 /// Takes a step to a group's coordinator.
-async fn ask<R: Send + 'static>(
+pub(super) async fn ask<R: Send + 'static>(
     shard: &Shard,
     group: GroupId,
     intent: Intent,
@@ -50,11 +52,11 @@ async fn ask<R: Send + 'static>(
 }
 
 /// For a request about many groups. The answers come in the order of the questions.
-async fn ask_each<Q: Send + Sync + 'static, R: Send + 'static>(
+pub(super) async fn ask_each<Q: Send + Sync + 'static, R: Send + 'static>(
     shard: &Shard,
     intent: Intent,
     questions: &Arc<[Q]>,
-    group_of: fn(&Q) -> &GroupId,
+    group_of: fn(&Q) -> &str,
     answer: impl Fn(&mut GroupCoordinator, &Q, &mut Allowance) -> Result<R, ResponseError>
     + Copy
     + Send
@@ -78,7 +80,7 @@ async fn ask_each<Q: Send + Sync + 'static, R: Send + 'static>(
                     |place: usize| (place, answer(groups, &questions[place], &mut allowance));
                 (Vec::from_iter(asked.into_iter().map(answer)), allowance)
             };
-            let taken = shard.take_step(partition, intent, step).await;
+            let taken = shard.node.take_step(partition, intent, step).await;
             allowance = taken.as_ref().map_or(allowance, |it| it.result.1);
             steps.push((places, taken));
         }

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 
 use doppel_cluster::Operation::{self, AlterConfigs, ClusterAction, Describe, DescribeConfigs};
 use doppel_cluster::mirror_of_rate_key;
-use doppel_net::{BROKER_RESOURCE, TOPIC_RESOURCE};
+use doppel_net::{BROKER_RESOURCE, GROUP_RESOURCE, TOPIC_RESOURCE};
 use doppel_replica::Refused;
 use kafka_protocol::messages::alter_client_quotas_response::{EntityData, EntryData};
 use kafka_protocol::messages::describe_configs_response::DescribeConfigsResult;
@@ -15,9 +15,7 @@ use kafka_protocol::messages::*;
 use super::{on_cluster, rule, withhold};
 use crate::api::access::Access;
 use crate::api::access::Resource::{Cluster, Group, Topic};
-use crate::api::admin::config_resource::{
-    GROUP_RESOURCE, RESOURCE_TYPES, named_twice, unknown_type,
-};
+use crate::api::admin::config_resource::{RESOURCE_TYPES, named_twice, unknown_type};
 use crate::api::message;
 
 fn check(access: &Access<'_>, operation: Operation, kind: i8, name: &str) -> Result<(), Refused> {

@@ -11,6 +11,7 @@ mod offsets;
 mod partitions;
 pub(super) mod private;
 mod security;
+mod share;
 mod topics;
 mod transactions;
 
@@ -29,11 +30,14 @@ pub(super) trait Rule: Request {
     ) -> Self::Response;
 }
 
-/// Whether an API may have a handler that no [`Rule`] stands around. Produce and Fetch check each topic
+/// Whether an API may have a handler that no [`Rule`] stands around. Those that move records check each topic
 /// where they look it up, and the other two come before there is a principal.
 pub(super) const fn is_exempt(key: ApiKey) -> bool {
-    use ApiKey::{Fetch, Produce, SaslAuthenticate, SaslHandshake};
-    matches!(key, Produce | Fetch | SaslHandshake | SaslAuthenticate)
+    use ApiKey::{Fetch, Produce, SaslAuthenticate, SaslHandshake, ShareAcknowledge, ShareFetch};
+    matches!(
+        key,
+        Produce | Fetch | ShareFetch | ShareAcknowledge | SaslHandshake | SaslAuthenticate
+    )
 }
 
 macro_rules! rule {

@@ -68,7 +68,7 @@ async fn find(
     );
     let describe =
         move |coordinator: &mut TransactionCoordinator, _| coordinator.describe(&id).cloned();
-    shard.take_step(partition, Intent::Any, describe).await
+    shard.node.take_step(partition, Intent::Any, describe).await
 }
 
 fn state(transaction: &Transaction) -> TransactionState {

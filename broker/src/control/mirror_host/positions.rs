@@ -1,5 +1,6 @@
 //! What the sync of group offsets asks of the coordinators.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use doppel_coordinator::group::{SourceGroups, SyncOutcome};
@@ -12,10 +13,14 @@ impl PositionsHost for MirrorHost {
     async fn store_positions(
         &self,
         groups: Arc<SourceGroups>,
+        shares: Arc<BTreeSet<String>>,
         partitions: Vec<(PartitionId, u32)>,
     ) -> Result<Vec<(String, SyncOutcome)>, String> {
         let image = || self.0.image();
-        self.0.positions.store(groups, partitions, image).await
+        self.0
+            .positions
+            .store(groups, shares, partitions, image)
+            .await
     }
 
     async fn advance_positions(&self, mirror: &str, all: bool) -> Result<bool, String> {

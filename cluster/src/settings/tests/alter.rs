@@ -169,15 +169,23 @@ fn a_groups_settings_are_checked_against_the_nodes_bounds_and_each_other() {
             "must exceed consumer.heartbeat.interval.ms",
         ),
         ("g", "session.timeout.ms", "6000", timeout),
-        ("g", "share.session.timeout.ms", "50000", "share or streams"),
+        ("g", "streams.session.timeout.ms", "50000", "streams groups"),
+        ("g", "share.assignment.interval.ms", "0", "no effect"),
+        (
+            "g",
+            "share.delivery.count.limit",
+            "11",
+            "group.share.max.delivery.count.limit",
+        ),
+        ("g", "share.auto.offset.reset", "none", "by_duration:"),
         (&"g".repeat(1025), timeout, "6000", "1024 bytes"),
     ] {
         let error = alter(group, key, value).unwrap_err();
         assert!(error.contains(part), "{error}");
     }
     alter("g", timeout, "5001").unwrap();
-    let stored = image.group_overrides("g").consumer_session_timeout;
-    assert_eq!(stored.unwrap().as_millis(), 5001);
+    let stored = image.group_overrides("g");
+    assert_eq!(stored.consumer_session(&node.groups).timeout_ms, 5001);
 }
 
 #[test]

@@ -12,7 +12,7 @@ use kafka_protocol::ResponseError::{
 };
 use kafka_protocol::messages::ConsumerGroupHeartbeatRequest;
 
-use super::{ConsumerGroup, Member, Owned, Refusal, Subscription, re2};
+use super::{ConsumerGroup, Member, Members, Owned, Refusal, Subscription, re2};
 use crate::group::context::{Client, Context, Id};
 use crate::group::timers::Timer;
 
@@ -131,19 +131,8 @@ impl ConsumerGroup {
                 return Err(Refusal::new(InvalidRequest, cause));
             }
         }
-        if new.bytes() > MEMBER_BYTES {
-            let cause = format!("the subscription is over {MEMBER_BYTES} bytes; name fewer topics");
-            return Err(Refusal::new(InvalidRequest, cause));
-        }
-        let old_bytes = old.map_or(0, |old| self.members.weigh(old_id, old));
-        match cx.has_room(
-            self.bytes(),
-            old_bytes,
-            self.members.weigh(&arrival.id, new),
-        ) {
-            true => Ok(()),
-            false => Err(out_of_room()),
-        }
+        self.members
+            .check_room(self.bytes(), old_id, (&arrival.id, new), cx)
     }
 
     /// Says whether the group needs a new epoch. A new regular expression needs one only once it has
@@ -187,11 +176,32 @@ impl ConsumerGroup {
     }
 }
 
+impl Members {
+    /// Whether a group of `bytes` can take a member in the place of `old_id`, which it need not have.
+    pub fn check_room(
+        &self,
+        bytes: usize,
+        old_id: &str,
+        (id, new): (&str, &Subscription),
+        cx: &Context,
+    ) -> Result<(), Refusal> {
+        if new.bytes() > MEMBER_BYTES {
+            let cause = format!("the subscription is over {MEMBER_BYTES} bytes; name fewer topics");
+            return Err(Refusal::new(InvalidRequest, cause));
+        }
+        let old_bytes = (self.get(old_id)).map_or(0, |old| self.weigh(old_id, &old.subscription));
+        match cx.has_room(bytes, old_bytes, self.weigh(id, new)) {
+            true => Ok(()),
+            false => Err(out_of_room()),
+        }
+    }
+}
+
 pub(super) fn new_member_id(cx: &mut Context) -> Id {
     TopicId(cx.random_uuid()).to_string().into()
 }
 
-pub(super) fn out_of_room() -> Refusal {
+pub fn out_of_room() -> Refusal {
     let cause = "the group or its coordinator is at its limit of memory; see docs/groups.md";
     Refusal::new(GroupMaxSizeReached, cause)
 }

@@ -1,4 +1,4 @@
-//! The members of a consumer group, and the sums over them that a heartbeat must not have to take.
+//! The members of a consumer group or a share group, and the sums over them that a heartbeat must not have to take.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;

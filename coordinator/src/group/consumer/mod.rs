@@ -21,12 +21,14 @@ use kafka_protocol::ResponseError::{
     self, IllegalGeneration, StaleMemberEpoch, UnknownMemberId, UnsupportedVersion,
 };
 
-pub(super) use self::arrival::{Arrival, STATIC_LEAVE_EPOCH};
-use self::members::Members;
-pub(super) use self::members::{ClassicTerms, Current, Member, Progress, Subscription};
+pub(super) use self::arrival::{Arrival, STATIC_LEAVE_EPOCH, out_of_room};
+pub(super) use self::members::{
+    ClassicTerms, Current, Member, Members, PARTITION_BYTES, Progress, Subscription,
+};
 #[cfg(test)]
 pub(super) use self::re2::compile;
 pub(super) use self::reconcile::Owned;
+pub(super) use self::record::{read_id, read_partitions, write_partitions};
 use self::regexes::Matches;
 use super::context::{Context, Id};
 use super::key::Key;
@@ -125,8 +127,10 @@ impl ConsumerGroup {
 
     pub fn renew_session(&self, id: &Id, cx: &mut Context) {
         let classic = self.members[id].subscription.classic.as_ref();
-        let timeout_ms =
-            classic.map_or_else(|| cx.session_timeout_ms(), |it| it.session_timeout_ms);
+        let timeout_ms = classic.map_or_else(
+            || cx.consumer_session().timeout_ms,
+            |it| it.session_timeout_ms,
+        );
         cx.schedule(Timer::Session(id.clone()), timeout_ms);
     }
 

@@ -128,7 +128,7 @@ impl ConsumerGroup {
                 };
                 self.set_matches(&regex, Some(matches));
             }
-            Key::Offset(..) | Key::Classic => {}
+            Key::Offset(..) | Key::Classic | Key::Share(_) => {}
         }
         Ok(())
     }
@@ -176,7 +176,7 @@ impl ClassicTerms {
     }
 }
 
-fn read_id(value: &mut Reader) -> Result<Id, Unreadable> {
+pub fn read_id(value: &mut Reader) -> Result<Id, Unreadable> {
     value.text().map(Id::from)
 }
 
@@ -217,7 +217,7 @@ fn read_current(value: &mut Reader) -> Result<Current, Unreadable> {
     })
 }
 
-fn write_partitions(value: &mut Writer, partitions: &Assignment) {
+pub fn write_partitions(value: &mut Writer, partitions: &Assignment) {
     value.array(by_topic(partitions), |topic, (id, indexes)| {
         topic
             .fixed(id.0)
@@ -226,7 +226,7 @@ fn write_partitions(value: &mut Writer, partitions: &Assignment) {
     });
 }
 
-fn read_partitions(value: &mut Reader) -> Result<Assignment, Unreadable> {
+pub fn read_partitions(value: &mut Reader) -> Result<Assignment, Unreadable> {
     let topics: Vec<Vec<PartitionId>> = value.array(|value| {
         let topic = TopicId(value.uuid()?);
         let partitions = value.array(|it| it.i32().map(|index| PartitionId { topic, index }))?;

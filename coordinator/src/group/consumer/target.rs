@@ -84,12 +84,7 @@ impl ConsumerGroup {
     fn topics(&self, cx: &Context) -> Vec<(&Id, Topic)> {
         let matched = self.matches.values().flat_map(|it| &it.topics);
         let names = BTreeSet::from_iter(self.members.topics.keys().chain(matched));
-        let existing = names.into_iter().filter_map(|name| {
-            let topic = cx.image.topic(name)?;
-            let (id, partitions) = (topic.id, topic.partitions.len() as i32);
-            Some((name, Topic { id, partitions }))
-        });
-        existing.collect()
+        Topic::existing(names, &cx.image)
     }
 
     fn places_of(&self, member: &Member, names: &[&Id]) -> Rc<[usize]> {
@@ -102,14 +97,7 @@ impl ConsumerGroup {
         BTreeSet::from_iter(places).into_iter().collect()
     }
 
-    /// It is stored, so it must not change from release to release. This is FNV-1a from zero.
     fn hash_topics(&self, cx: &Context) -> i64 {
-        let bytes = self.topics(cx).into_iter().flat_map(|(_, topic)| {
-            let id = topic.id.0.into_bytes();
-            id.into_iter().chain(topic.partitions.to_be_bytes())
-        });
-        bytes.fold(0, |hash, byte| {
-            (hash ^ i64::from(byte)).wrapping_mul(0x100_0000_01b3)
-        })
+        Topic::hash(&self.topics(cx))
     }
 }

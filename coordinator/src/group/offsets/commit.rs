@@ -188,6 +188,7 @@ impl Offered<'_> {
             expire_ms: commit.expire_ms,
             run,
             synced: None,
+            deliveries: None,
         }
     }
 }
@@ -208,6 +209,7 @@ impl Group {
             }
             Membership::Absent if generation >= 0 => return Err(IllegalGeneration),
             Membership::Absent => {}
+            Membership::Share(_) => return Err(GroupIdNotFound),
             Membership::Classic(group) => {
                 group.accept_commit(member, generation, is_transactional, cx)?;
             }

@@ -13,7 +13,7 @@ use crate::group::membership::Membership;
 use crate::group::{Allowance, GroupCoordinator};
 
 impl GroupCoordinator {
-    /// A group that does not exist has no offsets, and that is no error.
+    /// A share group, or one that does not exist, has no offsets, and that is no error.
     pub fn fetch_offsets(
         &mut self,
         request: &OffsetFetchRequestGroup,
@@ -31,6 +31,7 @@ impl GroupCoordinator {
             let member = request.member_id.as_deref().ok_or(UnknownMemberId)?;
             consumer.check_epoch(member, request.member_epoch, false)?;
         }
+        let group = group.filter(|it| !it.membership.is_share());
         let offsets = group.map_or(&none, |it| &it.offsets);
 
         let mut answer =

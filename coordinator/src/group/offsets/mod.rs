@@ -1,4 +1,5 @@
-//! A group's committed offsets, and those that wait for the end of a transaction.
+//! A group's committed offsets, and those that wait for the end of a transaction. A share group's start
+//! offsets are kept as committed ones, so they are synced, pulled back and deleted in the same way.
 
 mod commit;
 mod fetch;
@@ -8,6 +9,8 @@ mod position;
 mod pull_back;
 mod record;
 mod removal;
+mod share_admin;
+mod share_progress;
 mod sync;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -20,6 +23,9 @@ use kafka_protocol::protocol::StrBytes;
 use self::position::Synced;
 pub use self::position::{History, LogEnd, Position};
 pub use self::pull_back::Ceiling;
+pub use self::share_admin::StartOffset;
+use self::share_progress::Deliveries;
+pub use self::share_progress::{Claim, ShareFault};
 pub use self::sync::{SourceGroups, SourceOffset, SourceOffsets, SyncOutcome};
 use super::context::{Context, Id};
 use super::key::Key;
@@ -41,6 +47,8 @@ struct Committed {
     run: u32,
     /// `None` for a client's commit.
     synced: Option<Box<Synced>>,
+    /// Of a share group, once a leader has asked for its start offset.
+    deliveries: Option<Box<Deliveries>>,
 }
 
 /// What is known of one partition. It is never empty.
@@ -102,9 +110,17 @@ fn weight(group: &str, topic: &str, metadata: &str) -> usize {
     OFFSET_BYTES + group.len() + topic.len() + metadata.len()
 }
 
+impl Committed {
+    fn bytes(&self, group: &str, topic: &str) -> usize {
+        weight(group, topic, &self.metadata) + self.deliveries.as_ref().map_or(0, |it| it.bytes())
+    }
+}
+
 impl Slot {
     fn bytes(&self, group: &str, topic: &str) -> usize {
-        let bytes = |it: Option<&Committed>| weight(group, topic, it.map_or("", |it| &it.metadata));
+        let bytes = |it: Option<&Committed>| {
+            it.map_or(weight(group, topic, ""), |it| it.bytes(group, topic))
+        };
         let pending = self.pending.iter().map(|(_, it)| bytes(it.as_ref()));
         pending.sum::<usize>() + self.committed.as_ref().map_or(0, |it| bytes(Some(it)))
     }

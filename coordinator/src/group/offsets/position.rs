@@ -96,6 +96,7 @@ impl Committed {
         Self {
             offset: position.offset.0,
             leader_epoch: position.epoch.0,
+            deliveries: (self.deliveries.clone()).filter(|_| position.offset.0 == self.offset),
             ..self.clone()
         }
     }

@@ -72,7 +72,8 @@ impl GroupCoordinator {
                 // The last in the log wins, so all that follow a changed one are written again.
                 let mut writes = Vec::new();
                 for (producer, old) in committed.chain(pending) {
-                    let new = old.under(ceiling, may_advance);
+                    let mut new = old.under(ceiling, may_advance);
+                    new.end_deliveries_at(ceiling.log.end.offset);
                     if new != *old || !writes.is_empty() {
                         writes.push((producer, new));
                     }

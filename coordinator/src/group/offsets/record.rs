@@ -1,9 +1,10 @@
-//! Kafka's OffsetCommitValue. What mirroring adds is in tagged fields, which Kafka's tools pass over.
+//! Kafka's OffsetCommitValue. What mirrors and share groups add is in tagged fields, which Kafka's tools
+//! pass over.
 
 use bytes::Bytes;
 use doppel_runtime::{LeaderEpoch, Offset, TopicId};
 
-use super::{Committed, Incarnation, Position, Synced};
+use super::{Committed, Deliveries, Incarnation, Position, Synced};
 use crate::Unreadable;
 use crate::fields::{Reader, Writer};
 use crate::group::key::open_value;
@@ -17,6 +18,7 @@ const RUN_TAG: u32 = 10_000;
 const EXPIRY_TAG: u32 = 10_001;
 const SYNCED_TAG: u32 = 10_002;
 const CREATION_TAG: u32 = 10_003;
+const DELIVERIES_TAG: u32 = 10_004;
 
 impl Committed {
     pub(super) fn encode(&self, topic: Incarnation) -> Bytes {
@@ -35,6 +37,11 @@ impl Committed {
         tags.extend(self.synced.as_ref().map(|it| (SYNCED_TAG, it.encode())));
         let created_in = Some(topic.created_in).filter(|&it| it != 0);
         tags.extend(created_in.map(|it| tag(CREATION_TAG, &it.to_be_bytes())));
+        tags.extend(
+            self.deliveries
+                .as_ref()
+                .map(|it| (DELIVERIES_TAG, it.encode())),
+        );
         Writer::new(VERSION, true)
             .fixed(self.offset.to_be_bytes())
             .fixed(self.leader_epoch.to_be_bytes())
@@ -55,6 +62,7 @@ impl Committed {
             expire_ms: expires.then(|| value.i64()).transpose()?,
             run: 0,
             synced: None,
+            deliveries: None,
         };
         let (mut topic, mut created_in) = (None, 0);
         for (tag, mut content) in value.tags()? {
@@ -64,6 +72,9 @@ impl Committed {
                 EXPIRY_TAG => committed.expire_ms = Some(content.i64()?),
                 SYNCED_TAG => committed.synced = Some(Box::new(Synced::decode(&mut content)?)),
                 CREATION_TAG => created_in = content.i64()? as u64,
+                DELIVERIES_TAG => {
+                    committed.deliveries = Some(Box::new(Deliveries::decode(&mut content)?))
+                }
                 _ => {}
             }
         }

@@ -28,7 +28,7 @@ impl GroupCoordinator {
         let deleted = self.visit(&request.group_id, |group, cx| {
             match &group.membership {
                 _ if cx.group.is_empty() => return Err(InvalidGroupId),
-                Membership::Absent => return Err(GroupIdNotFound),
+                Membership::Absent | Membership::Share(_) => return Err(GroupIdNotFound),
                 Membership::Classic(it) if !it.is_empty() && !it.is_of_consumers() => {
                     return Err(NonEmptyGroup);
                 }
@@ -83,6 +83,9 @@ impl Group {
     /// A synced offset is not written while it stays the same, so its age counts only from when no
     /// source vouches for it any more.
     pub(in crate::group) fn expire(&mut self, cx: &mut Context) {
+        if self.membership.is_share() {
+            return self.expire_start_offsets(cx);
+        }
         self.offsets.age_those_of_ended_runs(cx);
         let emptied_ms = match &self.membership {
             Membership::Classic(group) if group.protocol_type.is_some() => match group.state {
@@ -108,6 +111,34 @@ impl Group {
         let is_unread = |topic: &str| !self.membership.subscribes_to(topic);
         self.offsets.delete_where(is_unread, has_expired, cx);
         if self.offsets.is_empty() && self.membership.is_empty() {
+            self.membership.dissolve(cx);
+        }
+    }
+
+    /// As in Kafka, a share group and its offsets stay. Only a copy goes, of what a running mirror's source
+    /// has dropped.
+    fn expire_start_offsets(&mut self, cx: &mut Context) {
+        if !self.membership.is_empty() || self.offsets.is_empty() {
+            return;
+        }
+        let (image, before_ms) = (
+            cx.image.clone(),
+            cx.now_ms - cx.settings.offsets_retention_ms,
+        );
+        let is_mirrored = |name: &str| {
+            image
+                .topic(name)
+                .is_some_and(|it| it.running_mirror().is_some())
+        };
+        let has_expired = |slot: &Slot| {
+            let committed = slot
+                .committed
+                .as_ref()
+                .filter(|it| it.commit_ms <= before_ms);
+            committed.is_some_and(|it| it.synced.as_ref().is_some_and(|it| it.is_ageing))
+        };
+        self.offsets.delete_where(is_mirrored, has_expired, cx);
+        if self.offsets.is_empty() {
             self.membership.dissolve(cx);
         }
     }

@@ -7,11 +7,12 @@ use doppel_cluster::Topic;
 use doppel_runtime::PartitionId;
 use serde::{Deserialize, Serialize};
 
-use super::{Committed, Found, LogEnd, Offsets, Position, Slot, Synced, weight};
+use super::{Committed, Found, LogEnd, Offsets, Position, Slot, Synced};
 use crate::group::GroupCoordinator;
 use crate::group::classic::ClassicGroup;
 use crate::group::context::{Context, Id, text};
 use crate::group::membership::Membership;
+use crate::group::share::ShareGroup;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SourceOffset {
@@ -28,6 +29,9 @@ pub type SourceGroups = BTreeMap<String, SourceOffsets>;
 pub struct SyncOutcome {
     /// The group was left alone.
     pub has_members: bool,
+    /// The group was left alone, since it is a share group on one side only.
+    #[serde(default)]
+    pub is_other_kind: bool,
     /// The offsets that were left as a client has committed them.
     pub committed_here: usize,
     pub lacks_room: bool,
@@ -47,6 +51,7 @@ impl GroupCoordinator {
     pub fn sync_offsets(
         &mut self,
         group: &str,
+        is_share: bool,
         offered: &SourceOffsets,
         ends: &HashMap<PartitionId, LogEnd>,
         now_ms: i64,
@@ -55,6 +60,10 @@ impl GroupCoordinator {
         self.drop_offsets_of_deleted_topics();
         self.visit(group, |group, cx| {
             let (mut outcome, mut growth) = (SyncOutcome::default(), 0);
+            if group.exists() && group.membership.is_share() != is_share {
+                outcome.is_other_kind = true;
+                return outcome;
+            }
             if !group.membership.is_empty() {
                 outcome.has_members = true;
                 return outcome;
@@ -85,13 +94,16 @@ impl GroupCoordinator {
                 if old == Some(&new) {
                     continue;
                 }
-                let weigh = |it: &Committed| weight(&cx.group, &topic.name, &it.metadata);
+                let weigh = |it: &Committed| it.bytes(&cx.group, &topic.name);
                 let more = weigh(&new).saturating_sub(old.map_or(0, weigh));
                 if !cx.fits(growth + more) {
                     outcome.lacks_room = true;
                     continue;
                 }
                 (growth, new.commit_ms) = (growth + more, now_ms);
+                if is_share && !group.exists() {
+                    group.membership = ShareGroup::create(cx).into();
+                }
                 group.offsets.store(topic, partition.index, new, None, cx);
             }
             if matches!(group.membership, Membership::Absent) && !group.offsets.is_empty() {
@@ -178,6 +190,7 @@ impl SourceOffset {
             expire_ms: None,
             run: log.run(),
             synced: Some(Box::new(synced)),
+            deliveries: None,
         }
     }
 }

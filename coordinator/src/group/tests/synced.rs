@@ -99,7 +99,7 @@ impl World {
         let (position, metadata) = (position(source), String::new());
         let offered = [(self.partition(), SourceOffset { position, metadata })].into();
         let ends = [(self.partition(), log)].into();
-        self.step(|groups, now_ms| groups.sync_offsets(GROUP, &offered, &ends, now_ms))
+        self.step(|groups, now_ms| groups.sync_offsets(GROUP, false, &offered, &ends, now_ms))
     }
 
     fn advance(&mut self, end: At) {
@@ -414,7 +414,8 @@ fn a_full_coordinator_takes_no_new_group_and_says_so() {
     let ends = [(world.partition(), world.log_end((40, 3)))].into();
     let taken = (0..100).take_while(|group| {
         let id = group.to_string();
-        let outcome = world.step(|groups, now| groups.sync_offsets(&id, &offered, &ends, now));
+        let outcome =
+            world.step(|groups, now| groups.sync_offsets(&id, false, &offered, &ends, now));
         !outcome.lacks_room
     });
     let taken = taken.count();

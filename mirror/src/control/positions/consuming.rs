@@ -22,11 +22,13 @@ impl<H: ControlHost> MirrorControl<H> {
         let mut survey = Survey::of(&mut source, &settings);
         // The members of the last kind do not show what they read, so their offsets decide.
         let (mut classic, mut consumer, mut unclear) = (Vec::new(), Vec::new(), Vec::new());
+        let mut share = Vec::new();
         for (broker, group) in survey.list_all().await.map_err(|error| error.to_string())? {
             let kind = match &*group.group_type.to_lowercase() {
                 _ if matches!(&*group.group_state, "Empty" | "Dead") => continue,
                 "" | "classic" => &mut classic,
                 "consumer" => &mut consumer,
+                "share" => &mut share,
                 _ => &mut unclear,
             };
             kind.push((broker, group.group_id));
@@ -61,6 +63,18 @@ impl<H: ControlHost> MirrorControl<H> {
                     let assigned = assigned.flat_map(|it| &it.topic_partitions);
                     (assigned.map(|it| &it.topic_name)).chain(&it.subscribed_topic_names)
                 });
+                if read.any(|topic| names.contains(topic.as_str())) {
+                    reading.insert(group.to_string());
+                }
+                Ok(())
+            },
+        );
+        asked.await;
+        let asked = survey.ask(
+            share,
+            async |source, broker, ids| source.describe_share_groups(broker, ids).await,
+            |(_, group), members| {
+                let mut read = members.iter().flat_map(|it| &it.subscribed_topic_names);
                 if read.any(|topic| names.contains(topic.as_str())) {
                     reading.insert(group.to_string());
                 }

@@ -1,14 +1,16 @@
-//! The sync of consumer group offsets.
+//! The sync of consumer groups' offsets, and then of share groups' start offsets.
 //!
 //! Each mirror has two tasks on its node. One asks the source. The other moves held positions on as records
 //! arrive, and so goes on while the source's coordinators are silent.
 
 mod consuming;
+mod reading;
 mod round;
+mod share_settings;
 mod survey;
 
 use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -31,10 +33,12 @@ const ADVANCE_INTERVAL: Duration = Duration::from_secs(1);
 /// All writes are durable on return.
 #[allow(async_fn_in_trait, reason = "no future here needs to be Send")]
 pub trait PositionsHost {
-    /// Syncs the groups' positions in `partitions`, each of which comes with its topic's run.
+    /// Syncs the groups' positions in `partitions`, each of which comes with its topic's run. `shares` names
+    /// the share groups among them.
     async fn store_positions(
         &self,
         groups: Arc<SourceGroups>,
+        shares: Arc<BTreeSet<String>>,
         partitions: Vec<(PartitionId, u32)>,
     ) -> Result<Vec<(String, SyncOutcome)>, String>;
 

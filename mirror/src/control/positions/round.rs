@@ -1,28 +1,20 @@
 //! One sync: read the source's positions, see which partitions can take them, and store them.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use doppel_cluster::{MirrorSettings, Record, Topic, TopicSettings};
-use doppel_coordinator::group::{Position, SourceGroups, SourceOffset, SourceOffsets, SyncOutcome};
+use doppel_cluster::{Record, Topic, TopicSettings};
+use doppel_coordinator::group::{SourceGroups, SyncOutcome};
 use doppel_net::admin::{PartitionState, PartitionStatus};
 use doppel_net::{ClientError, ClusterMetadata, error_name, printable};
-use doppel_runtime::limits::SYNCED_BYTES;
-use doppel_runtime::{LeaderEpoch, Offset, PartitionId, TopicId};
-use kafka_protocol::messages::offset_fetch_response::OffsetFetchResponseTopics;
+use doppel_runtime::{LeaderEpoch, PartitionId, TopicId};
 
-use super::survey::{Source, Survey, refusal};
+use super::reading::{Reading, Topics};
 use super::{SkippedGroup, Syncer};
 use crate::control::refresh::{Notes, SyncKind};
 use crate::control::{ControlHost, MirrorControl, settings_of};
 use crate::machine::EPOCH_MARGIN;
-
-/// What a position is taken to weigh while it is on its way, beside its metadata.
-const POSITION_BYTES: usize = 64;
-/// A client may commit any number as an epoch, and following it further would leave no room for
-/// the epochs of failovers.
-const HIGHEST_EPOCH: i32 = i32::MAX / 2;
 
 pub(super) enum Round {
     /// The mirror has no topic to sync.
@@ -30,19 +22,6 @@ pub(super) enum Round {
     Whole,
     /// Some positions had to wait, for a reason that soon passes.
     Early(String),
-}
-
-/// The topics that are being synced, by name.
-type Topics<'a> = HashMap<&'a str, &'a Arc<Topic>>;
-
-#[derive(Default)]
-struct Reading {
-    /// Those that have positions in the topics.
-    groups: SourceGroups,
-    /// Of the topics that have positions, if any has.
-    metadata: Option<ClusterMetadata>,
-    /// Why some groups may be missing.
-    trouble: Option<String>,
 }
 
 impl<H: ControlHost> MirrorControl<H> {
@@ -63,7 +42,7 @@ impl<H: ControlHost> MirrorControl<H> {
         let topics: Topics = topics.map(|topic| (&*topic.name, topic)).collect();
         let Some(mirror) = image.mirror(name).filter(|_| !topics.is_empty()) else {
             link.close();
-            self.note_outcomes(name, syncer, &[]);
+            self.note_outcomes(name, syncer, Vec::new(), Vec::new());
             return Ok(Round::Idle);
         };
         let settings = settings_of(mirror).map_err(|error| error.message)?;
@@ -73,10 +52,12 @@ impl<H: ControlHost> MirrorControl<H> {
                 return Ok(Reading::default());
             }
             let source = link.open(self, mirror, &settings).await?;
-            read(source, &settings, &topics, only.is_some()).await
+            Reading::of(source, &settings, &topics, only.is_some()).await
         };
         let Reading {
-            groups,
+            mut groups,
+            shares,
+            share_settings,
             metadata,
             trouble,
         } = reading.await.map_err(|error| {
@@ -86,7 +67,16 @@ impl<H: ControlHost> MirrorControl<H> {
             error.to_string()
         })?;
 
-        let (groups, mut early) = (Arc::new(groups), None);
+        let mut skipped = Vec::new();
+        if !image.has_share_groups() {
+            groups.retain(|group, _| !shares.contains(group));
+            skipped.extend(
+                shares
+                    .iter()
+                    .map(|it| SkippedGroup::new(it, NO_SHARE_GROUPS)),
+            );
+        }
+        let (groups, shares, mut early) = (Arc::new(groups), Arc::new(shares), None);
         let mut outcomes = Vec::new();
         if let Some(metadata) = metadata {
             let statuses = self.host.statuses(name, None).await;
@@ -106,9 +96,25 @@ impl<H: ControlHost> MirrorControl<H> {
                     "the mirror has moved to another node".to_owned(),
                 ));
             }
-            outcomes = self.host.store_positions(groups.clone(), ready).await?;
+            outcomes = self
+                .host
+                .store_positions(groups.clone(), shares.clone(), ready)
+                .await?;
         }
-        self.note_outcomes(name, syncer, &outcomes);
+        skipped.extend(outcomes.iter().filter_map(|(group, outcome)| {
+            Some(SkippedGroup::new(
+                group,
+                why_skipped(outcome, shares.contains(group))?,
+            ))
+        }));
+        if outcomes.iter().any(|(_, outcome)| outcome.is_held) {
+            syncer.may_hold.set(true);
+            syncer.changed.raise();
+        }
+        let unset = self
+            .copy_share_settings(name, share_settings, &skipped)
+            .await;
+        self.note_outcomes(name, syncer, skipped, unset);
         if let Some(trouble) = trouble {
             return Err(trouble);
         }
@@ -124,96 +130,25 @@ impl<H: ControlHost> MirrorControl<H> {
         Ok(early.map_or(Round::Whole, Round::Early))
     }
 
-    fn note_outcomes(&self, mirror: &str, syncer: &Syncer, outcomes: &[(String, SyncOutcome)]) {
-        syncer.note(outcomes);
+    /// `unset` has what is to be said of share groups' settings, by group.
+    fn note_outcomes(
+        &self,
+        mirror: &str,
+        syncer: &Syncer,
+        mut skipped: Vec<SkippedGroup>,
+        unset: Vec<(String, String)>,
+    ) {
+        skipped.sort_by(|a, b| a.group.cmp(&b.group));
         let mut notes = Notes::default();
-        for SkippedGroup { group, reason } in &*syncer.skipped.borrow() {
+        for SkippedGroup { group, reason } in &skipped {
             notes.add(group, &format!("group '{group}' is not synced: {reason}"));
         }
+        unset
+            .iter()
+            .for_each(|(group, text)| notes.add(group, text));
+        syncer.skipped.replace(skipped);
         self.replace_notes(mirror, SyncKind::GroupOffsets, notes);
     }
-}
-
-async fn read(
-    source: &mut Source,
-    settings: &MirrorSettings,
-    topics: &Topics<'_>,
-    is_last: bool,
-) -> Result<Reading, ClientError> {
-    let mut survey = Survey::of(source, settings);
-    let listed = match is_last {
-        true => survey.list_all().await?,
-        false => survey.list().await?,
-    };
-    let listed = listed.into_iter().map(|(broker, it)| (broker, it.group_id));
-    let selected = Vec::from_iter(listed.filter(|(_, group)| survey.is_selected(group)));
-    let (mut groups, mut bytes) = (SourceGroups::new(), 0);
-    let asked = survey.ask(
-        selected,
-        async |source, broker, ids| source.group_offsets(broker, ids, is_last).await,
-        |(_, group), answer| {
-            let (offsets, code) = offsets_in(topics, answer);
-            let weights = offsets
-                .values()
-                .map(|it| POSITION_BYTES + it.metadata.len());
-            bytes += weights.sum::<usize>();
-            if bytes > SYNCED_BYTES {
-                return Err(format!(
-                    "the source's positions take more than the limit of {SYNCED_BYTES} bytes; \
-                     narrow groups.include, or split the mirror"
-                ));
-            }
-            if !offsets.is_empty() {
-                groups.insert(group.to_string(), offsets);
-            }
-            code.map_or(Ok(()), |code| Err(refusal(&group, code)))
-        },
-    );
-    asked.await;
-    let used = groups.values().flat_map(|offsets| offsets.keys());
-    let used = BTreeSet::from_iter(used.map(|partition| partition.topic));
-    let used = topics.values().filter(|topic| used.contains(&topic.id));
-    let names = Vec::from_iter(used.map(|topic| topic.name.to_string()));
-    // Asked last, so that it shows a topic that was created again before its offsets were read.
-    let metadata = match names.is_empty() {
-        true => None,
-        false => Some(survey.source.metadata(Some(&names)).await?),
-    };
-    Ok(Reading {
-        groups,
-        metadata,
-        trouble: survey.trouble,
-    })
-}
-
-/// Also gives an error code, if one of the partitions has any.
-fn offsets_in(
-    topics: &Topics,
-    answer: Vec<OffsetFetchResponseTopics>,
-) -> (SourceOffsets, Option<i16>) {
-    let (mut offsets, mut code) = (SourceOffsets::new(), None);
-    for found in answer {
-        let Some(topic) = topics.get(found.name.as_str()) else {
-            continue;
-        };
-        for it in found.partitions {
-            let (index, epoch) = (it.partition_index, it.committed_leader_epoch);
-            if it.error_code != 0 {
-                code = Some(it.error_code);
-            } else if it.committed_offset >= 0 && topic.partition(index).is_some() {
-                let epoch = Some(epoch).filter(|it| (0..=HIGHEST_EPOCH).contains(it));
-                let position = Position {
-                    offset: Offset(it.committed_offset),
-                    epoch: epoch.map_or(LeaderEpoch::NONE, LeaderEpoch),
-                };
-                let metadata = it.metadata.as_deref().unwrap_or_default().to_owned();
-                let topic = topic.id;
-                let partition = PartitionId { topic, index };
-                offsets.insert(partition, SourceOffset { position, metadata });
-            }
-        }
-    }
-    (offsets, code)
 }
 
 type Ready = Vec<(PartitionId, u32)>;
@@ -283,27 +218,35 @@ fn sort_out(
 const NO_ROOM: &str = "its coordinator here has no room for it; delete unused groups, raise \
                        group.coordinator.memory.bytes, or add it to groups.exclude";
 
-impl Syncer {
-    fn note(&self, outcomes: &[(String, SyncOutcome)]) {
-        let skipped = outcomes.iter().filter_map(|(group, outcome)| {
-            let reason = match outcome.committed_here {
-                _ if outcome.has_members => "it has live members here".to_owned(),
-                _ if outcome.lacks_room => NO_ROOM.to_owned(),
-                0 => return None,
-                count => format!(
-                    "a client has committed {count} of its positions here; delete them, or the \
-                     group, to have them synced again"
-                ),
+const NO_SHARE_GROUPS: &str =
+    "share groups need share.version 1 here; run `doppel cluster upgrade`";
+
+fn why_skipped(outcome: &SyncOutcome, is_share: bool) -> Option<String> {
+    Some(match outcome.committed_here {
+        _ if outcome.is_other_kind => {
+            let [there, here] = if is_share {
+                ["share", "consumer"]
+            } else {
+                ["consumer", "share"]
             };
-            let group = group.clone();
-            Some(SkippedGroup { group, reason })
-        });
-        let mut skipped = Vec::from_iter(skipped);
-        skipped.sort_by(|a, b| a.group.cmp(&b.group));
-        self.skipped.replace(skipped);
-        if outcomes.iter().any(|(_, outcome)| outcome.is_held) {
-            self.may_hold.set(true);
-            self.changed.raise();
+            format!(
+                "it is a {there} group at the source and a {here} group here; delete the one here, or add \
+                 it to groups.exclude"
+            )
         }
+        _ if outcome.has_members => "it has live members here".to_owned(),
+        _ if outcome.lacks_room => NO_ROOM.to_owned(),
+        0 => return None,
+        count => format!(
+            "a client has committed {count} of its positions here; delete them, or the group, to have them \
+             synced again"
+        ),
+    })
+}
+
+impl SkippedGroup {
+    fn new(group: &str, reason: impl Into<String>) -> Self {
+        let (group, reason) = (group.to_owned(), reason.into());
+        Self { group, reason }
     }
 }

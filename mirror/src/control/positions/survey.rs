@@ -73,11 +73,7 @@ impl<'a> Survey<'a> {
         for &broker in brokers.keys() {
             match self.source.list_groups(broker).await {
                 Ok(mut groups) => {
-                    // A share group has no committed offsets, and no call here describes one.
-                    groups.retain(|it| {
-                        !it.group_type.eq_ignore_ascii_case("share")
-                            && seen.insert(it.group_id.clone())
-                    });
+                    groups.retain(|it| seen.insert(it.group_id.clone()));
                     bytes += groups.iter().map(weight).sum::<usize>();
                     if bytes > LISTED_GROUP_BYTES {
                         self.fail(format!(
@@ -158,7 +154,7 @@ impl<'a> Survey<'a> {
     }
 
     /// Keeps one answer for each group that was asked about, and notes those that have none.
-    fn account_for<T>(
+    pub(super) fn account_for<T>(
         &mut self,
         asked: &[GroupId],
         answers: GroupAnswers<T>,
@@ -204,6 +200,11 @@ pub(in crate::control) async fn denied_groups(
     }
     denied.sort_unstable();
     Ok(denied)
+}
+
+/// A source too old to give types has none.
+pub(super) fn is_share(group: &ListedGroup) -> bool {
+    group.group_type.eq_ignore_ascii_case("share")
 }
 
 fn weight(group: &ListedGroup) -> usize {

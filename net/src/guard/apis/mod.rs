@@ -9,4 +9,5 @@ mod controller;
 mod groups;
 mod records;
 mod sasl;
+mod share;
 mod transactions;

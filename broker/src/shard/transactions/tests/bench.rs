@@ -116,6 +116,7 @@ impl Machine {
             mandates: Default::default(),
             group_memory: Memory::default(),
             transaction_memory: Memory::default(),
+            share_sessions: Default::default(),
             placement: ArcSwap::from_pointee(placement),
             settings,
         };
