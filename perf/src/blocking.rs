@@ -6,9 +6,13 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use doppel_net::{ClientError, ClientOptions, Connection};
+use doppel_net::{ClientError, ClientOptions, Connection, error_name};
 use doppel_runtime::Network;
 use futures::io::{AllowStdIo, AsyncRead, AsyncWrite};
+use kafka_protocol::messages::IncrementalAlterConfigsRequest;
+use kafka_protocol::messages::incremental_alter_configs_request::{
+    AlterConfigsResource, AlterableConfig,
+};
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(5);
 /// Stands in for every call's own time-out, which cannot interrupt a blocked thread.
@@ -94,4 +98,26 @@ pub fn wait<F: Future>(io: F) -> F::Output {
 
 pub fn connect(address: &str) -> Result<Connection<Blocking>, ClientError> {
     wait(Connection::connect(address, &ClientOptions::default()))
+}
+
+/// `resource` is a type, as DescribeConfigs numbers them, and a name.
+pub fn set_config(
+    address: &str,
+    resource: (i8, &str),
+    key: &str,
+    value: &str,
+) -> anyhow::Result<()> {
+    let config = AlterableConfig::default()
+        .with_name(key.to_owned().into())
+        .with_value(Some(value.to_owned().into()));
+    let resource = AlterConfigsResource::default()
+        .with_resource_type(resource.0)
+        .with_resource_name(resource.1.to_owned().into())
+        .with_configs(vec![config]);
+    let request = IncrementalAlterConfigsRequest::default().with_resources(vec![resource]);
+    for answer in wait(connect(address)?.call(&request))?.responses {
+        let code = answer.error_code;
+        anyhow::ensure!(code == 0, "cannot set {key}: {}", error_name(code));
+    }
+    Ok(())
 }

@@ -127,7 +127,7 @@ fn the_wide_and_wan_scenarios_run() {
 }
 
 /// Runs `doppel-perf clients`, checks what any run must show, and gives its figures by name.
-fn measure_clients(flags: &str) -> BTreeMap<String, [f64; 2]> {
+fn measure_clients(flags: &str, consumers: &[&str]) -> BTreeMap<String, [f64; 2]> {
     let disk = scratch_dir();
     let words = format!("clients --size 20 --runs 1 --warm-ups 0 {flags}");
     let args = ClientsArgs::parse_from(words.split(' ').map(Path::new).chain([disk.path()]));
@@ -139,7 +139,7 @@ fn measure_clients(flags: &str) -> BTreeMap<String, [f64; 2]> {
         let medians = ["baseline", "value"].map(|side| it[side]["median"].as_f64().unwrap());
         (it["measure"].as_str().unwrap().to_owned(), medians)
     }));
-    for tool in ["producer", "consumer"] {
+    for tool in ["producer"].iter().chain(consumers) {
         for what in ["MB a second", "CPU seconds a GB"] {
             let medians = figures[&format!("{tool}, {what}")];
             assert!(medians.iter().all(|&it| it > 0.0), "{figures:?}");
@@ -152,15 +152,25 @@ fn measure_clients(flags: &str) -> BTreeMap<String, [f64; 2]> {
 #[test]
 #[ignore = "it starts two more JVMs; .ci/full runs it"]
 fn kafkas_perf_tests_take_their_turns_on_both_brokers() {
-    let figures = measure_clients("--dir");
+    let figures = measure_clients("--dir", &["consumer"]);
 
     assert!(!figures.keys().any(|it| it.starts_with("SIG")));
 }
 
 #[test]
+#[ignore = "it starts two more JVMs; .ci/full runs it"]
+fn kafkas_share_consumer_perf_test_takes_its_turns_on_both_brokers() {
+    let teams = ["one share consumer", "four share consumers"];
+
+    let figures = measure_clients("--share --dir", &teams);
+
+    assert!(!figures.keys().any(|it| it.starts_with("consumer")));
+}
+
+#[test]
 #[ignore = "it starts four JVMs, and outwaits Kafka's sessions for minutes; .ci/full runs it"]
 fn kafkas_perf_tests_and_failed_leaders_take_their_turns_on_both_clusters() {
-    let figures = measure_clients("--cluster --dir");
+    let figures = measure_clients("--cluster --dir", &["consumer"]);
 
     for signal in ["SIGKILL", "SIGSTOP"] {
         for victim in ["not the controller", "the controller"] {

@@ -62,18 +62,22 @@ pub struct Conditions {
     pub far: bool,
 }
 
-/// One that is never fenced, however busy it is.
 pub fn broker() -> KafkaBuilder {
-    tuned().set("broker.session.timeout.ms", 120_000)
+    broker_of(Release::MAIN)
+}
+
+/// One that is never fenced, however busy it is.
+pub fn broker_of(release: Release) -> KafkaBuilder {
+    tuned(release).set("broker.session.timeout.ms", 120_000)
 }
 
 /// Brokers that all vote, and that find a failure with Kafka's default time-outs.
-pub fn cluster(brokers: usize) -> KafkaBuilder {
-    tuned().brokers(brokers).all_vote()
+pub fn cluster_of(release: Release, brokers: usize) -> KafkaBuilder {
+    tuned(release).brokers(brokers).all_vote()
 }
 
-fn tuned() -> KafkaBuilder {
-    let builder = Kafka::builder(Release::MAIN).production();
+fn tuned(release: Release) -> KafkaBuilder {
+    let builder = Kafka::builder(release).production();
     (BROKER.iter()).fold(builder, |builder, (key, value)| builder.set(key, value))
 }
 

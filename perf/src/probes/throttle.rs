@@ -7,16 +7,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use clap::value_parser;
+use doppel_net::BROKER_RESOURCE;
 use doppel_net::admin::{DescribeMirrors, MovePartitions, TopicPartition};
-use doppel_net::{BROKER_RESOURCE, error_name};
 use doppel_runtime::ShardId;
-use kafka_protocol::messages::IncrementalAlterConfigsRequest;
-use kafka_protocol::messages::incremental_alter_configs_request::{
-    AlterConfigsResource, AlterableConfig,
-};
 
 use super::stage::{Stage, StageArgs};
-use crate::blocking::{connect, wait};
+use crate::blocking::set_config;
 use crate::figure::{self, Figure};
 use crate::node::{MIRROR, MeasuredNode};
 use crate::source::{Replay, Source};
@@ -176,21 +172,12 @@ fn measure(stage: &Stage, case: Case, key: &str, seconds: u64) -> Result<Run> {
 }
 
 fn set_rate(node: &MeasuredNode, key: &str, rate: u64) -> Result<()> {
-    let config = AlterableConfig::default()
-        .with_name(key.to_owned().into())
-        .with_value(Some(rate.to_string().into()));
-    let resource = AlterConfigsResource::default()
-        .with_resource_type(BROKER_RESOURCE)
-        .with_configs(vec![config]);
-    let request = IncrementalAlterConfigsRequest::default().with_resources(vec![resource]);
-    for answer in wait(connect(node.node.address())?.call(&request))?.responses {
-        ensure!(
-            answer.error_code == 0,
-            "cannot set {key}: {}",
-            error_name(answer.error_code)
-        );
-    }
-    Ok(())
+    set_config(
+        node.node.address(),
+        (BROKER_RESOURCE, ""),
+        key,
+        &rate.to_string(),
+    )
 }
 
 /// When the node next has more bytes, and how many it then has.

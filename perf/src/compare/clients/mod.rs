@@ -4,6 +4,7 @@
 
 mod recovery;
 mod servers;
+mod share;
 mod topic;
 
 use std::fs;
@@ -36,6 +37,12 @@ pub struct ClientsArgs {
     /// Compare clusters of three at replication factor 3, and their recovery from a failed leader
     #[arg(long)]
     cluster: bool,
+    /// Consume with kafka-share-consumer-perf-test: with one consumer, and then with four
+    #[arg(long)]
+    share: bool,
+    /// Measure beside the newest Kafka that the tests know. The tools stay the same
+    #[arg(long)]
+    newest_kafka: bool,
     /// The values that one turn produces and then consumes; 500 by default with --cluster
     #[arg(default_value_if("cluster", "true", "500"))]
     #[arg(long, value_name = "MB", default_value_t = 2000, value_parser = value_parser!(u64).range(1..=1_000_000))]
@@ -77,6 +84,15 @@ impl ClientsArgs {
     /// Of each system.
     fn servers(&self) -> usize {
         if self.cluster { CLUSTER_SERVERS } else { 1 }
+    }
+
+    /// In the order of a turn's costs.
+    fn tools(&self) -> Vec<&'static str> {
+        let consumers = match self.share {
+            true => Vec::from(share::TEAMS.map(|(name, _)| name)),
+            false => vec!["consumer"],
+        };
+        ["producer"].into_iter().chain(consumers).collect()
     }
 }
 
@@ -130,7 +146,7 @@ pub fn measure(args: &ClientsArgs, binary: &Path) -> Result<Vec<Figure>> {
         };
         rounds.push([turn(&*systems[0])?, turn(&*systems[1])?]);
     }
-    let mut figures = figures(&rounds[args.warm_ups.into()..], args.cluster);
+    let mut figures = figures(&rounds[args.warm_ups.into()..], args);
     if args.cluster {
         // Last, since a restart leaves a JVM cold.
         let recover = || recovery::measure(&mut client.jvm, &mut systems, &site, args.runs);
@@ -140,12 +156,12 @@ pub fn measure(args: &ClientsArgs, binary: &Path) -> Result<Vec<Figure>> {
     Ok(figures)
 }
 
-/// For each round, Kafka's costs and doppel's, each of producing and of consuming.
-fn figures(rounds: &[[[Cost; 2]; 2]], cluster: bool) -> Vec<Figure> {
+/// For each round, Kafka's costs and doppel's, each with an entry for each tool.
+fn figures(rounds: &[[Vec<Cost>; 2]], args: &ClientsArgs) -> Vec<Figure> {
     let mut figures = Vec::new();
-    for (index, tool) in ["producer", "consumer"].into_iter().enumerate() {
+    for (index, tool) in args.tools().into_iter().enumerate() {
         let ratio = |what: &str, figure: fn(Cost) -> f64| {
-            let pair = |round: &[[Cost; 2]; 2]| round.map(|costs| figure(costs[index]));
+            let pair = |round: &[Vec<Cost>; 2]| round.each_ref().map(|it| figure(it[index]));
             Figure::ratio(&format!("{tool}, {what}"), rounds, pair)
         };
         figures.extend([
@@ -154,12 +170,15 @@ fn figures(rounds: &[[[Cost; 2]; 2]], cluster: bool) -> Vec<Figure> {
             ratio("with the kernel's threads", |it| it.host_cpu_sec_per_gb),
             ratio("busy share of the client's CPUs", |it| it.client_busy),
         ]);
-        if cluster {
+        if args.cluster {
             figures.push(ratio("the servers' JIT, in CPUs", |it| it.jit_share));
         }
     }
-    let both = |round: &[[Cost; 2]; 2]| round.map(|[a, b]| a.cpu_sec_per_gb + b.cpu_sec_per_gb);
-    figures.push(Figure::ratio("both, CPU seconds a GB", rounds, both).at_most(CPU_RATIO));
+    if !args.share {
+        let sum = |costs: &Vec<Cost>| costs.iter().map(|it| it.cpu_sec_per_gb).sum();
+        let both = |round: &[Vec<Cost>; 2]| round.each_ref().map(sum);
+        figures.push(Figure::ratio("both, CPU seconds a GB", rounds, both).at_most(CPU_RATIO));
+    }
     figures
 }
 
@@ -174,7 +193,7 @@ fn write_payloads(folder: &Path, bytes: u64) -> Result<PathBuf> {
 }
 
 impl Client<'_> {
-    fn take_turn(&mut self, servers: &dyn Servers, topic: &str) -> Result<[Cost; 2]> {
+    fn take_turn(&mut self, servers: &dyn Servers, topic: &str) -> Result<Vec<Cost>> {
         check_interrupt()?;
         let (args, address) = (self.args, &*servers.bootstrap());
         topic::create(&mut self.jvm, servers, topic, args.partitions)?;
@@ -203,15 +222,22 @@ impl Client<'_> {
             "a replica fell out of sync, so fewer copies were written; run this on a host that is less busy"
         );
 
-        let mut words = vec!["--topic", topic, "--messages", &records, "--group", topic];
-        words.extend(["--bootstrap-server", address, "--hide-header"]);
-        // The last column leaves out the time to join the group.
-        let consumed = self.run(servers, "ConsumerPerformance", &words, |line| {
-            Some((line.split(", ").nth(4)?, line.rsplit(", ").next()?))
-        })?;
+        let mut costs = vec![produced];
+        if args.share {
+            for (_, consumers) in share::TEAMS {
+                costs.push(self.share(servers, topic, consumers)?);
+            }
+        } else {
+            let mut words = vec!["--topic", topic, "--messages", &records, "--group", topic];
+            words.extend(["--bootstrap-server", address, "--hide-header"]);
+            // The last column leaves out the time to join the group.
+            costs.push(self.run(servers, "ConsumerPerformance", &words, |line| {
+                Some((line.split(", ").nth(4)?, line.rsplit(", ").next()?))
+            })?);
+        }
 
         topic::delete(&mut self.jvm, servers, topic)?;
-        Ok([produced, consumed])
+        Ok(costs)
     }
 
     /// `totals` finds the records, and the records a second, in the tool's last line.

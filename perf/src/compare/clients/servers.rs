@@ -3,10 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use doppel_harness::kafka::Kafka;
+use doppel_harness::kafka::{Kafka, Release};
 use doppel_harness::{Node, Voters};
 
-use super::ClientsArgs;
+use super::{ClientsArgs, share};
 use crate::compare::host::Host;
 use crate::compare::tuning;
 use crate::node::on_cpus;
@@ -43,10 +43,19 @@ struct Nodes {
 
 /// Kafka's, and then doppel's. They inherit the calling thread's CPUs.
 pub fn start(args: &ClientsArgs, binary: &Path, host: &Host) -> Result<[Box<dyn Servers>; 2]> {
-    let kafka = match args.cluster {
-        true => tuning::cluster(args.servers()),
-        false => tuning::broker(),
+    let release = match args.newest_kafka {
+        true => Release::NEWEST,
+        false => Release::MAIN,
     };
+    let mut kafka = match args.cluster {
+        true => tuning::cluster_of(release, args.servers()),
+        false => tuning::broker_of(release),
+    };
+    if args.share {
+        // From 4.3 on, Kafka would let a member wait a second for its partitions.
+        let sharing = (kafka.share_groups()).set("group.share.assignment.interval.ms", 0);
+        kafka = (share::SETTINGS.iter()).fold(sharing, |it, (key, value)| it.set(key, value));
+    }
     let kafka = tuning::overridden(kafka, &args.kafka_config);
     let kafka = kafka.data_under(host.disk.path()).start()?;
 
@@ -56,6 +65,7 @@ pub fn start(args: &ClientsArgs, binary: &Path, host: &Host) -> Result<[Box<dyn 
         let node = on_cpus(node, &host.destination_cpus)
             .set("group.initial.rebalance.delay.ms", 0)
             .set("offsets.topic.num.partitions", 1);
+        let node = (share::SETTINGS.iter()).fold(node, |node, (key, value)| node.set(key, value));
         let node = match args.cluster {
             true => voters.enrol(id, node),
             false => node,
