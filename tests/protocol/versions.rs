@@ -53,6 +53,18 @@ fn with_three_records(broker: &Broker, topic: &str) -> Wire {
 }
 
 #[test]
+fn a_feature_that_can_be_off_is_hidden_from_clients_that_would_fail_on_it() {
+    let broker = Broker::start();
+    let request = ApiVersionsRequest::default()
+        .with_client_software_name(text("tests"))
+        .with_client_software_version(text("1"));
+    for (version, is_shown) in [(3, false), (4, true)] {
+        let features = broker.wire().call(version, &request).supported_features;
+        assert_eq!(features.iter().any(|it| it.min_version == 0), is_shown);
+    }
+}
+
+#[test]
 fn api_versions_lists_the_same_apis_at_every_version() {
     let broker = Broker::start();
     let mut wire = broker.wire();

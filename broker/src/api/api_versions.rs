@@ -54,7 +54,8 @@ pub(super) async fn answer(
                 .with_name(text(name))
                 .with_min_version_level(level)
                 .with_max_version_level(level);
-            response.supported_features.push(supported);
+            // Java clients before v4 fail on a lowest level of 0, so Kafka hides such a feature from them.
+            (response.supported_features).extend((version >= 4 || lowest > 0).then_some(supported));
             // Kafka's clients take a feature that is left out to be at level 0.
             (response.finalized_features).extend((level > 0).then_some(finalized));
         }
