@@ -81,7 +81,12 @@ impl SharePartition {
             changes.extend(hole.map(|(offsets, _)| (offsets, State::Done)));
             at = at.max(offsets.end);
         }
+        let had_progressed = self.news.has_progressed;
         self.rewrite(changes);
+        // Then an acknowledgement follows, which should not queue behind a store of this.
+        if offers.iter().any(|it| it.has_records) {
+            self.news.has_progressed = had_progressed;
+        }
     }
 
     /// Takes what it grants out of `appetite`. `offers` ascend.

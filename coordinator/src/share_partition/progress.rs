@@ -27,6 +27,17 @@ impl Progress {
         let runs = Runs::default();
         Self { start, runs }
     }
+
+    /// No record from here on has been delivered.
+    pub fn end(&self) -> Offset {
+        self.start + self.runs.0.iter().map(|run| i64::from(run.0)).sum::<i64>()
+    }
+
+    #[cfg(test)]
+    pub(crate) fn of(start: Offset, runs: &[(u16, u8)]) -> Self {
+        let runs = Runs(runs.into());
+        Self { start, runs }
+    }
 }
 
 impl Runs {

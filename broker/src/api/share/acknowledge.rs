@@ -12,10 +12,10 @@ use doppel_net::share::{
 };
 use doppel_net::{RequestHead, decode, encode_response};
 use doppel_replica::Refused;
-use doppel_runtime::limits::ACKNOWLEDGEMENT_WAIT_MS;
+use doppel_runtime::limits::{ACKNOWLEDGEMENT_WAIT_MS, MESSAGE_ELEMENTS};
 use doppel_runtime::{Network, PartitionId, ShardNetwork, yield_if_needed};
 use hashlink::LinkedHashMap;
-use kafka_protocol::ResponseError::CoordinatorNotAvailable;
+use kafka_protocol::ResponseError::{CoordinatorNotAvailable, InvalidRequest};
 
 use super::session::{CLOSE, Key};
 use super::{Redirects, by_topic, check_readable, error_fields};
@@ -93,7 +93,7 @@ impl Receipts {
         topics: &[AskedTopic],
         is_renewal: bool,
     ) -> Self {
-        let image = access.shard.image();
+        let (image, mut types) = (access.shard.image(), 0);
         let mut all =
             LinkedHashMap::<PartitionId, Result<Option<Acknowledgements>, Refused>>::new();
         for topic in topics {
@@ -107,6 +107,13 @@ impl Receipts {
                     .or_insert_with(|| check_readable(access, &image, id).map(|()| None));
                 for batch in &partition.acknowledgements {
                     let (first, last) = (batch.first_offset, batch.last_offset);
+                    types += batch.types.len();
+                    if types > MESSAGE_ELEMENTS && entry.is_ok() {
+                        let cause = format!(
+                            "a request can have {MESSAGE_ELEMENTS} acknowledgements; commit more often"
+                        );
+                        *entry = Err(Refused::new(InvalidRequest, cause));
+                    }
                     if let Ok(list) = entry
                         && let Err((code, cause)) =
                             list.get_or_insert_default()

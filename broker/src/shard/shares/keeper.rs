@@ -13,12 +13,10 @@ use doppel_replica::{Asker, OffsetQuery, Refused, Role};
 use doppel_runtime::{LeaderEpoch, Network, Offset, ShardNetwork, TopicId, now_ms};
 use kafka_protocol::ResponseError::{NotLeaderOrFollower, UnknownServerError};
 
-use super::queue::{Queue, Stage};
+use super::queue::{CHECK_INTERVAL, Queue, Stage};
 use super::state_calls::Errand;
 use crate::shard::Shard;
 
-/// Without a store for this long it asks whether its claim still holds. A new session asks at once.
-const CHECK_INTERVAL: Duration = Duration::from_secs(5);
 /// After this long without a request, the sessions that wait are made to look. If none has after as long
 /// again, it ends.
 const IDLE_LIMIT: Duration = Duration::from_secs(60);
@@ -41,10 +39,8 @@ impl Shard {
                 ShardNetwork::sleep(LONGEST_BACKOFF).await;
             }
         }
-        let key = (queue.partition.id, queue.group.clone());
-        let mut queues = self.shares.queues.borrow_mut();
-        if queues.get(&key).is_some_and(|it| Rc::ptr_eq(it, &queue)) {
-            queues.remove(&key);
+        if self.shares.has(&queue) {
+            self.shares.queues.borrow_mut().remove(&queue.key());
         }
         queue.wake_watchers();
     }
@@ -79,13 +75,21 @@ impl Shard {
         for serial in 1.. {
             let has_locks = until_due(queue).await?;
             match queue.used_at.get().elapsed() {
-                idle if idle > 2 * IDLE_LIMIT && !has_locks => return None,
+                idle if idle > 2 * IDLE_LIMIT && !has_locks && !queue.must_store.get() => {
+                    return None;
+                }
                 idle if idle > IDLE_LIMIT => queue.wake_watchers(),
                 _ => {}
             }
             let (asked_at, progress) = (Instant::now(), queue.change(|it| it.progress())?);
             queue.must_store.set(false);
             waiters.append(&mut queue.waiters.borrow_mut());
+            // A sole replica serves what it has not synced. After a power loss, new records would take offsets
+            // that are done.
+            let log = queue.partition.log().ok()?;
+            if log.durable_offsets().end < progress.end() {
+                log.sync().await.ok()?;
+            }
             let store = Errand::Store {
                 token,
                 serial,
@@ -101,6 +105,7 @@ impl Shard {
                         partition.id.index
                     );
                     failures += 1;
+                    queue.confirmed_at.set(None);
                     waiters.retain(|it| !it.is_canceled());
                     queue.must_store.set(true);
                     ShardNetwork::sleep(backoff(FIRST_BACKOFF, LONGEST_BACKOFF, failures)).await;

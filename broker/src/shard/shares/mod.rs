@@ -38,6 +38,16 @@ pub(super) struct ShardShares {
     calls: StateCalls,
 }
 
+impl ShardShares {
+    /// Otherwise a fetch would open another in its place.
+    fn has(&self, queue: &Rc<Queue>) -> bool {
+        let queues = self.queues.borrow();
+        queues
+            .get(&queue.key())
+            .is_some_and(|it| Rc::ptr_eq(it, queue))
+    }
+}
+
 /// Who a request of a share session is from.
 #[derive(Clone)]
 pub(crate) struct Sharer {

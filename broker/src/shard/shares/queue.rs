@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use doppel_cluster::ShareTerms;
 use doppel_coordinator::share_partition::SharePartition;
@@ -13,7 +13,10 @@ use futures::channel::oneshot;
 use kafka_protocol::ResponseError::NotLeaderOrFollower;
 use tokio::sync::Mutex;
 
-use super::Sharer;
+use super::{Key, Sharer};
+
+/// Without a store for this long a leader asks whether its claim still holds. A new session asks at once.
+pub(super) const CHECK_INTERVAL: Duration = Duration::from_secs(5);
 
 type Waiter = oneshot::Sender<Result<(), Refused>>;
 
@@ -26,7 +29,7 @@ pub(super) struct Queue {
     /// Those of the last request, and its time.
     pub(super) terms: Cell<ShareTerms>,
     pub(super) used_at: Cell<Instant>,
-    /// The coordinator had this leader's claim on record at some time after this.
+    /// The coordinator had this leader's claim on record at some time after this. `None` while calls fail.
     pub(super) confirmed_at: Cell<Option<Instant>>,
     /// Whether a session waits for a later time there.
     pub(super) is_doubted: Cell<bool>,
@@ -87,8 +90,17 @@ impl Queue {
         }
     }
 
+    pub(super) fn key(&self) -> Key {
+        (self.partition.id, self.group.clone())
+    }
+
     pub(super) fn is_current(&self) -> bool {
         self.partition.check_term(self.term).is_ok()
+    }
+
+    /// A leader that has not heard from the coordinator may have a successor, and could store no acknowledgement.
+    pub(super) fn is_confirmed(&self, since: Instant) -> bool {
+        (self.confirmed_at.get()).is_some_and(|at| at >= since && at.elapsed() < 2 * CHECK_INTERVAL)
     }
 
     pub(super) fn touch(&self, terms: ShareTerms) {

@@ -3,6 +3,7 @@
 
 use std::pin::pin;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use doppel_coordinator::group::{Claim, GroupCoordinator, ShareFault};
@@ -37,7 +38,7 @@ pub(super) enum Errand {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Call {
-    group: String,
+    group: Arc<str>,
     partition: PartitionId,
     errand: Errand,
 }
@@ -101,7 +102,7 @@ impl Shard {
         let coordinator = self.coordinator_of::<GroupCoordinator>(&queue.group);
         let coordinator = coordinator.map_err(|_| ShareFault::NoSuchGroup)?;
         let call = Call {
-            group: queue.group.to_string(),
+            group: queue.group.clone(),
             partition: queue.partition.id,
             errand,
         };

@@ -61,8 +61,16 @@ impl Shard {
         queue.watchers.add(&wish.watcher);
         match &*queue.stage.borrow() {
             Stage::Claiming => return Ok(Taken::Nothing(None)),
+            // It went while this waited for its turn, and wakes nobody any more.
+            Stage::Ended(_) if !self.shares.has(&queue) => {
+                return Ok(Taken::Records {
+                    acquired: Vec::new(),
+                    pieces: Vec::new(),
+                    is_due: true,
+                });
+            }
             Stage::Ended(refusal) => return Ok(Taken::Nothing(refusal.clone())),
-            Stage::Open(_) if queue.confirmed_at.get() < Some(since) => {
+            Stage::Open(_) if !queue.is_confirmed(since) => {
                 queue.is_doubted.set(true);
                 queue.store_soon();
                 return Ok(Taken::Nothing(None));
