@@ -122,7 +122,7 @@ fn however_the_groups_are_divided_just_one_stock_lacks_a_missing_position() {
     let [kept, other] = [0, 1].map(|index| PartitionId { topic, index });
     let (offset, epoch) = (Offset(0), LeaderEpoch(0));
     let (position, metadata) = (Position { offset, epoch }, String::new());
-    let offsets = BTreeMap::from([(kept, SourceOffset { position, metadata })]);
+    let offsets = BTreeMap::from([(kept, SourceOffset::new(position, metadata))]);
     let all = SourceGroups::from_iter(
         (1..40)
             .step_by(3)

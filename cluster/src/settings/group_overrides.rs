@@ -144,6 +144,11 @@ impl GroupOverrides<'_> {
         GROUP.iter().map(describe).collect()
     }
 
+    /// Whether the offset reset is `latest`, by the first of these sets of settings that has one.
+    pub fn begin_at_the_end<'s>(mut settings: impl Iterator<Item = &'s Overrides>) -> bool {
+        (settings.find_map(|it| it.get(OFFSET_RESET))).is_none_or(|it| it.trim() == "latest")
+    }
+
     /// Whether it is a setting of share groups that has an effect here.
     pub fn is_share_key(key: &str) -> bool {
         key.starts_with("share.") && declared(key).is_ok()

@@ -24,6 +24,9 @@ pub struct MirrorNotes {
     gaps: BTreeMap<String, String>,
     /// Those of the last sync, if they were asked for.
     pub(super) skipped_groups: Vec<SkippedGroup>,
+    /// Likewise, a sentence for each setting of a share group that is not as at the source.
+    #[serde(default)]
+    pub(super) unset_settings: Vec<String>,
     /// When the source last answered, and why it has not since.
     pub(super) last_metadata_at: Option<i64>,
     pub(super) trouble: Option<String>,
@@ -129,14 +132,16 @@ impl<H: ControlHost> MirrorControl<H> {
         let gaps = gaps.filter_map(|topic| Some((view.gap(topic)?, topic.name.to_string())));
         let (last_metadata_at, trouble) = self.source_health(mirror);
         let mut syncs = self.syncs(mirror);
+        let (skipped_groups, unset_settings) = match with_groups {
+            true => self.unsynced(mirror),
+            false => Default::default(),
+        };
         MirrorNotes {
             access_syncs: syncs.split_off(&SyncKind::Acls),
             syncs,
             gaps: gaps.map(|(gap, topic)| (topic, gap)).collect(),
-            skipped_groups: match with_groups {
-                true => self.skipped_groups(mirror),
-                false => Vec::new(),
-            },
+            skipped_groups,
+            unset_settings,
             last_metadata_at,
             trouble,
             reversal: self.reversal_note(mirror),

@@ -155,7 +155,7 @@ impl<N: Network> Cluster<N> {
         Ok(found.collect())
     }
 
-    /// All the start offsets of share groups. It asks for no lag, which would need every partition's leader.
+    /// All the start offsets of share groups. v0 has no lag, for which doppel would ask every partition's leader.
     pub async fn share_group_offsets(
         &mut self,
         broker: NodeId,

@@ -168,7 +168,7 @@ fn a_groups_settings_are_checked_against_the_nodes_bounds_and_each_other() {
             "5000",
             "must exceed consumer.heartbeat.interval.ms",
         ),
-        ("g", "session.timeout.ms", "6000", timeout),
+        ("g", "consumer.sesion.timeout.ms", "6000", timeout),
         ("g", "streams.session.timeout.ms", "50000", "streams groups"),
         ("g", "share.assignment.interval.ms", "0", "no effect"),
         (

@@ -18,6 +18,9 @@ use crate::group::share::ShareGroup;
 pub struct SourceOffset {
     pub position: Position,
     pub metadata: String,
+    /// The source has none yet, so this stands in only where there is none here either.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_stand_in: bool,
 }
 
 /// One group's offsets at the source, under the IDs that the topics have here.
@@ -84,6 +87,9 @@ impl GroupCoordinator {
                     continue;
                 };
                 let slot = group.offsets.slot(&topic.name, partition.index);
+                if source.is_stand_in && slot.is_some() {
+                    continue;
+                }
                 if slot.is_some_and(|slot| slot.is_clients_in(log.run())) {
                     outcome.committed_here += 1;
                     continue;
@@ -166,6 +172,14 @@ fn synced_by(mirror: &str) -> impl Fn(&Topic) -> bool {
 }
 
 impl SourceOffset {
+    pub fn new(position: Position, metadata: String) -> Self {
+        Self {
+            position,
+            metadata,
+            is_stand_in: false,
+        }
+    }
+
     /// It has the old one's time, so that the two can be compared.
     fn in_place_of(&self, old: Option<&Committed>, log: &LogEnd) -> Committed {
         let source = self.position;

@@ -41,7 +41,10 @@ impl GroupCoordinator {
                     let mut share = ShareGroup::new(cx);
                     let subscription = share.read_heartbeat(request, client, cx)?;
                     let answered = share.answer(request, subscription, cx);
-                    group.membership = share.into();
+                    match answered {
+                        Ok(_) => group.membership = share.into(),
+                        Err(_) => share.dissolve(cx),
+                    }
                     answered
                 }
                 (Membership::Absent, _) => {
@@ -104,6 +107,7 @@ impl ShareGroup {
     ) -> Result<Response, Refusal> {
         let id = Id::from(request.member_id.as_str());
         let old = self.members.get(&id).map(|it| &it.subscription);
+        let is_new = old.is_none();
         let is_changed = old.is_none_or(|old| old.topics != new.topics);
         if old != Some(&new) {
             self.members.set_subscription(&id, new);
@@ -111,16 +115,22 @@ impl ShareGroup {
         }
         renew_session(&id, cx);
         self.follow_topics(is_changed, cx);
-        self.retarget(cx)?;
+        // Without room for new targets, those who have one keep it.
+        if let Err(refusal) = self.retarget(cx)
+            && is_new
+        {
+            self.remove(&id, cx);
+            return Err(refusal);
+        }
 
         let member = &self.members[&id];
         // A client repeats its subscription after an error, when it may have missed its assignment.
         let mut must_tell = request.subscribed_topic_names.is_some()
             || request.member_epoch != member.current.epoch;
-        if member.current.epoch != self.epoch {
+        if member.current.epoch != self.target_epoch {
             must_tell |= member.current.assigned != member.target;
             let current = Current {
-                epoch: self.epoch,
+                epoch: self.target_epoch,
                 previous_epoch: member.current.epoch,
                 assigned: member.target.clone(),
                 ..Current::default()
@@ -136,7 +146,7 @@ impl ShareGroup {
             Assignment::default().with_topic_partitions(topics.collect())
         });
         Ok(Response::default()
-            .with_member_epoch(self.epoch)
+            .with_member_epoch(self.target_epoch)
             .with_heartbeat_interval_ms(cx.share_session().heartbeat_interval_ms)
             .with_assignment(assignment))
     }

@@ -1,7 +1,7 @@
 use doppel_cluster::Assignor;
 use doppel_runtime::{PartitionId, TopicId};
 
-use crate::group::assignor::{Assignment, Subscriber, Topic, assign};
+use crate::group::assignor::{Assignment, Subscriber, Topic, assign, simple};
 
 /// Members, each with the places of its topics and with what it was last given.
 struct Group {
@@ -30,18 +30,38 @@ impl Group {
             .push((rng.u64(..).to_string(), topics, Assignment::new()));
     }
 
+    fn subscribers(&self) -> Vec<Subscriber<'_>> {
+        let members = self.members.iter();
+        Vec::from_iter(members.map(|(id, topics, previous)| Subscriber {
+            id,
+            instance_id: None,
+            topics: topics.as_slice().into(),
+            previous,
+        }))
+    }
+
+    /// Checks that each partition has a reader, and each member a partition of its own topics. Says how many
+    /// partitions members have lost.
+    fn share_out(&mut self) -> usize {
+        let assignments = simple::assign(&self.topics, &self.subscribers());
+        let (mut all, mut lost) = (Assignment::new(), 0);
+        for ((_, topics, previous), assignment) in self.members.iter_mut().zip(assignments) {
+            assert_eq!(assignment.is_empty(), topics.is_empty());
+            let is_own =
+                |it: &PartitionId| topics.iter().any(|&own| self.topics[own].id == it.topic);
+            assert!(assignment.iter().all(is_own));
+            all.extend(&assignment);
+            lost += previous.difference(&assignment).count();
+            *previous = assignment;
+        }
+        let partitions = self.topics.iter().map(|it| it.partitions as usize);
+        assert_eq!(all.len(), partitions.sum::<usize>());
+        lost
+    }
+
     /// Checks that each partition has one owner, a subscriber. Says how many have changed owners.
     fn assign(&mut self, assignor: Assignor) -> usize {
-        let members = self
-            .members
-            .iter()
-            .map(|(id, topics, previous)| Subscriber {
-                id,
-                instance_id: None,
-                topics: topics.as_slice().into(),
-                previous,
-            });
-        let assignments = assign(assignor, &self.topics, &Vec::from_iter(members));
+        let assignments = assign(assignor, &self.topics, &self.subscribers());
         let (mut all, mut moved) = (Assignment::new(), 0);
         for ((_, topics, previous), assignment) in self.members.iter_mut().zip(assignments) {
             for partition @ PartitionId { topic, index } in &assignment {
@@ -111,6 +131,28 @@ fn range_cuts_topics_of_one_size_alike() {
             );
             let share = group.topics[0].partitions as usize / group.members.len();
             assert!((share..=share + 1).contains(&left.len()), "seed {seed}");
+        }
+    }
+}
+
+#[test]
+fn simple_leaves_no_partition_unread_and_no_member_idle() {
+    for seed in 0..400 {
+        let (rng, are_alike) = (&mut fastrand::Rng::with_seed(seed), seed % 2 == 0);
+        let mut group = Group::random(rng, are_alike);
+        if seed % 4 < 2 {
+            (group.topics.iter_mut()).for_each(|it| it.partitions = rng.i32(1..3));
+        }
+        for _ in 0..20 {
+            group.share_out();
+            let counts = Vec::from_iter(group.members.iter().map(|it| it.2.len()));
+            let spread = counts.iter().max().unwrap() - counts.iter().min().unwrap();
+            assert!(!are_alike || spread <= 1, "seed {seed}: {counts:?}");
+            assert_eq!(group.share_out(), 0, "seed {seed}");
+            match rng.u8(..3) {
+                0 if group.members.len() > 1 => _ = group.members.remove(1),
+                _ => group.add(rng, are_alike),
+            }
         }
     }
 }

@@ -7,6 +7,7 @@ mod consumer;
 mod limits;
 mod offsets;
 mod reader;
+mod share;
 mod simulation;
 mod synced;
 

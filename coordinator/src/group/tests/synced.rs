@@ -8,8 +8,8 @@ use crate::Entry;
 use crate::group::key::Key;
 use crate::group::{Ceiling, History, LogEnd, Position, SourceOffset, SyncOutcome};
 
-const MIRROR: &str = "dr";
-const BRIEF: [&str; 2] = [
+pub(super) const MIRROR: &str = "dr";
+pub(super) const BRIEF: [&str; 2] = [
     "offsets.retention.minutes=1",
     "offsets.retention.check.interval.ms=1000",
 ];
@@ -24,13 +24,13 @@ fn position((offset, epoch): At) -> Position {
 }
 
 impl World {
-    fn mirroring(settings: &[&str]) -> Self {
+    pub(super) fn mirroring(settings: &[&str]) -> Self {
         let mut world = Self::new(settings);
         world.start_mirror();
         world
     }
 
-    fn partition(&self) -> PartitionId {
+    pub(super) fn partition(&self) -> PartitionId {
         let topic = self.image.topic("t").unwrap().id;
         PartitionId { topic, index: 0 }
     }
@@ -60,7 +60,7 @@ impl World {
         self.image.apply(&record).unwrap();
     }
 
-    fn stop_mirror(&mut self, end: At) {
+    pub(super) fn stop_mirror(&mut self, end: At) {
         let record = Record::StopTopics {
             mirror: MIRROR.to_owned(),
             topics: vec![self.partition().topic],
@@ -70,13 +70,13 @@ impl World {
         self.cut(end, None);
     }
 
-    fn log_end(&self, end: At) -> LogEnd {
+    pub(super) fn log_end(&self, end: At) -> LogEnd {
         let history = History::of(self.image.topic("t").unwrap(), 0).unwrap();
         let end = position(end);
         LogEnd { history, end }
     }
 
-    fn order_cut(&mut self, offset: i64) {
+    pub(super) fn order_cut(&mut self, offset: i64) {
         let topic = self.image.topic("t").unwrap();
         let cut = Cut {
             number: topic.partitions[0].next_cut_number(),
@@ -96,18 +96,22 @@ impl World {
     }
 
     fn sync_up_to(&mut self, source: At, log: LogEnd) -> SyncOutcome {
-        let (position, metadata) = (position(source), String::new());
-        let offered = [(self.partition(), SourceOffset { position, metadata })].into();
-        let ends = [(self.partition(), log)].into();
-        self.step(|groups, now_ms| groups.sync_offsets(GROUP, false, &offered, &ends, now_ms))
+        self.sync_kind(false, source, log)
     }
 
-    fn advance(&mut self, end: At) {
+    pub(super) fn sync_kind(&mut self, is_share: bool, source: At, log: LogEnd) -> SyncOutcome {
+        let (position, metadata) = (position(source), String::new());
+        let offered = [(self.partition(), SourceOffset::new(position, metadata))].into();
+        let ends = [(self.partition(), log)].into();
+        self.step(|groups, now_ms| groups.sync_offsets(GROUP, is_share, &offered, &ends, now_ms))
+    }
+
+    pub(super) fn advance(&mut self, end: At) {
         let ends = [(self.partition(), self.log_end(end))].into();
         self.step(|groups, _| groups.advance_offsets(MIRROR, &ends));
     }
 
-    fn cut(&mut self, end: At, lost_from: Option<i64>) {
+    pub(super) fn cut(&mut self, end: At, lost_from: Option<i64>) {
         let mut ceiling = self.ceiling(end);
         ceiling.lost_from = lost_from.map(Offset);
         assert!(self.pull_back(ceiling));
@@ -410,7 +414,7 @@ fn a_record_without_mirroring_fields_is_a_clients_commit_from_before_the_run() {
 fn a_full_coordinator_takes_no_new_group_and_says_so() {
     let mut world = World::mirroring(&["group.coordinator.memory.bytes=1048576"]);
     let (position, metadata) = (position((30, 2)), "m".repeat(30_000));
-    let offered = [(world.partition(), SourceOffset { position, metadata })].into();
+    let offered = [(world.partition(), SourceOffset::new(position, metadata))].into();
     let ends = [(world.partition(), world.log_end((40, 3)))].into();
     let taken = (0..100).take_while(|group| {
         let id = group.to_string();

@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use super::refresh::SyncKind;
 use super::{ControlHost, Errand, MirrorControl, Report, parse_topics};
+use crate::control::positions::UNSET_SETTINGS;
 
 /// What `check` needs from the rest of the node.
 #[expect(async_fn_in_trait, reason = "no future here needs to be Send")]
@@ -163,6 +164,8 @@ impl<H: ControlHost> MirrorControl<H> {
         let skipped = skipped.map(|it| format!("{} ({})", it.group, it.reason));
         let text = "the last sync left these groups' offsets alone";
         findings.about(question, Verdict::Warning, text, skipped.collect());
+        let unset = local.notes.unset_settings.clone();
+        findings.about(question, Verdict::Warning, UNSET_SETTINGS, unset);
         if !has_source {
             return;
         }

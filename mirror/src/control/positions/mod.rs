@@ -7,6 +7,7 @@ mod consuming;
 mod reading;
 mod round;
 mod share_settings;
+mod stand_ins;
 mod survey;
 
 use std::cell::{Cell, RefCell};
@@ -26,6 +27,8 @@ use self::round::Round;
 pub(super) use self::survey::denied_groups;
 use super::refresh::Link;
 use super::{ControlHost, MirrorControl, SyncKind};
+
+pub(super) const UNSET_SETTINGS: &str = "some share groups would not read here as at the source";
 
 /// How often held positions are moved on, unless the syncs come more often.
 const ADVANCE_INTERVAL: Duration = Duration::from_secs(1);
@@ -62,6 +65,8 @@ struct Syncer {
     /// A sync holds this from beginning to end, so that an older answer never overwrites a newer one.
     link: Mutex<Link>,
     skipped: RefCell<Vec<SkippedGroup>>,
+    /// How share groups' settings differ from the source's.
+    unset: RefCell<Vec<String>>,
 }
 
 /// A group that the sync leaves alone, and why.
@@ -98,11 +103,12 @@ impl<H: ControlHost> MirrorControl<H> {
         }
     }
 
-    /// Those of the last sync.
-    pub(super) fn skipped_groups(&self, mirror: &str) -> Vec<SkippedGroup> {
+    /// The groups that the last sync has left alone, and the settings that it has not copied.
+    pub(super) fn unsynced(&self, mirror: &str) -> (Vec<SkippedGroup>, Vec<String>) {
         let syncers = self.positions.0.borrow();
-        let syncer = syncers.get(mirror);
-        syncer.map_or_else(Vec::new, |it| it.skipped.borrow().clone())
+        let found = (syncers.get(mirror))
+            .map(|it| (it.skipped.borrow().clone(), it.unset.borrow().clone()));
+        found.unwrap_or_default()
     }
 
     fn syncer(self: &Rc<Self>, mirror: &str) -> Rc<Syncer> {

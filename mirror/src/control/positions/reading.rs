@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use doppel_cluster::{MirrorSettings, Topic};
 use doppel_coordinator::group::{Position, SourceGroups, SourceOffset, SourceOffsets};
-use doppel_net::{ClientError, ClusterMetadata};
+use doppel_net::{ClientError, ClusterMetadata, GroupAnswers};
 use doppel_runtime::limits::{ASKED_GROUPS, SYNCED_BYTES};
 use doppel_runtime::{LeaderEpoch, Offset, PartitionId};
+use kafka_protocol::ResponseError::UnsupportedVersion;
 use kafka_protocol::messages::GroupId;
 
 use super::survey::{Source, Survey, is_share, refusal};
@@ -25,11 +26,15 @@ pub(super) type ShareSettings = Vec<(GroupId, Result<BTreeMap<String, String>, i
 
 #[derive(Default)]
 pub(super) struct Reading {
-    /// Those that have positions in the topics.
+    /// Those that have positions in the topics, and all of `shares`.
     pub(super) groups: SourceGroups,
     /// The share groups that read the topics, even if they have no start offset yet.
     pub(super) shares: BTreeSet<String>,
     pub(super) share_settings: ShareSettings,
+    /// For each of those, the partitions in which the source gives no start offset.
+    pub(super) unstarted: BTreeMap<String, Vec<PartitionId>>,
+    /// Share groups that the source lists, although it has them switched off.
+    pub(super) unserved: Vec<String>,
     /// Of the topics that have positions, if any has.
     pub(super) metadata: Option<ClusterMetadata>,
     /// Why some groups may be missing.
@@ -101,16 +106,22 @@ impl Reading {
         );
         asked.await;
 
-        let mut shares = Vec::new();
+        let (mut shares, mut unstarted, mut unserved) = (Vec::new(), BTreeMap::new(), Vec::new());
         let asked = survey.ask(
             of_shares,
-            async |source, broker, ids| source.share_group_offsets(broker, ids).await,
+            async |source, broker, ids| {
+                if_served(ids, source.share_group_offsets(broker, ids).await)
+            },
             |(_, group), answer| {
-                if answer
+                let Some(answer) = answer else {
+                    unserved.push(group.to_string());
+                    return Ok(());
+                };
+                if !answer
                     .iter()
                     .any(|it| topics.contains_key(it.name.as_str()))
                 {
-                    shares.push(group.clone());
+                    return Ok(());
                 }
                 let found = answer.iter().flat_map(|topic| {
                     topic.partitions.iter().map(|it| Found {
@@ -123,7 +134,26 @@ impl Reading {
                         code: it.error_code,
                     })
                 });
-                gathered.add(&group, found)
+                let partitions = found.clone().filter(|it| it.code == 0 && it.offset < 0);
+                let partitions = partitions.filter_map(|it| {
+                    let topic = topics
+                        .get(it.topic)
+                        .filter(|topic| topic.partition(it.index).is_some())?;
+                    Some(PartitionId {
+                        topic: topic.id,
+                        index: it.index,
+                    })
+                });
+                let partitions = Vec::from_iter(partitions);
+                gathered.bytes += POSITION_BYTES * partitions.len();
+                let added = gathered.add(&group, found);
+                if gathered.bytes <= SYNCED_BYTES {
+                    // Even without offsets, so that a consumer group of its name is found.
+                    gathered.groups.entry(group.to_string()).or_default();
+                    unstarted.insert(group.to_string(), partitions);
+                    shares.push(group);
+                }
+                added
             },
         );
         asked.await;
@@ -134,6 +164,7 @@ impl Reading {
         }
 
         let used = gathered.groups.values().flat_map(|offsets| offsets.keys());
+        let used = used.chain(unstarted.values().flatten());
         let used = BTreeSet::from_iter(used.map(|partition| partition.topic));
         let used = topics.values().filter(|topic| used.contains(&topic.id));
         let names = Vec::from_iter(used.map(|topic| topic.name.to_string()));
@@ -146,10 +177,24 @@ impl Reading {
             groups: gathered.groups,
             shares: shares.iter().map(|it| it.to_string()).collect(),
             share_settings,
+            unstarted,
+            unserved,
             metadata,
             trouble: survey.trouble,
         })
     }
+}
+
+/// `None` for each group of a source that does not serve share groups.
+fn if_served<T>(asked: &[GroupId], answers: GroupAnswers<T>) -> GroupAnswers<Option<T>> {
+    if matches!(answers, Err(ClientError::Unsupported { .. })) {
+        return Ok(asked.iter().map(|id| (id.clone(), Ok(None))).collect());
+    }
+    let answers = answers?.into_iter().map(|(id, answer)| match answer {
+        Err(code) if code == UnsupportedVersion.code() => (id, Ok(None)),
+        answer => (id, answer.map(Some)),
+    });
+    Ok(answers.collect())
 }
 
 impl Gathered<'_> {
@@ -176,7 +221,7 @@ impl Gathered<'_> {
                 self.bytes += POSITION_BYTES + metadata.len();
                 offsets.insert(
                     PartitionId { topic, index },
-                    SourceOffset { position, metadata },
+                    SourceOffset::new(position, metadata),
                 );
             }
         }

@@ -11,6 +11,7 @@ use doppel_net::{ClientError, ClusterMetadata, error_name, printable};
 use doppel_runtime::{LeaderEpoch, PartitionId, TopicId};
 
 use super::reading::{Reading, Topics};
+use super::stand_ins::add_stand_ins;
 use super::{SkippedGroup, Syncer};
 use crate::control::refresh::{Notes, SyncKind};
 use crate::control::{ControlHost, MirrorControl, settings_of};
@@ -58,6 +59,8 @@ impl<H: ControlHost> MirrorControl<H> {
             mut groups,
             shares,
             share_settings,
+            unstarted,
+            unserved,
             metadata,
             trouble,
         } = reading.await.map_err(|error| {
@@ -67,7 +70,8 @@ impl<H: ControlHost> MirrorControl<H> {
             error.to_string()
         })?;
 
-        let mut skipped = Vec::new();
+        let mut skipped =
+            Vec::from_iter(unserved.iter().map(|it| SkippedGroup::new(it, NOT_SERVED)));
         if !image.has_share_groups() {
             groups.retain(|group, _| !shares.contains(group));
             skipped.extend(
@@ -76,10 +80,14 @@ impl<H: ControlHost> MirrorControl<H> {
                     .map(|it| SkippedGroup::new(it, NO_SHARE_GROUPS)),
             );
         }
+        let statuses = match metadata {
+            Some(_) => self.host.statuses(name, None).await,
+            None => Vec::new(),
+        };
+        add_stand_ins(&mut groups, &unstarted, &share_settings, &statuses, &image);
         let (groups, shares, mut early) = (Arc::new(groups), Arc::new(shares), None);
         let mut outcomes = Vec::new();
         if let Some(metadata) = metadata {
-            let statuses = self.host.statuses(name, None).await;
             let is_cut = |topic: &Topic| {
                 let settings = TopicSettings::of_mirrored(self.host.settings(), &image, topic);
                 settings.mirror_unclean_leader_election
@@ -147,6 +155,9 @@ impl<H: ControlHost> MirrorControl<H> {
             .iter()
             .for_each(|(group, text)| notes.add(group, text));
         syncer.skipped.replace(skipped);
+        syncer
+            .unset
+            .replace(unset.into_iter().map(|it| it.1).collect());
         self.replace_notes(mirror, SyncKind::GroupOffsets, notes);
     }
 }
@@ -217,6 +228,8 @@ fn sort_out(
 
 const NO_ROOM: &str = "its coordinator here has no room for it; delete unused groups, raise \
                        group.coordinator.memory.bytes, or add it to groups.exclude";
+
+const NOT_SERVED: &str = "the source has share groups switched off, and gives no start offsets; add it to groups.exclude";
 
 const NO_SHARE_GROUPS: &str =
     "share groups need share.version 1 here; run `doppel cluster upgrade`";

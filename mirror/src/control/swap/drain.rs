@@ -12,6 +12,7 @@ use kafka_protocol::ResponseError;
 
 use super::obstacles::{Obstacles, some_of};
 use crate::control::news::News;
+use crate::control::positions::UNSET_SETTINGS;
 use crate::control::refresh::SyncKind;
 use crate::control::start::left_out;
 use crate::control::{ControlHost, MirrorControl, refuse};
@@ -246,6 +247,12 @@ impl<H: ControlHost> MirrorControl<H> {
             let groups = some_of(&groups);
             warnings.push(format!(
                 "the offsets of these groups are not synced: {groups}"
+            ));
+        }
+        if !notes.unset_settings.is_empty() {
+            warnings.push(format!(
+                "{UNSET_SETTINGS}: {}",
+                some_of(&notes.unset_settings)
             ));
         }
         warnings
