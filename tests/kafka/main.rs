@@ -32,6 +32,7 @@ mod releases;
 mod retention;
 mod runbooks;
 mod security;
+mod share;
 mod source_outage;
 mod swap;
 mod the_judge;

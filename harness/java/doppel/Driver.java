@@ -8,8 +8,10 @@ import java.io.InputStreamReader;
 import java.io.PrintStream;
 import java.lang.reflect.InvocationTargetException;
 import java.nio.charset.StandardCharsets;
+import java.util.ArrayList;
 import java.util.Collections;
 import java.util.HashMap;
+import java.util.List;
 import java.util.Map;
 import java.util.concurrent.ExecutionException;
 import org.apache.kafka.common.utils.Utils;
@@ -22,6 +24,7 @@ final class Driver {
   private final Admins admins = new Admins();
   private final Producers producers = new Producers();
   private final MirrorMakers mirrorMakers = new MirrorMakers();
+  private final List<Sharers> sharers = new ArrayList<>();
 
   private Driver() {}
 
@@ -118,6 +121,11 @@ final class Driver {
         return producers.metric(call);
       case "consume":
         return Consumers.consume(call);
+      case "startSharers":
+        sharers.add(new Sharers(call));
+        return sharers.size() - 1;
+      case "sharersStep":
+        return sharers.get(call.get("sharers").asInt()).step(call);
       case "runTool":
         return Tools.run(call);
       case "readLogs":

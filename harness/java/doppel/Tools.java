@@ -6,6 +6,7 @@ import java.io.ByteArrayOutputStream;
 import java.io.PrintStream;
 import java.lang.reflect.InvocationTargetException;
 import java.lang.reflect.Method;
+import java.lang.reflect.Proxy;
 import java.nio.charset.StandardCharsets;
 import java.util.ArrayList;
 import java.util.List;
@@ -13,7 +14,7 @@ import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.locks.LockSupport;
-import org.apache.kafka.common.utils.Exit;
+import java.util.function.Consumer;
 
 /**
  * Runs the main classes of Kafka's command-line tools, one after another in this JVM. Each has its
@@ -34,10 +35,12 @@ final class Tools {
     call.get("args").forEach(arg -> args.add(arg.asText()));
     var status = new CompletableFuture<Integer>();
     List<Runnable> hooks = new CopyOnWriteArrayList<>();
-    Exit.setShutdownHookAdder((name, hook) -> hooks.add(hook));
-    Exit.setExitProcedure(
-        (code, message) -> {
-          status.complete(code);
+    intercept("setShutdownHookAdder", "ShutdownHookAdder", given -> hooks.add((Runnable) given[1]));
+    intercept(
+        "setExitProcedure",
+        "Procedure",
+        given -> {
+          status.complete((Integer) given[0]);
           // An exception would reach the tool's own handlers, which a real exit does not.
           while (true) {
             LockSupport.park();
@@ -60,6 +63,27 @@ final class Tools {
       System.setErr(log);
       log.print(text(STDERR));
     }
+  }
+
+  /** Sets a callback of Kafka's Exit class, whose package depends on the release. */
+  private static void intercept(String setter, String callback, Consumer<Object[]> handler)
+      throws ReflectiveOperationException {
+    Class<?> exit;
+    try {
+      exit = Class.forName("org.apache.kafka.common.utils.Exit");
+    } catch (ClassNotFoundException e) {
+      exit = Class.forName("org.apache.kafka.common.utils.internals.Exit");
+    }
+    Class<?> type = Class.forName(exit.getName() + "$" + callback);
+    Object proxy =
+        Proxy.newProxyInstance(
+            type.getClassLoader(),
+            new Class<?>[] {type},
+            (self, method, given) -> {
+              handler.accept(given);
+              return null;
+            });
+    exit.getMethod(setter, type).invoke(null, proxy);
   }
 
   private static int invoke(Method main, List<String> args) {

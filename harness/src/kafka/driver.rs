@@ -54,12 +54,17 @@ impl Driver {
 
     /// A driver that can also run the main classes of Kafka's command-line tools.
     pub fn start_for_tools() -> Result<Self> {
-        Self::start_with(java_with_tools(JVM)?)
+        Self::start_for_tools_of(Release::MAIN)
+    }
+
+    /// The same with the clients and tools of the main release or a later one.
+    pub fn start_for_tools_of(release: Release) -> Result<Self> {
+        Self::start_with(java_with_tools(release, JVM)?)
     }
 
     /// Like [`Driver::start_for_tools`], in a JVM set up for throughput as a broker's is.
     pub fn start_for_speed() -> Result<Self> {
-        Self::start_with(java_with_tools(Jvm::BROKER)?)
+        Self::start_with(java_with_tools(Release::MAIN, Jvm::BROKER)?)
     }
 
     /// A driver that can also run MirrorMaker 2, in a JVM set up as MirrorMaker's own is.

@@ -28,6 +28,7 @@ const SOURCES: &[(&str, &str)] = sources!(
     "LogReader.java",
     "MirrorMakers.java",
     "Producers.java",
+    "Sharers.java",
     "Tether.java",
     "Tools.java",
     "Wire.java"

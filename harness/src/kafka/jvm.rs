@@ -64,8 +64,8 @@ pub(super) fn java(release: Release, jvm: Jvm) -> Result<Command> {
 }
 
 /// Like [`java`], with the jars of all of Kafka's command-line tools.
-pub(super) fn java_with_tools(jvm: Jvm) -> Result<Command> {
-    java_with(jars::classes()?, &[Release::MAIN, Release::TOOLS], jvm)
+pub(super) fn java_with_tools(release: Release, jvm: Jvm) -> Result<Command> {
+    java_with(jars::classes()?, &[release, release.tools()], jvm)
 }
 
 fn java_with(classes: PathBuf, releases: &[Release], jvm: Jvm) -> Result<Command> {

@@ -9,7 +9,7 @@ pub struct Release {
 }
 
 impl Release {
-    /// What the tests use unless they say otherwise. The Java clients and tools are always its.
+    /// What the tests use unless they say otherwise. That goes for the Java clients and tools too.
     pub const MAIN: Self = Self::kraft("4.1.2");
     pub const NEWEST: Self = Self::kraft("4.4.0");
     pub const LAST_OF_3: Self = Self::kraft("3.9.1");
@@ -26,17 +26,19 @@ impl Release {
         ..Self::MAIN
     };
 
-    /// No broker, but the jars of most command-line tools. The rest are in the broker's.
-    pub(super) const TOOLS: Self = Self {
-        artifact: "kafka-tools",
-        ..Self::MAIN
-    };
-
     /// No broker, but the jars of Kafka Streams and the clients.
     pub(super) const STREAMS: Self = Self {
         artifact: "kafka-streams",
         ..Self::MAIN
     };
+
+    /// No broker, but the jars of most command-line tools. The rest are in the broker's.
+    pub(super) const fn tools(self) -> Self {
+        Self {
+            artifact: "kafka-tools",
+            ..self
+        }
+    }
 
     const fn kraft(version: &'static str) -> Self {
         Self {

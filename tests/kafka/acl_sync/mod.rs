@@ -5,6 +5,7 @@
 mod bindings;
 mod following;
 mod permissions;
+mod share_groups;
 
 use doppel_harness::kafka::{Kafka, Release};
 use doppel_harness::security::Listener;
@@ -12,18 +13,20 @@ use doppel_harness::security::Listener;
 use self::bindings::AUTHORIZER;
 use crate::rig::{Doppel, Outcome};
 
-/// One Kafka serves both, since each start costs seconds.
+/// One Kafka serves all, since each start costs seconds.
 #[test]
 fn the_least_permissions_are_enough_and_each_is_needed_and_acls_follow() {
     let listener = Listener::new("LOGIN", "SASL_PLAINTEXT").plain(&[("mirror", "mirror-secret")]);
     let kafka = Kafka::builder(Release::MAIN)
         .listener(listener)
         .authorizer()
+        .share_groups()
         .start()
         .unwrap();
     permissions::take_each_away(&kafka);
     following::acls_follow_and_local_ones_stay(&kafka);
     following::check_lists_the_missing_users(&kafka);
+    share_groups::describe_syncs_offsets_and_describe_configs_settings(&kafka);
 }
 
 fn destination() -> Doppel {

@@ -10,7 +10,7 @@ use kafka_protocol::messages::{GroupId, OffsetFetchRequest};
 use super::messages::Read;
 use crate::peer::{Isolation, Java, LATEST, shared};
 use crate::rig::calls::{list_offsets_request, name, text};
-use crate::rig::{Doppel, Wire, eventually};
+use crate::rig::{Doppel, Wire, eventually, share};
 
 /// The partitions of every topic of a scenario.
 pub const PARTITIONS: i32 = 6;
@@ -46,16 +46,19 @@ impl Server {
     pub fn start_with(kind: Kind, settings: &[(&str, u32)]) -> Self {
         match kind {
             Kind::Doppel => Self::Doppel(Box::new(Doppel::start_with(|builder| {
-                let settings = DOPPEL_SETTINGS.iter().chain(settings);
+                let timers = DOPPEL_SETTINGS.iter().chain(share::SHORT_TIMERS);
+                let settings = timers.chain(settings);
                 settings.fold(builder, |builder, (key, value)| builder.set(key, value))
             }))),
-            Kind::Kafka => {
-                let settings = shared::SHORT_TIMERS.iter().chain(settings);
-                let builder = Kafka::builder(Release::MAIN);
-                let builder = settings.fold(builder, |builder, (k, v)| builder.set(k, v));
-                Self::Kafka(Box::new(builder.start().unwrap()))
-            }
+            Kind::Kafka => Self::kafka(Release::MAIN, settings),
         }
+    }
+
+    pub fn kafka(release: Release, settings: &[(&str, u32)]) -> Self {
+        let timers = shared::SHORT_TIMERS.iter().chain(share::SHORT_TIMERS);
+        let builder = Kafka::builder(release).share_groups();
+        let builder = (timers.chain(settings)).fold(builder, |builder, (k, v)| builder.set(k, v));
+        Self::Kafka(Box::new(builder.start().unwrap()))
     }
 
     /// A Kafka broker that nobody kills, and that only these tests use.

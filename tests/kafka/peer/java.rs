@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use doppel_harness::kafka::{Driver, ToolOutcome};
+use doppel_harness::kafka::{Driver, Release, ToolOutcome};
 use doppel_harness::security::Store;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -104,6 +104,10 @@ impl Java {
 
     pub fn start_for_tools() -> Self {
         Self(RefCell::new(Driver::start_for_tools().unwrap()))
+    }
+
+    pub fn start_for_tools_of(release: Release) -> Self {
+        Self(RefCell::new(Driver::start_for_tools_of(release).unwrap()))
     }
 
     /// Runs a tool's main class. It needs [`Java::start_for_tools`].

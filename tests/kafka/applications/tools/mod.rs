@@ -3,6 +3,7 @@
 
 mod groups;
 mod records;
+mod share_groups;
 mod topics;
 mod transactions;
 
@@ -25,6 +26,7 @@ const SCRIPTS: &[(&str, &str)] = &[
     ("cluster", "ClusterTool"),
     ("console-consumer", "consumer.ConsoleConsumer"),
     ("console-producer", "ConsoleProducer"),
+    ("console-share-consumer", "consumer.ConsoleShareConsumer"),
     ("consumer-groups", "consumer.group.ConsumerGroupCommand"),
     ("consumer-perf-test", "ConsumerPerformance"),
     ("delete-records", "DeleteRecordsCommand"),
@@ -32,6 +34,7 @@ const SCRIPTS: &[(&str, &str)] = &[
     ("groups", "GroupsCommand"),
     ("log-dirs", "LogDirsCommand"),
     ("producer-perf-test", "ProducerPerformance"),
+    ("share-groups", "consumer.group.ShareGroupCommand"),
     ("topics", "TopicCommand"),
     ("transactions", "TransactionsCommand"),
 ];
@@ -51,12 +54,15 @@ fn on_both_alone(script: fn(&Shell)) {
 }
 
 fn compare(script: fn(&Shell)) {
-    let java = Java::start_for_tools();
+    compare_with(&Java::start_for_tools(), Server::shared_kafka(), script);
+}
+
+fn compare_with(java: &Java, kafka: &Server, script: fn(&Shell)) {
     // As on Kafka, a console consumer's own records must follow those that it is to print.
     let doppel = Server::start_with(Kind::Doppel, &[("offsets.topic.num.partitions", 1)]);
-    let [expected, found] = [Server::shared_kafka(), &doppel].map(|server| {
+    let [expected, found] = [kafka, &doppel].map(|server| {
         let shell = Shell {
-            java: &java,
+            java,
             server,
             cluster: server.address(),
             folder: scratch_dir(),
