@@ -28,6 +28,7 @@ import org.apache.kafka.common.serialization.StringDeserializer;
  */
 final class Sharers {
   private static final String HOLD = "hold";
+  private static final int POLL_INTERVAL_MS = 10;
 
   private final Map<String, Integer> timesSeen = new ConcurrentHashMap<>();
   private final Queue<Delivery> deliveries = new ConcurrentLinkedQueue<>();
@@ -85,8 +86,11 @@ final class Sharers {
       consumer.subscribe(List.of(topic));
       while (!closing) {
         List<Turn> turns = new ArrayList<>();
-        consumer.poll(Duration.ofMillis(100)).forEach(record -> turns.add(turn(record)));
-        if (implicit) {
+        // A poll that waits spins until the member has joined, and starves its own network thread.
+        consumer.poll(Duration.ZERO).forEach(record -> turns.add(turn(record)));
+        if (turns.isEmpty()) {
+          Thread.sleep(POLL_INTERVAL_MS);
+        } else if (implicit) {
           turns.forEach(turn -> deliveries.add(turn.ended(member, null)));
         } else {
           followPlans(member, consumer, turns);

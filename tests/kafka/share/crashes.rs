@@ -1,6 +1,6 @@
 //! A node of three is killed while Java share consumers work through a backlog.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::TcpStream;
 use std::ops::Range;
 
@@ -69,15 +69,17 @@ fn accepted(deliveries: &[Delivery]) -> impl Iterator<Item = &Delivery> {
     deliveries.iter().filter(|it| it.step == "accept")
 }
 
-/// A member may still read a copy that it had from the dead leader, but cannot have its acceptance
-/// confirmed. So a record that really came again shows as a second confirmation.
+/// A record that comes again shows as a second confirmed acceptance. So may a copy whose lock had
+/// ended, once the start offset is past it, but that one has a lower delivery count.
 #[track_caller]
 fn assert_none_lost_and_none_repeated(deliveries: &[Delivery], backlog: Range<i64>) {
     let done = BTreeSet::from_iter(accepted(deliveries).map(|it| it.offset));
     assert_eq!(done, BTreeSet::from_iter(backlog));
-    let mut confirmed = BTreeSet::new();
+    let mut confirmed = BTreeMap::new();
     for delivery in accepted(deliveries).filter(|it| it.error.is_none()) {
-        assert!(confirmed.insert(delivery.offset), "again: {delivery:?}");
+        let earlier = confirmed.insert(delivery.offset, delivery.count);
+        let is_new = earlier.is_none_or(|count| delivery.count < count);
+        assert!(is_new, "again: {delivery:?}");
     }
 }
 

@@ -54,8 +54,8 @@ fn in_implicit_mode_each_committed_record_comes_once() {
 }
 
 #[test]
-fn a_record_whose_lock_times_out_goes_to_another_member_and_the_first_is_refused() {
-    let refusals = on_both(|site| {
+fn a_record_whose_lock_times_out_goes_to_another_member_and_a_late_release_changes_nothing() {
+    let [kafka, doppel] = on_both(|site| {
         let brief = ("share.record.lock.duration.ms", "1000");
         let queue = Queue::create(site, "share-slow", 1, &[brief]);
         let members = queue.join(2, json!({}));
@@ -75,7 +75,7 @@ fn a_record_whose_lock_times_out_goes_to_another_member_and_the_first_is_refused
         assert!(accepted.count > late.count, "{deliveries:#?}");
         assert_ne!(accepted.member, late.member);
         queue.assert_drained();
-        late.error.clone().expect("the late release is refused")
+        late.error.clone()
     });
-    assert_eq!(refusals, ["InvalidRecordStateException"; 2]);
+    assert_eq!(doppel, kafka);
 }

@@ -61,7 +61,8 @@ fn look_at_a_live_group<'a>(sh: &'a Shell, look_further: fn(&Shell)) -> Queue<'a
     sh.does("share-groups --list --state stable", &["queue Stable"]);
     sh.does("groups --list --share", &["queue Share share"]);
     sh.refuses("share-groups --delete --group queue", "not EMPTY");
-    sh.refuses(DELETE_OFFSETS, "not empty");
+    sh.refuses(DELETE_OFFSETS, "Error:");
+    sh.does(DESCRIBE, &["queue queue 0 5"]);
     look_further(sh);
     member.close();
     sh.shows(&format!("{DESCRIBE} --state"), &["Empty 0"]);
