@@ -73,7 +73,7 @@ impl GroupCoordinator {
         topics.collect()
     }
 
-    /// Creates the group if need be. A negative offset leaves the partition to `share.auto.offset.reset`.
+    /// Creates the group if need be, and if any of the topics exists. A negative offset leaves the partition to `share.auto.offset.reset`.
     pub fn alter_start_offsets(
         &mut self,
         request: &AlterShareGroupOffsetsRequest,
@@ -82,7 +82,9 @@ impl GroupCoordinator {
         self.cx.now_ms = now_ms;
         self.drop_offsets_of_deleted_topics();
         self.visit(&request.group_id, |group, cx| {
-            if group.exists() || cx.group.is_empty() {
+            let mut names = request.topics.iter().map(|it| &it.topic_name);
+            let has_effect = names.any(|name| cx.image.topic(name).is_some());
+            if (has_effect && group.exists()) || cx.group.is_empty() {
                 group.check_is_idle_share(&cx.group)?;
             }
             let (mut written, mut growth) = (0, 0);
@@ -98,7 +100,7 @@ impl GroupCoordinator {
             if written > GROUP_BYTES || !cx.fits(growth) {
                 return Err(InvalidCommitOffsetSize);
             }
-            if !group.exists() {
+            if has_effect && !group.exists() {
                 group.membership = ShareGroup::create(cx).into();
             }
             let image = cx.image.clone();
@@ -139,7 +141,9 @@ impl GroupCoordinator {
     ) -> Result<Vec<DeleteShareGroupOffsetsResponseTopic>, ResponseError> {
         self.drop_offsets_of_deleted_topics();
         self.visit(&request.group_id, |group, cx| {
-            group.check_is_idle_share(&cx.group)?;
+            if !request.topics.is_empty() {
+                group.check_is_idle_share(&cx.group)?;
+            }
             let topics = request.topics.iter().map(|asked| {
                 let name = Id::from(asked.topic_name.as_str());
                 let answer = DeleteShareGroupOffsetsResponseTopic::default()
