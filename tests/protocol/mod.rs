@@ -14,6 +14,7 @@ mod produce;
 pub mod quotas;
 pub mod retention;
 mod sasl;
+pub mod share;
 pub mod transactions;
 mod versions;
 
@@ -27,6 +28,7 @@ pub fn covered() -> Vec<kafka_protocol::messages::ApiKey> {
         admin::COVERED,
         features::COVERED,
         sasl::COVERED,
+        share::COVERED,
     ];
     lists.concat()
 }

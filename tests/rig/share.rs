@@ -20,14 +20,17 @@ use kafka_protocol::messages::{
 use super::calls::{name, text};
 use super::{Wire, eventually};
 
-/// A broker's settings, so that a group may have brief locks and sessions.
+/// A broker's settings, so that a group may have brief locks and sessions, or ones that outlast a test.
 pub const SHORT_TIMERS: &[(&str, u32)] = &[
     ("group.share.heartbeat.interval.ms", 200),
     ("group.share.min.heartbeat.interval.ms", 50),
     ("group.share.min.session.timeout.ms", 100),
     ("group.share.min.record.lock.duration.ms", 1000),
+    ("group.share.max.session.timeout.ms", 900_000),
+    ("group.share.max.record.lock.duration.ms", 900_000),
 ];
 
+pub const GAP: i8 = 0;
 pub const ACCEPT: i8 = 1;
 pub const RELEASE: i8 = 2;
 pub const REJECT: i8 = 3;

@@ -55,6 +55,7 @@ impl Brokers {
         ];
         let settings = || SETTINGS.iter().chain(&own);
         let kafka = (Kafka::builder(Release::MAIN).listener(listener.clone()))
+            .share_groups()
             .set("controller.quorum.append.linger.ms", 0)
             .set("group.coordinator.append.linger.ms", 0);
         let kafka = settings().fold(kafka, |it, (key, value)| it.set(key, value));
@@ -116,7 +117,8 @@ impl<'a> Pair<'a> {
                 let name = schema
                     .name_of(key)
                     .unwrap_or_else(|| panic!("API {key} has no row"));
-                pair.advertised.insert(name, min as i16..=max as i16);
+                pair.advertised
+                    .insert(name, schema.versions(name, min, max));
             }
         }
         pair.sides
@@ -146,6 +148,18 @@ impl<'a> Pair<'a> {
         let join = json!({ "GroupId": "billing-live", "MemberId": "m", "RebalanceTimeoutMs": 60_000,
             "SubscribedTopicNames": ["orders"], "TopicPartitions": [] });
         self.administer("ConsumerGroupHeartbeat", 1, &join);
+        for side in 0..2 {
+            let mut beat = json!({ "GroupId": "billing-shared", "MemberId": "m", "SubscribedTopicNames": ["orders"] });
+            eventually("the share group's member is assigned its topic", || {
+                let answer = self.ask_one(side, Link::Main, "ShareGroupHeartbeat", 1, &beat);
+                beat["MemberEpoch"] = answer["MemberEpoch"].clone();
+                ensure!(
+                    answer["Assignment"]["TopicPartitions"][0].is_object(),
+                    "{answer}"
+                );
+                Ok(())
+            });
+        }
         for side in &mut self.sides {
             let producer = side.ask(
                 "InitProducerId",

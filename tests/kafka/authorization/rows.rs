@@ -8,8 +8,14 @@ use serde_json::{Value, json};
 use super::grants::{CLUSTER, LITERAL, TOPIC, creation};
 
 pub const TOPICS: [&str; 3] = ["orders", "orders-missing", "closed"];
-/// `billing` has offsets, and `billing-live` a member that reads `orders`.
-pub const GROUPS: [&str; 4] = ["billing", "billing-live", "billing-missing", "closed"];
+/// `billing` has offsets, and `billing-live` a member that reads `orders`. So has the share group.
+pub const GROUPS: [&str; 5] = [
+    "billing",
+    "billing-live",
+    "billing-shared",
+    "billing-missing",
+    "closed",
+];
 /// Asking for it takes the right to create it, and creates nothing.
 pub const ILLEGAL: &str = "orders!";
 /// After a login, these would begin another.
@@ -28,7 +34,15 @@ pub fn batch(producer: Option<i64>) -> Value {
 }
 
 pub fn rows() -> Vec<(&'static str, Value)> {
-    [records(), topics(), groups(), transactions(), cluster()].concat()
+    [
+        records(),
+        topics(),
+        groups(),
+        share_groups(),
+        transactions(),
+        cluster(),
+    ]
+    .concat()
 }
 
 #[rustfmt::skip]
@@ -117,6 +131,35 @@ fn groups() -> Vec<(&'static str, Value)> {
         ("OffsetDelete", json!({ "GroupId": "billing",
             "Topics": each(|it| json!({ "Name": it, "Partitions": [{ "PartitionIndex": 1 }] })) })),
         ("TxnOffsetCommit", json!({ "TransactionalId": "ledger", "ProducerId": STRANGER, "GroupId": "billing", "Topics": offsets })),
+    ]
+}
+
+#[rustfmt::skip]
+fn share_groups() -> Vec<(&'static str, Value)> {
+    let group = "billing-shared";
+    let beat = |topics: &[&str]| json!({ "GroupId": group, "MemberId": "stranger", "MemberEpoch": 9,
+        "SubscribedTopicNames": topics });
+    // The partition does not exist, so nothing is acquired. ShareAcknowledge closes the session.
+    let in_session = |epoch: i32, batches: Value| json!({ "GroupId": group, "MemberId": "c2hhcmUtbWVtYmVyLW9uZQ",
+        "ShareSessionEpoch": epoch, "Topics": (["orders", "closed"].map(|it| json!({ "TopicId": it,
+            "Partitions": [{ "PartitionIndex": 9, "AcknowledgementBatches": batches }] }))) });
+    let fetch = |mut request: Value| { request["MaxRecords"] = json!(1); request };
+    let accepted = json!([{ "AcknowledgeTypes": [1] }]);
+    let describe = |topics: Value| json!({
+        "Groups": [{ "GroupId": group, "Topics": topics }, { "GroupId": "closed", "Topics": topics }] });
+    let alter = |topic: &str| json!({ "GroupId": group, "Topics": [{ "TopicName": topic, "Partitions": [{}] }] });
+    vec![
+        ("ShareGroupHeartbeat", beat(&["orders", "orders-missing"])),
+        ("ShareGroupHeartbeat", beat(&["orders", "closed"])),
+        ("ShareGroupDescribe", json!({ "GroupIds": GROUPS, "IncludeAuthorizedOperations": true })),
+        ("ShareFetch", fetch(in_session(0, json!([])))),
+        ("ShareFetch", fetch(in_session(1, accepted.clone()))),
+        ("ShareAcknowledge", in_session(-1, accepted)),
+        ("DescribeShareGroupOffsets", describe(each(|it| json!({ "TopicName": it, "Partitions": [0] })))),
+        ("DescribeShareGroupOffsets", describe(json!(null))),
+        ("AlterShareGroupOffsets", alter("orders")),
+        ("AlterShareGroupOffsets", alter("orders-missing")),
+        ("DeleteShareGroupOffsets", json!({ "GroupId": group, "Topics": each(|it| json!({ "TopicName": it })) })),
     ]
 }
 

@@ -1,6 +1,7 @@
 //! Every way in which doppel's answer may differ from Kafka's. docs/compatibility.md has the same
 //! table.
 
+use kafka_protocol::messages::ApiKey;
 use serde_json::{Value, json};
 
 use super::FIRST_PRIVATE_KEY;
@@ -43,7 +44,13 @@ const ALLOWED: &[Allowed] = &[
             (None, Some(api)) => api["ApiKey"].as_i64() >= Some(FIRST_PRIVATE_KEY),
             (_, api) => api.is_none(),
         },
-        reason: "doppel lacks some APIs and has its admin calls. Those it shares have the same versions.",
+        reason: "doppel lacks some APIs and has its admin calls. Those it shares have the same versions, but for the next row.",
+    },
+    Allowed {
+        apis: &["ApiVersions"],
+        when: |it| it.is_in(".ApiKeys.MaxVersion") && NEWER_SHARE_APIS.iter().any(|&api| it.around[0]["ApiKey"] == api as i16)
+            || it.kafka.is_none() && it.is_about("share.version"),
+        reason: "doppel has the share versions of Kafka 4.2, and `share.version` is on. In Kafka 4.1 share groups are a preview.",
     },
     Allowed {
         apis: &["ApiVersions"],
@@ -85,8 +92,47 @@ const ALLOWED: &[Allowed] = &[
     },
     Allowed {
         apis: &["DescribeConfigs"],
-        when: |it| it.doppel.is_none() && (it.is_about("share.") || it.is_about("streams.")),
-        reason: "There are no share groups or streams groups, so groups lack their settings.",
+        when: |it| it.doppel.is_none() && it.is_about("streams.")
+            || it.kafka.is_none() && NEWER_SHARE_SETTINGS.iter().any(|name| it.is_about(name)),
+        reason: "Groups lack the settings of streams groups, and have three of share groups that are newer than Kafka 4.1.",
+    },
+    Allowed {
+        apis: &[],
+        when: |it| it.doppel.is_none() && it.is_about("__share_group_state"),
+        reason: "The state of share groups is in `__consumer_offsets`, so it has no topic of its own.",
+    },
+    Allowed {
+        apis: &["ShareGroupDescribe"],
+        when: |it| it.field.ends_with("Epoch") && it.are_both_above(0)
+            && it.around.iter().any(|it| entries(&it["Members"]).any(|it| it["Assignment"]["TopicPartitions"] != json!([]))),
+        reason: "A member is assigned partitions in its first heartbeat. Kafka prepares them first, which takes another epoch.",
+    },
+    Allowed {
+        apis: &["AlterShareGroupOffsets"],
+        when: |it| it.is_in(".TopicId") && it.around[0]["Partitions"][0]["ErrorCode"] == TOPIC_AUTHORIZATION_FAILED,
+        reason: "doppel does not give the ID of a topic that the client may not read.",
+    },
+    Allowed {
+        apis: &["AlterShareGroupOffsets"],
+        when: |it| it.field == ".ErrorCode" && it.kafka == Some(json!(0)) && it.doppel == Some(json!(NON_EMPTY_GROUP))
+            && it.around[0]["Responses"] == json!([]),
+        reason: "Kafka 4.1 drops the topics that exist from this request, so it never looks at the group. Later releases give doppel's code.",
+    },
+    Allowed {
+        apis: &["ShareGroupHeartbeat"],
+        when: |it| it.request["MemberEpoch"] == 0 && it.around.last().is_some_and(|whole| whole["ErrorCode"] == FENCED_MEMBER_EPOCH),
+        reason: "A known member may join again with epoch 0, as in later releases. Kafka 4.1 fences it.",
+    },
+    Allowed {
+        apis: &["ShareGroupHeartbeat"],
+        when: |it| it.field == ".Assignment" && it.kafka == Some(Value::Null)
+            && it.request["MemberEpoch"].as_i64() < it.around[0]["MemberEpoch"].as_i64(),
+        reason: "A member that has missed a response is told its assignment again.",
+    },
+    Allowed {
+        apis: &["DeleteShareGroupOffsets"],
+        when: |it| it.field == ".Responses" && it.kafka.is_none() && it.around[0]["Responses"] == json!([]),
+        reason: "For a group that has never had a partition, Kafka leaves the topics out of its answer.",
     },
     Allowed {
         apis: &["CreateTopics", "DescribeConfigs"],
@@ -109,7 +155,20 @@ const ALLOWED: &[Allowed] = &[
 ];
 
 const UNKNOWN_SERVER_ERROR: i16 = -1;
+const TOPIC_AUTHORIZATION_FAILED: i16 = 29;
+const NON_EMPTY_GROUP: i16 = 68;
+const FENCED_MEMBER_EPOCH: i16 = 110;
 const CLUSTER_DEFAULT: i8 = 3;
+const NEWER_SHARE_APIS: [ApiKey; 3] = [
+    ApiKey::ShareFetch,
+    ApiKey::ShareAcknowledge,
+    ApiKey::DescribeShareGroupOffsets,
+];
+const NEWER_SHARE_SETTINGS: [&str; 3] = [
+    "share.delivery.count.limit",
+    "share.partition.max.record.locks",
+    "share.renew.acknowledge.enable",
+];
 
 impl Difference {
     fn is_in(&self, field: &str) -> bool {

@@ -42,6 +42,8 @@ pub const SETTINGS: &[(&str, &str)] = &[
     ("group.consumer.max.session.timeout.ms", "900000"),
     ("group.consumer.session.timeout.ms", "900000"),
     ("group.initial.rebalance.delay.ms", "0"),
+    ("group.share.max.session.timeout.ms", "900000"),
+    ("group.share.session.timeout.ms", "900000"),
     ("log.cleaner.backoff.ms", "86400000"),
     ("log.retention.check.interval.ms", "86400000"),
     ("node.id", "1"),
@@ -52,6 +54,7 @@ pub const SETTINGS: &[(&str, &str)] = &[
 /// Not the shared broker: that has other settings, and other tests' topics in its lists.
 fn start_kafka() -> Kafka {
     let builder = Kafka::builder(Release::MAIN)
+        .share_groups()
         .set("controller.quorum.append.linger.ms", 0)
         .set("group.coordinator.append.linger.ms", 0)
         .set("log.initial.task.delay.ms", 86_400_000);
@@ -82,7 +85,7 @@ impl<'a> Pair<'a> {
             let [key, min, max] =
                 ["ApiKey", "MinVersion", "MaxVersion"].map(|it| api[it].as_i64().unwrap());
             match schema.name_of(key) {
-                Some(name) => drop(advertised.insert(name, min as i16..=max as i16)),
+                Some(name) => drop(advertised.insert(name, schema.versions(name, min, max))),
                 None if key < FIRST_PRIVATE_KEY => without_moves.push(key),
                 None => {}
             }

@@ -2,6 +2,7 @@
 //! shares no protocol code with doppel.
 
 use std::collections::HashMap;
+use std::ops::RangeInclusive;
 use std::path::Path;
 use std::process::Command;
 
@@ -19,6 +20,7 @@ pub struct Schema(HashMap<&'static str, [Message; 2]>);
 #[serde(rename_all = "camelCase")]
 pub struct Message {
     pub api_key: i16,
+    valid_versions: Versions,
     pub flexible_versions: Versions,
     pub fields: Vec<Field>,
     #[serde(default)]
@@ -81,6 +83,12 @@ impl Schema {
 
     pub fn response(&self, api: &str) -> &Message {
         &self.0[api][1]
+    }
+
+    /// An API's versions from `min` to `max`, without those that are newer than this Kafka.
+    pub fn versions(&self, api: &str, min: i64, max: i64) -> RangeInclusive<i16> {
+        let (known, all) = (&self.request(api).valid_versions, min as i16..=max as i16);
+        min as i16..=all.rev().find(|&it| known.has(it)).unwrap()
     }
 
     pub fn name_of(&self, key: i64) -> Option<&'static str> {

@@ -63,7 +63,7 @@ impl<'a> Sequence<'a> {
 
     /// Compares the answers, and returns Kafka's.
     pub fn call(&mut self, api: &'static str, version: i16, request: Value) -> Result<Value, Stop> {
-        let link = if api == "Fetch" {
+        let link = if ["Fetch", "ShareFetch", "ShareAcknowledge"].contains(&api) {
             Link::Fetch
         } else {
             Link::Main

@@ -24,7 +24,7 @@ pub const CLOSED: &str = "the connection was closed";
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Link {
     Main,
-    /// Holds the fetch session, so nothing else may close it.
+    /// Holds the fetch session and the share sessions, so nothing else may close it.
     Fetch,
     /// One request that may wait for others, by its step.
     Own(usize),

@@ -47,6 +47,9 @@ const BROKER_SETTINGS: Settings = &[
 const GROUP_SETTINGS: Settings = &[
     ("consumer.heartbeat.interval.ms", &["5000", "6000"]),
     ("consumer.session.timeout.ms", &["800000"]),
+    ("share.auto.offset.reset", &["earliest", "by_duration:PT1H"]),
+    ("share.isolation.level", &["read_committed"]),
+    ("share.record.lock.duration.ms", &["15000", "60000"]),
 ];
 
 impl Player<'_> {

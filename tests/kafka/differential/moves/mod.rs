@@ -9,6 +9,7 @@ mod dice;
 mod offsets;
 mod produce;
 mod reads;
+mod share;
 mod stories;
 mod topics;
 mod transactions;
@@ -21,6 +22,8 @@ use self::dice::Dice;
 use super::sequence::{Sequence, Step, Stop};
 
 const STEPS: usize = 250;
+/// They come last, since a share group keeps its ID from the other kinds for good.
+const SHARE_MOVES: usize = 40;
 
 /// What an API may change.
 #[derive(Clone, Copy, PartialEq)]
@@ -49,6 +52,7 @@ pub const APIS: &[(&str, Effect, Meets)] = {
         ("AlterConfigs", Metadata, Both),
         ("AlterPartitionReassignments", Metadata, Both),
         ("AlterReplicaLogDirs", Nothing, Both),
+        ("AlterShareGroupOffsets", State, Both),
         ("AlterUserScramCredentials", Metadata, Both),
         ("ApiVersions", Nothing, Both),
         ("ConsumerGroupDescribe", Nothing, Both),
@@ -59,6 +63,7 @@ pub const APIS: &[(&str, Effect, Meets)] = {
         ("DeleteAcls", Nothing, Refusal),
         ("DeleteGroups", State, Both),
         ("DeleteRecords", State, Both),
+        ("DeleteShareGroupOffsets", State, Both),
         ("DeleteTopics", Metadata, Both),
         ("DescribeAcls", Nothing, Refusal),
         ("DescribeClientQuotas", Nothing, Both),
@@ -67,6 +72,7 @@ pub const APIS: &[(&str, Effect, Meets)] = {
         ("DescribeGroups", Nothing, Both),
         ("DescribeLogDirs", Nothing, Success),
         ("DescribeProducers", Nothing, Both),
+        ("DescribeShareGroupOffsets", Nothing, Success),
         ("DescribeTopicPartitions", Nothing, Both),
         ("DescribeTransactions", Nothing, Both),
         ("DescribeUserScramCredentials", Nothing, Both),
@@ -92,6 +98,10 @@ pub const APIS: &[(&str, Effect, Meets)] = {
         ("Produce", State, Both),
         ("SaslAuthenticate", Nothing, Refusal),
         ("SaslHandshake", Nothing, Refusal),
+        ("ShareAcknowledge", State, Both),
+        ("ShareFetch", State, Both),
+        ("ShareGroupDescribe", Nothing, Both),
+        ("ShareGroupHeartbeat", State, Both),
         ("SyncGroup", State, Both),
         ("TxnOffsetCommit", State, Both),
         ("WriteTxnMarkers", State, Both),
@@ -126,6 +136,7 @@ struct Player<'a> {
     session: Option<reads::Session>,
     producers: Vec<produce::Producer>,
     groups: Vec<offsets::Group>,
+    sharers: [share::Member; 2],
 }
 
 pub fn play(seed: u64, prefix: String, sequence: Sequence) -> Vec<Step> {
@@ -138,6 +149,7 @@ pub fn play(seed: u64, prefix: String, sequence: Sequence) -> Vec<Step> {
         session: None,
         producers: Vec::new(),
         groups: offsets::Group::all(&prefix),
+        sharers: Default::default(),
         prefix,
     };
     let mut outcome = player.create_first_topics();
@@ -147,6 +159,11 @@ pub fn play(seed: u64, prefix: String, sequence: Sequence) -> Vec<Step> {
             false => THEMES[seed as usize % THEMES.len()],
         };
         outcome = player.make_one_of(&theme.concat());
+    }
+    for _ in 0..SHARE_MOVES {
+        if !matches!(outcome, Err(Stop::Parted)) {
+            outcome = player.make_one_of(share::MOVES);
+        }
     }
     player.sequence.finish()
 }
