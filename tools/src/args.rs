@@ -62,7 +62,7 @@ pub enum Command {
     /// Create, inspect, change, delete, write and read topics, on doppel or on Kafka
     #[command(subcommand, after_help = topic::EXAMPLES)]
     Topic(topic::TopicCommand),
-    /// Show consumer groups with their lag, and move or delete their offsets
+    /// Show consumer and share groups with their lag, and move or delete their offsets
     #[command(subcommand, after_help = group::EXAMPLES)]
     Group(group::GroupCommand),
     /// Show and change the settings of brokers, topics and groups, and clients' quotas

@@ -29,7 +29,7 @@ pub struct Selection {
     /// A topic, or `*` for all
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     topic: Vec<String>,
-    /// A consumer group, or `*` for all
+    /// A consumer or share group, or `*` for all
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     group: Vec<String>,
     /// A transactional ID, or `*` for all
@@ -48,7 +48,7 @@ pub struct Selection {
     /// Write, describe and create on the topics; write and describe on the transactional IDs
     #[arg(long, requires = "topic")]
     producer: bool,
-    /// Read and describe on the topics; read on the groups
+    /// Read and describe on the topics; read on the groups. Share consumers need the same
     #[arg(long, requires_all = ["topic", "group"])]
     consumer: bool,
     /// The IP address that a client comes from. A binding without one is for all

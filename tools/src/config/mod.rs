@@ -30,6 +30,7 @@ Examples:
   doppel config unset mirror.replication.throttled.rate
   doppel config describe --broker 1
   doppel config set --group billing consumer.session.timeout.ms=50000
+  doppel config set --group workers share.auto.offset.reset=earliest
   doppel config set --client reports consumer_byte_rate=10000000
   doppel config quotas
 
@@ -80,7 +81,7 @@ pub struct Resource {
     /// A topic's settings
     #[arg(long, value_name = "NAME", conflicts_with = "group")]
     topic: Option<String>,
-    /// A consumer group's settings
+    /// A consumer or share group's settings
     #[arg(long, value_name = "NAME")]
     group: Option<String>,
     #[command(flatten)]

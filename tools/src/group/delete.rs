@@ -1,6 +1,6 @@
 //! `group delete`.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
 use doppel_net::{Connection, printable};
@@ -12,7 +12,7 @@ use kafka_protocol::messages::offset_delete_request::{
 use kafka_protocol::messages::{DeleteGroupsRequest, GroupId, OffsetDeleteRequest, TopicName};
 use serde_json::json;
 
-use super::{coordinator, has_members, members, no_such_group, offsets};
+use super::{coordinator, has_members, members, no_such_group, offsets, share};
 use crate::client::Client;
 use crate::output;
 use crate::topic::retry::Refused;
@@ -28,16 +28,28 @@ pub struct DeleteArgs {
     /// The group
     #[arg(value_parser = NonEmptyStringValueParser::new())]
     name: String,
-    /// Delete only the offsets in this topic, to which no member may subscribe
+    /// Delete only the offsets in this topic, to which no member may subscribe. A share group must
+    /// have no members at all
     #[arg(long, value_name = "NAME")]
     topic: Option<String>,
 }
 
 pub async fn run(client: &mut Client, args: DeleteArgs, json: bool) -> Result<()> {
     let DeleteArgs { name, topic } = &args;
-    let mut places = Vec::from_iter(offsets::fetch(client, name).await?.into_keys());
+    let group = members::describe(client, name).await?;
+    let is_share = group.as_ref().is_some_and(|it| it.is_share());
+    let offsets = match is_share {
+        true => share::start_offsets(client, name).await?.0,
+        false => offsets::fetch(client, name).await?,
+    };
+    let mut places = Vec::from_iter(offsets.into_keys());
     places.retain(|place| topic.as_ref().is_none_or(|topic| *topic == place.topic));
     match topic {
+        Some(_) if group.is_none() => return Err(no_such_group(name)),
+        Some(topic) if places.is_empty() => bail!(
+            "group {name} has no offsets in topic {topic}; `doppel group describe` shows those it has"
+        ),
+        Some(topic) if is_share => share::delete_start_offsets(client, name, topic).await?,
         Some(topic) => {
             let partitions = places.iter().map(|place| place.partition);
             delete_offsets(client, name, topic, partitions.collect()).await?;
@@ -73,12 +85,6 @@ async fn delete_offsets(
     topic: &str,
     partitions: Vec<i32>,
 ) -> Result<()> {
-    let group = members::describe(client, name).await?;
-    group.ok_or_else(|| no_such_group(name))?;
-    ensure!(
-        !partitions.is_empty(),
-        "group {name} has no offsets in topic {topic}; `doppel group describe` shows those it has"
-    );
     let partition = |index| OffsetDeleteRequestPartition::default().with_partition_index(index);
     let asked = OffsetDeleteRequestTopic::default()
         .with_name(TopicName(topic.to_owned().into()))

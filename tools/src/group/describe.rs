@@ -13,6 +13,7 @@ use serde_json::json;
 use super::members::{self, Membership};
 use super::no_such_group;
 use super::offsets::{self, Offsets, Place};
+use super::share::{self, Lags};
 use crate::client::Client;
 use crate::output::{self, or_dash, table};
 use crate::topic::retry::{Refused, Retries};
@@ -37,13 +38,16 @@ struct Partition {
     offset: Option<Offset>,
     log_end_offset: Option<Offset>,
     lag: Option<i64>,
+    /// The owner. A share group has none.
     member_id: Option<String>,
+    /// All that it is assigned to.
+    member_ids: Vec<String>,
 }
 
 pub async fn list(client: &mut Client, json: bool) -> Result<()> {
     let mut groups = Vec::new();
     for name in names(client).await? {
-        // It may have been deleted since, or be of a type that commits no offsets.
+        // It may have been deleted since, or be of another type, such as a streams group.
         groups.extend(Group::read(client, &name).await?);
     }
     measure_lag(client, &mut groups).await?;
@@ -109,18 +113,29 @@ impl Group {
         let Some(membership) = members::describe(client, name).await? else {
             return Ok(None);
         };
-        let committed = offsets::fetch(client, name).await?;
-        let mut owners = BTreeMap::from_iter(committed.keys().map(|place| (place, None)));
+        let (committed, lags) = match membership.is_share() {
+            true => share::start_offsets(client, name).await?,
+            false => (offsets::fetch(client, name).await?, Lags::new()),
+        };
+        let mut readers = BTreeMap::from_iter(committed.keys().map(|place| (place, Vec::new())));
         for member in &membership.members {
-            let places = member.assignment.iter().flatten();
-            owners.extend(places.map(|place| (place, Some(member.member_id.clone()))));
+            for place in member.assignment.iter().flatten() {
+                readers
+                    .entry(place)
+                    .or_default()
+                    .push(member.member_id.clone());
+            }
         }
-        let partitions = owners.into_iter().map(|(place, member_id)| Partition {
+        let partitions = readers.into_iter().map(|(place, member_ids)| Partition {
             place: place.clone(),
             offset: committed.get(place).copied(),
             log_end_offset: None,
-            lag: None,
-            member_id,
+            lag: lags.get(place).copied(),
+            member_id: member_ids
+                .last()
+                .filter(|_| !membership.is_share())
+                .cloned(),
+            member_ids,
         });
         Ok(Some(Self {
             name: name.to_owned(),
@@ -131,7 +146,8 @@ impl Group {
     }
 }
 
-/// The log ends are read after the offsets, so a group that keeps up is never ahead of them.
+/// The log ends are read after the offsets, so a group that keeps up is never ahead of them. A lag that
+/// the coordinator has told stays, since it leaves out the records that a share group has finished with.
 async fn measure_lag(client: &mut Client, groups: &mut [Group]) -> Result<()> {
     let partitions = groups.iter().flat_map(|group| &group.partitions);
     let ends = log_ends(client, partitions.map(|it| &it.place)).await;
@@ -140,7 +156,9 @@ async fn measure_lag(client: &mut Client, groups: &mut [Group]) -> Result<()> {
         for it in &mut group.partitions {
             it.log_end_offset = ends.get(&it.place).copied();
             let both = it.log_end_offset.zip(it.offset);
-            it.lag = both.map(|(end, offset)| end.0.saturating_sub(offset.0));
+            it.lag = it
+                .lag
+                .or(both.map(|(end, offset)| end.0.saturating_sub(offset.0)));
         }
         let committed = group.partitions.iter().filter(|it| it.offset.is_some());
         let lags = committed.map(|it| it.lag.map(|lag| lag.max(0)));
@@ -192,8 +210,22 @@ impl fmt::Display for Group {
             or_dash(assignor.as_deref().map(printable))
         )?;
         writeln!(f, "Lag:      {}\n", or_dash(self.lag))?;
+        let is_share = self.membership.is_share();
         if members.is_empty() {
             f.write_str("It has no members.")?;
+        } else if is_share {
+            let rows = members.iter().map(|it| {
+                let places = it.assignment.as_deref().unwrap_or_default();
+                vec![
+                    it.member_id.clone(),
+                    it.client_id.clone(),
+                    it.host.clone(),
+                    places.len().to_string(),
+                    or_dash(in_brief(places)),
+                ]
+            });
+            let header = ["MEMBER", "CLIENT", "HOST", "PARTITIONS", "ASSIGNMENT"];
+            f.write_str(&table(&header, rows))?;
         } else {
             let rows = members.iter().map(|it| {
                 vec![
@@ -217,10 +249,32 @@ impl fmt::Display for Group {
                 or_dash(it.offset),
                 or_dash(it.log_end_offset),
                 or_dash(it.lag),
-                or_dash(it.member_id.as_ref()),
+                match is_share {
+                    true => it.member_ids.len().to_string(),
+                    false => or_dash(it.member_id.as_ref()),
+                },
             ]
         });
-        let header = ["TOPIC", "PARTITION", "OFFSET", "LOG-END", "LAG", "MEMBER"];
+        let header = match is_share {
+            true => [
+                "TOPIC",
+                "PARTITION",
+                "START-OFFSET",
+                "LOG-END",
+                "LAG",
+                "MEMBERS",
+            ],
+            false => ["TOPIC", "PARTITION", "OFFSET", "LOG-END", "LAG", "MEMBER"],
+        };
         write!(f, "\n\n{}", table(&header, rows))
     }
+}
+
+/// Sorted places as one word, such as `jobs:0,1;mail:0`.
+fn in_brief(places: &[Place]) -> Option<String> {
+    let topics = places.chunk_by(|a, b| a.topic == b.topic).map(|same| {
+        let indexes = Vec::from_iter(same.iter().map(|it| it.partition.to_string()));
+        format!("{}:{}", same[0].topic, indexes.join(","))
+    });
+    topics.reduce(|all, next| all + ";" + &next)
 }

@@ -1,17 +1,21 @@
-//! Who is in a group, in one form for the classic protocol and for KIP-848.
+//! Who is in a group, in one form for the classic protocol, for KIP-848 and for share groups.
 
 use anyhow::{Context, Result};
 use bytes::Buf;
 use doppel_net::Connection;
 use doppel_runtime::TokioNetwork;
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::{ConsumerGroupDescribeRequest, DescribeGroupsRequest, GroupId};
+use kafka_protocol::messages::{
+    ConsumerGroupDescribeRequest, DescribeGroupsRequest, GroupId, ShareGroupDescribeRequest,
+};
 use serde::Serialize;
 
 use super::coordinator;
 use super::offsets::Place;
 use crate::client::Client;
 use crate::topic::retry::Refused;
+
+const SHARE: &str = "share";
 
 #[derive(Serialize)]
 pub struct Membership {
@@ -34,17 +38,25 @@ pub struct Member {
     pub assignment: Option<Vec<Place>>,
 }
 
-/// `None` if there is no such consumer group.
+impl Membership {
+    pub fn is_share(&self) -> bool {
+        self.kind == SHARE
+    }
+}
+
+/// `None` if there is no such consumer or share group.
 pub async fn describe(client: &mut Client, group: &str) -> Result<Option<Membership>> {
     let id = GroupId(group.to_owned().into());
-    let either =
-        async |connection: &mut Connection<TokioNetwork>| match of_consumer_group(connection, &id)
-            .await?
-        {
-            None => of_classic_group(connection, &id).await,
+    let of_any_kind = async |connection: &mut Connection<TokioNetwork>| {
+        if let found @ Some(_) = of_consumer_group(connection, &id).await? {
+            return Ok(found);
+        }
+        match of_classic_group(connection, &id).await? {
+            None => of_share_group(connection, &id).await,
             found => Ok(found),
-        };
-    let described = coordinator::ask(client, group, either).await;
+        }
+    };
+    let described = coordinator::ask(client, group, of_any_kind).await;
     let mut found = described.with_context(|| format!("cannot describe group {group}"))?;
     if let Some(Membership { members, .. }) = &mut found {
         members.sort_by(|a, b| a.member_id.cmp(&b.member_id));
@@ -64,9 +76,7 @@ async fn of_consumer_group(
     let request = ConsumerGroupDescribeRequest::default().with_group_ids(vec![id.clone()]);
     let group = connection.call_at(&request, version).await?.groups.pop();
     let group = group.context("the broker's answer leaves out the group")?;
-    if let Some(ResponseError::GroupIdNotFound | ResponseError::UnsupportedVersion) =
-        ResponseError::try_from_code(group.error_code)
-    {
+    if is_of_another_kind(group.error_code) {
         return Ok(None);
     }
     Refused::check(group.error_code, group.error_message.as_deref())?;
@@ -90,6 +100,50 @@ async fn of_consumer_group(
         assignor: unless_empty(&group.assignor_name),
         members: members.collect(),
     }))
+}
+
+async fn of_share_group(
+    connection: &mut Connection<TokioNetwork>,
+    id: &GroupId,
+) -> Result<Option<Membership>> {
+    let Ok(version) = connection.version::<ShareGroupDescribeRequest>() else {
+        return Ok(None);
+    };
+    let request = ShareGroupDescribeRequest::default().with_group_ids(vec![id.clone()]);
+    let group = connection.call_at(&request, version).await?.groups.pop();
+    let group = group.context("the broker's answer leaves out the group")?;
+    if is_of_another_kind(group.error_code) {
+        return Ok(None);
+    }
+    Refused::check(group.error_code, group.error_message.as_deref())?;
+    let members = group.members.into_iter().map(|member| {
+        let topics = member.assignment.topic_partitions.iter();
+        let places = topics.flat_map(|topic| {
+            let partitions = topic.partitions.iter();
+            partitions.map(|&partition| Place::new(&topic.topic_name, partition))
+        });
+        Member {
+            member_id: member.member_id.to_string(),
+            instance_id: None,
+            client_id: member.client_id.to_string(),
+            host: host(&member.client_host),
+            assignment: Some(places.collect()),
+        }
+    });
+    Ok(Some(Membership {
+        kind: SHARE,
+        state: group.group_state.to_string(),
+        assignor: unless_empty(&group.assignor_name),
+        members: members.collect(),
+    }))
+}
+
+/// Kafka advertises the call even while that kind of group is switched off.
+fn is_of_another_kind(code: i16) -> bool {
+    matches!(
+        ResponseError::try_from_code(code),
+        Some(ResponseError::GroupIdNotFound | ResponseError::UnsupportedVersion)
+    )
 }
 
 async fn of_classic_group(

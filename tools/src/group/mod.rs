@@ -6,6 +6,7 @@ mod describe;
 mod members;
 pub mod offsets;
 mod reset;
+mod share;
 
 use anyhow::Result;
 use clap::Subcommand;
@@ -22,7 +23,7 @@ Examples:
 
 #[derive(Debug, Subcommand)]
 pub enum GroupCommand {
-    /// Show each consumer group's type, state, member count and total lag
+    /// Show each consumer or share group's type, state, member count and total lag
     #[command(after_help = "Examples:\n  doppel group list\n  doppel group list --json")]
     List,
     /// Show a group's members, and its offset and lag in each partition

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use doppel_net::Connection;
 use doppel_runtime::{Offset, TokioNetwork};
 use kafka_protocol::ResponseError;
@@ -65,9 +65,12 @@ pub async fn fetch(client: &mut Client, group: &str) -> Result<Offsets> {
     fetched.with_context(|| format!("cannot read the offsets of group {group}"))
 }
 
-/// Fails as [`commit`] would if the group has members, but before any work is done.
-pub async fn ensure_no_members(client: &mut Client, group: &str) -> Result<()> {
+/// Fails as [`commit`] would if the group has members or is a share group, but before any work is done.
+pub async fn ensure_may_commit(client: &mut Client, group: &str) -> Result<()> {
     match members::describe(client, group).await? {
+        Some(found) if found.is_share() => bail!(
+            "group {group} is a share group, which commits no offsets; name a consumer group or a new one"
+        ),
         Some(found) if !found.members.is_empty() => Err(has_members(group)),
         _ => Ok(()),
     }

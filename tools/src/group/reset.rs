@@ -10,21 +10,22 @@ use doppel_runtime::Offset;
 use serde::Serialize;
 
 use super::offsets::{self, Offsets, Place};
-use super::{has_members, members, no_such_group};
+use super::{has_members, members, no_such_group, share};
 use crate::client::Client;
 use crate::output::{self, or_dash, table};
 use crate::topic::position::Position;
 use crate::topic::route::Route;
 use crate::units::count;
 
-/// Move the offsets of a group that has no members
+/// Move the offsets of a group that has no members; a share group's are its start offsets
 #[derive(Debug, Args)]
 #[command(group = ArgGroup::new("target").required(true), after_help = "\
 Examples:
   doppel group reset billing --to earliest --dry-run
   doppel group reset billing --to 2026-01-31T08:00:00Z --topics 'orders,payments-.*'
   doppel group reset billing --to 1500 --topics orders --partition 2
-  doppel group reset billing --shift -100")]
+  doppel group reset billing --shift -100
+  doppel group reset workers --share --to earliest --topics jobs")]
 pub struct ResetArgs {
     /// The group
     #[arg(value_parser = NonEmptyStringValueParser::new())]
@@ -47,6 +48,9 @@ pub struct ResetArgs {
     #[arg(long, value_name = "P[,...]", value_delimiter = ',')]
     #[arg(value_parser = value_parser!(i32).range(0..))]
     partition: Vec<i32>,
+    /// A new group becomes a share group, not a consumer group. One that exists needs no flag
+    #[arg(long)]
+    share: bool,
     /// Print the new offsets, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -63,14 +67,28 @@ struct Change {
 
 pub async fn run(client: &mut Client, args: ResetArgs, json: bool) -> Result<()> {
     let name = &args.name;
-    match members::describe(client, name).await? {
+    let found = members::describe(client, name).await?;
+    let is_share = found.as_ref().map_or(args.share, |it| it.is_share());
+    match &found {
+        Some(_) if args.share && !is_share => bail!(
+            "group {name} is a consumer group; leave out --share, or choose another name for the \
+             share group"
+        ),
         Some(group) if group.members.is_empty() => {}
         Some(_) if args.dry_run => output::warn(has_members(name)),
         Some(_) => return Err(has_members(name)),
         None if args.topics.is_none() => return Err(no_such_group(name)),
-        None => output::warn(format_args!("group {name} is new")),
+        None if is_share => output::warn(format_args!("group {name} is new")),
+        None => output::warn(format_args!(
+            "group {name} is new and becomes a consumer group, which share consumers cannot join; \
+             a share group needs --share"
+        )),
     }
-    let committed = offsets::fetch(client, name).await?;
+    let committed = match found {
+        None if is_share => Offsets::new(),
+        Some(_) if is_share => share::start_offsets(client, name).await?.0,
+        _ => offsets::fetch(client, name).await?,
+    };
     let mut changes = Vec::new();
     for topic in topics(client, &args, &committed).await? {
         let mut route = Route::find(client, &topic).await?;
@@ -86,8 +104,11 @@ pub async fn run(client: &mut Client, args: ResetArgs, json: bool) -> Result<()>
     if args.dry_run {
         output::note("Nothing was changed. Leave out --dry-run to commit these offsets.");
     } else {
-        let new = changes.iter().map(|it| (it.place.clone(), it.offset));
-        offsets::commit(client, name, &new.collect()).await?;
+        let new = Offsets::from_iter(changes.iter().map(|it| (it.place.clone(), it.offset)));
+        match is_share {
+            true => share::set_start_offsets(client, name, &new).await?,
+            false => offsets::commit(client, name, &new).await?,
+        }
     }
     if json {
         return output::print_json(&changes);

@@ -86,7 +86,7 @@ pub async fn run(client: &mut Client, args: ConsumeArgs, json: bool) -> Result<(
     let mut consumer =
         Consumer::open(client, route, args.partition, args.from, args.isolation).await?;
     if let Some(group) = &args.group {
-        offsets::ensure_no_members(client, group).await?;
+        offsets::ensure_may_commit(client, group).await?;
         let committed = offsets::fetch(client, group).await?.into_iter();
         for (place, offset) in committed.filter(|(place, _)| place.topic == args.name) {
             consumer.seek(place.partition, offset);
