@@ -59,6 +59,12 @@ impl MirrorNotes {
         self.of(SyncKind::GroupOffsets, |_| true)
     }
 
+    /// Where the settings of synced share groups are not the source's. It needs `skipped_groups`.
+    pub(super) fn unsynced_share_settings(&self) -> Vec<String> {
+        let is_synced = |group: &str| self.skipped_groups.iter().all(|it| it.group != group);
+        self.of(SyncKind::GroupOffsets, is_synced)
+    }
+
     /// The ACLs and quotas that the last syncs have left out.
     pub(super) fn unsynced_access(&self) -> Vec<String> {
         let kinds = [SyncKind::Acls, SyncKind::Quotas];

@@ -163,6 +163,9 @@ impl<H: ControlHost> MirrorControl<H> {
         let skipped = skipped.map(|it| format!("{} ({})", it.group, it.reason));
         let text = "the last sync left these groups' offsets alone";
         findings.about(question, Verdict::Warning, text, skipped.collect());
+        for text in local.notes.unsynced_share_settings() {
+            findings.add(question, Verdict::Warning, text);
+        }
         if !has_source {
             return;
         }

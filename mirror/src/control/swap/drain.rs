@@ -220,6 +220,7 @@ impl<H: ControlHost> MirrorControl<H> {
     ) -> Vec<String> {
         let notes = self.notes(mirror, true, STATUS_WAIT_MS).await;
         let mut warnings = notes.gaps(topics);
+        warnings.extend(notes.unsynced_share_settings());
         warnings.extend(notes.unsynced_access());
         warnings.extend(notes.failure(SyncKind::Acls));
         if whole {
