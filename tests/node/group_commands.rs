@@ -19,17 +19,17 @@ fn with_orders() -> Doppel {
     doppel
 }
 
-fn describe(doppel: &Doppel, group: &str) -> Value {
+pub fn describe(doppel: &Doppel, group: &str) -> Value {
     let args = ["group", "describe", group, "--json"];
     doppel.cli_with(&args, "").succeeds().json()
 }
 
-fn column(rows: &Value, field: &str) -> Value {
+pub fn column(rows: &Value, field: &str) -> Value {
     let rows = rows.as_array().unwrap().iter();
     rows.map(|row| row[field].clone()).collect()
 }
 
-fn offsets(doppel: &Doppel, group: &str) -> Value {
+pub fn offsets(doppel: &Doppel, group: &str) -> Value {
     column(&describe(doppel, group)["partitions"], "offset")
 }
 

@@ -4,5 +4,5 @@ mod acl_commands;
 mod admin_calls;
 mod in_force;
 mod no_effect;
-mod site;
+pub mod site;
 mod user_commands;

@@ -2,8 +2,8 @@
 
 mod administration;
 mod controller;
-mod coordinators;
-mod following;
+pub mod coordinators;
+pub mod following;
 mod leading;
 mod mirror_commands;
 mod mirroring;

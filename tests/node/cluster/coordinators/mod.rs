@@ -14,13 +14,13 @@ use crate::groups::calls::{code, commit, commit_request, group_id};
 use crate::rig::cluster::Cluster;
 use crate::rig::{Wire, eventually};
 
-const OFFSETS: &str = "__consumer_offsets";
+pub const OFFSETS: &str = "__consumer_offsets";
 const TRANSACTIONS: &str = "__transaction_state";
 /// Groups, or transactional IDs, of the partitions 0, 1 and 2.
-const IDS: [&str; 3] = ["c", "a", "b"];
+pub const IDS: [&str; 3] = ["c", "a", "b"];
 
 /// Node 1 is the only voter, and no node is fenced for its silence. So only a test changes a leader.
-fn steady(settings: &[(&str, &str)]) -> Cluster {
+pub fn steady(settings: &[(&str, &str)]) -> Cluster {
     let adjust = |node: NodeBuilder| {
         let node = (node.set("broker.session.timeout.ms", 600_000))
             .set("replica.lag.time.max.ms", 600_000)
@@ -52,7 +52,7 @@ fn create_internal_topics(cluster: &Cluster) {
 }
 
 /// The first of each partition's replicas leads it.
-fn create(cluster: &Cluster, topic: &str, partitions: &[&[i32]]) {
+pub fn create(cluster: &Cluster, topic: &str, partitions: &[&[i32]]) {
     cluster.create_on(topic, partitions, &[]);
     for id in 1..=3 {
         cluster.await_partitions(id, topic, |it| it.leader_id.0 > 0);
@@ -60,7 +60,7 @@ fn create(cluster: &Cluster, topic: &str, partitions: &[&[i32]]) {
 }
 
 /// Gives a partition these replicas, and the first the lead.
-fn place(cluster: &Cluster, topic: &str, index: i32, replicas: &[i32]) {
+pub fn place(cluster: &Cluster, topic: &str, index: i32, replicas: &[i32]) {
     let list = Vec::from_iter(replicas.iter().map(i32::to_string)).join(",");
     cluster[1]
         .cli(&format!("cluster reassign {topic}-{index} --to {list}"))
@@ -77,7 +77,7 @@ fn place(cluster: &Cluster, topic: &str, index: i32, replicas: &[i32]) {
 }
 
 /// A change of the metadata is answered once all of node 1's shards have it, and so all before it.
-fn await_shards(cluster: &Cluster) {
+pub fn await_shards(cluster: &Cluster) {
     cluster[1]
         .cli("config set --topic t retention.ms=-1")
         .succeeds();

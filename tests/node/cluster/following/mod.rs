@@ -26,7 +26,7 @@ fn create(cluster: &Cluster, topic: &str, nodes: &[i32], config: &[(&str, &str)]
 }
 
 #[track_caller]
-fn reassign(cluster: &Cluster, topic: &str, nodes: &[i32]) {
+pub fn reassign(cluster: &Cluster, topic: &str, nodes: &[i32]) {
     let partition = ReassignablePartition::default().with_replicas(Some(ids(nodes)));
     let topic = ReassignableTopic::default()
         .with_name(name(topic))
