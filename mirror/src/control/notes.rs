@@ -24,9 +24,6 @@ pub struct MirrorNotes {
     gaps: BTreeMap<String, String>,
     /// Those of the last sync, if they were asked for.
     pub(super) skipped_groups: Vec<SkippedGroup>,
-    /// Likewise, a sentence for each setting of a share group that is not as at the source.
-    #[serde(default)]
-    pub(super) unset_settings: Vec<String>,
     /// When the source last answered, and why it has not since.
     pub(super) last_metadata_at: Option<i64>,
     pub(super) trouble: Option<String>,
@@ -60,6 +57,12 @@ impl MirrorNotes {
     /// Why the last sync has left groups alone.
     pub(super) fn unsynced_groups(&self) -> Vec<String> {
         self.of(SyncKind::GroupOffsets, |_| true)
+    }
+
+    /// Where the settings of synced share groups are not the source's. It needs `skipped_groups`.
+    pub(super) fn unsynced_share_settings(&self) -> Vec<String> {
+        let is_synced = |group: &str| self.skipped_groups.iter().all(|it| it.group != group);
+        self.of(SyncKind::GroupOffsets, is_synced)
     }
 
     /// The ACLs and quotas that the last syncs have left out.
@@ -132,16 +135,14 @@ impl<H: ControlHost> MirrorControl<H> {
         let gaps = gaps.filter_map(|topic| Some((view.gap(topic)?, topic.name.to_string())));
         let (last_metadata_at, trouble) = self.source_health(mirror);
         let mut syncs = self.syncs(mirror);
-        let (skipped_groups, unset_settings) = match with_groups {
-            true => self.unsynced(mirror),
-            false => Default::default(),
-        };
         MirrorNotes {
             access_syncs: syncs.split_off(&SyncKind::Acls),
             syncs,
             gaps: gaps.map(|(gap, topic)| (topic, gap)).collect(),
-            skipped_groups,
-            unset_settings,
+            skipped_groups: match with_groups {
+                true => self.skipped_groups(mirror),
+                false => Vec::new(),
+            },
             last_metadata_at,
             trouble,
             reversal: self.reversal_note(mirror),

@@ -17,7 +17,6 @@ use serde::{Deserialize, Serialize};
 
 use super::refresh::SyncKind;
 use super::{ControlHost, Errand, MirrorControl, Report, parse_topics};
-use crate::control::positions::UNSET_SETTINGS;
 
 /// What `check` needs from the rest of the node.
 #[expect(async_fn_in_trait, reason = "no future here needs to be Send")]
@@ -164,8 +163,9 @@ impl<H: ControlHost> MirrorControl<H> {
         let skipped = skipped.map(|it| format!("{} ({})", it.group, it.reason));
         let text = "the last sync left these groups' offsets alone";
         findings.about(question, Verdict::Warning, text, skipped.collect());
-        let unset = local.notes.unset_settings.clone();
-        findings.about(question, Verdict::Warning, UNSET_SETTINGS, unset);
+        for text in local.notes.unsynced_share_settings() {
+            findings.add(question, Verdict::Warning, text);
+        }
         if !has_source {
             return;
         }

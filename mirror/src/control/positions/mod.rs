@@ -28,8 +28,6 @@ pub(super) use self::survey::denied_groups;
 use super::refresh::Link;
 use super::{ControlHost, MirrorControl, SyncKind};
 
-pub(super) const UNSET_SETTINGS: &str = "some share groups would not read here as at the source";
-
 /// How often held positions are moved on, unless the syncs come more often.
 const ADVANCE_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -65,8 +63,6 @@ struct Syncer {
     /// A sync holds this from beginning to end, so that an older answer never overwrites a newer one.
     link: Mutex<Link>,
     skipped: RefCell<Vec<SkippedGroup>>,
-    /// How share groups' settings differ from the source's.
-    unset: RefCell<Vec<String>>,
 }
 
 /// A group that the sync leaves alone, and why.
@@ -103,12 +99,11 @@ impl<H: ControlHost> MirrorControl<H> {
         }
     }
 
-    /// The groups that the last sync has left alone, and the settings that it has not copied.
-    pub(super) fn unsynced(&self, mirror: &str) -> (Vec<SkippedGroup>, Vec<String>) {
+    /// Those of the last sync.
+    pub(super) fn skipped_groups(&self, mirror: &str) -> Vec<SkippedGroup> {
         let syncers = self.positions.0.borrow();
-        let found = (syncers.get(mirror))
-            .map(|it| (it.skipped.borrow().clone(), it.unset.borrow().clone()));
-        found.unwrap_or_default()
+        let syncer = syncers.get(mirror);
+        syncer.map_or_else(Vec::new, |it| it.skipped.borrow().clone())
     }
 
     fn syncer(self: &Rc<Self>, mirror: &str) -> Rc<Syncer> {

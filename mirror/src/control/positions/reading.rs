@@ -237,3 +237,26 @@ impl Gathered<'_> {
         code.map_or(Ok(()), |code| Err(refusal(group, code)))
     }
 }
+
+#[test]
+fn a_source_that_has_share_groups_switched_off_is_no_error() {
+    let asked = ["off", "on", "busy"].map(|it| GroupId(it.into()));
+    let answers = [Err(UnsupportedVersion.code()), Ok(7), Err(14)];
+    let found = |answers| {
+        Vec::from_iter(
+            if_served(&asked, answers)
+                .unwrap()
+                .into_iter()
+                .map(|it| it.1),
+        )
+    };
+    let answers = Ok(asked.iter().cloned().zip(answers).collect());
+    assert_eq!(found(answers), [Ok(None), Ok(Some(7)), Err(14)]);
+    let lacking = ClientError::Unsupported {
+        address: String::new(),
+        api_key: 90,
+        ours: 0..=0,
+        theirs: None,
+    };
+    assert_eq!(found(Err(lacking)), [Ok(None); 3]);
+}

@@ -155,9 +155,6 @@ impl<H: ControlHost> MirrorControl<H> {
             .iter()
             .for_each(|(group, text)| notes.add(group, text));
         syncer.skipped.replace(skipped);
-        syncer
-            .unset
-            .replace(unset.into_iter().map(|it| it.1).collect());
         self.replace_notes(mirror, SyncKind::GroupOffsets, notes);
     }
 }

@@ -12,7 +12,6 @@ use kafka_protocol::ResponseError;
 
 use super::obstacles::{Obstacles, some_of};
 use crate::control::news::News;
-use crate::control::positions::UNSET_SETTINGS;
 use crate::control::refresh::SyncKind;
 use crate::control::start::left_out;
 use crate::control::{ControlHost, MirrorControl, refuse};
@@ -221,6 +220,7 @@ impl<H: ControlHost> MirrorControl<H> {
     ) -> Vec<String> {
         let notes = self.notes(mirror, true, STATUS_WAIT_MS).await;
         let mut warnings = notes.gaps(topics);
+        warnings.extend(notes.unsynced_share_settings());
         warnings.extend(notes.unsynced_access());
         warnings.extend(notes.failure(SyncKind::Acls));
         if whole {
@@ -247,12 +247,6 @@ impl<H: ControlHost> MirrorControl<H> {
             let groups = some_of(&groups);
             warnings.push(format!(
                 "the offsets of these groups are not synced: {groups}"
-            ));
-        }
-        if !notes.unset_settings.is_empty() {
-            warnings.push(format!(
-                "{UNSET_SETTINGS}: {}",
-                some_of(&notes.unset_settings)
             ));
         }
         warnings
