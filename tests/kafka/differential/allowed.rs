@@ -1,5 +1,5 @@
-//! Every way in which doppel's answer may differ from Kafka's. docs/compatibility.md has the same
-//! table.
+//! Every way in which doppel's answer may differ from Kafka's. docs/compatibility.md and the pages that it
+//! names say the same.
 
 use kafka_protocol::messages::ApiKey;
 use serde_json::{Value, json};

@@ -4,6 +4,7 @@ mod cluster;
 mod commands;
 mod failover;
 mod limits;
+mod newer;
 mod resets;
 mod shards;
 mod syncing;
