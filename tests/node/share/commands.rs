@@ -125,6 +125,7 @@ fn a_new_group_is_of_the_kind_that_was_asked_for_and_neither_kind_is_taken_for_t
         doppel.cli_with(&[&args[..], flags].concat(), "")
     };
     reset("planned", &["--share", "--dry-run"]).succeeds();
+    (doppel.cli("group reset planned --share --to 1")).refuses(&["--topics creates one"]);
     assert_names(
         &reset("c", &[]).succeeds().stderr,
         &["consumer group", "--share"],
@@ -176,6 +177,7 @@ fn the_feature_and_a_groups_settings_are_shown_and_a_bad_value_is_explained() {
     assert!(rows(&doppel, "cluster describe").contains(&"share.version 1 1".to_owned()));
     let upgrade = |level| doppel.cli(&format!("cluster upgrade --feature share.version={level}"));
     upgrade(1).succeeds();
+    (doppel.cli("config set share.isolation.level=read_committed")).refuses(&["--group"]);
     upgrade(2).refuses(&["share.version only up to level 1"]);
     upgrade(0).refuses(&["lowers none"]);
 

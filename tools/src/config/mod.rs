@@ -4,7 +4,7 @@ mod quotas;
 
 use anyhow::{Context, Result, bail};
 use clap::{Args, Subcommand};
-use doppel_cluster::QuotaKey;
+use doppel_cluster::{GroupOverrides, QuotaKey};
 use doppel_net::admin::DescribeNodes;
 use doppel_net::{
     BROKER_RESOURCE, ConfigSource, Connection, GROUP_RESOURCE, TOPIC_RESOURCE, printable,
@@ -188,6 +188,12 @@ impl Resource {
         const DELETE: i8 = 1;
         if self.clients.are_named() {
             return self.clients.alter(client, changes).await;
+        }
+        let of_groups = changes
+            .iter()
+            .find(|it| GroupOverrides::is_share_key(&it.0));
+        if let (Some((key, _)), None) = (of_groups, &self.group) {
+            bail!("{key} is a setting of a share group; name one with --group");
         }
         let configs = changes.iter().cloned().map(|(key, value)| {
             AlterableConfig::default()

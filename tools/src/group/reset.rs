@@ -72,13 +72,13 @@ pub async fn run(client: &mut Client, args: ResetArgs, json: bool) -> Result<()>
     match &found {
         Some(_) if args.share && !is_share => bail!(
             "group {name} is a consumer group; leave out --share, or choose another name for the \
-             share group"
+             share group, or free this one with `doppel group delete`"
         ),
         Some(group) if group.members.is_empty() => {}
         Some(_) if args.dry_run => output::warn(has_members(name)),
         Some(_) => return Err(has_members(name)),
-        None if args.topics.is_none() => return Err(no_such_group(name)),
-        None if is_share => output::warn(format_args!("group {name} is new")),
+        None if args.topics.is_none() => bail!("{}, and --topics creates one", no_such_group(name)),
+        None if is_share => output::note(format_args!("The share group {name} is new.")),
         None => output::warn(format_args!(
             "group {name} is new and becomes a consumer group, which share consumers cannot join; \
              a share group needs --share"

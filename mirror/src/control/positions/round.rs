@@ -228,8 +228,7 @@ const NO_ROOM: &str = "its coordinator here has no room for it; delete unused gr
 
 const NOT_SERVED: &str = "the source has share groups switched off, and gives no start offsets; add it to groups.exclude";
 
-const NO_SHARE_GROUPS: &str =
-    "share groups need share.version 1 here; run `doppel cluster upgrade`";
+const NO_SHARE_GROUPS: &str = "share groups need share.version 1 here; run `doppel cluster upgrade`, and after a failover also `doppel group reset --share`";
 
 fn why_skipped(outcome: &SyncOutcome, is_share: bool) -> Option<String> {
     Some(match outcome.committed_here {

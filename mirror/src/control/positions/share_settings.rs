@@ -66,7 +66,7 @@ impl<H: ControlHost> MirrorControl<H> {
         there.retain(|key, value| {
             let other = here.get(key).filter(|own| !own.eq_ignore_ascii_case(value.trim()));
             problems.extend(other.map(|own| {
-                format!("has {key}={value} at the source and {own} here; delete the one here to have it copied")
+                format!("has {key}={value} at the source and {own} here; `doppel config unset --group` here has it copied")
             }));
             !here.contains_key(key)
         });
