@@ -93,8 +93,10 @@ struct Scene<'a> {
 }
 
 pub fn take_each_away(kafka: &Kafka) {
-    let (mut source, rows) = (coordinating(Wire::connect(&kafka.bootstrap())), table());
-    assert_eq!(rows.len(), 5, "{rows:?}");
+    let (mut source, mut rows) = (coordinating(Wire::connect(&kafka.bootstrap())), table());
+    // `share_groups` tries that one.
+    let of_shares = rows.extract_if(.., |it| *it == ("DescribeConfigs", "Group"));
+    assert_eq!((of_shares.count(), rows.len()), (1, 5), "{rows:?}");
     TOPICS.iter().for_each(|it| source.create_topic(it, 1));
     for &(operation, resource) in &rows {
         grant(&mut source, &bindings(operation, resource));

@@ -52,8 +52,11 @@ pub fn start(args: &ClientsArgs, binary: &Path, host: &Host) -> Result<[Box<dyn 
         false => tuning::broker_of(release),
     };
     if args.share {
-        // From 4.3 on, Kafka would let a member wait a second for its partitions.
-        let sharing = (kafka.share_groups()).set("group.share.assignment.interval.ms", 0);
+        let sharing = (kafka.share_groups())
+            // From 4.3 on, Kafka would let a member wait a second for its partitions.
+            .set("group.share.assignment.interval.ms", 0)
+            // Kafka's default. A new share coordinator knows no topic until the metadata next changes.
+            .set("metadata.max.idle.interval.ms", 500);
         kafka = (share::SETTINGS.iter()).fold(sharing, |it, (key, value)| it.set(key, value));
     }
     let kafka = tuning::overridden(kafka, &args.kafka_config);
