@@ -7,6 +7,7 @@ use std::net::{SocketAddr, TcpStream};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use doppel_net::{FrameError, RequestHead, read_frame_after, write_chunks};
 use doppel_runtime::limits::{LOGIN_MS, PIPELINED_ENTRIES, PIPELINED_REQUESTS};
 use doppel_runtime::{Network, ShardNetwork, ShardStream, yield_if_needed};
@@ -17,11 +18,24 @@ use futures::future::try_join;
 use futures::{AsyncRead, AsyncReadExt, FutureExt, StreamExt};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use crate::api::{self, Client, Closing, Reply};
+use crate::api::{self, Client, Closing, Reply, RequestKind};
 use crate::shard::Shard;
+
+const HTTP_GET: i64 = i32::from_be_bytes(*b"GET ") as i64;
+/// A frame's length goes before it.
+const LENGTH_BYTES: usize = 4;
+
+/// A response that is owed, with its place in the pipeline.
+struct Owed<'a> {
+    reply: Reply,
+    /// What was asked, and when. A bare SASL token is no request.
+    request: Option<(RequestKind, Instant)>,
+    place: SemaphorePermit<'a>,
+}
 
 /// Serves a connection until it ends.
 pub(crate) async fn serve(shard: Rc<Shard>, stream: TcpStream, peer: SocketAddr, listener: usize) {
+    shard.traffic.count(|it| it.connections += 1);
     let outcome = async {
         let stream = ShardNetwork::adopt(stream).map_err(FrameError::Io)?;
         let (mut stream, principal) = match &shard.node.settings.listeners[listener].security.tls {
@@ -34,12 +48,20 @@ pub(crate) async fn serve(shard: Rc<Shard>, stream: TcpStream, peer: SocketAddr,
             }
             None => (Stream::Plain(stream), Principal::anonymous()),
         };
-        let mut client = Client::new(shard, peer, listener, principal);
+        let mut client = Client::new(shard.clone(), peer, listener, principal);
         let served = serve_requests(&mut client, &mut stream).await;
         client.end_share_sessions().await;
         client.check_no_refusal_pends().and(served)
     };
-    match outcome.await {
+    let outcome = outcome.await;
+    shard.traffic.count(|it| {
+        it.connections -= 1;
+        it.failed_logins += u64::from(match &outcome {
+            Err(Closing::Tls(cause)) => !matches!(cause, TlsError::Closed),
+            other => matches!(other, Err(Closing::Unauthenticated(_))),
+        });
+    });
+    match outcome {
         Ok(()) => {}
         Err(
             cause @ (Closing::Frame(FrameError::Io(_) | FrameError::Truncated)
@@ -60,16 +82,26 @@ async fn serve_requests(
     let (places, (reader, mut writer)) = (Semaphore::new(PIPELINED_REQUESTS), stream.split());
     // `places` bounds it.
     let (owe, owed) = mpsc::unbounded();
+    let shard = client.shard.clone();
     let mut responses = owed
-        .map(async |(reply, place)| match reply {
-            Reply::Now(frame) => (Ok(frame), None, place),
-            Reply::Records(frame, held) => (Ok(frame), Some(held), place),
-            Reply::Later { frame, .. } => (frame.await, None, place),
+        .map(async |owed: Owed<'_>| {
+            let (frame, held) = match owed.reply {
+                Reply::Now(frame) => (Ok(frame), None),
+                Reply::Records(frame, held) => (Ok(frame), Some(held)),
+                Reply::Later { frame, .. } => (frame.await, None),
+            };
+            if let Some((kind, read_at)) = owed.request {
+                shard.traffic.note_answer(kind, read_at.elapsed());
+            }
+            (frame, held, owed.place)
         })
         .buffered(PIPELINED_REQUESTS);
     let respond = async {
         while let Some((frame, _held, _place)) = responses.next().await {
-            let written = unless_idle(idle_limit, write_chunks(&mut writer, &frame?)).await?;
+            let frame = frame?;
+            let bytes: usize = frame.iter().map(Bytes::len).sum();
+            shard.traffic.count(|it| it.sent_bytes += bytes as u64);
+            let written = unless_idle(idle_limit, write_chunks(&mut writer, &frame)).await?;
             written.map_err(FrameError::Io)?;
         }
         Ok::<_, Closing>(())
@@ -83,7 +115,7 @@ async fn read_requests<'a>(
     client: &mut Client,
     mut reader: impl AsyncRead + Unpin,
     places: &'a Semaphore,
-    owe: mpsc::UnboundedSender<(Reply, SemaphorePermit<'a>)>,
+    owe: mpsc::UnboundedSender<Owed<'a>>,
 ) -> Result<(), Closing> {
     let settings = client.shard.node.settings.clone();
     let take = async |count: usize| {
@@ -110,25 +142,34 @@ async fn read_requests<'a>(
             return Ok(());
         };
         last_bytes = frame.len();
-        let reply = if client.expects_bare_token() {
-            Box::pin(api::answer_bare_token(client, frame)).await
+        (client.shard.traffic).count(|it| it.received_bytes += (LENGTH_BYTES + last_bytes) as u64);
+        let (reply, request) = if client.expects_bare_token() {
+            (Box::pin(api::answer_bare_token(client, frame)).await, None)
         } else {
-            let head = RequestHead::parse(&mut frame)?;
+            let (head, read_at) = (RequestHead::parse(&mut frame)?, Instant::now());
             if !api::overlaps(&head) {
                 place.merge(take(PIPELINED_REQUESTS - 1).await);
             }
-            api::answer(client, &head, frame).await?
+            let reply = api::answer(client, &head, frame).await?;
+            (reply, Some((client.kind_of(&head), read_at)))
         };
         let weight = match reply {
             Reply::Later { entries, .. } => entries / PIPELINED_ENTRIES,
             Reply::Now(_) | Reply::Records(..) => 0,
         };
         place.merge(take(weight.min(PIPELINED_REQUESTS - place.num_permits())).await);
-        let _ = owe.unbounded_send((reply, place));
+        let _ = owe.unbounded_send(Owed {
+            reply,
+            request,
+            place,
+        });
         client.check_not_refused()?;
         match client.quotas.take_pause() {
             Duration::ZERO => yield_if_needed().await,
-            pause => ShardNetwork::sleep(pause).await,
+            pause => {
+                client.shard.traffic.count(|it| it.paused += pause);
+                ShardNetwork::sleep(pause).await;
+            }
         }
     }
 }
@@ -137,6 +178,7 @@ fn explain(error: FrameError) -> Closing {
     match error {
         // The first bytes of a TLS handshake, read as a length.
         FrameError::Length { claimed, .. } if claimed >> 16 == 0x1603 => Closing::NotTls,
+        FrameError::Length { claimed, .. } if i64::from(claimed) == HTTP_GET => Closing::Http,
         other => other.into(),
     }
 }

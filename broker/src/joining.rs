@@ -30,13 +30,13 @@ pub(crate) async fn open_metadata(
     Ok((joining.join().await?, Some(address)))
 }
 
-async fn bind_peer_port(
+pub(crate) async fn bind_peer_port(
     settings: &NodeSettings,
 ) -> Result<Option<(TcpListener, Endpoint)>, ServeError> {
     let Some(wanted) = &settings.quorum.peer_listener else {
         return Ok(None);
     };
-    let cause = match listener::bind(&wanted.bind).await {
+    let cause = match listener::bind(&wanted.bind, "listeners").await {
         Ok((listener, bound)) => {
             listener::warn_if_open("the peer port", bound, &settings.quorum.security.server);
             let mut address = wanted.advertised.clone();
@@ -51,7 +51,7 @@ async fn bind_peer_port(
             }
             return Ok(Some((listener, address)));
         }
-        Err(ServeError::Listen(_, cause)) => cause,
+        Err(ServeError::Listen(_, _, cause)) => cause,
         Err(_) => io::Error::other(
             "the port is already in use, perhaps as this node's client port, which must be another, or by \
              another process with this node.id",

@@ -7,28 +7,26 @@ use std::time::Duration;
 use arc_swap::ArcSwap;
 use doppel_cluster::{Dismissal, Endpoint, LogError, NodeSettings, Placement, Refusal};
 use doppel_coordinator::Memory;
-use doppel_runtime::limits::OPEN_FILES;
 use doppel_runtime::{
     ControlDisk, CpuError, CpuLayout, CpuWishes, Gone, Inbox, Network, ShardId, StartError,
-    TokioNetwork, keep_ring_workers_here, mailbox, pin_thread, raise_open_file_limit, run_control,
+    TokioNetwork, keep_ring_workers_here, mailbox, pin_thread, run_control,
 };
 use doppel_storage::{DataFolders, FolderError, LiveWrites, StorageError};
+use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::control::Control;
 use crate::control::listener::{self, Listeners};
 use crate::control::membership::Membership;
+use crate::descriptors::Descriptors;
+use crate::doctor::{memory_warning, volatility_warning};
+use crate::http::{Phase, Site};
 use crate::joining::open_metadata;
 use crate::node::Node;
 use crate::quotas::Quotas;
 use crate::reloading;
 use crate::shard::{self, Shard, ShardPlan};
 
-/// Descriptors for the process itself, and for each shard's rings and journal.
-const OWN_DESCRIPTORS: usize = 32;
-const DESCRIPTORS_A_SHARD: usize = 8;
-/// The least that a shard's logs in one folder, and its connections, can get by with.
-const FEWEST_A_SHARD: usize = 8;
 /// A shutdown that takes longer is given up. The next start then recovers, as after a crash.
 const SHUTDOWN_LIMIT: Duration = Duration::from_secs(120);
 const DISK_CHECK_INTERVAL: Duration = Duration::from_secs(1);
@@ -52,11 +50,11 @@ pub enum ServeError {
     #[error(transparent)]
     Gone(#[from] Gone),
     #[error(
-        "cannot listen on {0}: the port is already in use. Stop the program that has it, or set `listeners` to another port"
+        "cannot listen on {0}: the port is already in use. Stop the program that has it, or set `{1}` to another port"
     )]
-    PortTaken(Endpoint),
-    #[error("cannot listen on {0}: {1}. Set `listeners` to an address of this machine")]
-    Listen(Endpoint, io::Error),
+    PortTaken(Endpoint, &'static str),
+    #[error("cannot listen on {0}: {2}. Set `{1}` to an address of this machine")]
+    Listen(Endpoint, &'static str, io::Error),
     #[error(
         "cannot listen for other nodes on {0}: {1}. Check node.id, its entry in controller.quorum.voters, and any controller listener in `listeners`"
     )]
@@ -86,46 +84,28 @@ pub fn serve(settings: NodeSettings) -> Result<(), ServeError> {
         report(panic);
         std::process::abort();
     }));
-    let layout = CpuLayout::for_this_process(&CpuWishes {
+    let layout = cpu_layout(&settings)?;
+    let descriptors = Descriptors::share(&settings, layout.shards.len())?;
+    if let Some(warning) = memory_warning(&settings, layout.shards.len()) {
+        tracing::warn!("{warning}");
+    }
+    run_control(run(Arc::new(settings), layout, descriptors))?
+}
+
+pub(crate) fn cpu_layout(settings: &NodeSettings) -> Result<CpuLayout, CpuError> {
+    CpuLayout::for_this_process(&CpuWishes {
         shards: settings.shards,
         shard_cpus: settings.shards_cpus.clone(),
         control_cpu: settings.control_cpu,
         pin: settings.shards_pin,
-    })?;
-    let descriptors = Descriptors::share(
-        raise_open_file_limit(),
-        layout.shards.len(),
-        settings.log_dirs.len(),
-    )?;
-    run_control(run(Arc::new(settings), layout, descriptors))?
+    })
 }
 
-/// Half go to the logs, so that clients and sources always find some.
-struct Descriptors {
-    for_a_shards_logs: usize,
-    for_clients: usize,
-}
-
-impl Descriptors {
-    fn share(limit: usize, shards: usize, folders: usize) -> Result<Self, ServeError> {
-        // Each further folder has a lock, and a journal for each shard.
-        let reserved =
-            OWN_DESCRIPTORS + shards * DESCRIPTORS_A_SHARD + (folders - 1) * (1 + 2 * shards);
-        let needed = reserved + shards * folders * 2 * FEWEST_A_SHARD;
-        if limit < needed {
-            return Err(ServeError::Descriptors {
-                limit,
-                shards,
-                needed,
-            });
-        }
-        let for_a_shards_logs = ((limit - reserved) / 2 / shards).min(OPEN_FILES);
-        let for_sockets = limit - reserved - for_a_shards_logs * shards;
-        Ok(Self {
-            for_a_shards_logs,
-            // The rest are for connections to sources.
-            for_clients: for_sockets - for_sockets / 4,
-        })
+/// Tells whoever watches from outside: systemd, and `/readyz`.
+fn announce(site: Option<&Site>, phase: Phase, state: NotifyState<'_>) {
+    site.inspect(|site| site.enter(phase));
+    if let Err(error) = sd_notify::notify(&[state]) {
+        tracing::warn!("cannot tell systemd how the node fares: {error}; check NOTIFY_SOCKET");
     }
 }
 
@@ -144,7 +124,18 @@ async fn run(
     };
     let id = settings.node_id;
     let mut folders = DataFolders::open(&ControlDisk, &settings.log_dirs, id).await?;
+    for warning in folders
+        .paths
+        .iter()
+        .filter_map(|it| volatility_warning(it, it))
+    {
+        tracing::warn!("{warning}");
+    }
     let listeners = Listeners::bind(&settings.listeners).await?;
+    let site = match &settings.http {
+        Some(http) => Some(Site::start(http).await?),
+        None => None,
+    };
     reloading::start(&settings).map_err(ServeError::System)?;
     // A lone node's start waits for nobody, so a signal can wait for it.
     let has_peers = settings.quorum.peer_listener.is_some();
@@ -208,6 +199,7 @@ async fn run(
     };
     node.epoch.get_or_init(|| epoch);
     let control = Control::start(node.clone(), metadata, control_inbox).await?;
+    site.iter().for_each(|site| site.show(&control));
 
     let most_clients = descriptors
         .for_clients
@@ -217,6 +209,7 @@ async fn run(
         let (shards, cluster) = (node.shards.len(), &folders.cluster_id);
         let paths = Vec::from_iter(folders.paths.iter().map(|path| format!("{path:?}"))).join(", ");
         let address = listeners.addresses(&settings.listeners);
+        announce(site.as_deref(), Phase::Serving, NotifyState::Ready);
         tracing::info!(
             "node {id} is ready on {address} (cluster {cluster}, shards: {shards}, data in {paths})"
         );
@@ -229,6 +222,7 @@ async fn run(
         dismissal = membership.dismissal() => Err(dismissal.into()),
     };
 
+    announce(site.as_deref(), Phase::Stopping, NotifyState::Stopping);
     tracing::info!("node {id} is shutting down");
     let closed = tokio::select! {
         closed = shut_down(&node, &control, &membership, serving) => closed,

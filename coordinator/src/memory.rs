@@ -7,6 +7,12 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 #[derive(Clone, Default)]
 pub struct Memory(Arc<AtomicUsize>);
 
+impl Memory {
+    pub fn bytes(&self) -> usize {
+        self.0.load(Relaxed)
+    }
+}
+
 /// One coordinator's part, which it gives back when it is dropped.
 pub(crate) struct Share {
     node: Memory,

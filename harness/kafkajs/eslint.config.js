@@ -1,4 +1,11 @@
 import js from "@eslint/js";
 import globals from "globals";
 
-export default [js.configs.recommended, { languageOptions: { globals: globals.node } }];
+// Run from the repository's root, it also covers the status page.
+const page = ["broker/src/http/page/*.js"];
+
+export default [
+  js.configs.recommended,
+  { ignores: page, languageOptions: { globals: globals.node } },
+  { files: page, languageOptions: { globals: globals.browser } },
+];

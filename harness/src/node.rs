@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::Result;
 use rustix::process::Signal;
 
+use crate::Port;
 use crate::process::Process;
 use crate::security::{BoundListener, Listener, listener_settings};
 
@@ -24,6 +25,7 @@ pub struct NodeBuilder {
     /// The first is at [`Node::address`].
     listeners: Vec<Listener>,
     peer_listener: Option<String>,
+    has_http: bool,
     open_files: Option<u64>,
     environment: Vec<(String, String)>,
 }
@@ -65,6 +67,12 @@ impl NodeBuilder {
         self
     }
 
+    /// Turns the HTTP listener on, at [`Node::http_address`].
+    pub fn http(mut self) -> Self {
+        self.has_http = true;
+        self
+    }
+
     /// Sets the soft and the hard limit on open files.
     pub fn open_files(mut self, limit: u64) -> Self {
         self.open_files = Some(limit);
@@ -79,7 +87,11 @@ impl NodeBuilder {
     }
 
     /// Like [`Self::start`], but does not wait. A cluster's node is not ready without the others.
-    pub fn launch(self) -> Result<Node> {
+    pub fn launch(mut self) -> Result<Node> {
+        let http_port = self.has_http.then(Port::reserve).transpose()?;
+        if let Some(port) = &http_port {
+            self.put("http.listener", port.address());
+        }
         let listeners = self.listeners.iter().map(|it| it.bind(Ipv4Addr::LOCALHOST));
         let listeners = listeners.collect::<Result<Vec<_>>>()?;
         let address = listeners[0].address();
@@ -88,6 +100,7 @@ impl NodeBuilder {
             options: self,
             address,
             listeners,
+            http_port,
         };
         node.launch()?;
         Ok(node)
@@ -119,6 +132,8 @@ impl NodeBuilder {
         }
         // The caller's filter could hide the ready line.
         command.env_remove("RUST_LOG");
+        // Under systemd, the service is the caller.
+        command.env_remove("NOTIFY_SOCKET");
         let kerberos = self.listeners.iter().flat_map(|it| &it.kerberos_config);
         command.envs(kerberos.map(|file| ("KRB5_CONFIG", file)));
         command.envs(self.environment.iter().cloned());
@@ -133,6 +148,7 @@ pub struct Node {
     options: NodeBuilder,
     address: String,
     listeners: Vec<BoundListener>,
+    http_port: Option<Port>,
 }
 
 impl Node {
@@ -144,6 +160,7 @@ impl Node {
             file: None,
             listeners: vec![Listener::plaintext()],
             peer_listener: None,
+            has_http: false,
             open_files: None,
             environment: Vec::new(),
         }
@@ -152,6 +169,11 @@ impl Node {
     /// `127.0.0.1:PORT`, the same after each restart.
     pub fn address(&self) -> &str {
         &self.address
+    }
+
+    /// `127.0.0.1:PORT`, if it was started with [`NodeBuilder::http`].
+    pub fn http_address(&self) -> Option<String> {
+        self.http_port.as_ref().map(Port::address)
     }
 
     /// What the listener of that name advertises.

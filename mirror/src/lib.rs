@@ -18,7 +18,9 @@ mod state;
 mod verify;
 
 pub use control::*;
-pub use shard::{Progress, ShardHost, ShardMirrors};
+pub use shard::{
+    FigureRound, MirrorFigures, PartitionLag, Progress, ShardHost, ShardMirrors, Standings,
+};
 pub use source_view::SourceView;
 pub use state::{Admitted, STATE_TOPIC, StateError, StateRecord, StateTable, Tenure};
 pub use verify::{BatchSource, ReadError};

@@ -6,7 +6,7 @@ use std::process::{Command, ExitCode};
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, Subcommand};
 use doppel_perf::compare;
-use doppel_perf::probes::{catch_up, scale, stop, throttle};
+use doppel_perf::probes::{catch_up, scale, scrape, stop, throttle};
 
 /// Measures doppel beside its peers, and against its own targets
 #[derive(Debug, Parser)]
@@ -30,6 +30,7 @@ enum Measurement {
     Stop(stop::StopArgs),
     Throttle(throttle::ThrottleArgs),
     CatchUp(catch_up::CatchUpArgs),
+    Scrape(scrape::ScrapeArgs),
 }
 
 fn main() -> ExitCode {
@@ -60,6 +61,7 @@ fn run(cli: Cli) -> Result<()> {
         Measurement::Stop(args) => stop::run(args, &binary, cli.json),
         Measurement::Throttle(args) => throttle::run(args, &binary, cli.json),
         Measurement::CatchUp(args) => catch_up::run(args, &binary, cli.json),
+        Measurement::Scrape(args) => scrape::run(args, &binary, cli.json),
     }
 }
 

@@ -11,6 +11,7 @@ mod cpus;
 mod disk;
 pub mod gss;
 mod ids;
+mod latency;
 pub mod limits;
 mod loan;
 mod mailbox;
@@ -28,17 +29,18 @@ pub use buffer::{Buffer, Frozen, WeakFrozen, align_down, align_up};
 pub use control::{ControlDisk, TokioNetwork, run_control};
 pub use cpu_clock::{process_cpu_time, thread_cpu_time};
 pub use cpus::{CpuError, CpuLayout, CpuWishes, allowed_cpus, allowed_cpus_best_first, pin_thread};
-pub use disk::{Disk, File, Io, Mapping, Open, SimDisk, raise_open_file_limit};
+pub use disk::{Disk, File, FileSystem, Io, Mapping, Open, SimDisk, raise_open_file_limit};
 pub use ids::{
     LeaderEpoch, NodeId, Offset, PartitionId, ProducerId, ShardId, TopicId, random_cluster_id,
 };
+pub use latency::{Distribution, Latencies};
 pub use mailbox::{Gone, Inbox, Mailbox, mailbox};
 pub use network::{Network, now_ms};
 pub use pool::{Borrower, Charge, Draining, Pool, SetAside};
 pub use relay::{across_threads, on_own_thread};
 pub use ring_workers::keep_ring_workers_here;
 pub use shard::{
-    ShardDisk, ShardNetwork, ShardOptions, ShardStream, run_shard, set_endless_turns,
+    DiskTimes, ShardDisk, ShardNetwork, ShardOptions, ShardStream, run_shard, set_endless_turns,
     set_short_turns, spawn, yield_if_needed,
 };
 pub use signal::Signal;

@@ -381,6 +381,25 @@ pub const ACCESS_STEP_BYTES: usize = MIB;
 /// The mirrors that an ACL or a quota passes through, one after another.
 pub const ROUTE_CLUSTERS: usize = 16;
 
+// HTTP.
+
+/// The open connections. A further one closes the oldest.
+pub const HTTP_CONNECTIONS: usize = 32;
+/// A request's line and headers.
+pub const HTTP_HEAD_BYTES: usize = 16 * KIB;
+/// How long a connection may last. It carries one request.
+pub const HTTP_CONNECTION_MS: u64 = 30_000;
+/// The responses with metrics that are being made or sent. The others wait.
+pub const SCRAPES: usize = 4;
+/// How long a shard may take to answer for `/healthz`, or for the metrics.
+pub const SHARD_ANSWER_MS: u64 = 5_000;
+/// The partitions that the status page lists at a time.
+pub const PAGE_ROWS: usize = 100;
+/// The words of its filter that count.
+pub const FILTER_WORDS: usize = 8;
+/// The points of one of its charts.
+pub const CHART_POINTS: usize = 180;
+
 const _: () = {
     assert!(BUFFER_BYTES.is_power_of_two() && BUFFER_BYTES.is_multiple_of(BLOCK_BYTES));
     assert!(LARGE_APPEND_BYTES >= 2 * BLOCK_BYTES && LARGE_APPEND_BYTES <= TAIL_BYTES);

@@ -68,6 +68,11 @@ impl Pool {
         self.capacity
     }
 
+    /// With the tail cache, which gives way when room is needed.
+    pub fn used(&self) -> usize {
+        self.ledger.used.get()
+    }
+
     /// The most that was ever in use.
     pub fn peak(&self) -> usize {
         self.ledger.peak.get()

@@ -22,7 +22,7 @@ mod summary;
 mod whole_file;
 mod write_queue;
 
-pub use data_folder::{DataFolders, FolderError};
+pub use data_folder::{DataFolders, FolderError, Inspected};
 pub use deletion::DeletedLogs;
 pub use epochs::EpochHistory;
 pub use error::StorageError;

@@ -25,6 +25,8 @@ mod kcat;
 mod lifecycle;
 mod many_partitions;
 mod missed_records;
+#[cfg(feature = "monitoring-tests")]
+mod monitoring;
 mod offsets;
 mod positions;
 mod refresh;

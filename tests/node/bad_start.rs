@@ -1,16 +1,10 @@
 //! A node that cannot start says why, once, and exits.
 
-use std::collections::BTreeMap;
 use std::net::TcpListener;
 use std::path::Path;
 use std::process::Command;
 
-use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
-
 use crate::rig::{DOPPEL, Doppel, Outcome, assert_names, run, scratch_dir};
-
-/// The same on every architecture that has io_uring.
-const IO_URING_SETUP: i64 = 425;
 
 fn serve(data_dir: &Path, args: &[&str]) -> Outcome {
     let mut command = Command::new(DOPPEL);
@@ -114,6 +108,7 @@ fn a_bad_setting_is_named_with_its_place_or_its_nearest_key() {
     let path = dir.path().join("server.properties");
     let file = path.to_str().unwrap();
     assert_one_message(serve(&data, &[file]), &[file]);
+    assert_one_message(serve(&data, &["shards=2"]), &["write --override"]);
     std::fs::write(
         file,
         format!("{}shards = 0\r\n", "# comment\r\n".repeat(76)),
@@ -121,22 +116,6 @@ fn a_bad_setting_is_named_with_its_place_or_its_nearest_key() {
     .unwrap();
     assert_one_message(serve(&data, &[file]), &[file, "77", "shards"]);
     assert!(!data.exists());
-}
-
-/// As under Docker's default seccomp profile.
-#[test]
-fn blocked_io_uring_is_named_with_its_remedy() {
-    let denied = SeccompAction::Errno(rustix::io::Errno::PERM.raw_os_error() as u32);
-    let rules = BTreeMap::from([(IO_URING_SETUP, Vec::new())]);
-    let architecture = std::env::consts::ARCH.try_into().unwrap();
-    let filter = SeccompFilter::new(rules, SeccompAction::Allow, denied, architecture).unwrap();
-    let program = BpfProgram::try_from(filter).unwrap();
-    // A filter binds the thread that applies it and that thread's children, not the other tests.
-    let sandbox = std::thread::spawn(move || {
-        seccompiler::apply_filter(&program).unwrap();
-        serve(scratch_dir().path(), &[])
-    });
-    assert_one_message(sandbox.join().unwrap(), &["io_uring", "seccomp"]);
 }
 
 #[test]

@@ -4,7 +4,7 @@
 use std::path::Path;
 
 use clap::{Args, Command, FromArgMatches};
-use doppel_perf::probes::{catch_up, scale, stop};
+use doppel_perf::probes::{catch_up, scale, scrape, stop};
 
 use crate::rig::{DOPPEL, scratch_dir};
 
@@ -43,4 +43,12 @@ fn the_catch_up_probe_sees_every_record_of_every_tail() {
 #[test]
 fn the_stop_probe_sees_every_partition_stop() {
     completes("--partitions 3", stop::run);
+}
+
+#[test]
+fn the_scrape_probe_gets_every_scrape_answered() {
+    completes(
+        "--idle 1 --size 8 --config throttled.rate=10000000 --partitions 3",
+        scrape::run,
+    );
 }

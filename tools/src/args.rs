@@ -8,7 +8,10 @@ use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::parser::ValueSource;
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::{acl, bench, cluster, config, demo, group, log, mirror, placement, serve, topic, user};
+use crate::{
+    acl, bench, cluster, config, demo, doctor, group, log, manual, mirror, placement, serve, topic,
+    user,
+};
 
 /// A Kafka-protocol broker that mirrors clusters byte for byte
 #[derive(Debug, Parser)]
@@ -18,6 +21,7 @@ use crate::{acl, bench, cluster, config, demo, group, log, mirror, placement, se
     after_help = "\
 Examples:
   doppel demo
+  doppel doctor
   doppel serve
   doppel mirror create dr --source kafka-1:9092
   doppel mirror start dr --topics 'orders,payments-.*'
@@ -56,6 +60,7 @@ pub enum Command {
     Serve(serve::ServeArgs),
     Demo(demo::DemoArgs),
     Bench(bench::BenchArgs),
+    Doctor(doctor::DoctorArgs),
     /// Mirror another cluster's topics, check them, fail over and back
     #[command(subcommand, after_help = mirror::EXAMPLES)]
     Mirror(mirror::MirrorCommand),
@@ -83,6 +88,8 @@ pub enum Command {
     /// Show which shard has each partition, and move partitions between shards
     #[command(after_help = placement::EXAMPLES)]
     Placement(placement::PlacementArgs),
+    Completions(manual::CompletionsArgs),
+    Man(manual::ManArgs),
 }
 
 /// The shared flags that mean nothing to a command. Its help hides them, and it refuses them.
@@ -90,6 +97,12 @@ const IDLE_FLAGS: &[(&str, &[&str])] = &[
     ("serve", &["bootstrap_server", "command_config", "json"]),
     ("demo", &["bootstrap_server", "command_config", "json"]),
     ("bench", &["bootstrap_server", "command_config"]),
+    ("doctor", &["bootstrap_server", "command_config"]),
+    (
+        "completions",
+        &["bootstrap_server", "command_config", "json"],
+    ),
+    ("man", &["bootstrap_server", "command_config", "json"]),
     ("log", &["bootstrap_server", "command_config"]),
 ];
 
@@ -128,7 +141,7 @@ impl Cli {
     }
 }
 
-fn tree() -> clap::Command {
+pub fn tree() -> clap::Command {
     let mut tree = Cli::command();
     for (name, flags) in IDLE_FLAGS {
         // A command's own argument takes the place of a global one with the same ID.

@@ -8,9 +8,11 @@ mod client;
 mod cluster;
 mod config;
 mod demo;
+mod doctor;
 mod group;
 mod interrupt;
 mod log;
+mod manual;
 mod mirror;
 mod output;
 mod placement;
@@ -74,6 +76,9 @@ fn run(cli: Cli) -> Result<()> {
             block_on(async { placement::run(command, &mut Client::new(&cluster)?, json).await })
         }
         Command::Log(command) => log::run(command, json),
+        Command::Doctor(args) => doctor::run(args, json),
+        Command::Completions(args) => manual::completions(args),
+        Command::Man(args) => manual::man(args),
     }
 }
 

@@ -36,8 +36,15 @@ pub fn warn(text: impl Display) {
     note(format_args!("warning: {text}"));
 }
 
+/// Fails a command that has said why in its own way.
+#[derive(Debug, thiserror::Error)]
+#[error("the cause has been reported")]
+pub struct Reported;
+
 pub fn error(error: &anyhow::Error) {
-    note(format_args!("error: {}", one_line(error)));
+    if !error.is::<Reported>() {
+        note(format_args!("error: {}", one_line(error)));
+    }
 }
 
 /// Prints the log that an error from a child node ends with, line by line, and returns the rest.

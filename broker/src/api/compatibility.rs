@@ -4,10 +4,7 @@ use doppel_net::api_name;
 use kafka_protocol::messages::ApiKey;
 
 use super::table::{Api, apis};
-
-const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/compatibility.md");
-const OPENING: &str = "<!-- Generated from broker/src/api/table.rs. -->\n";
-const CLOSING: &str = "<!-- End of the generated part. -->";
+use crate::generated::check_page;
 
 fn lists() -> String {
     let mut served = Vec::from_iter(apis());
@@ -28,16 +25,5 @@ fn lists() -> String {
 
 #[test]
 fn the_compatibility_page_matches_the_table() {
-    let stored = std::fs::read_to_string(PAGE).unwrap();
-    let (before, rest) = stored.split_once(OPENING).unwrap();
-    let (_, after) = rest.split_once(CLOSING).unwrap();
-    let page = [before, OPENING, &lists(), CLOSING, after].concat();
-    if std::env::var_os("DOPPEL_UPDATE_DOCS").is_some() {
-        return std::fs::write(PAGE, page).unwrap();
-    }
-    assert!(
-        stored == page,
-        "docs/compatibility.md is stale. Regenerate it with:\n\
-         DOPPEL_UPDATE_DOCS=1 cargo test --workspace --lib _page_"
-    );
+    check_page("compatibility.md", "broker/src/api/table.rs", &lists());
 }

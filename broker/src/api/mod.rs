@@ -25,6 +25,7 @@ mod sasl;
 mod share;
 mod table;
 mod throttled;
+mod traffic;
 mod transactions;
 mod unregister_broker;
 mod update_features;
@@ -48,6 +49,7 @@ use self::rules::Rule;
 pub(crate) use self::sasl::answer_bare_token;
 pub(crate) use self::share::ReadHighWatermarks;
 use self::throttled::Throttled;
+pub(crate) use self::traffic::{RequestKind, Traffic, TrafficFigures};
 use crate::quotas::ClientQuotas;
 use crate::shard::Shard;
 
@@ -68,6 +70,8 @@ pub(crate) enum Closing {
     Tls(#[from] doppel_security::tls::TlsError),
     #[error("it speaks TLS, and this listener does not; check its security.protocol and the port")]
     NotTls,
+    #[error("it speaks HTTP; the metrics and the status page are on the port of http.listener")]
+    Http,
     #[error("{0}")]
     Unauthenticated(String),
 }
@@ -92,6 +96,11 @@ pub(crate) struct Client {
 impl Client {
     fn listener(&self) -> &doppel_cluster::Listener {
         &self.shard.node.settings.listeners[self.listener]
+    }
+
+    /// For a request that it has just been served.
+    pub(crate) fn kind_of(&self, head: &RequestHead) -> RequestKind {
+        RequestKind::of(head.api_key, self.is_member)
     }
 
     /// `principal` is the one that TLS has given it.

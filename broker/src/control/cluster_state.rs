@@ -93,17 +93,15 @@ fn describe(
     partition: &Partition,
 ) -> PartitionReplicas {
     let moving = partition.reassignment.as_deref();
-    let settled = moving.map_or(&partition.replicas, |it| &it.from);
-    let isr = Vec::from_iter(partition.isr());
     let min_isr = || TopicSettings::resolve(settings, &topic.configs).min_insync_replicas;
     PartitionReplicas {
         topic: topic.name.to_string(),
         partition: index,
         leader: Some(partition.leader).filter(|&it| it != NodeId::NONE),
         replicas: partition.replicas.clone(),
-        under_replicated: settled.iter().any(|it| !isr.contains(it)),
-        under_min_isr: isr.len() < settled.len() && isr.len() < min_isr(),
-        in_sync_replicas: isr,
+        under_replicated: partition.is_under_replicated(),
+        under_min_isr: partition.is_under_min_isr(min_isr),
+        in_sync_replicas: partition.isr().collect(),
         unclean_successor: image.winner(Election::Unclean, partition),
         moving: moving.map(|it| Moving {
             from: it.from.clone(),

@@ -21,14 +21,17 @@ use crate::{ServeError, connection};
 
 const BACKLOG: u32 = 1024;
 /// The pause after `accept` fails, which it would otherwise do again at once.
-const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+pub(crate) const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
-/// Binds the host's first address, IPv4 before IPv6 as in Kafka.
-pub(crate) async fn bind(endpoint: &Endpoint) -> Result<(TcpListener, SocketAddr), ServeError> {
+/// Binds the host's first address, IPv4 before IPv6 as in Kafka. `key` is the setting that named it.
+pub(crate) async fn bind(
+    endpoint: &Endpoint,
+    key: &'static str,
+) -> Result<(TcpListener, SocketAddr), ServeError> {
     let failed = |error: io::Error| match error.kind() {
-        io::ErrorKind::AddrInUse => ServeError::PortTaken(endpoint.clone()),
-        _ => ServeError::Listen(endpoint.clone(), error),
+        io::ErrorKind::AddrInUse => ServeError::PortTaken(endpoint.clone(), key),
+        _ => ServeError::Listen(endpoint.clone(), key, error),
     };
     let found = tokio::net::lookup_host((endpoint.bind_host(), endpoint.port)).await;
     let addresses = found.map_err(failed)?;
@@ -66,7 +69,7 @@ impl Listeners {
     pub(crate) async fn bind(wanted: &[Listener]) -> Result<Self, ServeError> {
         let mut all = Vec::new();
         for listener in wanted {
-            let (_, address) = all.push_mut(bind(&listener.bind).await?);
+            let (_, address) = all.push_mut(bind(&listener.bind, "listeners").await?);
             warn_if_open(
                 &format!("listener {}", listener.name),
                 *address,

@@ -17,20 +17,25 @@ mod seed;
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use doppel_cluster::MetadataLog;
 use doppel_mirror::MirrorControl;
 use doppel_net::throttle::Buckets;
 use doppel_runtime::Inbox;
+use doppel_runtime::limits::SHARD_ANSWER_MS;
 use tokio::sync::Mutex;
 use tokio::task::spawn_local;
+use tokio::time::timeout;
 
 use self::auto_create::AutoCreation;
 use self::controller::Controller;
 use self::mirror_host::MirrorHost;
 use crate::ServeError;
 use crate::node::Node;
+use crate::shard::Shard;
+
+const MOVE_PATIENCE: Duration = Duration::from_secs(1);
 
 /// What shards reach through the control core's mailbox.
 pub(crate) struct Control {
@@ -44,6 +49,26 @@ pub(crate) struct Control {
 }
 
 impl Control {
+    /// For a look at every shard, which fails if one is stuck. A partition that is changing shards is
+    /// waited for briefly, so that it is not seen twice.
+    pub(crate) async fn ask_shards<R, F>(
+        &self,
+        look: impl FnOnce(Rc<Shard>) -> F + Clone + Send + 'static,
+    ) -> Result<Vec<R>, String>
+    where
+        R: Send + 'static,
+        F: Future<Output = R> + 'static,
+    {
+        let _settled = timeout(MOVE_PATIENCE, self.controller.placer.settled.read()).await;
+        let limit = Duration::from_millis(SHARD_ANSWER_MS);
+        match timeout(limit, self.controller.node.on_shards(look)).await {
+            Ok(answers) => answers.map_err(|gone| gone.to_string()),
+            Err(_) => Err(format!(
+                "a shard has not answered in {limit:?}; check the host's load, and restart the node if this lasts"
+            )),
+        }
+    }
+
     /// Returns once the shards have opened all that the metadata holds.
     pub(crate) async fn start(
         node: Arc<Node>,

@@ -4,10 +4,10 @@ use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::pin::pin;
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use doppel_replica::{Partition, Refused};
-use doppel_runtime::{Network, PartitionId, ShardNetwork, Signal, now_ms, spawn};
+use doppel_runtime::{Network, PartitionId, ShardNetwork, Signal, now_ms, spawn, yield_if_needed};
 use futures::future::{Either, select};
 use kafka_protocol::ResponseError::{CoordinatorNotAvailable, NotCoordinator};
 use tokio::sync::{Mutex, MutexGuard};
@@ -17,6 +17,7 @@ use super::hosting::{Hosted, Intent};
 
 /// The wait before a coordinator that failed is loaded again.
 const RETRY_MS: i64 = 1000;
+const LOOK_PATIENCE: Duration = Duration::from_secs(1);
 
 pub(crate) struct Hosts<C>(RefCell<HashMap<PartitionId, Rc<Host<C>>>>);
 
@@ -54,6 +55,26 @@ impl<C> Hosts<C> {
             *slot = None;
         }
         Some(host)
+    }
+
+    /// Shows `look` each coordinator that is loaded, between two of its steps. One that stays busy is left out.
+    pub(super) async fn look_at_each(&self, mut look: impl FnMut(&C)) {
+        let (hosts, deadline) = (
+            Vec::from_iter(self.0.borrow().values().cloned()),
+            Instant::now() + LOOK_PATIENCE,
+        );
+        for host in hosts {
+            let slot = match host.coordinator.try_lock() {
+                Ok(slot) => Some(slot),
+                Err(_) => {
+                    let left = deadline.saturating_duration_since(Instant::now());
+                    (ShardNetwork::timeout(left, host.turn()).await).and_then(Result::ok)
+                }
+            };
+            slot.iter().flat_map(|it| it.as_ref()).for_each(&mut look);
+            drop(slot);
+            yield_if_needed().await;
+        }
     }
 
     /// Gives each a step.

@@ -30,6 +30,9 @@ pub(super) struct Leading {
     polled: Cell<Option<(Instant, bool)>>,
     is_proposing: Cell<bool>,
     is_failing: Cell<bool>,
+    /// The replicas whose entry into an ISR, and whose removal from one, the controller has been given.
+    pub(super) isr_additions: Cell<usize>,
+    pub(super) isr_removals: Cell<usize>,
     /// What the partitions have been shown: the nodes, and how many of the shard's journals have failed.
     nodes: RefCell<Vec<(NodeId, NodeEpoch, MemberState)>>,
     failed_stores: Cell<usize>,
@@ -117,6 +120,8 @@ impl Shard {
         if !leading.is_failing.get() {
             self.with_image(|image| report(&wishes, image, self.node.id()));
         }
+        let additions: usize = wishes.iter().map(|it| it.adding.len()).sum();
+        let removals: usize = wishes.iter().map(|it| it.removing.len()).sum();
         let record = Record::ChangeIsrs(wishes);
         let proposed = (self.node.control)
             .call(async move |control| control.controller.propose(vec![record]).await);
@@ -132,6 +137,9 @@ impl Shard {
                 tracing::warn!("cannot change ISRs, and will keep trying: {cause}");
             }
             ShardNetwork::sleep(PROPOSAL_BACKOFF).await;
+        } else {
+            leading.isr_additions.update(|all| all + additions);
+            leading.isr_removals.update(|all| all + removals);
         }
         leading.is_proposing.set(false);
     }

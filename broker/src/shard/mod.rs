@@ -3,6 +3,7 @@
 mod apply;
 mod cleaner;
 pub(crate) mod commit;
+pub(crate) mod figures;
 mod follower_host;
 pub(crate) mod groups;
 mod handover;
@@ -50,7 +51,7 @@ use self::shares::ShardShares;
 use self::state_log::StateLogs;
 use self::transactions::ShardTransactions;
 use crate::ServeError;
-use crate::api::Unsent;
+use crate::api::{Traffic, Unsent};
 use crate::node::Node;
 
 /// Appends that nobody waits for are synced this often. A disk may hold up its writes during a sync,
@@ -73,6 +74,7 @@ pub(crate) struct Shard {
     pub(crate) node: Arc<Node>,
     pub(crate) mirrors: ShardMirrors,
     pub(crate) unsent: Unsent,
+    pub(crate) traffic: Traffic,
     id: ShardId,
     cpu: Option<usize>,
     /// One for each data folder, so that a full or failed disk stops only its own partitions.
@@ -149,6 +151,7 @@ impl Shard {
             ),
             mirrors: ShardMirrors::new(host, settings, plan.id),
             unsent: Unsent::default(),
+            traffic: Traffic::default(),
             node: plan.node,
             id: plan.id,
             cpu: plan.cpu,
@@ -211,7 +214,7 @@ impl Shard {
             partitions: weighed.len(),
             bytes_per_sec: weighed.iter().map(|it| it.bytes_per_sec).sum(),
             mirrored_bytes: self.mirrors.mirrored_bytes(),
-            copied_bytes: self.stores.iter().map(|store| store.copied_bytes()).sum(),
+            copied_bytes: self.copied_bytes(),
             pool_bytes: self.pool.capacity(),
             pool_peak_bytes: self.pool.peak(),
         };

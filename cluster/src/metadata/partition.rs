@@ -126,6 +126,18 @@ impl Partition {
         (self.reassignment.as_ref()).map_or(self.replicas.len(), |it| it.from.len())
     }
 
+    /// Whether a replica is out of sync, other than one that a reassignment is adding.
+    pub fn is_under_replicated(&self) -> bool {
+        let settled = (self.reassignment.as_ref()).map_or(&self.replicas, |it| &it.from);
+        settled.iter().any(|&it| !self.is_in_sync(it))
+    }
+
+    /// Whether too few are in sync for writes with `acks=all`. The minimum is seldom needed.
+    pub fn is_under_min_isr(&self, min_insync_replicas: impl FnOnce() -> usize) -> bool {
+        let in_sync = self.isr().count();
+        in_sync < self.replication_factor() && in_sync < min_insync_replicas()
+    }
+
     /// Whether the controller may add replicas.
     pub fn may_grow(&self) -> bool {
         !self.is_placed_by_hand && self.reassignment.is_none() && self.leader != NodeId::NONE

@@ -13,7 +13,7 @@ use super::node_declarations::NODE;
 use super::node_layers::Dynamic;
 use super::security::{self, Files, Origin};
 use super::values::{Ignored, Values};
-use super::{AuthorizerSettings, seed_users};
+use super::{AuthorizerSettings, HttpSettings, seed_users};
 use super::{
     CleanerSettings, GroupSettings, Listener, PeerSecurity, SettingsError, TransactionSettings,
     Vault,
@@ -31,6 +31,7 @@ pub struct NodeSettings {
     pub listeners: Vec<Listener>,
     /// The index of the one through which nodes replicate.
     pub inter_node_listener: usize,
+    pub http: Option<HttpSettings>,
     pub sasl_server_max_receive_size: usize,
     pub failed_authentication_delay: Duration,
     pub vault: Arc<Vault>,
@@ -150,6 +151,7 @@ impl NodeSettings {
             node_id,
             listeners,
             inter_node_listener,
+            http: HttpSettings::read(&values),
             sasl_server_max_receive_size: values.get("sasl.server.max.receive.size"),
             failed_authentication_delay: millis("connection.failed.authentication.delay.ms"),
             vault: Arc::new(Vault::read(&values)),

@@ -18,9 +18,6 @@ const POOL_MAX_BYTES: i64 = 1 << 40;
 
 pub(super) const THROTTLED_RATE: &str = "mirror.replication.throttled.rate";
 
-/// doppel's own keys that nothing honours yet.
-pub(super) const NOT_YET: &[&str] = &["http.listener"];
-
 const LISTENERS: Kind = Form(
     ValueType::List,
     "NAME://host:port, such as PLAINTEXT://localhost:9092",
@@ -50,6 +47,7 @@ pub(super) static NODE: LazyLock<Vec<Setting>> = LazyLock::new(|| {
 pub(super) fn own_settings() -> Vec<Setting> {
     let parts = [
         declarations(),
+        super::http::declarations(),
         quorum::declarations(),
         controller::declarations(),
         leader::declarations(),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use doppel_security::Protocol;
 
-use super::node_declarations::{NODE, NOT_YET};
+use super::node_declarations::NODE;
 use super::topic_declarations::TopicSetting;
 use super::values::Ignored;
 use super::{SettingsError, kafka_keys, security};
@@ -54,9 +54,7 @@ pub(super) fn ignore_or_refuse(
     if security::check_node_keys(key, value, secured, ignored)? {
         return Ok(());
     }
-    if NOT_YET.contains(&key) {
-        ignored.add(Ignored::NOT_YET, key);
-    } else if key == "controller.quorum.bootstrap.servers" {
+    if key == "controller.quorum.bootstrap.servers" {
         ignored.add(
             "nodes find their cluster through controller.quorum.voters",
             key,
@@ -70,7 +68,7 @@ pub(super) fn ignore_or_refuse(
         });
     } else {
         let own = NODE.iter().map(|setting| setting.name);
-        let others = NOT_YET.iter().chain(ACCESS_CONTROL).copied();
+        let others = ACCESS_CONTROL.iter().copied();
         return Err(SettingsError::unknown(
             key,
             own.chain(others).chain(kafka_keys::broker_keys()),

@@ -16,7 +16,6 @@ fn page() -> String {
         Vec::from_iter(spellings.map(|(theirs, ours)| format!("`{theirs}` for `{ours}`")));
     let parts = [
         ("{node}", table(&node_declarations::own_settings())),
-        ("{node not yet}", names(node_declarations::NOT_YET)),
         ("{node dynamic}", names(&dynamic)),
         ("{access control}", names(node_keys::ACCESS_CONTROL)),
         ("{topic}", topic_table()),

@@ -70,8 +70,6 @@ impl fmt::Debug for Values {
 pub(super) struct Ignored(BTreeMap<String, Vec<String>>);
 
 impl Ignored {
-    pub(super) const NOT_YET: &str = "not supported yet";
-
     pub(super) fn add(&mut self, reason: &str, key: &str) {
         self.0
             .entry(reason.to_owned())

@@ -1,6 +1,6 @@
 //! Listing, describing and deleting groups.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use doppel_runtime::limits::GROUP_RESPONSE_BYTES;
 use kafka_protocol::ResponseError::{self, GroupIdNotFound, InvalidRequest, NonEmptyGroup};
@@ -55,7 +55,25 @@ impl Filter {
     }
 }
 
+/// How many groups and members some coordinators have.
+#[derive(Default)]
+pub struct Census {
+    /// By type and state.
+    pub groups: BTreeMap<(&'static str, &'static str), usize>,
+    /// By type.
+    pub members: BTreeMap<&'static str, usize>,
+}
+
 impl GroupCoordinator {
+    pub fn count_into(&self, census: &mut Census) {
+        for membership in self.groups.values().map(|group| &group.membership) {
+            if let Some(key) = membership.type_and_state() {
+                *census.groups.entry(key).or_default() += 1;
+                *census.members.entry(key.0).or_default() += membership.member_count();
+            }
+        }
+    }
+
     pub fn list(
         &self,
         filter: &Filter,
@@ -63,14 +81,13 @@ impl GroupCoordinator {
     ) -> Result<Vec<ListedGroup>, ResponseError> {
         let mut listed = Vec::new();
         for (id, group) in &self.groups {
-            let (group_type, protocol_type, state) = match &group.membership {
-                Membership::Absent => continue,
-                Membership::Classic(it) => {
-                    let protocol_type = it.protocol_type.as_deref().unwrap_or_default();
-                    ("classic", protocol_type, it.state.name())
-                }
-                Membership::Consumer(it) => ("consumer", CONSUMER, it.state()),
-                Membership::Share(it) => ("share", "share", it.state()),
+            let Some((group_type, state)) = group.membership.type_and_state() else {
+                continue;
+            };
+            let protocol_type = match &group.membership {
+                Membership::Classic(it) => it.protocol_type.as_deref().unwrap_or_default(),
+                Membership::Consumer(_) => CONSUMER,
+                Membership::Share(_) | Membership::Absent => "share",
             };
             if filter.admits(state, group_type) {
                 allowance.spend(160 + id.len() + protocol_type.len())?;

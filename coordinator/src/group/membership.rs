@@ -42,6 +42,25 @@ impl Membership {
         matches!(self, Self::Share(_))
     }
 
+    /// The group's type and state, as ListGroups names them.
+    pub fn type_and_state(&self) -> Option<(&'static str, &'static str)> {
+        match self {
+            Self::Absent => None,
+            Self::Classic(group) => Some(("classic", group.state.name())),
+            Self::Consumer(group) => Some(("consumer", group.state())),
+            Self::Share(group) => Some(("share", group.state())),
+        }
+    }
+
+    pub fn member_count(&self) -> usize {
+        match self {
+            Self::Absent => 0,
+            Self::Classic(group) => group.members.len(),
+            Self::Consumer(group) => group.members.len(),
+            Self::Share(group) => group.members.len(),
+        }
+    }
+
     pub fn bytes(&self) -> usize {
         match self {
             Self::Absent => 0,

@@ -29,7 +29,7 @@ use std::collections::BTreeMap;
 use doppel_cluster::{GroupSettings, Image};
 use doppel_runtime::limits::{COORDINATOR_BYTES, GROUP_TIMERS_AT_ONCE};
 
-pub use self::admin::{Allowance, Filter};
+pub use self::admin::{Allowance, Census, Filter};
 use self::classic::ClassicGroup;
 pub use self::context::{Answer, Client};
 use self::context::{Context, Id};

@@ -105,7 +105,33 @@ impl MirrorNotes {
     }
 }
 
+/// How this node's control core gets on with a mirror's source.
+pub struct Contact {
+    /// Whether the last attempt to ask it worked. `None` if this node has no need to ask.
+    pub is_reachable: Option<bool>,
+    /// None, unless this node does them. A failover of the whole mirror ends them.
+    pub syncs: Vec<SyncStatus>,
+}
+
 impl<H: ControlHost> MirrorControl<H> {
+    pub fn contact(&self, mirror: &str) -> Contact {
+        let (answered_at_ms, trouble) = self.source_health(mirror);
+        let has_stopped = (self.host.image().mirror(mirror)).is_some_and(|it| it.stopped);
+        let is_asked = !self.topics_to_watch(mirror).is_empty();
+        let notes = MirrorNotes {
+            syncs: match self.is_node_of(mirror) && !has_stopped {
+                true => self.syncs(mirror),
+                false => Syncs::default(),
+            },
+            ..MirrorNotes::default()
+        };
+        Contact {
+            is_reachable: (is_asked && (answered_at_ms.is_some() || trouble.is_some()))
+                .then_some(trouble.is_none()),
+            syncs: notes.sync_statuses(),
+        }
+    }
+
     /// It does without them once `limit_ms` has passed.
     pub(super) async fn notes(
         self: &Rc<Self>,

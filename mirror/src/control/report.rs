@@ -23,16 +23,41 @@ use super::{
 };
 use crate::verify::{RemotePartition, VerifyTarget, verify_partition};
 
+pub struct MirrorOverview {
+    pub summary: MirrorSummary,
+    pub partitions: Vec<PartitionStatus>,
+    /// Whether it selects topics or partitions that are none of those, and so have no lag.
+    pub has_unmirrored: bool,
+}
+
 impl<H: ControlHost> MirrorControl<H> {
     pub async fn list(self: &Rc<Self>) -> Vec<MirrorSummary> {
-        let image = self.host.image();
-        join_all(image.mirrors().map(|mirror| self.summary(&image, mirror))).await
+        Vec::from_iter(self.overview().await.into_iter().map(|it| it.summary))
     }
 
-    async fn summary(self: &Rc<Self>, image: &Image, mirror: &Mirror) -> MirrorSummary {
-        let (partitions, notes) = self.look_at(&mirror.name, None).await;
+    pub async fn overview(self: &Rc<Self>) -> Vec<MirrorOverview> {
+        let image = self.host.image();
+        let look = async |mirror: &Arc<Mirror>| {
+            let (partitions, notes) = self.look_at(&mirror.name, None).await;
+            let has_gap = (image.topics_of(&mirror.name))
+                .any(|it| it.is_syncing() && notes.gap(it).is_some());
+            MirrorOverview {
+                has_unmirrored: has_gap || !notes.skipped_topics().is_empty(),
+                summary: Self::summary(&image, mirror, &partitions, notes),
+                partitions,
+            }
+        };
+        join_all(image.mirrors().map(look)).await
+    }
+
+    fn summary(
+        image: &Image,
+        mirror: &Mirror,
+        partitions: &[PartitionStatus],
+        notes: MirrorNotes,
+    ) -> MirrorSummary {
         let mut states = BTreeMap::new();
-        for partition in &partitions {
+        for partition in partitions {
             *states.entry(partition.state).or_default() += 1;
         }
         let running = || {

@@ -92,6 +92,15 @@ impl<H: ControlHost> MirrorControl<H> {
         (answered_at_ms, trouble.map(|(cause, _)| cause))
     }
 
+    /// Those that this node asks the source about.
+    pub(super) fn topics_to_watch(&self, mirror: &str) -> Vec<Arc<Topic>> {
+        let mut topics = self.topics_to_sync(mirror);
+        if !self.is_node_of(mirror) {
+            topics.retain(|topic| holds(topic, self.node()));
+        }
+        topics
+    }
+
     fn watch_of(&self, mirror: &str) -> Option<Rc<Watch>> {
         self.watches.borrow().get(mirror).cloned()
     }
@@ -117,10 +126,7 @@ impl<H: ControlHost> MirrorControl<H> {
         let (mut link, mut troubled, mut unsettled_rounds) = (Link::default(), HashMap::new(), 0);
         while let Ok(mirror) = self.mirror(&name) {
             let was_asked = watch.asked.replace(false);
-            let mut topics = self.topics_to_sync(&name);
-            if !self.is_node_of(&name) {
-                topics.retain(|topic| holds(topic, self.node()));
-            }
+            let topics = self.topics_to_watch(&name);
             if watch.doubted.replace(false) || topics.is_empty() {
                 link.close();
             }

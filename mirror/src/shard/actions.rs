@@ -159,6 +159,7 @@ impl Mirrored {
         let (topic, index) = (&self.partition.topic, self.partition.id.index);
         let (from, last) = (gone.start, gone.end + -1);
         if !gone.is_empty() {
+            self.source().counts.note_cut(gone.end - gone.start);
             tracing::warn!(
                 "mirror {} has moved offsets {from} to {last} of {topic}-{index} to \
                  {DIVERGED_FOLDER}/{topic}-{index}/: {why}",
@@ -175,6 +176,7 @@ impl Mirrored {
             .and_then(|before| before.missed_ranges.last());
         let is_news = |to| missed_before.is_none_or(|before| before.to < to);
         if let Some(missed) = record.missed_ranges.last().filter(|it| is_news(it.to)) {
+            source.counts.misses.update(|misses| misses + 1);
             let (from, last) = (missed.from, missed.to + -1);
             if machine.has_found_compacted() {
                 tracing::warn!(

@@ -65,6 +65,7 @@ impl Mirrored {
             Report::Appended(bytes) => {
                 let source = self.source();
                 (source.context.mirrored_bytes).update(|total| total + bytes as u64);
+                source.counts.bytes.update(|total| total + bytes as u64);
                 self.partition.traffic.count(bytes, Instant::now());
                 return self.machine.borrow_mut().progressed(end);
             }

@@ -5,6 +5,7 @@ mod crash_point;
 mod driver;
 mod facts;
 mod fetch;
+mod figures;
 mod handover;
 mod node_throttle;
 mod source;
@@ -24,6 +25,7 @@ use doppel_runtime::{LeaderEpoch, Offset, PartitionId, ShardId, now_ms};
 use futures::future::{LocalBoxFuture, join_all};
 
 use self::driver::Mirrored;
+pub use self::figures::{FigureRound, MirrorFigures, PartitionLag, Standings};
 pub use self::handover::Progress;
 use self::node_throttle::NodeThrottle;
 use self::source::Source;

@@ -7,11 +7,12 @@ use std::sync::Arc;
 
 use doppel_cluster::{Mirror, MirrorSettings};
 use doppel_net::throttle::Rates;
-use doppel_replica::fetcher::{Fetcher, FetcherOptions, Leases};
+use doppel_replica::fetcher::{FetchTally, Fetcher, FetcherOptions, Leases};
 use doppel_runtime::{NodeId, PartitionId, spawn};
 
 use super::Context;
 use super::driver::Mirrored;
+use super::figures::Counts;
 use crate::SourceView;
 use crate::control::{client_options, settings_of};
 use doppel_security::ClientSecurity;
@@ -47,6 +48,8 @@ pub(super) struct Source {
     pub(super) partitions: RefCell<BTreeMap<PartitionId, Rc<Mirrored>>>,
     /// One without partitions has no task and no connection.
     fetchers: RefCell<HashMap<Lane, Rc<Fetcher>>>,
+    pub(super) fetch_tally: Rc<FetchTally>,
+    pub(super) counts: Counts,
     assigned: Cell<usize>,
     looking_up: Cell<bool>,
 }
@@ -61,6 +64,8 @@ impl Source {
             view: RefCell::default(),
             partitions: RefCell::default(),
             fetchers: RefCell::default(),
+            fetch_tally: Rc::default(),
+            counts: Counts::default(),
             assigned: Cell::new(0),
             looking_up: Cell::new(false),
         })
@@ -147,8 +152,8 @@ impl Source {
         let fetcher = fetchers.entry(lane).or_insert_with(|| {
             let options = self.fetcher_options(settings, &lane);
             let source = Rc::downgrade(self);
-            let on_claim = self.context.leases.on_claim();
-            let fetcher = Fetcher::new(options, address.to_owned(), on_claim, move || {
+            let (tally, on_claim) = (self.fetch_tally.clone(), self.context.leases.on_claim());
+            let fetcher = Fetcher::new(options, address.to_owned(), tally, on_claim, move || {
                 if let Some(source) = source.upgrade() {
                     source.look_up();
                     source.wake_all();

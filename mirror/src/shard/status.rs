@@ -10,32 +10,91 @@ use super::facts::named_transactions;
 use crate::machine::Action;
 use crate::state::{STATE_TOPIC, StateRecord};
 
+/// The part of a status that takes no allocation and no look-up, so that the metrics can afford it.
+pub(super) struct Standing {
+    pub(super) state: PartitionState,
+    /// What the source last said, if it is still being heard.
+    heard: Option<Heard>,
+    /// An election can lose what lies past it.
+    high_watermark: Option<Offset>,
+    pub(super) lag: Option<i64>,
+    lag_ms: Option<i64>,
+    pub(super) last_known_lag: Option<i64>,
+    last_fetch_at: Option<i64>,
+}
+
 impl Mirrored {
+    /// `patience_ms` is how long a fetch may be held. A partition is known to be caught up for no longer.
+    pub(super) fn standing(&self, now_ms: i64, patience_ms: i64) -> Standing {
+        let (machine, wanted) = (self.machine.borrow(), self.wanted.borrow());
+        let (record, log) = (machine.record_in(&wanted), self.partition.log().ok());
+        let end = log.map(|log| log.high_watermark());
+        let is_broken = log.is_none() || self.unreadable_state().is_some();
+        let state = match machine.shown_state(&wanted, log.map(|log| log.end_offset())) {
+            PartitionState::Stopped => PartitionState::Stopped,
+            _ if is_broken => PartitionState::Failed,
+            state => state,
+        };
+        let running = wanted.desired == Desired::Mirroring;
+        let heard = self.heard().filter(|heard| heard.is_current && running);
+        let behind_ms = |heard: Heard| {
+            let overdue = Some(heard.at_ms).filter(|at_ms| now_ms - at_ms > patience_ms);
+            let since = [
+                heard.behind_since_ms.or(overdue),
+                self.uncommitted_since_ms(),
+            ];
+            (since.into_iter().flatten().min()).map_or(0, |since| (now_ms - since).max(0))
+        };
+        let known = record.and_then(|record| self.source_end().or(record.source_end));
+        let failover = record.and_then(|record| record.failover.as_ref());
+        let mirrored_end = failover.map(|failover| failover.offset).or(end);
+        Standing {
+            state,
+            heard,
+            high_watermark: end,
+            lag: (heard.zip(end)).map(|(heard, end)| (heard.high_watermark - end).max(0)),
+            lag_ms: heard.map(behind_ms),
+            last_known_lag: (known.zip(mirrored_end))
+                .map(|(known, end)| (known.offset - end).max(0)),
+            last_fetch_at: known.map(|known| known.at_ms),
+        }
+    }
+
+    /// Like the lag in time, but it goes on growing while the source is not heard.
+    pub(super) fn unprotected_ms(&self, standing: &Standing, now_ms: i64) -> Option<i64> {
+        standing.lag_ms.or_else(|| {
+            let behind_since_ms = match &*self.fetch.borrow() {
+                Some(fetch) => fetch.slot.behind_since_ms(),
+                None => self.behind_since_ms.get(),
+            };
+            let since = [
+                behind_since_ms,
+                self.uncommitted_since_ms(),
+                standing.last_fetch_at,
+            ];
+            Some((now_ms - since.into_iter().flatten().min()?).max(0))
+        })
+    }
+
+    fn unreadable_state(&self) -> Option<String> {
+        let is_unreadable = self.is_unreadable.get() && self.machine.borrow().is_unread();
+        is_unreadable.then(|| self.local_error.borrow().clone())?
+    }
+
     pub(super) fn status(&self) -> PartitionStatus {
         let (machine, wanted, source) =
             (self.machine.borrow(), self.wanted.borrow(), self.source());
-        let record = machine.record_in(&wanted);
+        let standing = self.standing(now_ms(), source.longest_silence_ms());
+        let (state, record) = (standing.state, machine.record_in(&wanted));
         let failover = record.and_then(|record| record.failover.as_ref());
         let log = self.partition.log();
-        // An election can lose what lies past it.
-        let end = log.as_ref().ok().map(|log| log.high_watermark());
-        let log_end = log.as_ref().ok().map(|log| log.end_offset());
         let log_start_offset = log.as_ref().ok().map(|log| log.start_offset());
         // Once it has stopped, they are this cluster's own.
         let open = log.as_ref().ok().filter(|_| failover.is_none());
         let open_transactions = open.map(|log| named_transactions(log)).unwrap_or_default();
         let stalled = log.as_ref().ok().and_then(|log| log.store().check().err());
         let stalled = stalled.map(|error| error.to_string());
-        let is_unreadable = machine.is_unread() && self.is_unreadable.get();
-        let broken = log
-            .err()
-            .map(|error| error.to_string())
-            .or_else(|| self.local_error.borrow().clone().filter(|_| is_unreadable));
-        let state = match machine.shown_state(&wanted, log_end) {
-            PartitionState::Stopped => PartitionState::Stopped,
-            _ if broken.is_some() => PartitionState::Failed,
-            state => state,
-        };
+        let broken = (log.err().map(|error| error.to_string())).or_else(|| self.unreadable_state());
 
         let running = wanted.desired == Desired::Mirroring;
         let setback = machine
@@ -53,39 +112,18 @@ impl Mirrored {
         let here = here.or(wait.filter(|_| state != PartitionState::Failed));
         let (error_message, retry_attempt) = here.map(|cause| (cause, 0)).or(from_source).unzip();
 
-        let current = self.heard().filter(|heard| heard.is_current && running);
-        let lag = current
-            .zip(end)
-            .map(|(heard, end)| (heard.high_watermark - end).max(0));
-        // A partition is known to be caught up only for as long as a fetch may be held.
-        let (now_ms, patience_ms) = (now_ms(), source.longest_silence_ms());
-        let behind_ms = |heard: Heard| {
-            let overdue = Some(heard.at_ms).filter(|at_ms| now_ms - at_ms > patience_ms);
-            let since = [
-                heard.behind_since_ms.or(overdue),
-                self.uncommitted_since_ms(),
-            ];
-            (since.into_iter().flatten().min()).map_or(0, |since| (now_ms - since).max(0))
-        };
-        let known = self
-            .source_end()
-            .filter(|_| record.is_some())
-            .or(record.and_then(|record| record.source_end));
-        let mirrored_end = failover.map(|failover| failover.offset).or(end);
         PartitionStatus {
             mirror: source.name.to_string(),
             topic: self.partition.topic.to_string(),
             partition: self.partition.id.index,
             state,
-            source_offset: current.map(|heard| heard.high_watermark),
-            destination_offset: end,
+            source_offset: standing.heard.map(|heard| heard.high_watermark),
+            destination_offset: standing.high_watermark,
             log_start_offset,
-            lag,
-            lag_ms: current.map(behind_ms),
-            last_known_lag: known
-                .zip(mirrored_end)
-                .map(|(known, end)| (known.offset - end).max(0)),
-            last_fetch_at: known.map(|known| known.at_ms),
+            lag: standing.lag,
+            lag_ms: standing.lag_ms,
+            last_known_lag: standing.last_known_lag,
+            last_fetch_at: standing.last_fetch_at,
             failover_offset: failover.map(|failover| failover.offset),
             retry_attempt: retry_attempt.unwrap_or(0),
             error_message,

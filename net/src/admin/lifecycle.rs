@@ -85,9 +85,21 @@ pub enum PartitionState {
     Failed,
 }
 
-impl fmt::Display for PartitionState {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
+impl PartitionState {
+    pub const ALL: [Self; 9] = [
+        Self::LogAlignment,
+        Self::Mirroring,
+        Self::EpochFencing,
+        Self::UleRecovery,
+        Self::Pausing,
+        Self::Paused,
+        Self::Stopping,
+        Self::Stopped,
+        Self::Failed,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
             Self::LogAlignment => "LOG_ALIGNMENT",
             Self::Mirroring => "MIRRORING",
             Self::EpochFencing => "EPOCH_FENCING",
@@ -97,7 +109,13 @@ impl fmt::Display for PartitionState {
             Self::Stopping => "STOPPING",
             Self::Stopped => "STOPPED",
             Self::Failed => "FAILED",
-        })
+        }
+    }
+}
+
+impl fmt::Display for PartitionState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
     }
 }
 

@@ -2,6 +2,7 @@
 
 pub mod catch_up;
 pub mod scale;
+pub mod scrape;
 mod stage;
 pub mod stop;
 pub mod throttle;

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::value_parser;
-use doppel_harness::Node;
+use doppel_harness::{Node, NodeBuilder};
 use doppel_runtime::allowed_cpus_best_first;
 
 use crate::folder::Folder;
@@ -66,9 +66,16 @@ impl<'a> Stage<'a> {
 
     /// A node with no data. The one before it must have been dropped.
     pub fn fresh_node(&self) -> Result<MeasuredNode> {
+        self.fresh_node_with(|builder| builder)
+    }
+
+    pub fn fresh_node_with(
+        &self,
+        adjust: impl FnOnce(NodeBuilder) -> NodeBuilder,
+    ) -> Result<MeasuredNode> {
         self.folder.clear()?;
         let builder = Node::builder(self.binary, self.folder.path().join("node"));
-        let builder = on_cpus(builder, &self.node_cpus).set("shards", self.args.shards);
+        let builder = on_cpus(adjust(builder), &self.node_cpus).set("shards", self.args.shards);
         let settings = self.args.set.iter();
         MeasuredNode::start(settings.fold(builder, |it, (key, value)| it.set(key, value)))
     }

@@ -110,6 +110,10 @@ impl Fetcher {
             let (head, waited) = (response.head, sent_at.elapsed());
             let leftovers = self.read_partitions(&mut response).await?;
             last_response_bytes = leftovers.bytes;
+            if leftovers.had_records {
+                self.tally.latencies.record(sent_at.elapsed());
+                (self.tally.received_bytes).update(|all| all + leftovers.bytes as u64);
+            }
             self.with_allowance(|allowance| allowance.answered(waited));
             match Code::try_from_code(head.error_code) {
                 None => session_errors = 0,
@@ -145,7 +149,9 @@ impl Fetcher {
             if !throttle.is_zero() {
                 // The pause belongs to the connection's client ID.
                 let outdated = self.nudged.until(|| !self.connects_as(&client));
+                let paused_at = Instant::now();
                 ShardNetwork::timeout(throttle, outdated).await;
+                (self.tally.throttled_by_source).update(|all| all + paused_at.elapsed());
             }
         }
         Ok(())

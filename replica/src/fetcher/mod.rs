@@ -18,6 +18,7 @@ mod response;
 #[cfg(test)]
 mod response_tests;
 mod slot;
+mod tally;
 mod throttled;
 mod wire;
 
@@ -43,6 +44,7 @@ pub use self::plan::DURABLE_OFFSET_TAG;
 use self::plan::Plan;
 pub use self::response::{Expected, PartitionHead, Response, ResponseHead, TopicKey};
 pub use self::slot::{Assignment, Halt, Heard, Report, Slot};
+pub use self::tally::{FetchFigures, FetchTally};
 pub use self::wire::{ReadBuffer, ResponseError};
 
 const FIRST_RECONNECT: Duration = Duration::from_millis(50);
@@ -107,6 +109,7 @@ pub struct Fetcher {
     mix: RefCell<Mix>,
     on_claim: Rc<Signal>,
     acknowledgements: Acknowledgements,
+    tally: Rc<FetchTally>,
 }
 
 impl Fetcher {
@@ -115,6 +118,7 @@ impl Fetcher {
     pub fn new(
         options: FetcherOptions,
         address: String,
+        tally: Rc<FetchTally>,
         on_claim: Rc<Signal>,
         on_outage: impl Fn() + 'static,
     ) -> Rc<Self> {
@@ -133,6 +137,7 @@ impl Fetcher {
             mix: RefCell::default(),
             on_claim,
             acknowledgements: Acknowledgements::default(),
+            tally,
         })
     }
 
@@ -250,6 +255,7 @@ impl Fetcher {
             let client = &self.options().client.client_id;
             tracing::warn!("{client} cannot fetch, and keeps trying: {cause}");
         }
+        self.tally.failures.update(|all| all + 1);
         self.outage.replace(Some(Outage { failures, cause }));
         failures
     }

@@ -76,7 +76,7 @@ pub struct Heard {
     pub at_ms: i64,
     /// False once the connection that it was heard on is gone.
     pub is_current: bool,
-    /// Since when each answer has left the local log short of the source's end.
+    /// Since when the local log has not been seen to reach the source's end.
     pub behind_since_ms: Option<i64>,
 }
 
@@ -178,25 +178,24 @@ impl Slot {
         (self.assignment.report)(report);
     }
 
+    /// When the source was last heard, unless it is still being heard.
+    fn absent_since_ms(&self) -> Option<i64> {
+        match self.heard.get() {
+            Some(heard) => (!heard.is_current).then_some(heard.at_ms),
+            None => self.assignment.heard_at_ms,
+        }
+    }
+
     /// Notes an answer without an error, before its records are appended.
     pub(super) fn note_absence(&self, high_watermark: Offset) {
-        let Assignment {
-            partition,
-            log,
-            heard_at_ms,
-            ..
-        } = &self.assignment;
-        let since_ms = match self.heard.get() {
-            Some(heard) => (!heard.is_current).then_some(heard.at_ms),
-            None => *heard_at_ms,
-        };
+        let Assignment { partition, log, .. } = &self.assignment;
         // A failback has never heard from its source, and has been away since its last record. One
         // from the future could be of any age.
         let is_first = !partition.absence.get().has_heard;
         let last_record_ms = (log.last_batch().filter(|_| is_first))
             .map(|last| last.max_timestamp)
             .map(|at_ms| if at_ms > now_ms() { 0 } else { at_ms });
-        let since_ms = since_ms.or(last_record_ms);
+        let since_ms = self.absent_since_ms().or(last_record_ms);
         partition.absence.update(Absence::heard);
         if let Some(away_ms) = since_ms.map(|since_ms| now_ms().saturating_sub(since_ms)) {
             partition
@@ -208,7 +207,8 @@ impl Slot {
     /// Notes an answer without an error, once its records have been appended.
     pub(super) fn hear(&self, high_watermark: Offset) {
         let at_ms = now_ms();
-        let before = self.behind_since_ms();
+        // What is missing after an absence may be as old as that.
+        let before = self.behind_since_ms().or(self.absent_since_ms());
         let behind = self.assignment.log.end_offset() < high_watermark;
         self.heard.set(Some(Heard {
             high_watermark,

@@ -97,6 +97,7 @@ impl Fetcher {
         else {
             pauses.dry_since.get_or_insert(now);
             ShardNetwork::timeout(due_at - now, self.nudged.next()).await;
+            self.tally.throttled_here.update(|all| all + now.elapsed());
             return Ok(None);
         };
         pauses.dry_since = None;

@@ -20,7 +20,9 @@ use self::driver::{Driver, Wanted};
 use self::truncation::Past;
 pub use self::truncation::UNSEEN_ELECTIONS;
 use crate::Partition;
-use crate::fetcher::{AsFollower, Fetcher, FetcherOptions, Leases, Lessee};
+use crate::fetcher::{
+    AsFollower, FetchFigures, FetchTally, Fetcher, FetcherOptions, Leases, Lessee,
+};
 
 const THROTTLED_REPLICAS: &str = "follower.replication.throttled.replicas";
 
@@ -59,6 +61,7 @@ struct Context {
     settings: RefCell<Arc<NodeSettings>>,
     image: RefCell<Image>,
     fetchers: RefCell<HashMap<Lane, Rc<Fetcher>>>,
+    tally: Rc<FetchTally>,
     leases: Leases,
     truncations: Semaphore,
 }
@@ -83,6 +86,7 @@ impl Followers {
             settings: RefCell::new(settings),
             image: RefCell::default(),
             fetchers: RefCell::default(),
+            tally: Rc::default(),
             leases: Leases::default(),
             truncations: Semaphore::new(LOGS_AT_ONCE),
         };
@@ -92,6 +96,10 @@ impl Followers {
             assigned: Cell::new(0),
             throttled: RefCell::default(),
         }
+    }
+
+    pub fn figures(&self) -> FetchFigures {
+        self.context.tally.figures()
     }
 
     /// Takes in the nodes' addresses, and the settings under this image.
@@ -173,7 +181,13 @@ impl Context {
     fn fetcher(self: &Rc<Self>, lane: Lane) -> Rc<Fetcher> {
         let start = || {
             let (address, on_claim) = (self.address_of(lane.leader), self.leases.on_claim());
-            let fetcher = Fetcher::new(self.options(lane), address, on_claim, || {});
+            let fetcher = Fetcher::new(
+                self.options(lane),
+                address,
+                self.tally.clone(),
+                on_claim,
+                || {},
+            );
             if lane.class == Class::Throttled {
                 fetcher.set_rates(self.rates(lane));
                 Leases::enrol(self, "", fetcher.clone());

@@ -1,6 +1,7 @@
 //! The one interface for all file I/O, so that tests can put a simulated disk under the real code.
 
 pub(crate) mod blocking;
+mod file_system;
 mod sim;
 mod sim_state;
 
@@ -11,6 +12,7 @@ use std::rc::Rc;
 use futures::future::LocalBoxFuture;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+pub use self::file_system::FileSystem;
 pub use self::sim::SimDisk;
 use crate::Frozen;
 

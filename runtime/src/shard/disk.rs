@@ -4,16 +4,34 @@ use std::io;
 use std::path::Path;
 use std::rc::Rc;
 use std::sync::Once;
+use std::time::Instant;
 
 use glommio::io::{BufferedFile, DmaFile, OpenOptions};
 
 use super::os_error;
-use crate::Frozen;
 use crate::buffer::Memory;
 use crate::disk::{Disk, FILE_MODE, File, Io, Mapping, Open, blocking, whole_write};
+use crate::{Frozen, Latencies};
 
 /// The real disk, from a shard.
 pub struct ShardDisk;
+
+/// How long a shard's writes to files, and its syncs of them, have taken.
+#[derive(Default)]
+pub struct DiskTimes {
+    pub writes: Latencies,
+    pub syncs: Latencies,
+}
+
+thread_local! {
+    static TIMES: DiskTimes = DiskTimes::default();
+}
+
+impl DiskTimes {
+    pub fn of_this_shard<R>(look: impl FnOnce(&Self) -> R) -> R {
+        TIMES.with(look)
+    }
+}
 
 /// Runs a call that the ring lacks on the shard's blocking thread.
 fn off_thread<T: Send + 'static>(
@@ -107,10 +125,12 @@ macro_rules! either {
 impl File for ShardFile {
     fn write_at(&self, blocks: Frozen, position: u64) -> Io<'_, ()> {
         Box::pin(async move {
+            let began = Instant::now();
             let written = match self {
                 Self::Direct(file) => file.write_rc_at(blocks.for_direct_write(), position).await,
                 Self::Buffered(file) => file.write_at(blocks.to_vec(), position).await,
             };
+            TIMES.with(|times| times.writes.record(began.elapsed()));
             whole_write(written.map_err(os_error)?, blocks.len())
         })
     }
@@ -126,7 +146,15 @@ impl File for ShardFile {
     }
 
     fn sync(&self) -> Io<'_, ()> {
-        either!(self, file => file.fdatasync())
+        Box::pin(async move {
+            let began = Instant::now();
+            let synced = match self {
+                Self::Direct(file) => file.fdatasync().await,
+                Self::Buffered(file) => file.fdatasync().await,
+            };
+            TIMES.with(|times| times.syncs.record(began.elapsed()));
+            synced.map_err(os_error)
+        })
     }
 
     fn size(&self) -> Io<'_, u64> {

@@ -5,14 +5,17 @@ mod network;
 mod timers;
 mod turn;
 
-use glommio::{GlommioError, LocalExecutorBuilder, Placement, ReactorErrorKind, TaskQueueHandle};
+use glommio::{GlommioError, LocalExecutorBuilder, Placement, TaskQueueHandle};
+use rustix::process::{Resource, getrlimit};
 
-pub use self::disk::ShardDisk;
+pub use self::disk::{DiskTimes, ShardDisk};
 pub use self::network::{ShardNetwork, ShardStream};
 pub use self::turn::{set_endless_turns, set_short_turns, yield_if_needed};
 use crate::limits::POOL_MIN_BYTES;
 use crate::numa::prefer_memory_near;
 use crate::{StartError, pin_thread};
+
+const GLOMMIO_LOCKED_BYTES: u64 = 512 * 1024;
 
 #[derive(Clone, Copy, Debug)]
 pub struct ShardOptions {
@@ -32,6 +35,14 @@ impl Default for ShardOptions {
 
 /// Turns this thread into a shard until `main` ends.
 pub fn run_shard<F: Future>(options: ShardOptions, main: F) -> Result<F::Output, StartError> {
+    // glommio's own refusal arrives as mere text.
+    let locked = getrlimit(Resource::Memlock).current;
+    if let Some(limit) = locked.filter(|&limit| limit < GLOMMIO_LOCKED_BYTES) {
+        return Err(StartError::LockedMemory(format!(
+            "the limit is {} KiB",
+            limit / 1024
+        )));
+    }
     // Before anything is allocated, since a page stays on the node where it was first touched.
     if let Some(cpu) = options.cpu {
         pin_thread(cpu)?;
@@ -46,9 +57,6 @@ pub fn run_shard<F: Future>(options: ShardOptions, main: F) -> Result<F::Output,
         .make()
         .map_err(|error| match error {
             GlommioError::IoError(error) => StartError::from(error),
-            GlommioError::ReactorError(ReactorErrorKind::MemLockLimit(limit, _)) => {
-                StartError::LockedMemory(format!("the limit is {limit} bytes"))
-            }
             other => StartError::Other(other.to_string()),
         })?;
     crate::keep_ring_workers_here();

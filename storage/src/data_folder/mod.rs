@@ -2,6 +2,7 @@
 //! that a disk which is not mounted cannot pass for an empty one.
 
 mod adopt;
+mod inspect;
 mod meta;
 
 use std::collections::{BTreeMap, HashMap};
@@ -10,8 +11,9 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use doppel_runtime::{Disk, NodeId, random_cluster_id};
+use doppel_runtime::{Disk, FileSystem, NodeId, random_cluster_id};
 
+pub use self::inspect::Inspected;
 use self::meta::{FORMAT_VERSION, META, Meta};
 use crate::log::is_folder_name;
 use crate::{StorageError, SyncedPoints, replay_journals};
@@ -23,7 +25,7 @@ const HARMLESS: [&str; 3] = [LOCK, "lost+found", "meta.properties.tmp"];
 #[derive(Debug, thiserror::Error)]
 pub enum FolderError {
     #[error(
-        "cannot use the data folder {0:?}: {1}. Set log.dirs to a folder that this user can write"
+        "cannot use the data folder {0:?}: {1}. See that it has room and that this user can write all in it (`chown -R`, if another has run a node there), or set log.dirs to another folder"
     )]
     Io(PathBuf, io::Error),
     #[error(
@@ -100,7 +102,9 @@ impl DataFolders {
         named: &[PathBuf],
         node: NodeId,
     ) -> Result<Self, FolderError> {
-        let paths = resolve(named)?;
+        let paths = resolve(named, |path| {
+            fs::create_dir_all(path).and_then(|()| fs::canonicalize(path))
+        })?;
         let (mut locks, mut metas) = (Vec::new(), Vec::new());
         for path in &paths {
             locks.push(lock(disk, path, node).await?);
@@ -153,7 +157,11 @@ impl DataFolders {
     }
 }
 
-fn resolve(named: &[PathBuf]) -> Result<Vec<PathBuf>, FolderError> {
+/// `locate` gives a folder's canonical path.
+fn resolve(
+    named: &[PathBuf],
+    locate: impl Fn(&Path) -> io::Result<PathBuf>,
+) -> Result<Vec<PathBuf>, FolderError> {
     let mut paths: Vec<PathBuf> = Vec::new();
     for path in named {
         // Before it is made too, or the refusal would leave a stray folder in a data folder.
@@ -166,23 +174,35 @@ fn resolve(named: &[PathBuf]) -> Result<Vec<PathBuf>, FolderError> {
         };
         let failed = |error| FolderError::Io(path.clone(), error);
         check(&std::path::absolute(path).map_err(failed)?)?;
-        fs::create_dir_all(path).map_err(failed)?;
-        let path = fs::canonicalize(path).map_err(failed)?;
+        let path = locate(path).map_err(failed)?;
         check(&path)?;
         paths.push(path);
     }
     Ok(paths)
 }
 
-async fn lock(disk: &dyn Disk, path: &Path, node: NodeId) -> Result<fs::File, FolderError> {
+/// Gives its `meta.properties`, unless it is new.
+async fn check_usable(
+    disk: &dyn Disk,
+    path: &Path,
+    node: NodeId,
+) -> Result<Option<Meta>, FolderError> {
     let failed = |error| FolderError::Io(path.to_owned(), error);
-    // Before the lock, so that another program's folder is left as it was.
     let names = disk.list(path).await.map_err(failed)?;
+    let mut meta = None;
     if names.iter().any(|name| name == META) {
-        Meta::read(disk, path, node).await?;
+        meta = Meta::read(disk, path, node).await?;
     } else if let Some(name) = names.iter().find(|name| !HARMLESS.contains(&name.as_str())) {
         return Err(FolderError::Foreign(path.to_owned(), name.clone()));
     }
+    FileSystem::check_writable(path).map_err(failed)?;
+    Ok(meta)
+}
+
+async fn lock(disk: &dyn Disk, path: &Path, node: NodeId) -> Result<fs::File, FolderError> {
+    let failed = |error| FolderError::Io(path.to_owned(), error);
+    // Before the lock, so that another program's folder is left as it was.
+    check_usable(disk, path, node).await?;
     let mut options = fs::File::options();
     let lock = options.create(true).append(true).open(path.join(LOCK));
     let lock = lock.map_err(failed)?;
@@ -193,14 +213,12 @@ async fn lock(disk: &dyn Disk, path: &Path, node: NodeId) -> Result<fs::File, Fo
     }
 }
 
-/// Checks that the folders are one node's and that none is missing, and takes the new ones in.
-/// Gives the index of the main one, and the cluster ID.
-async fn enrol(
-    disk: &dyn Disk,
+/// Checks that the folders are one node's and that none is missing. Gives the main one with its index,
+/// unless all are new.
+fn find_main<'a>(
     paths: &[PathBuf],
-    metas: Vec<Option<Meta>>,
-    node: NodeId,
-) -> Result<(usize, String), FolderError> {
+    metas: &'a [Option<Meta>],
+) -> Result<Option<(usize, &'a Meta)>, FolderError> {
     let mut by_id: BTreeMap<Option<&str>, (usize, &Meta)> = BTreeMap::new();
     for (number, meta) in metas.iter().enumerate() {
         let Some(meta) = meta else { continue };
@@ -216,10 +234,32 @@ async fn enrol(
         by_id.insert(meta.folder_id.as_deref(), (number, meta));
     }
     let (main, stored) = match by_id.first_key_value() {
-        Some((None, &(number, meta))) => (number, meta.clone()),
+        Some((None, &main)) => main,
         Some((Some(_), &(number, _))) => {
             return Err(FolderError::MainMissing(paths[number].clone()));
         }
+        None => return Ok(None),
+    };
+    let is_missing = |(id, _): &(&String, _)| !by_id.contains_key(&Some(id.as_str()));
+    match stored.others.iter().find(is_missing) {
+        Some((id, seen_at)) => Err(FolderError::Missing {
+            seen_at: seen_at.clone(),
+            id: id.clone(),
+            meta: paths[main].join(META),
+        }),
+        None => Ok(Some((main, stored))),
+    }
+}
+
+/// Takes the new folders in. Gives the index of the main one, and the cluster ID.
+async fn enrol(
+    disk: &dyn Disk,
+    paths: &[PathBuf],
+    metas: Vec<Option<Meta>>,
+    node: NodeId,
+) -> Result<(usize, String), FolderError> {
+    let (main, stored) = match find_main(paths, &metas)? {
+        Some((number, meta)) => (number, meta.clone()),
         None => {
             let meta = Meta {
                 version: FORMAT_VERSION,
@@ -233,14 +273,6 @@ async fn enrol(
             (0, meta)
         }
     };
-    let is_missing = |(id, _): &(&String, _)| !by_id.contains_key(&Some(id.as_str()));
-    if let Some((id, seen_at)) = stored.others.iter().find(is_missing) {
-        return Err(FolderError::Missing {
-            seen_at: seen_at.clone(),
-            id: id.clone(),
-            meta: paths[main].join(META),
-        });
-    }
 
     // A new folder is set up before it is listed, so a crash in between loses nothing.
     let mut others = BTreeMap::new();

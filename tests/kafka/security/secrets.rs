@@ -148,6 +148,7 @@ fn no_output_of_a_working_node_holds_a_secret() {
     let mut doppel = Doppel::start_with(|node| {
         (with_kerberos(node)
             .file(file.file())
+            .http()
             .env("RUST_LOG", "trace"))
         .listener(Listener::new("STORE", "SASL_SSL").by_name())
         .listener(Listener::new("INLINE", "SSL"))
@@ -199,6 +200,11 @@ fn no_output_of_a_working_node_holds_a_secret() {
         outputs.run(&here, line).succeeds();
     }
     outputs.add_settings(&doppel, "hidden-plain", "plain");
+    for path in ["/metrics", "/status.json"] {
+        let body = doppel.get(path);
+        assert!(body.contains("hidden-plain"), "{body}");
+        outputs.add(path, body);
+    }
     doppel.restart().unwrap();
     doppel.terminate().unwrap();
     outputs.add_log(&doppel);

@@ -5,6 +5,7 @@ mod orders;
 mod site;
 mod story;
 
+use std::cell::Cell;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
@@ -20,6 +21,7 @@ use crate::{interrupt, output};
 #[command(after_help = "\
 Examples:
   doppel demo
+  doppel demo --stay
   doppel demo --nodes 3
   TMPDIR=/mnt/nvme doppel demo --size 2000")]
 pub struct DemoArgs {
@@ -30,6 +32,9 @@ pub struct DemoArgs {
     #[arg(long, value_name = "N", default_value_t = 1)]
     #[arg(value_parser = clap::value_parser!(u8).range(1..=5))]
     nodes: u8,
+    /// Keep the clusters and their status pages up at the end, until Ctrl-C
+    #[arg(long)]
+    stay: bool,
 }
 
 pub async fn run(args: DemoArgs) -> Result<()> {
@@ -42,10 +47,11 @@ pub async fn run(args: DemoArgs) -> Result<()> {
     let size = args.size.unwrap_or(if args.nodes == 1 { 500 } else { 100 });
     let orders = Orders::of_size(u64::from(size) * MB);
     // The story owns the nodes, so however it ends, they are dead before their folder is removed.
+    let told = Cell::new(false);
     let outcome = tokio::select! {
         biased;
-        error = interrupted => Err(error),
-        outcome = story::tell(folder.path(), args.nodes.into(), orders) => outcome,
+        error = interrupted => if told.get() { Ok(()) } else { Err(error) },
+        outcome = story::tell(folder.path(), args.nodes.into(), orders, args.stay, &told) => outcome,
     };
     let removed = folder.close().context("cannot remove the temporary folder");
     outcome.and(removed)?;

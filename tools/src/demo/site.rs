@@ -32,7 +32,7 @@ impl Site {
             // Pinned, the nodes would all pick the same CPU.
             let node = (node.set("shards", 1).set("shards.pin", false))
                 .set("mirror.group.offset.sync.interval.ms", 200);
-            nodes.push(node.launch()?);
+            nodes.push(node.http().launch()?);
         }
         nodes.iter_mut().try_for_each(Node::wait_until_ready)?;
         Ok(Self {
@@ -44,6 +44,13 @@ impl Site {
 
     pub fn address(&self) -> &str {
         &self.bootstrap
+    }
+
+    pub fn status_page(&self) -> String {
+        format!(
+            "http://{}/",
+            self.nodes[0].http_address().unwrap_or_default()
+        )
     }
 
     /// Whether a majority is left without one of the nodes.

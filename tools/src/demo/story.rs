@@ -1,5 +1,6 @@
 //! The demo's steps. Each shows the commands that do the same by hand.
 
+use std::cell::Cell;
 use std::fmt::Display;
 use std::path::Path;
 use std::time::Instant;
@@ -29,7 +30,14 @@ struct Story {
     steps: Steps,
 }
 
-pub async fn tell(folder: &Path, nodes: usize, orders: Orders) -> Result<()> {
+/// If it `stays`, it sets `told` after the last step, and does not return.
+pub async fn tell(
+    folder: &Path,
+    nodes: usize,
+    orders: Orders,
+    stays: bool,
+    told: &Cell<bool>,
+) -> Result<()> {
     let mut steps = Steps::default();
     match nodes {
         1 => steps.begin("Start two clusters of one node each", &["doppel serve"])?,
@@ -50,6 +58,8 @@ pub async fn tell(folder: &Path, nodes: usize, orders: Orders) -> Result<()> {
         story.standby.address(),
         folder.display()
     ))?;
+    let page = story.standby.status_page();
+    result(format_args!("the standby's status page is at {page}"))?;
     for site in [&story.source, &story.standby] {
         calls::wait_for_all_nodes(site.address(), nodes).await?;
     }
@@ -63,6 +73,15 @@ pub async fn tell(folder: &Path, nodes: usize, orders: Orders) -> Result<()> {
         story.bring_back(node, nodes).await?;
     }
     story.fail_back(nodes).await?;
+    if stays {
+        output::print(format_args!(
+            "\nThe standby on {} goes on mirroring {} until Ctrl-C. See {page}",
+            story.standby.address(),
+            story.source.address()
+        ))?;
+        told.set(true);
+        std::future::pending::<()>().await;
+    }
     story.standby.end()?;
     story.source.end()
 }

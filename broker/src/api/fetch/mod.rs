@@ -85,15 +85,20 @@ pub(super) async fn answer(
             ..FetchReply::default()
         },
     };
-    let mut bytes = 0;
+    let (mut bytes, kind) = (0, client.kind_of(head));
     for partition in reply.topics.iter_mut().flat_map(|it| &mut it.partitions) {
         bytes += size(partition);
+        shard.traffic.note_code(kind, partition.error_code);
         if head.version < FIRST_WITH_STORAGE_ERROR
             && partition.error_code == KafkaStorageError.code()
         {
             partition.error_code = NotLeaderOrFollower.code();
         }
     }
+    shard.traffic.count(|it| match client.is_member {
+        true => it.replicated_bytes += bytes as u64,
+        false => it.consumed_bytes += bytes as u64,
+    });
     if head.version >= FIRST_WITH_LEADER_HINTS {
         shard.with_image(|image| name_leaders(&mut reply, image, &client.listener().name));
     }

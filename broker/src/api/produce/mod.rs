@@ -20,6 +20,7 @@ use doppel_runtime::limits::RECORD_ERRORS;
 use doppel_runtime::{Network, ShardNetwork, TopicId, yield_if_needed};
 use doppel_storage::Stamp;
 use kafka_protocol::ResponseError;
+use kafka_protocol::messages::ApiKey;
 use kafka_protocol::messages::produce_request::PartitionProduceData;
 use kafka_protocol::messages::produce_response::{
     BatchIndexAndErrorMessage, LeaderIdAndEpoch, NodeEndpoint, PartitionProduceResponse,
@@ -33,7 +34,7 @@ use self::validate::{Rejection, validate};
 use super::access::{Access, Resource};
 use super::leader_hints::LeaderHints;
 use super::lookup::{partition_of, topic_named, topic_with_id};
-use super::{Closing, Reply, message, text};
+use super::{Closing, Reply, RequestKind, message, text};
 use crate::shard::Shard;
 
 /// A request's time-out is meant for replication, and may be zero. The disk gets at least this.
@@ -41,6 +42,7 @@ const SHORTEST_TIMEOUT: Duration = Duration::from_secs(10);
 /// So that a partition whose followers are late times out alone, before the whole request does.
 const TIMEOUT_SLACK: Duration = Duration::from_secs(1);
 const FIRST_WITH_LEADER_HINTS: i16 = 10;
+const PRODUCE: RequestKind = RequestKind::Kafka(ApiKey::Produce as i16);
 
 /// Returns once the records have their offsets. The reply waits for the disk and the followers.
 pub(super) async fn answer(
@@ -55,6 +57,13 @@ pub(super) async fn answer(
     let limit = (timeout + TIMEOUT_SLACK).max(SHORTEST_TIMEOUT);
     let offers = validate_all(access, &request).await;
     let (acks, count) = (request.acks, offers.len());
+    let sizes = Vec::from_iter(offers.iter().map(|offer| match offer {
+        Ok(Offer {
+            batch: Ok((header, _)),
+            ..
+        }) => (header.size as u64, header.record_count as u64),
+        _ => (0, 0),
+    }));
     let transactional_id = request.transactional_id.as_ref().map(|id| id.as_str());
     // A commit must not outlive a power loss or an election that its records do not.
     let needs_all = !matches!(acks, 0 | 1) || transactional_id.is_some();
@@ -80,6 +89,17 @@ pub(super) async fn answer(
             Ok(produced)
         });
         let stored = within(limit, count, stored).await;
+        for (result, (bytes, records)) in stored.iter().zip(sizes) {
+            match result {
+                Ok(Ok(_)) => shard.traffic.count(|it| {
+                    it.produced_bytes += bytes;
+                    it.produced_records += records;
+                }),
+                Err(refused) | Ok(Err(Rejection { refused, .. })) => {
+                    shard.traffic.note_code(PRODUCE, refused.code.code());
+                }
+            }
+        }
         // Nothing is sent, but the connection's next read must find the records.
         if acks == 0 {
             let refused = stored.iter().find_map(|result| result.as_ref().err());

@@ -53,6 +53,7 @@ pub(super) async fn answer(
         .collect();
     response.nodes = redirects.endpoints(&client.listener().name);
     held.set(bytes);
+    (client.shard.traffic).count(|it| it.consumed_bytes += bytes as u64);
     client.quotas.spend(Metered::FetchedBytes, bytes);
     response.throttle_time_ms = client.quotas.throttle_time_ms();
     Ok(Reply::Records(

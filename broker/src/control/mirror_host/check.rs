@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use doppel_mirror::{CheckHost, Room};
 use doppel_runtime::limits::LEADER_WAIT_MS;
-use doppel_runtime::{NodeId, PartitionId};
+use doppel_runtime::{FileSystem, NodeId, PartitionId};
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
@@ -59,8 +59,7 @@ impl CheckHost for MirrorHost {
 fn free_bytes(folders: &[PathBuf]) -> io::Result<u64> {
     let mut disks = BTreeMap::new();
     for folder in folders {
-        let disk = rustix::fs::statvfs(folder)?;
-        let free = disk.f_bavail.saturating_mul(disk.f_frsize);
+        let free = FileSystem::under(folder)?.free_bytes;
         disks.insert(std::fs::metadata(folder)?.dev(), free);
     }
     Ok(disks.into_values().fold(0, u64::saturating_add))

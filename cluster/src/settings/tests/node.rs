@@ -65,11 +65,11 @@ fn a_kafka_server_file_starts_a_node_with_one_warning() {
         "num.network.threads",
         "log.preallocate",
         "zookeeper.connect",
-        "http.listener",
     ] {
         assert!(warning.contains(key), "{key} is not in: {warning}");
     }
-    assert!(!warning.contains("log.segment.bytes"));
+    assert!(!warning.contains("log.segment.bytes") && !warning.contains("http.listener"));
+    assert_eq!(node.http.unwrap().listener.to_string(), "localhost:8080");
 }
 
 #[test]
