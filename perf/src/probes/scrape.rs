@@ -23,6 +23,7 @@ const COST_PERCENT: f64 = 2.0;
 const SECOND: Duration = Duration::from_secs(1);
 /// One scrape a second costs less than two runs differ by. So the cost is also found at this many.
 const FAST: u32 = 10;
+const WARM_UP_SCRAPES: usize = 3;
 const BULK_PARTITIONS: i32 = 16;
 const BULK_BATCH_BYTES: usize = 512 * 1024;
 const WIDE_BATCH_BYTES: usize = 200;
@@ -116,6 +117,10 @@ impl Wide {
         node.start_mirror(MIRROR, ".*")?;
         let all = load.partitions + BULK_PARTITIONS;
         wait_for_state(&mut node, PartitionState::Mirroring, all, Instant::now())?;
+        // The first ones pay for memory and a thread that later ones find there, and a run has few.
+        if let Some(address) = node.node.http_address() {
+            (0..WARM_UP_SCRAPES).try_for_each(|_| scrape(&address).map(drop))?;
+        }
         thread::sleep(SECOND);
         Ok(Self { node, bulk, source })
     }
