@@ -12,7 +12,7 @@ use kafka_protocol::ResponseError::{
     TransactionalIdAuthorizationFailed,
 };
 
-use super::audit;
+use super::{Client, audit};
 use crate::shard::Shard;
 
 /// What a response has in a field of operations that was not asked for.
@@ -50,6 +50,16 @@ pub(super) struct Access<'a> {
 }
 
 impl<'a> Access<'a> {
+    pub(super) fn of(client: &'a Client, head: &RequestHead) -> Self {
+        Self::new(
+            &client.shard,
+            &client.principal,
+            (client.peer, client.listener),
+            head,
+        )
+    }
+
+    /// For a caller that changes the client's sessions meanwhile.
     pub(super) fn new(
         shard: &'a Shard,
         principal: &'a Principal,

@@ -163,10 +163,7 @@ pub(crate) fn overlaps(head: &RequestHead) -> bool {
 fn is_between_nodes(client: &Client, head: &RequestHead) -> bool {
     let is_for_nodes = head.api_key == ApiKey::WriteTxnMarkers as i16
         || (head.api_key == ApiKey::AddPartitionsToTxn as i16 && head.version >= 4);
-    let origin = (client.peer, client.listener);
-    is_for_nodes
-        && Access::new(&client.shard, &client.principal, origin, head)
-            .allows(ClusterAction, Resource::Cluster)
+    is_for_nodes && Access::of(client, head).allows(ClusterAction, Resource::Cluster)
 }
 
 pub(crate) async fn answer(
@@ -196,12 +193,7 @@ async fn dispatch(client: &mut Client, head: &RequestHead, body: Bytes) -> Resul
         }
         Some(_) => Err(unsupported),
         None => {
-            let access = Access::new(
-                &client.shard,
-                &client.principal,
-                (client.peer, client.listener),
-                head,
-            );
+            let access = Access::of(client, head);
             let frame = private::answer(&access, head, body).await;
             Ok(Reply::Now(vec![frame.ok_or(unsupported)?]))
         }
@@ -214,12 +206,7 @@ async fn exchange<R: Request<Response: Throttled> + Guarded + Rule>(
     body: Bytes,
     answer: impl AsyncFnOnce(Caller<'_>, R) -> R::Response,
 ) -> Result<Reply, Closing> {
-    let access = Access::new(
-        &client.shard,
-        &client.principal,
-        (client.peer, client.listener),
-        head,
-    );
+    let access = Access::of(client, head);
     let caller = Caller {
         shard: &client.shard,
         version: head.version,

@@ -89,12 +89,7 @@ fn serve_produce<'a>(client: &'a mut Client, head: &'a RequestHead, body: Bytes)
     client.quotas.spend(Metered::ProducedBytes, body.len());
     let throttle_time_ms = client.quotas.throttle_time_ms();
     Box::pin(async move {
-        let access = Access::new(
-            &client.shard,
-            &client.principal,
-            (client.peer, client.listener),
-            head,
-        );
+        let access = Access::of(client, head);
         produce::answer(&client.shard, &access, head, body, throttle_time_ms).await
     })
 }

@@ -9,10 +9,7 @@ use doppel_runtime::TokioNetwork;
 use tokio::time::sleep;
 
 use crate::client::Client;
-use crate::output;
 
-/// Each goes to another node, if it can.
-const TRIES: usize = 3;
 /// How often a node that is working on a call must show that it is alive.
 const PROBE_INTERVAL: Duration = Duration::from_secs(2);
 
@@ -29,21 +26,11 @@ pub async fn ask<R: AdminRequest>(client: &mut Client, request: &R) -> Result<R:
         let address = connection.address().to_owned();
         tokio::select! {
             biased;
-            answer = connection.admin(request, None) => answer,
-            error = silence(&address, &options), if probes => Err(error),
+            answer = connection.admin(request, None) => Ok(answer?),
+            error = silence(&address, &options), if probes => Err(error.into()),
         }
     };
-    let cluster = client.cluster().await?;
-    for _ in 1..TRIES {
-        match call(cluster.any().await?).await {
-            Err(error) if cluster.has_several_brokers() && error.is_unreachable() => {
-                output::warn(format_args!("retrying: {error}"));
-                cluster.ask_elsewhere();
-            }
-            answer => return Ok(answer?),
-        }
-    }
-    Ok(call(cluster.any().await?).await?)
+    client.persist(call).await
 }
 
 /// Ends when the node no longer answers a new connection. One that refuses it may only be at its limit.

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use doppel_coordinator::group::{Allowance, Filter, GroupCoordinator};
-use kafka_protocol::ResponseError::{self, GroupIdNotFound, InvalidGroupId, InvalidRequest};
+use kafka_protocol::ResponseError::{self, GroupIdNotFound, InvalidRequest};
 use kafka_protocol::messages::delete_groups_response::DeletableGroupResult;
 use kafka_protocol::messages::{
     ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse, DeleteGroupsRequest,
@@ -14,7 +14,7 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 
-use super::ask_each;
+use super::{ask_each, describe_each};
 use crate::api::Caller;
 use crate::shard::hosting::Intent;
 
@@ -72,37 +72,24 @@ pub(super) async fn describe_classic(
 
 pub(super) async fn describe_consumer(
     Caller { shard, .. }: Caller<'_>,
-    mut request: ConsumerGroupDescribeRequest,
+    request: ConsumerGroupDescribeRequest,
 ) -> ConsumerGroupDescribeResponse {
-    // Kafka refuses the empty IDs first.
-    request.group_ids.sort_by_key(|id| !id.is_empty());
-    let ids: Arc<[GroupId]> = request.group_ids.into();
-    let answers = ask_each(
-        shard,
-        Intent::Any,
-        &ids,
-        |id| id,
-        |groups, id, allowance| match id.is_empty() {
-            true => Err(InvalidGroupId),
-            false => groups.describe_consumer(id, allowance),
-        },
-    );
-    let groups = ids
-        .iter()
-        .zip(answers.await)
-        .map(|(id, answer)| match answer {
-            Ok(group) if request.include_authorized_operations => {
-                group.with_authorized_operations(GROUP_OPERATIONS)
-            }
-            Ok(group) => group,
-            Err(code) => consumer_group_describe_response::DescribedGroup::default()
-                .with_group_id(id.clone())
-                .with_error_code(code.code())
-                .with_error_message(explain(
-                    code,
-                    "no group has this ID, or it is not of the consumer protocol",
-                )),
-        });
+    let answers = describe_each(shard, request.group_ids, |groups, id, allowance| {
+        groups.describe_consumer(id, allowance)
+    });
+    let groups = (answers.await.into_iter()).map(|(id, answer)| match answer {
+        Ok(group) if request.include_authorized_operations => {
+            group.with_authorized_operations(GROUP_OPERATIONS)
+        }
+        Ok(group) => group,
+        Err(code) => consumer_group_describe_response::DescribedGroup::default()
+            .with_group_id(id)
+            .with_error_code(code.code())
+            .with_error_message(explain(
+                code,
+                "no group has this ID, or it is not of the consumer protocol",
+            )),
+    });
     ConsumerGroupDescribeResponse::default().with_groups(groups.collect())
 }
 

@@ -51,6 +51,27 @@ pub(super) async fn ask<R: Send + 'static>(
     answer.await.map_err(|it| it.code)
 }
 
+/// For ConsumerGroupDescribe and ShareGroupDescribe. The empty IDs are refused and come first, as in Kafka.
+pub(super) async fn describe_each<R: Send + 'static>(
+    shard: &Shard,
+    mut ids: Vec<GroupId>,
+    describe: fn(&mut GroupCoordinator, &GroupId, &mut Allowance) -> Result<R, ResponseError>,
+) -> Vec<(GroupId, Result<R, ResponseError>)> {
+    ids.sort_by_key(|id| !id.is_empty());
+    let ids: Arc<[GroupId]> = ids.into();
+    let answers = ask_each(
+        shard,
+        Intent::Any,
+        &ids,
+        |id| id,
+        move |groups, id, allowance| match id.is_empty() {
+            true => Err(ResponseError::InvalidGroupId),
+            false => describe(groups, id, allowance),
+        },
+    );
+    ids.iter().cloned().zip(answers.await).collect()
+}
+
 /// For a request about many groups. The answers come in the order of the questions.
 pub(super) async fn ask_each<Q: Send + Sync + 'static, R: Send + 'static>(
     shard: &Shard,

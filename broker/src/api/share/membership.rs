@@ -1,16 +1,13 @@
 //! ShareGroupHeartbeat and ShareGroupDescribe.
 
-use std::sync::Arc;
-
-use kafka_protocol::ResponseError::InvalidGroupId;
 use kafka_protocol::messages::share_group_describe_response::DescribedGroup;
 use kafka_protocol::messages::{
-    GroupId, ShareGroupDescribeRequest, ShareGroupDescribeResponse, ShareGroupHeartbeatRequest,
+    ShareGroupDescribeRequest, ShareGroupDescribeResponse, ShareGroupHeartbeatRequest,
     ShareGroupHeartbeatResponse,
 };
 
 use super::check_level;
-use crate::api::groups::{GROUP_OPERATIONS, ask, ask_each, client, explain};
+use crate::api::groups::{GROUP_OPERATIONS, ask, client, describe_each, explain};
 use crate::api::{Caller, message};
 use crate::shard::hosting::Intent;
 
@@ -32,33 +29,20 @@ pub(super) async fn heartbeat(
 /// Below `share.version` 1 there is none to find.
 pub(super) async fn describe(
     Caller { shard, .. }: Caller<'_>,
-    mut request: ShareGroupDescribeRequest,
+    request: ShareGroupDescribeRequest,
 ) -> ShareGroupDescribeResponse {
-    // Kafka refuses the empty IDs first.
-    request.group_ids.sort_by_key(|id| !id.is_empty());
-    let ids: Arc<[GroupId]> = request.group_ids.into();
-    let answers = ask_each(
-        shard,
-        Intent::Any,
-        &ids,
-        |id| id,
-        |groups, id, allowance| match id.is_empty() {
-            true => Err(InvalidGroupId),
-            false => groups.describe_share(id, allowance),
-        },
-    );
-    let groups = ids
-        .iter()
-        .zip(answers.await)
-        .map(|(id, answer)| match answer {
-            Ok(group) if request.include_authorized_operations => {
-                group.with_authorized_operations(GROUP_OPERATIONS)
-            }
-            Ok(group) => group,
-            Err(code) => DescribedGroup::default()
-                .with_group_id(id.clone())
-                .with_error_code(code.code())
-                .with_error_message(explain(code, "no share group has this ID")),
-        });
+    let answers = describe_each(shard, request.group_ids, |groups, id, allowance| {
+        groups.describe_share(id, allowance)
+    });
+    let groups = (answers.await.into_iter()).map(|(id, answer)| match answer {
+        Ok(group) if request.include_authorized_operations => {
+            group.with_authorized_operations(GROUP_OPERATIONS)
+        }
+        Ok(group) => group,
+        Err(code) => DescribedGroup::default()
+            .with_group_id(id)
+            .with_error_code(code.code())
+            .with_error_message(explain(code, "no share group has this ID")),
+    });
     ShareGroupDescribeResponse::default().with_groups(groups.collect())
 }

@@ -152,13 +152,7 @@ impl Quorum {
         let (node, own) = (node_of(applicant.id), &applicant.address);
         let seats = roster::selves(roster, node).map(|(_, seat)| seat.addr.clone());
         let addresses = seats.filter(|it| !it.is_empty()).chain([own.clone()]);
-        let survey = Survey::of(
-            addresses,
-            &self.settings,
-            self.settings.request_timeout,
-            |_| false,
-        )
-        .await;
+        let survey = Survey::of_all(addresses, &self.settings).await;
         let mut processes = survey.in_cluster(&self.peers.cluster);
         if node == node_of(self.id)
             || processes.any(|it| node_of(it.id) == node && it.process != applicant.process)

@@ -285,13 +285,7 @@ impl Quorum {
             if self.phase.get() == Phase::Joining || (is_solitary && self.settings.voters.len() > 1)
             {
                 let addresses = listed(&self.settings);
-                let survey = Survey::of(
-                    addresses,
-                    &self.settings,
-                    self.settings.request_timeout,
-                    |_| false,
-                )
-                .await;
+                let survey = Survey::of_all(addresses, &self.settings).await;
                 if let Some(cause) = discovery::objection(&self.status(), &survey.answers, true) {
                     self.expel(cause);
                 }

@@ -24,6 +24,14 @@ pub(super) struct Survey {
 }
 
 impl Survey {
+    /// Waits for every address, for as long as a request may take.
+    pub(super) async fn of_all(
+        addresses: impl IntoIterator<Item = String>,
+        settings: &QuorumSettings,
+    ) -> Self {
+        Self::of(addresses, settings, settings.request_timeout, |_| false).await
+    }
+
     /// Ends when all have answered, when the answers are `enough`, or after `limit`.
     pub(super) async fn of(
         addresses: impl IntoIterator<Item = String>,

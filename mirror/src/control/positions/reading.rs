@@ -26,12 +26,10 @@ pub(super) type ShareSettings = Vec<(GroupId, Result<BTreeMap<String, String>, i
 
 #[derive(Default)]
 pub(super) struct Reading {
-    /// Those that have positions in the topics, and all of `shares`.
+    /// Those that have positions in the topics, and all of `unstarted`.
     pub(super) groups: SourceGroups,
-    /// The share groups that read the topics, even if they have no start offset yet.
-    pub(super) shares: BTreeSet<String>,
     pub(super) share_settings: ShareSettings,
-    /// For each of those, the partitions in which the source gives no start offset.
+    /// Every share group that reads the topics, with the partitions in which the source gives no start offset.
     pub(super) unstarted: BTreeMap<String, Vec<PartitionId>>,
     /// Share groups that the source lists, although it has them switched off.
     pub(super) unserved: Vec<String>,
@@ -175,7 +173,6 @@ impl Reading {
         };
         Ok(Self {
             groups: gathered.groups,
-            shares: shares.iter().map(|it| it.to_string()).collect(),
             share_settings,
             unstarted,
             unserved,

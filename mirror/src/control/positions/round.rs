@@ -57,7 +57,6 @@ impl<H: ControlHost> MirrorControl<H> {
         };
         let Reading {
             mut groups,
-            shares,
             share_settings,
             unstarted,
             unserved,
@@ -70,6 +69,7 @@ impl<H: ControlHost> MirrorControl<H> {
             error.to_string()
         })?;
 
+        let shares = BTreeSet::from_iter(unstarted.keys().cloned());
         let mut skipped =
             Vec::from_iter(unserved.iter().map(|it| SkippedGroup::new(it, NOT_SERVED)));
         if !image.has_share_groups() {

@@ -68,7 +68,8 @@ pub fn start(args: &ClientsArgs, binary: &Path, host: &Host) -> Result<[Box<dyn 
         let node = on_cpus(node, &host.destination_cpus)
             .set("group.initial.rebalance.delay.ms", 0)
             .set("offsets.topic.num.partitions", 1);
-        let node = (share::SETTINGS.iter()).fold(node, |node, (key, value)| node.set(key, value));
+        let sharing = share::SETTINGS.iter().filter(|_| args.share);
+        let node = sharing.fold(node, |node, (key, value)| node.set(key, value));
         let node = match args.cluster {
             true => voters.enrol(id, node),
             false => node,

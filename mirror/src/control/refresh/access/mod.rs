@@ -147,6 +147,7 @@ impl<H: ControlHost> MirrorControl<H> {
         steps: Vec<SyncAccess>,
     ) -> Result<Result<(), Refusal>, String> {
         let (name, mut trial) = (&mirror.name, image.clone());
+        let basis = image.sync_basis(name);
         for step in steps {
             let acls = step.acls.iter().map(|it| it.1.is_some());
             let sets = acls.chain(step.quotas.iter().map(|it| it.1.is_some()));
@@ -154,7 +155,7 @@ impl<H: ControlHost> MirrorControl<H> {
             let dropped = step.acls.len() + step.quotas.len() - set;
             let record = Record::SyncAccess(SyncAccess {
                 mirror: name.clone(),
-                basis: image.sync_basis(name),
+                basis,
                 ..step
             });
             // A refused record is stored too, so one that would be refused at each refresh is never sent.
