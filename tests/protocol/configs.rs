@@ -219,6 +219,7 @@ fn a_refused_change_gets_kafkas_code_and_changes_nothing() {
         ((TOPIC, "c-missing"), &[good], UnknownTopicOrPartition),
         (CLUSTER, &[(SET, size, Some("many"))], InvalidRequest),
         (CLUSTER, &[(APPEND, size, Some("1"))], InvalidConfig),
+        (CLUSTER, &[(APPEND, "node.id", Some("1"))], InvalidConfig),
         (CLUSTER, &[(SET, "node.id", Some("9"))], InvalidRequest),
         ((BROKER, "99"), &[(SET, size, Some("1"))], InvalidRequest),
         ((99, "x"), &[good], InvalidRequest),

@@ -115,7 +115,7 @@ impl Alteration {
         declared: impl Fn(&str) -> Result<&'static Setting, AlterError>,
     ) -> Result<(), AlterError> {
         for (key, edit) in &self.edits {
-            if matches!(edit, Edit::Append(_) | Edit::Subtract(_)) {
+            if edit.needs_list() {
                 check_is_list(declared(key)?)?;
             }
         }
@@ -130,6 +130,10 @@ impl Alteration {
 
     /// Without a `node`, of the cluster default.
     pub fn of_node(&self, image: &Image, node: Option<NodeId>) -> Result<Vec<Record>, AlterError> {
+        // Kafka looks at this before it asks whether a setting can change at all.
+        (NODE.iter())
+            .filter(|it| self.edits.get(it.name).is_some_and(Edit::needs_list))
+            .try_for_each(check_is_list)?;
         let current = match node {
             Some(_) => image.node_settings(node).clone(),
             None => cluster_default(image),
@@ -208,6 +212,10 @@ impl Alteration {
 }
 
 impl Edit {
+    fn needs_list(&self) -> bool {
+        matches!(self, Self::Append(_) | Self::Subtract(_))
+    }
+
     fn applied_to(
         &self,
         current: Option<&String>,

@@ -81,6 +81,12 @@ const ALLOWED: &[Allowed] = &[
         reason: "If not all fits a fetch's `max_bytes`, the shards share the room. Kafka fills it in the order of the request.",
     },
     Allowed {
+        apis: &["Fetch"],
+        when: |it| it.is_in(".LastStableOffset") && it.doppel.as_ref() == Some(&it.around[0]["LogStartOffset"])
+            && it.are_both_above(-1) && it.kafka.as_ref().and_then(Value::as_i64) < it.around[0]["LogStartOffset"].as_i64(),
+        reason: "The last stable offset is never below the log start. Kafka's is, if that lies inside a batch of an open transaction.",
+    },
+    Allowed {
         apis: &["AddPartitionsToTxn", "ListOffsets"],
         when: |it| it.path.ends_with(" again]") || it.kafka.as_ref().is_some_and(|it| it["ResultsByPartition"] == json!([])),
         reason: "One side answers twice for a partition that is named twice, or once for a topic without partitions, and the other does not.",
