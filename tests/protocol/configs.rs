@@ -198,7 +198,7 @@ fn a_refused_change_gets_kafkas_code_and_changes_nothing() {
     wire.create_topic(topic.1, 1);
     let id = broker_id(&mut wire).0.to_string();
     let (good, size) = ((SET, UNTOUCHED, Some("5")), "message.max.bytes");
-    let cases: [(Resource, &[Edit], _); 18] = [
+    let cases: [(Resource, &[Edit], _); 19] = [
         (
             topic,
             &[good, (SET, "segment.bytes", Some("many"))],
