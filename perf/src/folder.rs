@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use doppel_harness::Scratch;
+use doppel_runtime::FileSystem;
 use doppel_runtime::limits::PREALLOCATION_BYTES;
 
 /// What `statfs` calls tmpfs.
@@ -87,8 +88,8 @@ impl Folder {
 }
 
 fn free_bytes(folder: &Path) -> Result<u64> {
-    let disk = rustix::fs::statvfs(folder).with_context(|| format!("cannot inspect {folder:?}"))?;
-    Ok(disk.f_bavail.saturating_mul(disk.f_frsize))
+    let disk = FileSystem::under(folder).with_context(|| format!("cannot inspect {folder:?}"))?;
+    Ok(disk.free_bytes)
 }
 
 #[test]

@@ -55,10 +55,8 @@ pub(super) fn check_cpus(settings: &NodeSettings, findings: &mut Vec<Finding>) -
     shards
 }
 
-/// A pool's arena is an eighth larger than the pool.
 fn needed_bytes(settings: &NodeSettings, shards: usize) -> u64 {
-    let pool = settings.shard_memory_bytes as u64;
-    (pool + pool / 8) * shards as u64 + OWN_MEMORY_BYTES
+    ShardOptions::arena_bytes(settings.shard_memory_bytes) as u64 * shards as u64 + OWN_MEMORY_BYTES
 }
 
 /// The least of the machine's memory and of what any cgroup above this process allows.

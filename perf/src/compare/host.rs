@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use doppel_harness::Scratch;
 use doppel_harness::kafka::Release;
-use doppel_runtime::allowed_cpus;
+use doppel_runtime::{FileSystem, allowed_cpus};
 
 /// For the file system's own tables, and the files of idle partitions.
 const DISK_OVERHEAD_BYTES: u64 = 900_000_000;
@@ -35,9 +35,8 @@ impl Host {
         } else {
             let parent = dir.unwrap_or(Path::new("."));
             let disk = Scratch::new_in(parent).context("name another folder with --dir")?;
-            let room = rustix::fs::statvfs(disk.path())?;
             ensure!(
-                room.f_bavail.saturating_mul(room.f_frsize) >= bytes,
+                FileSystem::under(disk.path())?.free_bytes >= bytes,
                 "{parent:?} has less than {} MB free; lower --size or name another folder with --dir",
                 bytes / 1_000_000
             );

@@ -33,6 +33,13 @@ impl Default for ShardOptions {
     }
 }
 
+impl ShardOptions {
+    /// The memory behind a pool. The margin covers fragmentation and disk reads.
+    pub fn arena_bytes(pool_bytes: usize) -> usize {
+        pool_bytes + pool_bytes / 8
+    }
+}
+
 /// Turns this thread into a shard until `main` ends.
 pub fn run_shard<F: Future>(options: ShardOptions, main: F) -> Result<F::Output, StartError> {
     // glommio's own refusal arrives as mere text.
@@ -48,9 +55,9 @@ pub fn run_shard<F: Future>(options: ShardOptions, main: F) -> Result<F::Output,
         pin_thread(cpu)?;
         prefer_memory_near(cpu);
     }
-    // The margin covers fragmentation and disk reads. The arena is registered with the ring where
-    // the locked-memory limit allows it, and is ordinary memory elsewhere.
-    let arena_bytes = options.pool_bytes + options.pool_bytes / 8;
+    // The arena is registered with the ring where the locked-memory limit allows it, and is ordinary
+    // memory elsewhere.
+    let arena_bytes = ShardOptions::arena_bytes(options.pool_bytes);
     let executor = LocalExecutorBuilder::new(Placement::Unbound)
         .io_memory(arena_bytes)
         .preempt_timer(turn::GLOMMIO_PREEMPT_TIMER)

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use doppel_cluster::{Image, Topic};
-use doppel_runtime::PartitionId;
+use doppel_runtime::{FileSystem, PartitionId};
 use kafka_protocol::ResponseError::KafkaStorageError;
 use kafka_protocol::messages::describe_log_dirs_request::DescribableLogDirTopic;
 use kafka_protocol::messages::describe_log_dirs_response::{
@@ -100,12 +100,11 @@ fn partitions(image: &Image, asked: Option<&[DescribableLogDirTopic]>) -> BTreeS
 async fn space(node: &Node, folder: PathBuf) -> Option<Space> {
     let asked = node
         .control
-        .call(async |_| tokio::task::spawn_blocking(move || rustix::fs::statvfs(&folder)).await);
+        .call(async |_| tokio::task::spawn_blocking(move || FileSystem::under(&folder)).await);
     let disk = asked.await.ok()?.ok()?.ok()?;
-    let bytes =
-        |blocks: u64| i64::try_from(blocks.saturating_mul(disk.f_frsize)).unwrap_or(i64::MAX);
+    let bytes = |bytes: u64| i64::try_from(bytes).unwrap_or(i64::MAX);
     Some(Space {
-        total_bytes: bytes(disk.f_blocks),
-        usable_bytes: bytes(disk.f_bavail),
+        total_bytes: bytes(disk.size_bytes),
+        usable_bytes: bytes(disk.free_bytes),
     })
 }
