@@ -5,6 +5,7 @@
 //! internal to the `doppel` binary.
 
 mod buffer;
+mod clock;
 mod control;
 mod cpu_clock;
 mod cpus;
@@ -22,10 +23,12 @@ mod relay;
 mod ring_workers;
 mod shard;
 mod signal;
+mod socket;
 mod start_error;
 mod topology;
 
 pub use buffer::{Buffer, Frozen, WeakFrozen, align_down, align_up};
+pub use clock::{ClockWatch, now_ms};
 pub use control::{ControlDisk, TokioNetwork, run_control};
 pub use cpu_clock::{process_cpu_time, thread_cpu_time};
 pub use cpus::{CpuError, CpuLayout, CpuWishes, allowed_cpus, allowed_cpus_best_first, pin_thread};
@@ -35,7 +38,7 @@ pub use ids::{
 };
 pub use latency::{Distribution, Latencies};
 pub use mailbox::{Gone, Inbox, Mailbox, mailbox};
-pub use network::{Network, now_ms};
+pub use network::Network;
 pub use pool::{Borrower, Charge, Draining, Pool, SetAside};
 pub use relay::{across_threads, on_own_thread};
 pub use ring_workers::keep_ring_workers_here;

@@ -37,6 +37,8 @@ pub const FETCH_READ_AHEAD_BYTES: usize = 128 * KIB;
 pub const THROTTLE_TIME_MS: u64 = 60_000;
 /// The accounts of clients that have a quota. Past it, further clients of one rate share one.
 pub const QUOTA_BUCKETS: usize = 16_384;
+/// How long a connection outlives a peer that has vanished without closing it.
+pub const DEAD_PEER_MS: u64 = 120_000;
 /// The topics and brokers of one request that alters settings.
 pub const ALTERED_RESOURCES: usize = 10_000;
 /// The topics of one CreateTopics request.
@@ -90,6 +92,8 @@ pub const MOVED_AT_ONCE: usize = 256;
 
 /// The unit of every write. It is a multiple of the sector size of any disk that we support.
 pub const BLOCK_BYTES: usize = 4 * KIB;
+/// How long a disk operation is repeated while the kernel hands it back undone.
+pub const DISK_RETRY_MS: u64 = 10_000;
 /// One read, and one write while a disk has live records.
 pub const BUFFER_BYTES: usize = 512 * KIB;
 /// The least `shard.memory.bytes`.

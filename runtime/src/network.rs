@@ -3,7 +3,7 @@
 use std::io;
 use std::net::SocketAddr;
 use std::pin::pin;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use futures::future::{Either, select};
 use futures::io::{AsyncRead, AsyncWrite};
@@ -16,7 +16,7 @@ pub trait Network: 'static {
     /// Looks up `host:port`, afresh on every call.
     fn resolve(address: &str) -> impl Future<Output = io::Result<Vec<SocketAddr>>>;
 
-    /// Opens a stream with Nagle's algorithm off. Without a `receive_buffer_bytes` the kernel
+    /// Opens a stream with Nagle's algorithm off and keep-alive on. Without a `receive_buffer_bytes` the kernel
     /// sizes the buffer as the link needs.
     fn open(
         address: SocketAddr,
@@ -52,10 +52,4 @@ pub trait Network: 'static {
             }
         }
     }
-}
-
-/// Milliseconds since 1970, as Kafka counts time.
-pub fn now_ms() -> i64 {
-    let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    since_epoch.as_millis() as i64
 }

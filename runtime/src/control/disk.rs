@@ -5,8 +5,10 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::rc::Rc;
 
+use super::{TokioNetwork, submitted};
 use crate::Frozen;
 use crate::buffer::Memory;
+use crate::disk::resume::{repeat, repeat_sync};
 use crate::disk::{Disk, FILE_MODE, File, Io, Mapping, Open, blocking};
 
 /// The real disk, from the control core. The few calls that its ring lacks touch only metadata,
@@ -15,6 +17,11 @@ pub struct ControlDisk;
 
 fn ready<'a, T: 'a>(result: io::Result<T>) -> Io<'a, T> {
     Box::pin(std::future::ready(result))
+}
+
+/// For operations that are safe to repeat.
+async fn in_ring<T>(call: impl AsyncFn() -> io::Result<T>) -> io::Result<T> {
+    submitted(repeat::<TokioNetwork, T>(call)).await
 }
 
 impl Disk for ControlDisk {
@@ -39,9 +46,11 @@ impl Disk for ControlDisk {
 
     fn sync_folder<'a>(&'a self, path: &'a Path) -> Io<'a, ()> {
         Box::pin(async move {
-            let folder = tokio_uring::fs::File::open(path).await?;
-            folder.sync_all().await?;
-            folder.close().await
+            let folder = tokio_uring::fs::File::from_std(std::fs::File::open(path)?);
+            submitted(repeat_sync::<TokioNetwork>(async || {
+                folder.sync_all().await
+            }))
+            .await
         })
     }
 
@@ -73,18 +82,22 @@ struct ControlFile {
 
 impl File for ControlFile {
     fn write_at(&self, blocks: Frozen, position: u64) -> Io<'_, ()> {
-        Box::pin(async move { self.ring.write_all_at(blocks.to_vec(), position).await.0 })
+        let write = async move || self.ring.write_all_at(blocks.to_vec(), position).await.0;
+        Box::pin(in_ring(write))
     }
 
     fn read_at(&self, position: u64, bytes: usize) -> Io<'_, Frozen> {
         Box::pin(async move {
             let mut whole = Vec::new();
             while whole.len() < bytes {
-                let part = vec![0; bytes - whole.len()];
-                let (read, part) = self.ring.read_at(part, position + whole.len() as u64).await;
-                match read? {
-                    0 => break,
-                    read => whole.extend_from_slice(&part[..read]),
+                let (at, left) = (position + whole.len() as u64, bytes - whole.len());
+                let read = async || {
+                    let (read, part) = self.ring.read_at(Vec::with_capacity(left), at).await;
+                    read.map(|_| part)
+                };
+                match &in_ring(read).await?[..] {
+                    [] => break,
+                    part => whole.extend_from_slice(part),
                 }
             }
             Ok(Frozen::new(Memory::Heap(whole), None))
@@ -92,7 +105,8 @@ impl File for ControlFile {
     }
 
     fn sync(&self) -> Io<'_, ()> {
-        Box::pin(self.ring.sync_data())
+        let sync = async || self.ring.sync_data().await;
+        Box::pin(submitted(repeat_sync::<TokioNetwork>(sync)))
     }
 
     fn size(&self) -> Io<'_, u64> {
@@ -100,7 +114,7 @@ impl File for ControlFile {
     }
 
     fn allocate(&self, size: u64) -> Io<'_, ()> {
-        Box::pin(self.ring.fallocate(0, size, 0))
+        Box::pin(in_ring(async move || self.ring.fallocate(0, size, 0).await))
     }
 
     fn truncate(&self, size: u64) -> Io<'_, ()> {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::net::{TcpSocket, TcpStream};
 use tokio_util::compat::{Compat, TokioAsyncReadCompatExt};
 
-use crate::Network;
+use crate::{Network, socket};
 
 /// The [`Network`] of the control core and of the command line.
 pub struct TokioNetwork;
@@ -23,15 +23,9 @@ impl Network for TokioNetwork {
         address: SocketAddr,
         receive_buffer_bytes: Option<usize>,
     ) -> io::Result<Self::Stream> {
-        let socket = match address {
-            SocketAddr::V4(_) => TcpSocket::new_v4()?,
-            SocketAddr::V6(_) => TcpSocket::new_v6()?,
-        };
-        if let Some(bytes) = receive_buffer_bytes {
-            socket.set_recv_buffer_size(u32::try_from(bytes).unwrap_or(u32::MAX))?;
-        }
+        let socket = socket::outgoing(address, receive_buffer_bytes)?;
+        let socket = TcpSocket::from_std_stream(socket.into());
         let stream = socket.connect(address).await?;
-        stream.set_nodelay(true)?;
         Ok(stream.compat())
     }
 

@@ -2,6 +2,7 @@
 
 pub(crate) mod blocking;
 mod file_system;
+pub(crate) mod resume;
 mod sim;
 mod sim_state;
 
@@ -19,7 +20,7 @@ use crate::Frozen;
 /// Records and settings are for the node's own user alone.
 pub(crate) const FILE_MODE: u32 = 0o600;
 
-/// A disk operation under way.
+/// A disk operation under way. One that is dropped may still take effect.
 pub type Io<'a, T> = LocalBoxFuture<'a, io::Result<T>>;
 
 /// A whole file in memory, read-only.
@@ -80,15 +81,6 @@ pub trait File {
     fn allocate(&self, size: u64) -> Io<'_, ()>;
 
     fn truncate(&self, size: u64) -> Io<'_, ()>;
-}
-
-/// A file takes part of a write only when there is no room for the rest.
-pub(crate) fn whole_write(written: usize, wanted: usize) -> io::Result<()> {
-    if written == wanted {
-        return Ok(());
-    }
-    let message = format!("only {written} of {wanted} bytes were written");
-    Err(io::Error::new(io::ErrorKind::StorageFull, message))
 }
 
 /// Raises the soft limit on open files to the hard one, as the JVM does, and returns the limit.

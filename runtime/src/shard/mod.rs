@@ -1,6 +1,8 @@
 //! A shard's executor: one thread, one glommio reactor, tasks that never leave it.
 
+mod cancel;
 mod disk;
+mod file;
 mod network;
 mod timers;
 mod turn;
@@ -8,7 +10,8 @@ mod turn;
 use glommio::{GlommioError, LocalExecutorBuilder, Placement, TaskQueueHandle};
 use rustix::process::{Resource, getrlimit};
 
-pub use self::disk::{DiskTimes, ShardDisk};
+pub use self::disk::ShardDisk;
+pub use self::file::DiskTimes;
 pub use self::network::{ShardNetwork, ShardStream};
 pub use self::turn::{set_endless_turns, set_short_turns, yield_if_needed};
 use crate::limits::POOL_MIN_BYTES;
@@ -71,6 +74,7 @@ pub fn run_shard<F: Future>(options: ShardOptions, main: F) -> Result<F::Output,
         spawn(timers::ring());
         let output = main.await;
         timers::end();
+        cancel::end();
         output
     };
     Ok(executor.run(turn::with_turns(main))?)

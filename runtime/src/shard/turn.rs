@@ -60,12 +60,24 @@ pub fn set_endless_turns() {
 /// Lets the shard's other work in, if a turn has passed since it last was. Every loop that
 /// may go on without waiting must call this. Off a shard it does nothing.
 pub async fn yield_if_needed() {
-    let turn = CURRENT.with_borrow(Option::clone);
-    if let Some(turn) = turn.filter(|turn| turn.began.get().elapsed() >= LENGTH.get()) {
+    let is_over = |turn: &Rc<Turn>| turn.began.get().elapsed() >= LENGTH.get();
+    if CURRENT.with_borrow(|turn| turn.as_ref().is_some_and(is_over)) {
+        trip().await;
+    }
+}
+
+/// Waits until all that this shard has queued so far is in the ring.
+pub(super) async fn trip() {
+    if let Some(turn) = CURRENT.with_borrow(Option::clone) {
         // Should the poll fail, it has still made the trip.
         let _ = turn.ready.writable().await;
         turn.began.set(Instant::now());
     }
+}
+
+/// False off a shard, and once its main task has ended.
+pub(super) fn is_running() -> bool {
+    CURRENT.try_with(|turn| turn.borrow().is_some()) == Ok(true)
 }
 
 #[cfg(test)]
