@@ -89,10 +89,11 @@ impl LogStore {
         contents.purged <= snapshot && (snapshot.is_none() || contents.vote.is_some())
     }
 
-    /// Drops a log that ends before its snapshot, as after a crash just when one had come from the leader.
+    /// Drops a log that lacks its snapshot's last entry, as after a crash just when one had come from the
+    /// leader. It is shorter, or a deposed leader's, and Raft does not look.
     pub(super) async fn skip_to(&self, snapshot: Option<LogId>) -> Result<(), LogError> {
         match snapshot {
-            Some(last) if self.last_id() < snapshot => {
+            Some(last) if self.id_at(last.index) != snapshot => {
                 self.store(vec![Step::Truncate(0), Step::Purge(last)]).await
             }
             _ => Ok(()),

@@ -1,5 +1,6 @@
 mod faults;
 mod restart;
+mod stray;
 mod suite;
 
 use std::path::Path;
