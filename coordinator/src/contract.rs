@@ -69,6 +69,10 @@ pub trait Coordinator {
     /// It may do only a part of what is due, and then leaves a deadline that has passed.
     fn on_time(&mut self, now_ms: i64);
 
+    /// The system's clock has been set forward by this much, or back. As in Kafka, a group's time-outs keep
+    /// their length, and what is measured from a stored time goes by the clock.
+    fn clock_stepped(&mut self, _step_ms: i64) {}
+
     fn take_writes(&mut self) -> Vec<Write>;
 
     fn take_effects(&mut self) -> Vec<Self::Effect>;

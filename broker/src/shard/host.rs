@@ -7,7 +7,9 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use doppel_replica::{Partition, Refused};
-use doppel_runtime::{Network, PartitionId, ShardNetwork, Signal, now_ms, spawn, yield_if_needed};
+use doppel_runtime::{
+    ClockWatch, Network, PartitionId, ShardNetwork, Signal, now_ms, spawn, yield_if_needed,
+};
 use futures::future::{Either, select};
 use kafka_protocol::ResponseError::{CoordinatorNotAvailable, NotCoordinator};
 use tokio::sync::{Mutex, MutexGuard};
@@ -16,7 +18,7 @@ use super::Shard;
 use super::hosting::{Hosted, Intent};
 
 /// The wait before a coordinator that failed is loaded again.
-const RETRY_MS: i64 = 1000;
+const RETRY: Duration = Duration::from_secs(1);
 const LOOK_PATIENCE: Duration = Duration::from_secs(1);
 
 pub(crate) struct Hosts<C>(RefCell<HashMap<PartitionId, Rc<Host<C>>>>);
@@ -28,14 +30,16 @@ pub(super) struct Host<C> {
     pub(super) loads: Cell<u64>,
     /// When it needs a step that no request may bring.
     due_ms: Cell<i64>,
+    /// The coordinator is told of each step of the system's clock.
+    pub(super) clock: ClockWatch,
     /// It needs one now, whatever a step that is under way will say.
     is_woken: Cell<bool>,
     /// The shard no longer leads the partition. If it does again, that is with another host.
     has_left: Cell<bool>,
     on_left: Signal,
     hastened: Signal,
-    /// Why it could not be loaded, and when to try again.
-    failure: RefCell<Option<(Refused, i64)>>,
+    /// Why it could not be loaded, and when that was.
+    failure: RefCell<Option<(Refused, Instant)>>,
 }
 
 impl<C> Default for Hosts<C> {
@@ -79,10 +83,7 @@ impl<C> Hosts<C> {
 
     /// Gives each a step.
     pub(super) fn wake_all(&self) {
-        for host in self.0.borrow().values() {
-            host.is_woken.set(true);
-            host.hastened.raise();
-        }
+        self.0.borrow().values().for_each(|host| host.wake());
     }
 }
 
@@ -96,9 +97,8 @@ impl Shard {
         let ids = partitions.filter_map(|it| it.check_leads().ok().map(|()| it.id));
         for id in ids.filter(|&id| self.node.place(id).shard == self.id) {
             let host = self.host::<C>(id);
-            // A sleep does not notice that the system's clock has been set forward.
-            if host.due_ms.get() <= now_ms() {
-                host.hastened.raise();
+            if host.clock.step_ms().is_some() {
+                host.wake();
             }
         }
     }
@@ -110,6 +110,7 @@ impl Shard {
                 coordinator: Mutex::new(None),
                 loads: Cell::new(0),
                 due_ms: Cell::new(0),
+                clock: ClockWatch::default(),
                 is_woken: Cell::new(false),
                 has_left: Cell::new(false),
                 on_left: Signal::default(),
@@ -133,7 +134,7 @@ impl Shard {
                 .await
                 .is_err()
             {
-                host.set_due(Some(now_ms() + RETRY_MS));
+                host.retry_later();
             }
         }
     }
@@ -147,6 +148,11 @@ pub(super) fn not_coordinator() -> Refused {
 impl<C> Host<C> {
     pub(super) fn has_left(&self) -> bool {
         self.has_left.get()
+    }
+
+    fn wake(&self) {
+        self.is_woken.set(true);
+        self.hastened.raise();
     }
 
     /// Waits for the steps before this one, but not past the loss of the lead.
@@ -167,10 +173,15 @@ impl<C> Host<C> {
         }
     }
 
+    /// The two clocks round differently, and the load must not be early.
+    fn retry_later(&self) {
+        self.set_due(Some(now_ms() + RETRY.as_millis() as i64 + 2));
+    }
+
     /// Fails while it is too soon after a failure.
     pub(super) fn begin_load(&self) -> Result<(), Refused> {
         match &*self.failure.borrow() {
-            Some((refused, retry_ms)) if now_ms() < *retry_ms => Err(refused.clone()),
+            Some((refused, at)) if at.elapsed() < RETRY => Err(refused.clone()),
             _ => {
                 self.loads.update(|loads| loads + 1);
                 Ok(())
@@ -183,9 +194,10 @@ impl<C> Host<C> {
             return not_coordinator();
         }
         let refused = Refused::new(CoordinatorNotAvailable, cause);
-        let retry_ms = now_ms() + RETRY_MS;
-        self.set_due(Some(retry_ms));
-        let before = self.failure.replace(Some((refused.clone(), retry_ms)));
+        self.retry_later();
+        let before = self
+            .failure
+            .replace(Some((refused.clone(), Instant::now())));
         if before.is_none_or(|(before, _)| before != refused) && partition.is_writable() {
             let (topic, index) = (&partition.topic, partition.id.index);
             tracing::error!("the coordinator of {topic}-{index} is not available: {refused}");

@@ -142,6 +142,9 @@ impl Shard {
             None => self.load_coordinator(&host, &partition).await?,
         };
         coordinator.refresh(self).await;
+        if let Some(step_ms) = host.clock.take_step() {
+            coordinator.clock_stepped(step_ms);
+        }
         let result = step(&mut coordinator, &partition).await;
         let mut batches = Vec::new();
         for write in coordinator.take_writes() {
@@ -239,6 +242,7 @@ impl Shard {
             .await
             .map_err(|cause| host.fail(partition, cause))?;
         coordinator.refresh(self).await;
+        host.clock.take_step();
         coordinator.start(now_ms());
         Ok(coordinator)
     }

@@ -196,6 +196,11 @@ impl Coordinator for GroupCoordinator {
         }
     }
 
+    fn clock_stepped(&mut self, step_ms: i64) {
+        self.cx.timers.shift(step_ms);
+        self.sweeps.shift(step_ms);
+    }
+
     fn take_writes(&mut self) -> Vec<Write> {
         self.cx.take_writes()
     }

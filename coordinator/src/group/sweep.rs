@@ -19,6 +19,12 @@ pub(super) struct Sweeps {
     deleted: Option<(BTreeSet<Id>, Id)>,
 }
 
+impl Sweeps {
+    pub(super) fn shift(&mut self, by_ms: i64) {
+        self.expiry_ms = self.expiry_ms.map(|it| it.saturating_add(by_ms));
+    }
+}
+
 impl GroupCoordinator {
     /// Drops some offsets of deleted topics, and says whether it should be called again.
     pub fn catch_up(&mut self) -> bool {

@@ -51,6 +51,15 @@ impl Timers {
         }
     }
 
+    pub fn shift(&mut self, by_ms: i64) {
+        self.due_ms.values_mut().for_each(|due_ms| *due_ms += by_ms);
+        self.queue = (self
+            .due_ms
+            .iter()
+            .map(|(key, &due_ms)| (due_ms, key.clone())))
+        .collect();
+    }
+
     pub fn next_ms(&self) -> Option<i64> {
         self.queue.first().map(|(due_ms, _)| *due_ms)
     }

@@ -161,7 +161,8 @@ impl Fetcher {
     /// so each partition counts as absent since that request, and the next names them all.
     pub(super) fn note_stall(&self, asked_at_ms: i64) -> bool {
         let options = self.options();
-        let is_late = now_ms() - asked_at_ms > i64::from(options.max_wait_ms) + STALL_MS;
+        // A clock that has been set back could hide a stall.
+        let is_late = (now_ms() - asked_at_ms).abs() > i64::from(options.max_wait_ms) + STALL_MS;
         if !is_late || !options.follower.is_some_and(|it| it.is_in_sync) {
             return false;
         }

@@ -190,7 +190,8 @@ impl Shard {
         let (settings, now_ms) = (&self.node.settings.transactions, now_ms());
         let expired_ms = &self.transactions.expired_ms;
         let last_ms = expired_ms.get().unwrap_or(now_ms);
-        let is_due = now_ms - last_ms >= settings.producer_expiration_check_interval_ms;
+        // The clock may have been set back.
+        let is_due = (now_ms - last_ms).abs() >= settings.producer_expiration_check_interval_ms;
         expired_ms.set(Some(if is_due { now_ms } else { last_ms }));
         if is_due {
             let partitions = Vec::from_iter(self.partitions.borrow().values().map(Rc::downgrade));

@@ -146,3 +146,18 @@ fn a_classic_member_of_a_consumer_group_must_rejoin_and_sync_in_time() {
         assert_eq!(world.heartbeat(&id, generation), Some(UnknownMemberId));
     }
 }
+
+#[test]
+fn a_session_keeps_its_length_when_the_clock_is_set() {
+    for step_ms in [600_000, -600_000] {
+        let mut world = World::new(&[]);
+        world.beat(&heartbeat_request("a", &["t"]));
+        world.now_ms += step_ms;
+        world.groups.clock_stepped(step_ms);
+        world.pass(44_999);
+        let other = heartbeat_request("b", &["t"]);
+        assert_eq!(topic_count(world.beat(&other)), 0);
+        world.pass(1);
+        assert_eq!(topic_count(world.beat(&other.with_member_epoch(2))), 1);
+    }
+}
