@@ -136,7 +136,7 @@ impl<H: ControlHost> MirrorControl<H> {
                 continue;
             }
             let was_foreign = watch.foreign.borrow().is_some();
-            let answer = self.look(&mirror, &topics, &mut link, &watch).await;
+            let mut answer = self.look(&mirror, &topics, &mut link, &watch).await;
             if !was_foreign && watch.foreign.borrow().is_some() {
                 self.tell_others(&name, News::doubt());
             }
@@ -147,6 +147,15 @@ impl<H: ControlHost> MirrorControl<H> {
                 _ => BTreeMap::new(),
             };
             let before = watch.view.borrow().clone();
+            let is_quiet = !was_asked && unsettled_rounds == 0;
+            // While the known leaders serve, older ones are no news. If they fail, the source itself may
+            // have gone back.
+            if let (Ok((found, _)), Some(known)) = (&mut answer, &before.metadata)
+                && is_quiet
+                && found.is_behind(known)
+            {
+                found.clone_from(known);
+            }
             let found_through = match answer {
                 Ok(_) => mirror.config.get("bootstrap.servers").cloned(),
                 Err(_) => before.found_through.clone(),
@@ -159,8 +168,9 @@ impl<H: ControlHost> MirrorControl<H> {
             if view != before {
                 self.note_changes(&name, &topics, &before, &view);
                 self.show(&name, &watch, view.clone()).await;
-            } else if was_asked || unsettled_rounds > 0 {
-                // Something is wrong, and this broker has nothing new to say about it.
+            } else if !is_quiet || (view.metadata.as_ref()).is_some_and(|it| it.brokers.len() > 1) {
+                // This broker has nothing new to say. If it is cut off from its controller, it never will,
+                // and its own partitions only look idle.
                 link.ask_elsewhere();
             }
 

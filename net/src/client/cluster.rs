@@ -50,6 +50,11 @@ impl<N: Network> Cluster<N> {
         self.brokers.len() > 1
     }
 
+    /// The brokers of the last Metadata answer.
+    pub fn broker_ids(&self) -> impl Iterator<Item = NodeId> {
+        self.brokers.keys().copied()
+    }
+
     /// The named topics, or all, from the first broker that answers. It never creates one.
     pub async fn metadata(
         &mut self,

@@ -55,6 +55,20 @@ impl ClusterMetadata {
             .binary_search_by(|topic| topic.name.as_str().cmp(name));
         place.ok().map(|place| &self.topics[place])
     }
+
+    /// Whether it has missed an election that `other` shows. Only a topic's ID tells that from a topic
+    /// that was created again.
+    pub fn is_behind(&self, other: &Self) -> bool {
+        let lags = |ours: &TopicMetadata| {
+            let theirs = other.topic(&ours.name);
+            let theirs = theirs.filter(|it| it.id == ours.id && !it.id.is_none());
+            ours.partitions.iter().any(|ours| {
+                let theirs = theirs.and_then(|it| it.partition(ours.index));
+                theirs.is_some_and(|it| (0..it.leader_epoch.0).contains(&ours.leader_epoch.0))
+            })
+        };
+        self.has_current_epochs && other.has_current_epochs && self.topics.iter().any(lags)
+    }
 }
 
 impl TopicMetadata {
@@ -153,5 +167,25 @@ fn plain_partition(partition: &MetadataResponsePartition) -> PartitionMetadata {
             .map(|id| NodeId(id.0))
             .collect(),
         in_sync_replicas: partition.isr_nodes.iter().map(|id| NodeId(id.0)).collect(),
+    }
+}
+
+#[test]
+fn only_a_lower_epoch_of_the_same_topic_is_behind() {
+    let answer = |id: u8, epoch| ClusterMetadata {
+        topics: vec![TopicMetadata {
+            id: TopicId::from([id; 16]),
+            partitions: vec![PartitionMetadata {
+                leader_epoch: LeaderEpoch(epoch),
+                ..Default::default()
+            }],
+            ..Default::default()
+        }],
+        has_current_epochs: true,
+        ..Default::default()
+    };
+    assert!(answer(1, 4).is_behind(&answer(1, 5)));
+    for (id, epoch, other_id) in [(1, 5, 1), (1, 6, 1), (1, -1, 1), (2, 4, 1), (0, 4, 0)] {
+        assert!(!answer(id, epoch).is_behind(&answer(other_id, 5)));
     }
 }

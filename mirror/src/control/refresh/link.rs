@@ -22,7 +22,7 @@ impl Link {
     ) -> Result<&mut Cluster<TokioNetwork>, ClientError> {
         let pinned = &mirror.source_cluster_id;
         let is_same = (self.opened_with.as_ref()).is_some_and(|it| it.is_configured_as(mirror));
-        let source = match self.source.take() {
+        let mut source = match self.source.take() {
             Some(source) if is_same && source.cluster_id() == pinned => source,
             _ => {
                 control
@@ -35,6 +35,13 @@ impl Link {
                     .await?
             }
         };
+        // A broker that is cut off from its controller still lists itself, and the others do not.
+        if let Some(watched) = &control.source_view(&mirror.name).metadata
+            && !watched.brokers.is_empty()
+            && (source.broker_ids()).any(|id| !watched.brokers.contains_key(&id))
+        {
+            source.ask_elsewhere();
+        }
         if !is_same {
             self.opened_with = Some(mirror.clone());
         }

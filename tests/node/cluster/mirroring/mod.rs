@@ -1,5 +1,6 @@
 //! A mirror's partitions across the leaders and replicas of a cluster. Its source is a lone node.
 
+mod cut_off_source;
 mod cuts;
 mod elections;
 mod slow_source;
