@@ -111,7 +111,11 @@ impl Listeners {
     /// Closes clients' connections, so that they turn to other nodes and do not wait for this one.
     pub(crate) async fn turn_clients_away(&self) -> Infallible {
         let mut incoming = self.incoming();
-        while let Some((_, Ok(_))) = incoming.next().await {}
+        while let Some((_, accepted)) = incoming.next().await {
+            if accepted.is_err() {
+                TokioNetwork::sleep(ACCEPT_RETRY).await;
+            }
+        }
         std::future::pending().await
     }
 }
@@ -169,6 +173,12 @@ pub(crate) async fn accept(
         })
     };
     let mut warned: Option<Instant> = None;
+    let mut warn = |problem: String| {
+        if warned.is_none_or(|at| at.elapsed() >= WARNING_INTERVAL) {
+            warned = Some(Instant::now());
+            tracing::warn!("{problem}");
+        }
+    };
     let mut incoming = listeners
         .incoming()
         .zip(stream::iter(node.shards.iter().cycle()));
@@ -177,17 +187,14 @@ pub(crate) async fn accept(
             match accepted.and_then(|(stream, peer)| Ok((stream.into_std()?, peer))) {
                 Ok(accepted) => accepted,
                 Err(error) => {
-                    tracing::warn!("cannot accept a connection: {error}");
+                    warn(format!("cannot accept a connection: {error}"));
                     TokioNetwork::sleep(ACCEPT_RETRY).await;
                     continue;
                 }
             };
         let address = peer.ip().to_canonical();
         if let Some(cause) = refusal(address) {
-            if warned.is_none_or(|at| at.elapsed() >= WARNING_INTERVAL) {
-                warned = Some(Instant::now());
-                tracing::warn!("refusing connections from {address}: {cause}");
-            }
+            warn(format!("refusing connections from {address}: {cause}"));
             continue;
         }
         clients.borrow_mut().enter(address);
