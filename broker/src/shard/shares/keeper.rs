@@ -1,19 +1,20 @@
 //! The task of one share partition. It makes one call to the coordinator at a time, with the whole progress, so
 //! all acknowledgements that come meanwhile share the next.
 
+use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use doppel_cluster::OffsetReset;
 use doppel_coordinator::group::{Claim, ShareFault};
-use doppel_coordinator::share_partition::SharePartition;
+use doppel_coordinator::share_partition::{Progress, SharePartition};
 use doppel_net::{Isolation, printable};
 use doppel_replica::fetcher::backoff;
 use doppel_replica::{Asker, OffsetQuery, Refused, Role};
 use doppel_runtime::{LeaderEpoch, Network, Offset, ShardNetwork, TopicId, now_ms};
 use kafka_protocol::ResponseError::{NotLeaderOrFollower, UnknownServerError};
 
-use super::queue::{CHECK_INTERVAL, Queue, Stage};
+use super::queue::{CHECK_INTERVAL, Queue, Stage, Waiter};
 use super::state_calls::Errand;
 use crate::shard::Shard;
 
@@ -50,12 +51,22 @@ impl Shard {
         let (asked_at, Role::Leader(elected_in)) = (Instant::now(), queue.partition.role()) else {
             return Err(None);
         };
-        let claim = Claim {
+        let claim = |reset_to| Claim {
             token,
             elected_in,
-            reset_to: reset_offset(queue).await.ok_or(None)?,
+            reset_to,
         };
-        let progress = match self.call_coordinator(queue, Errand::Claim(claim)).await {
+        let mut answer = Ok(None);
+        // A search by time reads the disk, and only a group's first claim needs it.
+        if matches!(queue.terms.get().offset_reset, OffsetReset::Back { .. }) {
+            let resume = Errand::Resume(claim(Offset(0)));
+            answer = self.call_coordinator(queue, || resume).await;
+        }
+        if matches!(answer, Ok(None) | Err(ShareFault::Unavailable(_))) {
+            let first = Errand::Claim(claim(reset_offset(queue).await.ok_or(None)?));
+            answer = self.call_coordinator(queue, || first).await;
+        }
+        let progress = match answer {
             Ok(progress) => progress.ok_or(None)?,
             Err(ShareFault::Fenced | ShareFault::Unavailable(_)) => return Err(None),
             Err(fault) => return Err(Some(Refused::new(UnknownServerError, fault))),
@@ -70,8 +81,8 @@ impl Shard {
     }
 
     /// Returns once the queue is idle, has ended, or has lost its claim.
-    async fn keep_storing(self: &Rc<Self>, queue: &Queue, token: u64) -> Option<()> {
-        let (mut failures, mut waiters) = (0, Vec::new());
+    async fn keep_storing(self: &Rc<Self>, queue: &Rc<Queue>, token: u64) -> Option<()> {
+        let (mut failures, waiters) = (0, Rc::<RefCell<Vec<_>>>::default());
         for serial in 1.. {
             let has_locks = until_due(queue).await?;
             match queue.used_at.get().elapsed() {
@@ -83,17 +94,18 @@ impl Shard {
             }
             let (asked_at, progress) = (Instant::now(), queue.change(|it| it.progress())?);
             queue.must_store.set(false);
-            waiters.append(&mut queue.waiters.borrow_mut());
+            waiters.borrow_mut().extend(queue.waiters.take());
             // A sole replica serves what it has not synced. After a power loss, new records would take offsets
             // that are done.
             let log = queue.partition.log().ok()?;
             if log.durable_offsets().end < progress.end() {
                 log.sync().await.ok()?;
             }
-            let store = Errand::Store {
+            let (later, covered) = (queue.clone(), waiters.clone());
+            let store = move || Errand::Store {
                 token,
                 serial,
-                progress,
+                progress: newer_progress(&later, &covered).unwrap_or(progress),
             };
             let verdict = match self.call_coordinator(queue, store).await {
                 Ok(_) => Ok(()),
@@ -106,7 +118,7 @@ impl Shard {
                     );
                     failures += 1;
                     queue.confirmed_at.set(None);
-                    waiters.retain(|it| !it.is_canceled());
+                    waiters.borrow_mut().retain(|it| !it.is_canceled());
                     queue.must_store.set(true);
                     ShardNetwork::sleep(backoff(FIRST_BACKOFF, LONGEST_BACKOFF, failures)).await;
                     continue;
@@ -114,7 +126,7 @@ impl Shard {
                 Err(fault @ ShareFault::Fenced) => Err(Refused::new(NotLeaderOrFollower, fault)),
                 Err(fault) => Err(Refused::new(UnknownServerError, fault)),
             };
-            (waiters.drain(..)).for_each(|it| drop(it.send(verdict.clone())));
+            (waiters.take().into_iter()).for_each(|it| drop(it.send(verdict.clone())));
             verdict.ok()?;
             failures = 0;
             queue.confirmed_at.set(Some(asked_at));
@@ -124,6 +136,19 @@ impl Shard {
         }
         None
     }
+}
+
+/// Takes along what has been acknowledged while a store waited for another partition's, unless its records
+/// have yet to be synced.
+fn newer_progress(queue: &Queue, waiters: &RefCell<Vec<Waiter>>) -> Option<Progress> {
+    queue.must_store.get().then_some(())?;
+    let durable_end = queue.partition.log().ok()?.durable_offsets().end;
+    let progress = queue.change(|it| it.progress())?;
+    (progress.end() <= durable_end).then(|| {
+        queue.must_store.set(false);
+        waiters.borrow_mut().extend(queue.waiters.take());
+        progress
+    })
 }
 
 /// Ends locks on time until a store or a check is due, and says whether any is left. `None` once the queue is

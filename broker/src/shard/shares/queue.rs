@@ -18,7 +18,7 @@ use super::{Key, Sharer};
 /// Without a store for this long a leader asks whether its claim still holds. A new session asks at once.
 pub(super) const CHECK_INTERVAL: Duration = Duration::from_secs(5);
 
-type Waiter = oneshot::Sender<Result<(), Refused>>;
+pub(super) type Waiter = oneshot::Sender<Result<(), Refused>>;
 
 pub(super) struct Queue {
     pub(super) group: Arc<str>,

@@ -24,7 +24,7 @@ use crate::shard::outbox::Outbox;
 /// How often a call that is under way looks whether its node is still the coordinator.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
-pub(super) type StateCalls = Outbox<PartitionId, Call, Answer>;
+pub(super) type StateCalls = Outbox<PartitionId, Box<dyn FnOnce() -> Call>, Answer>;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) enum Errand {
@@ -34,6 +34,8 @@ pub(super) enum Errand {
         serial: u64,
         progress: Progress,
     },
+    /// A claim that is made only if the group has a start offset. An earlier release cannot read it.
+    Resume(Claim),
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -61,35 +63,32 @@ impl PeerCall for ShareStates {
     }
 }
 
+impl Call {
+    fn serve(self, groups: &mut GroupCoordinator, now_ms: i64) -> Answer {
+        let (group, partition) = (&self.group, self.partition);
+        match self.errand {
+            Errand::Resume(_) if !groups.has_progress(group, partition, now_ms) => Ok(None),
+            Errand::Claim(claim) | Errand::Resume(claim) => groups
+                .claim_progress(group, partition, claim, now_ms)
+                .map(Some),
+            Errand::Store {
+                token,
+                serial,
+                progress,
+            } => {
+                let stored =
+                    groups.store_progress(group, partition, (token, serial), progress, now_ms);
+                stored.map(|()| None)
+            }
+        }
+    }
+}
+
 impl ShareStates {
     async fn serve_here(self, node: &Node) -> Result<Vec<Answer>, String> {
         let step = move |groups: &mut GroupCoordinator, now_ms| {
-            let answers = self.calls.into_iter().map(
-                |Call {
-                     group,
-                     partition,
-                     errand,
-                 }| match errand {
-                    Errand::Claim(claim) => groups
-                        .claim_progress(&group, partition, claim, now_ms)
-                        .map(Some),
-                    Errand::Store {
-                        token,
-                        serial,
-                        progress,
-                    } => {
-                        let stored = groups.store_progress(
-                            &group,
-                            partition,
-                            (token, serial),
-                            progress,
-                            now_ms,
-                        );
-                        stored.map(|()| None)
-                    }
-                },
-            );
-            answers.collect()
+            let calls = self.calls.into_iter();
+            calls.map(|call| call.serve(groups, now_ms)).collect()
         };
         let taken = node.take_step(self.coordinator, Intent::Write, step).await;
         settle(taken).await.map_err(|refused| refused.message)
@@ -97,18 +96,26 @@ impl ShareStates {
 }
 
 impl Shard {
-    /// It makes one attempt.
-    pub(super) async fn call_coordinator(self: &Rc<Self>, queue: &Queue, errand: Errand) -> Answer {
+    /// It makes one attempt. `errand` is asked when the message leaves.
+    pub(super) async fn call_coordinator(
+        self: &Rc<Self>,
+        queue: &Queue,
+        errand: impl FnOnce() -> Errand + 'static,
+    ) -> Answer {
         let coordinator = self.coordinator_of::<GroupCoordinator>(&queue.group);
         let coordinator = coordinator.map_err(|_| ShareFault::NoSuchGroup)?;
-        let call = Call {
-            group: queue.group.clone(),
-            partition: queue.partition.id,
-            errand,
-        };
+        let (group, partition) = (queue.group.clone(), queue.partition.id);
+        let call = Box::new(move || Call {
+            group,
+            partition,
+            errand: errand(),
+        });
         let shard = self.clone();
-        let send = move |calls: Vec<Call>| {
-            let shard = shard.clone();
+        let send = move |calls: Vec<Box<dyn FnOnce() -> Call>>| {
+            let (shard, calls) = (
+                shard.clone(),
+                Vec::from_iter(calls.into_iter().map(|it| it())),
+            );
             async move {
                 let steps = calls.chunks(SHARE_STATES_A_CALL).map(async |calls| {
                     let (count, calls) = (calls.len(), calls.to_vec());

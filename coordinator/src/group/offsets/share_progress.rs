@@ -90,6 +90,14 @@ impl GroupCoordinator {
         })
     }
 
+    /// Whether a claim's `reset_to` would have no effect.
+    pub fn has_progress(&mut self, group: &str, partition: PartitionId, now_ms: i64) -> bool {
+        let topic = self.topic_to_share(partition, now_ms).ok();
+        let found = topic.zip(self.groups.get(group));
+        found
+            .is_some_and(|(topic, it)| it.offsets.committed(&topic.name, partition.index).is_some())
+    }
+
     /// `serial` rises with each store. One that brings nothing new only checks the token.
     pub fn store_progress(
         &mut self,
