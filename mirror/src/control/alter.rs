@@ -13,7 +13,7 @@ use doppel_security::Protocol;
 use kafka_protocol::ResponseError::{InvalidConfig, InvalidRequest};
 
 use super::adopt::check_factor;
-use super::credentials::{invalid, plain_text_setting};
+use super::credentials::{invalid, is_same_access, plain_text_setting, shown_settings};
 use super::{ControlHost, MirrorControl, from_source, refuse, settings_of};
 
 const PROTOCOL: &str = "security.protocol";
@@ -37,7 +37,8 @@ impl<H: ControlHost> MirrorControl<H> {
         warnings.extend(ignored);
         let is_moved = !settings_of(&mirror)
             .is_ok_and(|old| old.bootstrap_servers == settings.bootstrap_servers);
-        let access = match self.host.settings().vault.open(&mirror) {
+        let held = self.host.settings().vault.open(&mirror);
+        let access = match held.clone() {
             Ok(held) => Some(held),
             // Credentials that this node cannot read can be replaced, or left alone.
             Err(_) if given.protocol() != Protocol::Plaintext || deleted.contains(PROTOCOL) => {
@@ -82,10 +83,9 @@ impl<H: ControlHost> MirrorControl<H> {
                 )
             }));
         }
-        if let Some(access) = access
-            .as_ref()
-            .filter(|it| is_moved || !self.has_access(&mirror, it))
-        {
+        let is_held =
+            |access: &SourceAccess| held.as_ref().is_ok_and(|it| is_same_access(it, access));
+        if let Some(access) = access.as_ref().filter(|it| is_moved || !is_held(it)) {
             let (security, pinned) = (
                 access.security().map_err(invalid)?,
                 mirror.source_cluster_id.clone(),
@@ -131,8 +131,10 @@ impl<H: ControlHost> MirrorControl<H> {
                 .collect(),
         };
         let record = match &access {
-            Some(access) => self.with_access(record, &name, Some(&mirror), access),
-            None => record,
+            Some(access) if !is_held(access) || !self.host.settings().vault.is_current(&mirror) => {
+                self.with_access(record, &name, access)
+            }
+            _ => record,
         };
         let record = record.provided([Condition::configured(&mirror)]);
         let changed = self.propose_one(record).await? == Applied::Changed;
@@ -141,7 +143,7 @@ impl<H: ControlHost> MirrorControl<H> {
         }
         Ok(MirrorAltered {
             changed,
-            config: self.shown_settings(&*self.mirror(&name)?),
+            config: shown_settings(&*self.mirror(&name)?, access.as_ref()),
             warnings,
         })
     }

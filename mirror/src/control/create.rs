@@ -10,7 +10,7 @@ use doppel_runtime::{LeaderEpoch, TopicId};
 use kafka_protocol::ResponseError;
 
 use super::adopt::check_factor;
-use super::credentials::{invalid, plain_text_setting};
+use super::credentials::{invalid, plain_text_setting, stored};
 use super::permissions::warnings_at_create;
 use super::{ControlHost, MirrorControl, from_source, refuse};
 use crate::STATE_TOPIC;
@@ -52,7 +52,10 @@ impl<H: ControlHost> MirrorControl<H> {
                 config: config.clone(),
                 source_cluster_id,
             };
-            let record = self.with_access(record, &name, None, &access);
+            let record = match stored(&access) {
+                Some(access) => self.with_access(record, &name, access),
+                None => record,
+            };
             match self.propose(vec![record]).await?.remove(0) {
                 // A deleted mirror may have had the name.
                 Ok(_) => {

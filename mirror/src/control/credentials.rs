@@ -14,8 +14,25 @@ pub(super) fn invalid(error: SettingsError) -> AdminError {
 }
 
 /// Plain text has nothing to keep apart.
-fn stored(access: &SourceAccess) -> Option<&SourceAccess> {
+pub(super) fn stored(access: &SourceAccess) -> Option<&SourceAccess> {
     Some(access).filter(|it| it.protocol() != Protocol::Plaintext)
+}
+
+/// Whether the two would be stored alike.
+pub(super) fn is_same_access(held: &SourceAccess, access: &SourceAccess) -> bool {
+    stored(held) == stored(access)
+}
+
+/// All that is set on the mirror, without its secrets.
+pub(super) fn shown_settings(
+    mirror: &Mirror,
+    access: Option<&SourceAccess>,
+) -> BTreeMap<String, String> {
+    let shown = access
+        .and_then(stored)
+        .into_iter()
+        .flat_map(SourceAccess::shown);
+    mirror.config.clone().into_iter().chain(shown).collect()
 }
 
 impl<H: ControlHost> MirrorControl<H> {
@@ -25,44 +42,18 @@ impl<H: ControlHost> MirrorControl<H> {
 
     /// Whether the mirror has just these security settings.
     pub(super) fn has_access(&self, mirror: &Mirror, access: &SourceAccess) -> bool {
-        self.host
-            .settings()
-            .vault
-            .open(mirror)
-            .is_ok_and(|held| stored(&held) == stored(access))
+        let held = self.host.settings().vault.open(mirror);
+        held.is_ok_and(|held| is_same_access(&held, access))
     }
 
-    /// Adds them to the record that creates or alters the mirror, unless `held` has them as they would be
-    /// stored.
-    pub(super) fn with_access(
-        &self,
-        record: Record,
-        name: &str,
-        held: Option<&Mirror>,
-        access: &SourceAccess,
-    ) -> Record {
+    /// Adds them to the record that creates or alters the mirror.
+    pub(super) fn with_access(&self, record: Record, name: &str, access: &SourceAccess) -> Record {
         let vault = &self.host.settings().vault;
-        if held.map_or(stored(access).is_none(), |it| {
-            self.has_access(it, access) && vault.is_current(it)
-        }) {
-            return record;
-        }
         Record::WithCredentials {
             mirror: name.to_owned(),
             credentials: stored(access).map(|it| vault.seal(name, it)),
             record: Box::new(record),
         }
-    }
-
-    /// All that is set on the mirror, without its secrets.
-    pub(super) fn shown_settings(&self, mirror: &Mirror) -> BTreeMap<String, String> {
-        let access = self.host.settings().vault.open(mirror).unwrap_or_default();
-        mirror
-            .config
-            .clone()
-            .into_iter()
-            .chain(access.shown())
-            .collect()
     }
 
     pub(super) fn warn_of_stale_credentials(&self, mirror: &Mirror) {
