@@ -96,6 +96,21 @@ impl MirrorNotes {
             .collect()
     }
 
+    /// After a failover no sync is tried again, so only their last successes still matter.
+    pub(super) fn ended_sync_statuses(&self) -> Vec<SyncStatus> {
+        let succeeded = self
+            .sync_statuses()
+            .into_iter()
+            .filter(|it| it.last_success_at.is_some());
+        let ended = succeeded.map(|status| SyncStatus {
+            failing: false,
+            last_error: None,
+            last_error_at: None,
+            ..status
+        });
+        ended.collect()
+    }
+
     fn of(&self, kind: SyncKind, covers: impl Fn(&str) -> bool) -> Vec<String> {
         (self.sync(kind)).map_or_else(Vec::new, |(_, notes)| notes.about(covers))
     }

@@ -90,7 +90,10 @@ impl<H: ControlHost> MirrorControl<H> {
             lag: running()
                 .next()
                 .and(running().map(|partition| partition.lag).sum()),
-            syncs: notes.sync_statuses(),
+            syncs: match mirror.stopped {
+                true => notes.ended_sync_statuses(),
+                false => notes.sync_statuses(),
+            },
             last_metadata_at: notes.last_metadata_at,
             error_message: (notes.trouble.or(error).or(notes.reversal))
                 .or_else(|| closed_note(image.topics_of(&mirror.name)))

@@ -196,3 +196,32 @@ fn a_topic_that_is_deleted_here_and_mirrored_again_at_once_keeps_no_commit_of_it
     }
     await_position(&doppel, "g", (4, 0));
 }
+
+#[test]
+fn list_shows_no_error_of_a_sync_that_a_failover_has_ended() {
+    let mut watched = Watched::start();
+    commit_at(&watched.proxy.node, "readers", "t", (5, 0), "");
+    let doppel = watched.mirrored("t");
+    await_position(&doppel, "readers", (5, 0));
+    watched.await_sync();
+    watched.proxy.node.kill().unwrap();
+    let group_sync = || {
+        let list: serde_json::Value = doppel.cli("mirror list --json").succeeds().json();
+        let mut syncs = list[0]["syncs"].as_array().unwrap().iter();
+        syncs
+            .find(|it| it["name"] == "groupOffsets")
+            .unwrap()
+            .clone()
+    };
+    eventually("the sync fails", || {
+        ensure!(group_sync()["failing"] == true);
+        Ok(())
+    });
+    doppel.cli("mirror stop dr").succeeds();
+    let sync = group_sync();
+    assert!(
+        sync["failing"] == false && sync["lastError"].is_null(),
+        "{sync}"
+    );
+    assert!(sync["lastSuccessAt"].is_i64(), "{sync}");
+}
