@@ -22,5 +22,5 @@ mod reloading;
 mod serve;
 mod shard;
 
-pub use doctor::{Finding, Verdict, examine};
+pub use doctor::{Finding, Verdict, examine, examine_rings};
 pub use serve::{ServeError, serve};

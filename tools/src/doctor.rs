@@ -2,8 +2,7 @@
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use doppel_broker::{Finding, Verdict, examine};
-use doppel_cluster::NodeSettings;
+use doppel_broker::{Finding, Verdict, examine, examine_rings};
 
 use crate::output;
 use crate::serve::SettingsArgs;
@@ -38,16 +37,11 @@ pub fn run(args: DoctorArgs, json: bool) -> Result<()> {
                 .extend((warnings.iter()).map(|it| Finding::new(SETTINGS, Verdict::Warning, it)));
             [findings, examine(&settings)].concat()
         }
-        Err(error) => {
-            // The defaults' folder and ports would say nothing of the node that was meant.
-            let mut findings = examine(&NodeSettings::default());
-            findings.retain(|it| it.check == "io_uring");
-            [
-                vec![Finding::new(SETTINGS, Verdict::Problem, error)],
-                findings,
-            ]
-            .concat()
-        }
+        // The defaults' folder and ports would say nothing of the node that was meant.
+        Err(error) => vec![
+            Finding::new(SETTINGS, Verdict::Problem, error),
+            examine_rings(),
+        ],
     };
     match json {
         true => output::print_json(&findings)?,

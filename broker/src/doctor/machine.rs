@@ -78,7 +78,10 @@ fn usable_bytes() -> Option<u64> {
 }
 
 pub(crate) fn memory_warning(settings: &NodeSettings, shards: usize) -> Option<String> {
-    let (needed, usable) = (needed_bytes(settings, shards), usable_bytes()?);
+    shortage(needed_bytes(settings, shards), usable_bytes()?)
+}
+
+fn shortage(needed: u64, usable: u64) -> Option<String> {
     (needed > usable).then(|| {
         format!(
             "the node needs {} MiB of memory once its pools are in use, and may have {} MiB, so the kernel would \
@@ -90,11 +93,12 @@ pub(crate) fn memory_warning(settings: &NodeSettings, shards: usize) -> Option<S
 }
 
 pub(super) fn check_memory(settings: &NodeSettings, shards: usize) -> Finding {
-    if let Some(warning) = memory_warning(settings, shards) {
+    let (needed, usable) = (needed_bytes(settings, shards), usable_bytes());
+    if let Some(warning) = usable.and_then(|usable| shortage(needed, usable)) {
         return Finding::new("memory", Verdict::Warning, warning);
     }
-    let of = usable_bytes().map_or_else(String::new, |it| format!(" of {} MiB", it / MIB));
-    let needed = needed_bytes(settings, shards) / MIB;
+    let of = usable.map_or_else(String::new, |it| format!(" of {} MiB", it / MIB));
+    let needed = needed / MIB;
     let message = format!("about {needed} MiB{of}, before partitions and connections");
     Finding::new("memory", Verdict::Ok, message)
 }

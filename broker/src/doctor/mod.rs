@@ -68,6 +68,11 @@ pub fn examine(settings: &NodeSettings) -> Vec<Finding> {
     findings
 }
 
+/// What can be said without a node's settings: whether one shard's rings start.
+pub fn examine_rings() -> Finding {
+    machine::check_rings(1)
+}
+
 async fn check_ports(settings: &NodeSettings, is_running: bool) -> Finding {
     let finding = |verdict, message| Finding::new("ports", verdict, message);
     if is_running {
