@@ -43,6 +43,9 @@ fn every_command_has_a_man_page_with_its_examples() {
         &read(pages.join("doppel-mirror-stop.1")),
         &[r"\-\-dry\-run", "doppel mirror stop"],
     );
+    let stop = read(pages.join("doppel-mirror-stop.1"));
+    let synopsis = stop.split(".SH ").find(|it| it.starts_with("SYNOPSIS"));
+    assert_names(synopsis.unwrap(), &[r"[\-\-topics <", "<NAME>"]);
     let printed = run(Command::new(DOPPEL).arg("man"), "").succeeds().stdout;
     assert_eq!(printed, read(pages.join("doppel.1")));
 }

@@ -59,9 +59,25 @@ fn write_pages(command: &Command, folder: &Path) -> io::Result<()> {
     (command.get_subcommands()).try_for_each(|it| write_pages(it, folder))
 }
 
+/// The usage of `--help`, with the options spelt out. The crate's own leaves out their values.
+fn synopsis(command: &Command) -> String {
+    let usage = command.clone().render_usage().to_string();
+    let usage = usage.trim_start_matches("Usage: ");
+    let is_named = |long: &str| {
+        usage
+            .split([' ', '<', '|', '>'])
+            .any(|it| it.strip_prefix("--") == Some(long))
+    };
+    let options = command.get_arguments().filter(|it| !it.is_hide_set());
+    let optional = options.filter(|it| it.get_long().is_some_and(|long| !is_named(long)));
+    let optional = Vec::from_iter(optional.map(|it| format!("[{it}]")));
+    usage.replace("[OPTIONS]", &optional.join(" "))
+}
+
 fn page(command: &Command) -> io::Result<Vec<u8>> {
     let source = concat!("doppel ", env!("CARGO_PKG_VERSION"));
-    let (man, mut page) = (Man::new(command.clone()).source(source), Vec::new());
+    let man = Man::new(command.clone().override_usage(synopsis(command)));
+    let (man, mut page) = (man.source(source), Vec::new());
     man.render_title(&mut page)?;
     man.render_name_section(&mut page)?;
     man.render_synopsis_section(&mut page)?;
