@@ -66,77 +66,53 @@ pub async fn describe(client: &mut Client, group: &str) -> Result<Option<Members
     Ok(found)
 }
 
-async fn of_consumer_group(
-    connection: &mut Connection<TokioNetwork>,
-    id: &GroupId,
-) -> Result<Option<Membership>> {
-    let Ok(version) = connection.version::<ConsumerGroupDescribeRequest>() else {
-        return Ok(None);
-    };
-    let request = ConsumerGroupDescribeRequest::default().with_group_ids(vec![id.clone()]);
-    let group = connection.call_at(&request, version).await?.groups.pop();
-    let group = group.context("the broker's answer leaves out the group")?;
-    if is_of_another_kind(group.error_code) {
-        return Ok(None);
-    }
-    Refused::check(group.error_code, group.error_message.as_deref())?;
-    let members = group.members.into_iter().map(|member| {
-        let topics = member.assignment.topic_partitions.iter();
-        let places = topics.flat_map(|topic| {
-            let partitions = topic.partitions.iter();
-            partitions.map(|&partition| Place::new(&topic.topic_name, partition))
-        });
-        Member {
-            member_id: member.member_id.to_string(),
-            instance_id: member.instance_id.map(|it| it.to_string()),
-            client_id: member.client_id.to_string(),
-            host: host(&member.client_host),
-            assignment: Some(places.collect()),
+/// The calls of KIP-848 and of share groups have the same fields, in types that share no trait.
+macro_rules! describe_with {
+    ($name:ident, $request:ty, $kind:expr, $member:pat => $instance_id:expr) => {
+        async fn $name(
+            connection: &mut Connection<TokioNetwork>,
+            id: &GroupId,
+        ) -> Result<Option<Membership>> {
+            let Ok(version) = connection.version::<$request>() else {
+                return Ok(None);
+            };
+            let request = <$request>::default().with_group_ids(vec![id.clone()]);
+            let group = connection.call_at(&request, version).await?.groups.pop();
+            let group = group.context("the broker's answer leaves out the group")?;
+            if is_of_another_kind(group.error_code) {
+                return Ok(None);
+            }
+            Refused::check(group.error_code, group.error_message.as_deref())?;
+            let members = group.members.iter().map(|member| {
+                let topics = member.assignment.topic_partitions.iter();
+                let places = topics.flat_map(|topic| {
+                    let partitions = topic.partitions.iter();
+                    partitions.map(|&partition| Place::new(&topic.topic_name, partition))
+                });
+                let $member = member;
+                Member {
+                    member_id: member.member_id.to_string(),
+                    instance_id: $instance_id,
+                    client_id: member.client_id.to_string(),
+                    host: host(&member.client_host),
+                    assignment: Some(places.collect()),
+                }
+            });
+            Ok(Some(Membership {
+                kind: $kind,
+                state: group.group_state.to_string(),
+                assignor: unless_empty(&group.assignor_name),
+                members: members.collect(),
+            }))
         }
-    });
-    Ok(Some(Membership {
-        kind: "consumer",
-        state: group.group_state.to_string(),
-        assignor: unless_empty(&group.assignor_name),
-        members: members.collect(),
-    }))
+    };
 }
 
-async fn of_share_group(
-    connection: &mut Connection<TokioNetwork>,
-    id: &GroupId,
-) -> Result<Option<Membership>> {
-    let Ok(version) = connection.version::<ShareGroupDescribeRequest>() else {
-        return Ok(None);
-    };
-    let request = ShareGroupDescribeRequest::default().with_group_ids(vec![id.clone()]);
-    let group = connection.call_at(&request, version).await?.groups.pop();
-    let group = group.context("the broker's answer leaves out the group")?;
-    if is_of_another_kind(group.error_code) {
-        return Ok(None);
-    }
-    Refused::check(group.error_code, group.error_message.as_deref())?;
-    let members = group.members.into_iter().map(|member| {
-        let topics = member.assignment.topic_partitions.iter();
-        let places = topics.flat_map(|topic| {
-            let partitions = topic.partitions.iter();
-            partitions.map(|&partition| Place::new(&topic.topic_name, partition))
-        });
-        Member {
-            member_id: member.member_id.to_string(),
-            instance_id: None,
-            client_id: member.client_id.to_string(),
-            host: host(&member.client_host),
-            assignment: Some(places.collect()),
-        }
-    });
-    Ok(Some(Membership {
-        kind: SHARE,
-        state: group.group_state.to_string(),
-        assignor: unless_empty(&group.assignor_name),
-        members: members.collect(),
-    }))
-}
+describe_with!(
+    of_consumer_group, ConsumerGroupDescribeRequest, "consumer",
+    member => member.instance_id.as_deref().map(str::to_owned)
+);
+describe_with!(of_share_group, ShareGroupDescribeRequest, SHARE, _ => None);
 
 /// Kafka advertises the call even while that kind of group is switched off.
 fn is_of_another_kind(code: i16) -> bool {
