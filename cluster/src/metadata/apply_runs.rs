@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use doppel_runtime::limits::REMEMBERED_CUTS;
 use doppel_runtime::{Offset, TopicId};
 
-use super::apply::{Outcome, check_partitions};
+use super::apply::Outcome;
+use super::apply_topics::check_partitions;
 use super::{
     Applied, Changes, Cut, Image, MirrorAgain, Partition, Refusal, Run, SettingsOf, Topic,
 };

@@ -15,6 +15,7 @@ mod apply_members;
 mod apply_mirrors;
 mod apply_replicas;
 mod apply_runs;
+mod apply_topics;
 mod assign;
 #[cfg(test)]
 mod condition_tests;
@@ -30,6 +31,7 @@ mod member;
 #[cfg(test)]
 pub(crate) mod member_tests;
 mod mirror;
+mod outcome;
 mod partition;
 mod quota_entity;
 mod quotas;
@@ -61,9 +63,10 @@ pub use image::{Delta, Image};
 pub use marks::{Closure, Mark, Reversal, ReversalStage};
 pub use member::{Member, MemberState, NodeEpoch, Registration};
 pub use mirror::{Mirror, Selection, Selector};
+pub use outcome::{Applied, Refusal};
 pub use partition::{Cut, CutCause, Partition, Reassignment};
 pub use quotas::{ClientQuota, QuotaEntity, QuotaKey, QuotaName, QuotaValue, Quotas};
-pub use record::{Applied, CreateTopic, MirrorAgain, Record, Refusal, SettingsOf};
+pub use record::{CreateTopic, MirrorAgain, Record, SettingsOf};
 pub use rights::{AclsSeen, Rights};
 pub use synced::{QuotaClaim, QuotaId, Route, SyncAccess};
 pub use topic::{Desired, Run, Topic, TopicMirror};

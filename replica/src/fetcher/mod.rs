@@ -5,6 +5,7 @@
 //! partition and report a [`Halt`]; what happens next is for its owner to decide.
 
 mod absence;
+mod answers;
 mod compare;
 mod exchange;
 mod following;

@@ -3,6 +3,7 @@
 mod drain;
 mod ends;
 mod hand_over;
+mod inherited;
 mod obstacles;
 mod opposite;
 mod plan;

@@ -16,9 +16,9 @@ use kafka_protocol::messages::ApiVersionsRequest;
 use kafka_protocol::protocol::StrBytes;
 
 use super::drain::names_of;
+use super::inherited::selection;
 use super::obstacles::some_of;
 use super::reverse::closed_note;
-use super::steps::selection;
 use crate::control::{ControlHost, MirrorControl, from_source, refuse, settings_of};
 
 /// What one `reverse` keeps between its steps.
