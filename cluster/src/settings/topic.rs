@@ -31,7 +31,6 @@ pub struct TopicSettings {
     pub compression_type: CompressionType,
     /// -1 is the codec's default.
     pub compression_gzip_level: i32,
-    pub compression_lz4_level: i32,
     pub compression_zstd_level: i32,
     /// Not yet capped at the replica count.
     pub min_insync_replicas: usize,
@@ -134,7 +133,6 @@ impl TopicSettings {
                 _ => CompressionType::Producer,
             },
             compression_gzip_level: number("compression.gzip.level") as i32,
-            compression_lz4_level: number("compression.lz4.level") as i32,
             compression_zstd_level: number("compression.zstd.level") as i32,
             min_insync_replicas: number("min.insync.replicas") as usize,
             unclean_leader_election: text("unclean.leader.election.enable") == "true",
