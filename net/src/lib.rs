@@ -26,6 +26,6 @@ pub use fetch_reply::{
     DivergingEpoch, FetchReply, NodeEndpoint, PartitionReply, TopicReply, encode_fetch_response,
 };
 pub use frame::{FrameError, read_frame, read_frame_after, write_chunks};
-pub use guard::{Guarded, WireError, decode};
+pub use guard::{Guarded, WireError, decode, populated};
 pub use head::{RequestHead, encode_response};
 pub use text::{api_name, error_name, printable};

@@ -49,7 +49,8 @@ pub fn read_properties(path: impl AsRef<Path>) -> Result<Properties, SettingsErr
 }
 
 impl Properties {
-    pub(super) fn parse(file: &str, bytes: &[u8]) -> Result<Self, SettingsError> {
+    /// Errors and warnings name `file`.
+    pub fn parse(file: &str, bytes: &[u8]) -> Result<Self, SettingsError> {
         let mut properties = Self {
             file: file.escape_debug().to_string(),
             ..Self::default()

@@ -5,6 +5,7 @@
 //! them is backed by bytes that are really there.
 
 mod apis;
+mod sample;
 pub(crate) mod shape;
 mod walk;
 
@@ -12,6 +13,7 @@ use bytes::Bytes;
 use doppel_runtime::limits::MESSAGE_ELEMENTS;
 use kafka_protocol::protocol::{Decodable, Message};
 
+pub use sample::populated;
 pub(crate) use walk::Walk;
 
 /// Why bytes are not a message, or a message cannot become bytes.

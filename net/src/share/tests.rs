@@ -1,8 +1,8 @@
 use kafka_protocol::messages as theirs;
 
 use super::*;
-use crate::guard::tests::{check_mutations, populated};
-use crate::{decode, encode_response};
+use crate::guard::tests::check_mutations;
+use crate::{decode, encode_response, populated};
 
 fn encoded(message: &impl Encodable, version: i16) -> Bytes {
     let mut bytes = Vec::new();
