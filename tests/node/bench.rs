@@ -8,6 +8,7 @@ use anyhow::ensure;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
+use crate::rig::snapshot::{assert_kept, keys_of};
 use crate::rig::{DOPPEL, Doppel, Outcome, assert_names, eventually, run, scratch_dir};
 
 fn command(dir: &Path, line: &str) -> Command {
@@ -67,6 +68,7 @@ fn made_up_data_is_measured_beside_the_ceiling_and_shard_by_shard() {
         assert!(number(&report, path) > 0.0, "{path} in {report:#}");
     }
     assert!(number(&report, "/seconds") >= 0.2);
+    assert_kept("json-bench", &keys_of("bench", &report));
     assert_eq!(report["lag"]["samples"], 200);
     let shards =
         number(&report, "/shardLoad/0/mbPerSec") + number(&report, "/shardLoad/1/mbPerSec");

@@ -16,6 +16,7 @@ pub mod replicas;
 pub mod seccomp;
 pub mod segment;
 pub mod share;
+pub mod snapshot;
 pub mod switchboard;
 mod wait;
 pub mod wire;

@@ -10,6 +10,8 @@ mod config;
 mod demo;
 mod doctor;
 mod group;
+#[cfg(test)]
+mod interface;
 mod interrupt;
 mod log;
 mod manual;

@@ -1,39 +1,51 @@
 //! The bodies of admin calls. What decodes must mean the same once it is encoded again, and a refusal
 //! must be one line of plain text.
 
-use doppel_net::admin::*;
+#[path = "../../../tests/rig/filled.rs"]
+mod filled;
+
+use std::sync::LazyLock;
+
+use doppel_net::admin::{AdminRequest, CallVisitor, decode_request, visit_calls};
 use doppel_net::printable;
+use fastrand::Rng;
 
 use crate::holding_at_most;
 
-/// These have all the kinds of field that the others have.
-const CALLS: &[fn(&[u8]) -> bool] = &[
-    check_call::<CreateMirror>,
-    check_call::<AlterMirror>,
-    check_call::<StartMirror>,
-    check_call::<StopMirror>,
-    check_call::<VerifyMirror>,
-    check_call::<DescribeHistory>,
-    check_call::<MovePartitions>,
-    check_call::<HandOver>,
-    check_call::<ReverseMirror>,
-    check_call::<ImportUsers>,
-];
+struct Call {
+    sample: fn(&mut Rng) -> Vec<u8>,
+    check: fn(&[u8]) -> bool,
+}
+
+struct Calls(Vec<Call>);
+
+impl CallVisitor for Calls {
+    fn visit<R: AdminRequest>(&mut self) {
+        self.0.push(Call {
+            sample: |rng| serde_json::to_vec(&filled::filled::<R>(rng)).unwrap(),
+            check: check_call::<R>,
+        });
+    }
+}
+
+static CALLS: LazyLock<Vec<Call>> = LazyLock::new(|| {
+    let mut calls = Calls(Vec::new());
+    visit_calls(&mut calls);
+    calls.0
+});
 
 pub fn seeds() -> Vec<Vec<u8>> {
-    let seed = |(call, body): (u8, &str)| [&[call], body.as_bytes()].concat();
-    let bodies = [
-        (0, r#"{"name":"dr","config":{"bootstrap.servers":"a:1"}}"#),
-        (1, r#"{"name":"dr","set":{"a":"\u00e9"},"delete":["b"]}"#),
-    ];
-    bodies.map(seed).into()
+    let mut rng = Rng::with_seed(1);
+    let numbers = (0..8 * CALLS.len()).map(|it| it % CALLS.len());
+    let seed = |number: usize| [vec![number as u8], (CALLS[number].sample)(&mut rng)].concat();
+    numbers.map(seed).collect()
 }
 
 pub fn check(input: &[u8]) -> bool {
     let Some((&call, body)) = input.split_first() else {
         return false;
     };
-    CALLS[usize::from(call) % CALLS.len()](body)
+    (CALLS[usize::from(call) % CALLS.len()].check)(body)
 }
 
 fn check_call<R: AdminRequest>(body: &[u8]) -> bool {

@@ -35,7 +35,7 @@ fn check_stream(input: &[u8]) -> bool {
         return false;
     };
     let mut bytes = start.to_vec();
-    (1..=blocks).for_each(|block| bytes.extend([block; 4096]));
+    (1..=blocks % 80).for_each(|block| bytes.extend_from_slice(&vec![block; 4096]));
     let (mut stream, mut last_bytes) = (Chopped::new(&bytes, [a, b, c, d]), 0);
     loop {
         let mut before = stream.rest;

@@ -11,7 +11,8 @@ use bytes::Bytes;
 use doppel_runtime::{Offset, Pool, ShardId, ShardOptions, SimDisk, run_shard};
 use doppel_storage::batch::{self, Checked};
 use doppel_storage::{
-    Compaction, Log, LogConfig, Past, StorageError, Store, StoreOptions, replay_journals,
+    AbortedTransaction, Compaction, Log, LogConfig, Past, StorageError, Store, StoreOptions,
+    replay_journals,
 };
 
 const POOL_BYTES: usize = 1 << 20;
@@ -83,6 +84,7 @@ pub async fn compact(log: &Rc<Log>, now_ms: i64) -> Result<bool, StorageError> {
 pub struct Seen {
     pub offsets: std::ops::Range<Offset>,
     pub last_stable: Offset,
+    pub aborted: Vec<AbortedTransaction>,
     pub batches: Vec<Bytes>,
 }
 
@@ -90,11 +92,12 @@ pub async fn look_at(log: &Log) -> Result<Seen, StorageError> {
     let offsets = log.start_offset()..log.readable_offset();
     let (mut batches, mut offset) = (Vec::new(), offsets.start);
     while offset < offsets.end {
-        let (pieces, next, _) = (log.read_with_aborted(offset..offsets.end, 200, true)).await?;
-        assert!(
-            next > offset,
-            "a read at {offset} of {offsets:?} stands still"
-        );
+        let (pieces, next) = log.read(offset..offsets.end, 200, true).await?;
+        // The log may end in a hole.
+        if pieces.is_empty() {
+            break;
+        }
+        assert!(next > offset, "a read at {offset} stands still");
         let whole = batch::split(pieces.concat().into());
         batches.extend(whole.map(|it| it.expect("a read gives batches").1));
         offset = next;
@@ -102,6 +105,7 @@ pub async fn look_at(log: &Log) -> Result<Seen, StorageError> {
     // Either may fail on records that cannot be decoded.
     let _ = (log.find_time(950).await, log.find_latest_time().await);
     Ok(Seen {
+        aborted: log.aborted(offsets.clone()).await?,
         offsets,
         last_stable: log.last_stable_offset(),
         batches,

@@ -11,6 +11,11 @@ pub trait AdminRequest: Serialize + DeserializeOwned {
     type Response: Serialize + DeserializeOwned;
 }
 
+/// For the checks that must cover every call.
+pub trait CallVisitor {
+    fn visit<R: AdminRequest>(&mut self);
+}
+
 macro_rules! calls {
     ($($key:literal: $request:ty => $response:ty;)*) => {
         $(impl AdminRequest for $request {
@@ -20,6 +25,10 @@ macro_rules! calls {
 
         /// The API key of every admin call. Each has version 0 alone.
         pub const KEYS: &[i16] = &[$($key),*];
+
+        pub fn visit_calls(visitor: &mut impl CallVisitor) {
+            $(visitor.visit::<$request>();)*
+        }
 
         pub fn call_name(key: i16) -> Option<&'static str> {
             match key {

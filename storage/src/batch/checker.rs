@@ -24,7 +24,9 @@ impl Checked {
     /// Describes a batch that is known to be sound, from its header and its first bytes.
     pub fn trusted(header: Header, batch: &[u8]) -> Self {
         let has_control_record = header.is_control() && header.record_count > 0;
-        let parsed = has_control_record.then(|| Control::parse(&batch[HEADER_BYTES..]));
+        // No further than a `Checker` looks, so that a replica and its recovery agree.
+        let opening = || &batch[HEADER_BYTES..batch.len().min(OPENING_BYTES)];
+        let parsed = has_control_record.then(|| Control::parse(opening()));
         Self {
             header,
             control: parsed.map(|(control, _)| control),

@@ -6,7 +6,7 @@ use bytes::{Buf, Bytes};
 use doppel_runtime::ProducerId;
 
 use super::header::{CONTROL, TRANSACTIONAL};
-use super::raw::{sized, varint, varlong};
+use super::raw::{varint, varlong};
 use super::{Builder, Codec};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,7 +57,7 @@ impl Control {
             Some(7) => Self::ProducerReset,
             code => Self::Other(code.unwrap_or(-1)),
         };
-        let epoch = sized(&mut record).and_then(|value| value?.get(2..)?.try_get_i32().ok());
+        let epoch = Self::take_epoch(&mut record);
         (control, epoch.unwrap_or(NO_COORDINATOR))
     }
 
@@ -65,9 +65,18 @@ impl Control {
         let _length = varint(record)?;
         let _attributes = record.try_get_u8().ok()?;
         let _deltas = (varlong(record)?, varint(record)?);
-        varint(record).filter(|&key_length| key_length >= 4)?;
+        let key_length = varint(record).filter(|&length| length >= 4)?;
         let _version = record.try_get_i16().ok()?;
-        record.try_get_i16().ok()
+        let code = record.try_get_i16().ok()?;
+        // A later version of the key may have more fields.
+        *record = record.get(key_length as usize - 4..).unwrap_or_default();
+        Some(code)
+    }
+
+    /// So may one of the value, whose end need not be at hand.
+    fn take_epoch(record: &mut &[u8]) -> Option<i32> {
+        varint(record).filter(|&length| length >= 6)?;
+        record.get(2..)?.try_get_i32().ok()
     }
 
     fn code(self) -> i16 {

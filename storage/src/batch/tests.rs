@@ -125,3 +125,23 @@ fn sequence_numbers_wrap() {
     (0..4).for_each(|_| builder.push(0, None, None));
     assert_eq!(Header::parse(&builder.finish()).unwrap().last_sequence(), 1);
 }
+
+#[test]
+fn a_marker_with_more_fields_than_todays_reads_the_same_whole_and_in_pieces() {
+    for (more_key, more_value, epoch) in [(0, 0, 9), (0, 100, 9), (3, 100, 9), (100, 0, -1)] {
+        let key = [vec![0, 1, 0, 1], vec![7; more_key]].concat();
+        let value = [vec![0, 1, 0, 0, 0, 9], vec![7; more_value]].concat();
+        let mut builder = Builder::new(Codec::None);
+        builder.header.attributes |= header::CONTROL;
+        builder.push(0, Some(&key), Some(&value));
+        let (batch, mut in_pieces) = (builder.finish(), Vec::new());
+        let mut checker = Checker::new(Offset(0));
+        (batch.chunks(7)).for_each(|piece| checker.feed(piece, &mut in_pieces).unwrap());
+        let whole = check(&batch).unwrap();
+        assert_eq!(in_pieces, [whole]);
+        assert_eq!(
+            (whole.control, whole.coordinator_epoch),
+            (Some(Control::Commit), epoch)
+        );
+    }
+}
