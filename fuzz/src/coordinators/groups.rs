@@ -81,7 +81,7 @@ impl World {
         let (groups, now_ms) = (&mut self.groups, self.now_ms);
         match kind % 10 {
             0 => {
-                self.now_ms += 1000 * i64::from(version);
+                self.now_ms += i64::from(version).pow(4) + 1000 * i64::from(version);
                 groups.on_time(self.now_ms);
             }
             1 => _ = groups.join(&decode(body, version).ok()?, &client, now_ms),

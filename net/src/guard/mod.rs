@@ -25,6 +25,8 @@ pub enum WireError {
     Length(&'static str),
     #[error("the tagged field {0} does not have the size that it claims")]
     TagSize(&'static str),
+    #[error("a tagged field has the number {0}, and the limit is {max}", max = i32::MAX)]
+    TagNumber(u32),
     #[error(
         "the message has more than the limit of {MESSAGE_ELEMENTS} elements; ask for less at once"
     )]

@@ -133,3 +133,15 @@ fn a_fetch_cannot_name_a_topic_that_is_far_longer_than_any() {
     assert!(decoded(512).is_ok());
     assert!(matches!(decoded(513), Err(WireError::LongText { .. })));
 }
+
+#[test]
+fn a_tag_that_could_not_be_encoded_again_is_refused() {
+    let with_tag = |last_byte| {
+        let mut body = encoded(&ListGroupsRequest::default(), 3);
+        body.splice(body.len() - 1.., [1, 0xff, 0xff, 0xff, 0xff, last_byte, 0]);
+        (decode::<ListGroupsRequest>(body.clone().into(), 3), body)
+    };
+    let (largest, body) = with_tag(0x07);
+    assert_eq!(encoded(&largest.unwrap(), 3), body);
+    assert_eq!(with_tag(0x0f).0, Err(WireError::TagNumber(u32::MAX)));
+}

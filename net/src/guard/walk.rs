@@ -108,11 +108,15 @@ impl<'a> Walk<'a> {
         const NAME: &str = "tagged_fields";
         for _ in 0..self.varint(NAME)? {
             self.spend(1)?;
-            let tag = Some(self.varint(NAME)?);
+            let tag = self.varint(NAME)?;
+            // The decoder would keep it as a negative number, which its encoder counts and leaves out.
+            if i32::try_from(tag).is_err() {
+                return Err(WireError::TagNumber(tag));
+            }
             let size = self.varint(NAME)? as usize;
             let Some(field) = fields
                 .iter()
-                .find(|f| f.tag == tag && f.is_in(self.version))
+                .find(|f| f.tag == Some(tag) && f.is_in(self.version))
             else {
                 self.take(size, NAME)?;
                 continue;

@@ -55,6 +55,14 @@ fn of_topics_groups_settings_and_users() {
         (brisk(it).set("authorizer.class.name", authorizer)).set("super.users", "User:ANONYMOUS")
     });
     let mut tour = Tour::default();
+    for line in [
+        "topic create idle --partitions 4",
+        "placement move idle-0 idle-1 idle-2 idle-3 --shard 0",
+        "placement rebalance",
+        "topic delete idle",
+    ] {
+        tour.ask(&node, line);
+    }
     tour.ask(&node, "topic create t --config retention.ms=-1");
     // One record with a header, whose value is no text.
     let with_header = batch::edited(batch::plain(&[b"\xff"]), |batch| {
@@ -91,10 +99,6 @@ fn of_topics_groups_settings_and_users() {
         "user list",
         "user delete ann",
         "placement show",
-        "placement move t-0 t-1 __consumer_offsets-0 --shard 0",
-        "placement rebalance",
-        "topic create gone",
-        "topic delete gone",
         "topic delete-records t --before 0",
     ] {
         tour.ask(&node, line);

@@ -57,7 +57,8 @@ impl ConsumerGroup {
         let Some(matches) = self.matches.get(regex) else {
             return Some(0);
         };
-        let wait_ms = (matches.matched_ms + INTERVAL_MS - cx.now_ms).clamp(0, INTERVAL_MS);
+        let wait_ms =
+            INTERVAL_MS - (cx.now_ms.saturating_sub(matches.matched_ms)).clamp(0, INTERVAL_MS);
         (matches.version != cx.image.version() as i64).then_some(wait_ms as i32)
     }
 

@@ -82,7 +82,9 @@ impl ConsumerGroup {
 
     /// The subscribed topics that exist, sorted by name.
     fn topics(&self, cx: &Context) -> Vec<(&Id, Topic)> {
-        let matched = self.matches.values().flat_map(|it| &it.topics);
+        // A log may hold the matches of an expression that no member has.
+        let used = self.members.regexes.keys();
+        let matched = (used.filter_map(|it| self.matches.get(it))).flat_map(|it| &it.topics);
         let names = BTreeSet::from_iter(self.members.topics.keys().chain(matched));
         Topic::existing(names, &cx.image)
     }

@@ -100,10 +100,11 @@ impl Group {
             let settled = slot.committed.as_ref().filter(|_| slot.pending.is_empty());
             settled.is_some_and(|it| {
                 let since_ms = emptied_ms.unwrap_or(it.commit_ms);
+                let due_ms = |since_ms: i64| since_ms.saturating_add(retention_ms);
                 match &it.synced {
-                    None => it.expire_ms.unwrap_or(since_ms + retention_ms) <= now_ms,
+                    None => it.expire_ms.unwrap_or(due_ms(since_ms)) <= now_ms,
                     Some(synced) => {
-                        synced.is_ageing && since_ms.max(it.commit_ms) + retention_ms <= now_ms
+                        synced.is_ageing && due_ms(since_ms.max(it.commit_ms)) <= now_ms
                     }
                 }
             })

@@ -161,3 +161,58 @@ fn a_session_keeps_its_length_when_the_clock_is_set() {
         assert_eq!(topic_count(world.beat(&other.with_member_epoch(2))), 1);
     }
 }
+
+fn store_matches(world: &mut World, regex: &str, topic: &str, matched_ms: i64) {
+    let value = Writer::new(0, true)
+        .array([topic], |it, name| _ = it.text(name))
+        .fixed((-1i64).to_be_bytes())
+        .fixed(matched_ms.to_be_bytes())
+        .tags(&[])
+        .finish();
+    let key = crate::group::key::Key::Regex(regex.into()).encode(GROUP);
+    let (entry, transaction) = (
+        crate::Entry {
+            key,
+            value: Some(value),
+        },
+        None,
+    );
+    world.log.push(Stored::Entry { entry, transaction });
+    world.reload();
+}
+
+#[test]
+fn the_stored_matches_of_an_expression_that_no_member_has_are_given_to_nobody() {
+    let mut world = World::new(&[]);
+    world.beat(&heartbeat_request("a", &[]));
+    store_matches(&mut world, "u.*", "u", 0);
+    let assignment = world.beat(&heartbeat_request("b", &["t"])).assignment;
+    let [only] = &assignment.unwrap().topic_partitions[..] else {
+        panic!("it has not one topic");
+    };
+    assert_eq!(only.topic_id, world.image.topic("t").unwrap().id.0);
+}
+
+#[test]
+fn a_stored_time_at_either_end_of_its_range_does_not_overflow() {
+    for time_ms in [i64::MIN, i64::MAX] {
+        let mut world = World::new(&[]);
+        let request = heartbeat_request("a", &[]).with_subscribed_topic_regex(Some(text("t")));
+        world.beat(&request);
+        store_matches(&mut world, "t", "t", time_ms);
+        assert_eq!(topic_count(world.beat(&request)), 1);
+
+        let mut world = World::new(&[]);
+        world.commit(&commit_request("t", 5));
+        let Stored::Entry { entry, .. } = &mut world.log[0] else {
+            panic!("a commit is an entry");
+        };
+        let mut value = entry.value.take().unwrap().to_vec();
+        // After the version, the offset, the epoch and the empty metadata.
+        value[15..23].copy_from_slice(&time_ms.to_be_bytes());
+        entry.value = Some(value.into());
+        world.reload();
+        world.pass(700_000);
+        assert_eq!(world.offsets(), if time_ms > 0 { "t=5" } else { "" });
+    }
+}
