@@ -13,6 +13,8 @@ const KIND: Kind = *b"DPS\x03";
 /// Version 2 holds more of each producer.
 const KIND_2: Kind = *b"DPS\x02";
 const KIND_1: Kind = *b"DPS\x01";
+/// Far above any real one, and small enough that sums of sizes cannot overflow.
+const LARGEST_SEGMENT_BYTES: u64 = 1 << 44;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Segment {
@@ -167,7 +169,27 @@ impl Summary {
         sealed::seal(KIND, &content)
     }
 
+    /// `None` if it is damaged, or says what no log can be, whatever its checksum.
     pub(crate) fn from_snapshot(file: &[u8]) -> Option<Self> {
+        Self::decode(file).filter(Self::is_sound)
+    }
+
+    fn is_sound(&self) -> bool {
+        let segments = || self.sealed.iter().copied().chain(self.active_segment());
+        let bounds = segments().flat_map(|it| [it.base_offset, it.next_offset]);
+        let is_indexed_within = |it: &Active| it.index.position_before(Offset(i64::MAX)) < it.bytes;
+        [Offset(0), self.start, self.end].is_sorted()
+            && [Offset(0)]
+                .into_iter()
+                .chain(bounds)
+                .chain([self.end])
+                .is_sorted()
+            && segments().all(|it| it.bytes <= LARGEST_SEGMENT_BYTES)
+            && self.active.iter().all(is_indexed_within)
+            && self.producers.is_sound()
+    }
+
+    fn decode(file: &[u8]) -> Option<Self> {
         if let Some(content) = sealed::unseal(KIND, file) {
             let (summary, stable_points): (Self, _) = postcard::from_bytes(content).ok()?;
             return Some(Self {
@@ -231,4 +253,32 @@ fn version_2_stays_readable() {
     let summary = Summary::from_snapshot(&sealed::seal(KIND_2, &content)).unwrap();
     assert_eq!((summary.end, summary.sealed[0].bytes), (Offset(2), 70));
     assert_eq!(summary.stable_before(Offset(2)), Offset(0));
+}
+
+#[test]
+fn a_snapshot_of_what_no_log_can_be_is_refused_though_its_checksum_holds() {
+    let sound = || {
+        let mut summary = Summary::default();
+        for offset in [0, 1] {
+            let builder = crate::batch::Builder::new(crate::batch::Codec::None);
+            let batch = builder.at(Offset(offset), Default::default()).finish();
+            summary.seal();
+            summary.apply(&crate::batch::check(&batch).unwrap());
+        }
+        summary
+    };
+    assert_eq!(Summary::from_snapshot(&sound().snapshot()), Some(sound()));
+    let faults: [fn(&mut Summary); 6] = [
+        |it| it.start = Offset(3),
+        |it| it.start = Offset(-1),
+        |it| it.end = Offset(1),
+        |it| it.sealed[0].next_offset = Offset(2),
+        |it| it.sealed[0].bytes = u64::MAX,
+        |it| it.active.as_mut().unwrap().bytes = 0,
+    ];
+    for fault in faults {
+        let mut summary = sound();
+        fault(&mut summary);
+        assert_eq!(Summary::from_snapshot(&summary.snapshot()), None);
+    }
 }

@@ -207,6 +207,11 @@ impl Producers {
         self.last_reset = (self.last_reset).or(fuller.last_reset.filter(|&it| it < offset));
     }
 
+    /// Whether each open transaction has its producer, which a snapshot need not say.
+    pub(crate) fn is_sound(&self) -> bool {
+        self.open.values().all(|id| self.known.contains_key(id))
+    }
+
     pub(crate) fn last_stable(&self, log_end: Offset) -> Offset {
         self.open.keys().next().copied().unwrap_or(log_end)
     }
