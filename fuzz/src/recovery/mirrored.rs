@@ -3,7 +3,7 @@
 
 use bytes::Bytes;
 use doppel_runtime::{Offset, SimDisk};
-use doppel_storage::batch;
+use doppel_storage::{StorageError, batch};
 
 use super::machine::{append, boot, compact, look_at, on_shard};
 use crate::batches::forge;
@@ -49,7 +49,9 @@ pub fn check(input: &[u8]) -> bool {
         }
         // The second pass is past the horizon of the first.
         for now_ms in [5000, 9000] {
-            compact(&log, now_ms).await.unwrap();
+            // It stops at records that it cannot read.
+            let outcome = compact(&log, now_ms).await;
+            assert!(matches!(outcome, Ok(_) | Err(StorageError::Damaged { .. })));
             log.apply_retention(now_ms);
         }
         log.sync().await.unwrap();
