@@ -10,16 +10,34 @@ use serde::de::{
 /// Every string. It is also a name, a list and a topic ID.
 pub const TEXT: &str = "AAAAAAAAAAAAAAAAAAAAAg";
 
+/// In the place of one that its type refuses.
+pub const NUMBER_TEXT: &str = "1";
+
 /// `rng` chooses the variants. An enum that is inside itself has its first.
 pub fn filled<T: DeserializeOwned>(rng: &mut Rng) -> T {
-    let within = Vec::new();
-    let value = T::deserialize(&mut Filler { rng, within });
-    value.unwrap_or_else(|error| panic!("{}: {error}", std::any::type_name::<T>()))
+    let (seed, mut refused) = (rng.u64(..), Vec::new());
+    loop {
+        let mut filler = Filler {
+            rng: Rng::with_seed(seed),
+            within: Vec::new(),
+            texts: 0,
+            refused: &refused,
+        };
+        let (outcome, last) = (T::deserialize(&mut filler), filler.texts);
+        match outcome {
+            Ok(value) => return value,
+            Err(_) if !refused.contains(&last) => refused.push(last),
+            Err(error) => panic!("{}: {error}", std::any::type_name::<T>()),
+        }
+    }
 }
 
 struct Filler<'a> {
-    rng: &'a mut Rng,
+    rng: Rng,
     within: Vec<&'static str>,
+    /// How many strings it has given, and the numbers of those that were refused in earlier tries.
+    texts: usize,
+    refused: &'a [usize],
 }
 
 /// The items that are left of a list or a map, or the index of a variant.
@@ -45,10 +63,18 @@ impl<'de> Deserializer<'de> for &mut Filler<'_> {
     answers! {
         deserialize_any() => visit_u64(1);
         deserialize_bool() => visit_bool(true);
-        deserialize_str() => visit_str(TEXT);
-        deserialize_string() => visit_str(TEXT);
         deserialize_unit() => visit_unit();
         deserialize_unit_struct(&'static str) => visit_unit();
+    }
+
+    fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        self.texts += 1;
+        let is_refused = self.refused.contains(&self.texts);
+        visitor.visit_str(if is_refused { NUMBER_TEXT } else { TEXT })
+    }
+
+    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        self.deserialize_str(visitor)
     }
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {

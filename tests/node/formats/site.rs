@@ -140,7 +140,8 @@ pub fn changed_at(path: &Path) -> Option<SystemTime> {
 /// Those that no start may touch: sealed segments, their indexes, and what has been cut.
 pub fn sealed_files(node: &Doppel) -> BTreeMap<PathBuf, (Vec<u8>, SystemTime)> {
     let is_sealed = |path: &PathBuf| {
-        path.with_extension("seek").exists() || path.iter().any(|it| it == "diverged")
+        let pair = ["log", "seek"].map(|it| path.with_extension(it));
+        (pair.contains(path) && pair[1].exists()) || path.iter().any(|it| it == "diverged")
     };
     let files = files_in(&root_of(node)).into_iter().filter(is_sealed);
     let read = |path: PathBuf| {

@@ -132,11 +132,6 @@ fn of_mirrors_and_the_http_routes() {
         source.create_topic(topic, 1);
         source.produce(topic, 0, &["a"]);
     }
-    let mut open = source.wire().transactional("open");
-    assert_eq!(
-        (open.add(3, "u", &[0]), open.write(11, "u", 0, 0)),
-        (vec![Ok(())], Ok(()))
-    );
     let mut tour = Tour::default();
     tour.ask(
         &node,
@@ -144,10 +139,22 @@ fn of_mirrors_and_the_http_routes() {
     );
     tour.ask(&node, "mirror start dr --dry-run");
     tour.ask(&node, "mirror start dr");
-    node.wait_for("dr", "all is mirrored", |it| it.lag == Some(0));
+    let mut open = source.wire().transactional("open");
+    assert_eq!(
+        (open.add(3, "u", &[0]), open.write(11, "u", 0, 0)),
+        (vec![Ok(())], Ok(()))
+    );
+    node.wait_for("dr", "all is mirrored", |it| {
+        it.destination_offset == Some(1 + i64::from(it.topic == "u")) && it.lag == Some(0)
+    });
     let status = eventually("the page has all its parts", || {
         let status = node.status("");
-        let parts = ["/mirrors/0/history/0", "/shards/0", "/partitions/rows/2"];
+        let parts = [
+            "/mirrors/0/history/0",
+            "/mirrors/0/syncs/0",
+            "/shards/0",
+            "/partitions/rows/2",
+        ];
         ensure!(
             parts.iter().all(|it| status.pointer(it).is_some()),
             "{status}"

@@ -9,8 +9,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::filled::{TEXT, filled};
-use crate::rig::snapshot::{Lines, assert_kept, walk};
+use super::filled::{NUMBER_TEXT, TEXT, filled};
+use crate::rig::snapshot::{Lines, assert_kept};
 
 /// Each field with its type, each variant, and the fields that each object must have. So a new field
 /// without a default breaks a line.
@@ -18,16 +18,8 @@ fn describe<T: Serialize + DeserializeOwned>(label: &str, rounds: usize) -> Line
     let (mut rng, mut lines) = (Rng::with_seed(1), Lines::new());
     let samples = (0..rounds).map(|_| serde_json::to_string(&filled::<T>(&mut rng)).unwrap());
     let decodes = |value: &Value| serde_json::from_str::<T>(&value.to_string()).is_ok();
-    let mut met = Lines::new();
     for sample in BTreeSet::from_iter(samples) {
-        let (whole, before) = (serde_json::from_str(&sample).unwrap(), met.len());
-        walk("", &whole, &mut |path, value| {
-            met.insert(format!("{path} {}", value.as_str().unwrap_or_default()));
-        });
-        // Most are only new combinations of variants.
-        if met.len() == before {
-            continue;
-        }
+        let whole = serde_json::from_str(&sample).unwrap();
         assert!(decodes(&whole), "{label}: {sample}");
         describe_part(&format!("{label} "), "", &whole, &decodes, &mut lines);
     }
@@ -45,7 +37,7 @@ fn describe_part(
         Value::Null => return,
         Value::Bool(_) => "is a boolean".to_owned(),
         Value::Number(_) => "is a number".to_owned(),
-        Value::String(text) if text == TEXT => "is a string".to_owned(),
+        Value::String(text) if text == TEXT || text == NUMBER_TEXT => "is a string".to_owned(),
         Value::String(variant) => format!("may be {variant}"),
         Value::Array(items) => {
             for index in 0..items.len() {

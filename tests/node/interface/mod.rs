@@ -31,7 +31,8 @@ fn quoted(text: &str) -> impl Iterator<Item = &str> {
 #[test]
 fn every_setting_is_still_there() {
     let (page, mut lines) = (include_str!("../../../docs/settings.md"), Lines::new());
-    for (heading, cells) in rows(page) {
+    let rows = rows(page).into_iter();
+    for (heading, cells) in rows.filter(|it| it.0 != "Lists of names") {
         let allowed = cells.get(2).and_then(|it| {
             (it.strip_prefix("one of ")).or_else(|| it.strip_prefix("a list of any of "))
         });
@@ -65,7 +66,10 @@ fn every_metric_is_still_there_with_its_type_and_labels() {
 #[test]
 fn every_version_of_every_api_is_still_advertised() {
     let doppel = Doppel::start_with(|it| it.set("shards", 1));
-    let answer = doppel.wire().call(3, &ApiVersionsRequest::default());
+    let request = ApiVersionsRequest::default()
+        .with_client_software_name("tests".into())
+        .with_client_software_version("1".into());
+    let answer = doppel.wire().call(3, &request);
     let mut lines = Lines::new();
     for api in answer.api_keys {
         let (key, versions) = (api.api_key, api.min_version..=api.max_version);
