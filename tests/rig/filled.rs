@@ -7,11 +7,8 @@ use serde::de::{
     VariantAccess, Visitor,
 };
 
-/// Every string. It is also a name, a list and a topic ID.
-pub const TEXT: &str = "AAAAAAAAAAAAAAAAAAAAAg";
-
-/// In the place of one that its type refuses.
-pub const NUMBER_TEXT: &str = "1";
+/// Each string is the first of these that its type takes. The first is a name, a list and a topic ID.
+pub const TEXTS: [&str; 3] = ["AAAAAAAAAAAAAAAAAAAAAg", "1", "127.0.0.1"];
 
 /// `rng` chooses the variants. An enum that is inside itself has its first.
 pub fn filled<T: DeserializeOwned>(rng: &mut Rng) -> T {
@@ -26,7 +23,7 @@ pub fn filled<T: DeserializeOwned>(rng: &mut Rng) -> T {
         let (outcome, last) = (T::deserialize(&mut filler), filler.texts);
         match outcome {
             Ok(value) => return value,
-            Err(_) if !refused.contains(&last) => refused.push(last),
+            Err(_) if filler.refusals() + 1 < TEXTS.len() => refused.push(last),
             Err(error) => panic!("{}: {error}", std::any::type_name::<T>()),
         }
     }
@@ -38,6 +35,13 @@ struct Filler<'a> {
     /// How many strings it has given, and the numbers of those that were refused in earlier tries.
     texts: usize,
     refused: &'a [usize],
+}
+
+impl Filler<'_> {
+    /// Of the last string that it has given.
+    fn refusals(&self) -> usize {
+        self.refused.iter().filter(|&&it| it == self.texts).count()
+    }
 }
 
 /// The items that are left of a list or a map, or the index of a variant.
@@ -69,8 +73,7 @@ impl<'de> Deserializer<'de> for &mut Filler<'_> {
 
     fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         self.texts += 1;
-        let is_refused = self.refused.contains(&self.texts);
-        visitor.visit_str(if is_refused { NUMBER_TEXT } else { TEXT })
+        visitor.visit_str(TEXTS[self.refusals()])
     }
 
     fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {

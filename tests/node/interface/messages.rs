@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::filled::{NUMBER_TEXT, TEXT, filled};
+use super::filled::{TEXTS, filled};
 use crate::rig::snapshot::{Lines, assert_kept};
 
 /// Each field with its type, each variant, and the fields that each object must have. So a new field
@@ -37,7 +37,7 @@ fn describe_part(
         Value::Null => return,
         Value::Bool(_) => "is a boolean".to_owned(),
         Value::Number(_) => "is a number".to_owned(),
-        Value::String(text) if text == TEXT || text == NUMBER_TEXT => "is a string".to_owned(),
+        Value::String(text) if TEXTS.contains(&text.as_str()) => "is a string".to_owned(),
         Value::String(variant) => format!("may be {variant}"),
         Value::Array(items) => {
             for index in 0..items.len() {
@@ -48,7 +48,7 @@ fn describe_part(
         }
         Value::Object(fields) => {
             for key in fields.keys() {
-                let path = format!("{path}.{}", key.replace(TEXT, "*"));
+                let path = format!("{path}.{}", key.replace(TEXTS[0], "*"));
                 describe_part(&path, &format!("{pointer}/{key}"), whole, decodes, lines);
             }
             let needed = fields.keys().map(String::as_str).filter(|&key| {
