@@ -58,7 +58,7 @@ pub fn keys_of(label: &str, value: &Value) -> Lines {
     walk(&root, value, &mut |path, _| {
         _ = lines.insert(path.to_owned())
     });
-    // Whether a list has items is no part of its form.
-    lines.retain(|it| *it != root && !it.ends_with("[]"));
+    // Whether an inner list has items is no part of its form.
+    lines.retain(|it| *it != root && it.strip_suffix("[]").is_none_or(|it| it == root));
     lines
 }
