@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::filled::{TEXTS, filled};
-use crate::rig::snapshot::{Lines, assert_kept};
+use crate::rig::snapshot::{Lines, assert_kept, walk};
 
 /// Each field with its type, each variant, and the fields that each object must have. So a new field
 /// without a default breaks a line.
@@ -18,8 +18,16 @@ fn describe<T: Serialize + DeserializeOwned>(label: &str, rounds: usize) -> Line
     let (mut rng, mut lines) = (Rng::with_seed(1), Lines::new());
     let samples = (0..rounds).map(|_| serde_json::to_string(&filled::<T>(&mut rng)).unwrap());
     let decodes = |value: &Value| serde_json::from_str::<T>(&value.to_string()).is_ok();
+    let mut met = Lines::new();
     for sample in BTreeSet::from_iter(samples) {
-        let whole = serde_json::from_str(&sample).unwrap();
+        let (whole, before) = (serde_json::from_str(&sample).unwrap(), met.len());
+        walk("", &whole, &mut |path, value| {
+            met.insert(format!("{path} {}", value.as_str().unwrap_or_default()));
+        });
+        // Most are only new combinations of variants.
+        if met.len() == before {
+            continue;
+        }
         assert!(decodes(&whole), "{label}: {sample}");
         describe_part(&format!("{label} "), "", &whole, &decodes, &mut lines);
     }
