@@ -4,6 +4,7 @@ pub(crate) mod blocking;
 mod file_system;
 pub(crate) mod resume;
 mod sim;
+mod sim_file;
 mod sim_state;
 
 use std::io;

@@ -1,6 +1,7 @@
 //! A seeded disk in memory, for tests. Operations complete out of order, and the power can fail.
 
 use std::cell::{RefCell, RefMut};
+use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -9,27 +10,27 @@ use std::task::Poll;
 
 use fastrand::Rng;
 
-use super::sim_state::{Change, Contents, Entry, Inode, Relink, is_folder, relink};
+use super::sim_file::SimFile;
+use super::sim_state::{Contents, Entry, Inode, Relink, is_folder, relink};
 use super::{Disk, File, Io, Mapping, Open};
-use crate::Frozen;
-use crate::buffer::Memory;
 use crate::limits::BLOCK_BYTES;
 
 #[derive(Default)]
-struct Machine {
+pub(super) struct Machine {
     rng: Rng,
-    contents: Contents,
+    pub(super) contents: Contents,
     boot: u64,
     tickets: u64,
     steps_left: Option<u64>,
-    full: bool,
-    fail_next_sync: bool,
-    fail_next_write: Option<PathBuf>,
-    ignore_syncs: bool,
+    pub(super) full: bool,
+    pub(super) fail_next_sync: bool,
+    fail_next_folder_sync: bool,
+    pub(super) fail_next_write: Option<PathBuf>,
+    pub(super) ignore_syncs: bool,
 }
 
 impl Machine {
-    fn ticket(&mut self) -> u64 {
+    pub(super) fn ticket(&mut self) -> u64 {
         self.tickets += 1;
         self.tickets
     }
@@ -51,7 +52,7 @@ impl Machine {
         Ok(())
     }
 
-    fn inode(&self, path: &Path) -> io::Result<usize> {
+    pub(super) fn inode(&self, path: &Path) -> io::Result<usize> {
         match self.contents.entries.get(path) {
             Some(Entry::File(inode)) => Ok(*inode),
             _ => Err(io::ErrorKind::NotFound.into()),
@@ -110,6 +111,50 @@ impl SimDisk {
         self.machine.borrow_mut().fail_next_sync = true;
     }
 
+    /// The next sync of a folder fails, and makes nothing durable.
+    pub fn fail_next_folder_sync(&self) {
+        self.machine.borrow_mut().fail_next_folder_sync = true;
+    }
+
+    /// Calls off the failures that are still to come, and makes room. Reads no longer see what a failed sync
+    /// has forgotten, as is always so with O_DIRECT.
+    pub fn heal(&self) {
+        let machine = &mut *self.machine.borrow_mut();
+        (machine.full, machine.fail_next_write) = (false, None);
+        (machine.fail_next_sync, machine.fail_next_folder_sync) = (false, false);
+        for inode in &mut machine.contents.inodes {
+            inode.content.clone_from(&inode.durable);
+            (inode.unsynced.values()).for_each(|change| change.apply(&mut inode.content));
+        }
+    }
+
+    /// Reads of the block that holds this byte fail with EIO, until it is written again.
+    pub fn spoil_block(&self, path: &Path, position: usize) {
+        let mut machine = self.machine.borrow_mut();
+        let inode = machine.inode(path).expect("the file to spoil exists");
+        (machine.contents.inodes[inode].bad_blocks).insert(position - position % BLOCK_BYTES);
+    }
+
+    /// Every file with its content, without taking a step.
+    pub fn files(&self) -> BTreeMap<PathBuf, Vec<u8>> {
+        let machine = self.machine.borrow();
+        let file = |path: &PathBuf| {
+            let content = &machine.contents.inodes[machine.inode(path).ok()?].content;
+            Some((path.clone(), content.clone()))
+        };
+        machine.contents.entries.keys().filter_map(file).collect()
+    }
+
+    /// Another disk that holds the same, synced or not, and has no faults to come.
+    #[must_use]
+    pub fn copy(&self, seed: u64) -> Self {
+        let (copy, machine) = (Self::new(seed), self.machine.borrow());
+        let mut theirs = copy.machine.borrow_mut();
+        (theirs.contents, theirs.tickets) = (machine.contents.clone(), machine.tickets);
+        drop(theirs);
+        copy
+    }
+
     /// The next write to this file fails, and changes nothing.
     pub fn fail_next_write(&self, path: &Path) {
         self.machine.borrow_mut().fail_next_write = Some(path.to_owned());
@@ -148,7 +193,7 @@ impl SimDisk {
     }
 
     /// Lets other tasks overtake this one, then takes a step unless the machine has halted.
-    async fn step(&self) -> io::Result<RefMut<'_, Machine>> {
+    pub(super) async fn step(&self) -> io::Result<RefMut<'_, Machine>> {
         let mut turns = {
             let rng = &mut self.machine.borrow_mut().rng;
             let longest = if rng.u8(..8) == 0 { 60 } else { 4 };
@@ -210,7 +255,11 @@ impl Disk for SimDisk {
     fn sync_folder<'a>(&'a self, path: &'a Path) -> Io<'a, ()> {
         Box::pin(async move {
             let begun = self.step().await?.ticket();
-            let contents = &mut self.step().await?.contents;
+            let machine = &mut *self.step().await?;
+            if std::mem::take(&mut machine.fail_next_folder_sync) {
+                return Err(io::Error::other("simulated I/O error"));
+            }
+            let contents = &mut machine.contents;
             if !is_folder(&contents.entries, path) {
                 return Err(io::ErrorKind::NotFound.into());
             }
@@ -274,124 +323,9 @@ impl Disk for SimDisk {
     fn map<'a>(&'a self, path: &'a Path) -> Io<'a, Mapping> {
         Box::pin(async move {
             let machine = self.step().await?;
-            let content = &machine.contents.inodes[machine.inode(path)?].content;
-            Ok(Box::new(content.clone()) as Mapping)
+            let inode = &machine.contents.inodes[machine.inode(path)?];
+            inode.check_readable(0..inode.content.len())?;
+            Ok(Box::new(inode.content.clone()) as Mapping)
         })
-    }
-}
-
-struct SimFile {
-    disk: SimDisk,
-    inode: usize,
-}
-
-fn blocks_of(change: &Change) -> std::ops::Range<usize> {
-    match change {
-        Change::Write { position, bytes } => *position..position + bytes.len(),
-        Change::Resize(_) => 0..0,
-    }
-}
-
-impl SimFile {
-    async fn change(&self, change: Change) -> io::Result<()> {
-        let begun = {
-            let mut machine = self.disk.step().await?;
-            let doomed = machine
-                .fail_next_write
-                .as_ref()
-                .and_then(|path| machine.inode(path).ok());
-            if doomed == Some(self.inode) {
-                machine.fail_next_write = None;
-                return Err(io::Error::other("simulated I/O error"));
-            }
-            let (ticket, full) = (machine.ticket(), machine.full);
-            let inode = &mut machine.contents.inodes[self.inode];
-            let blocks = blocks_of(&change);
-            if full && blocks.end > inode.content.len() {
-                return Err(io::ErrorKind::StorageFull.into());
-            }
-            let mut others = inode.in_flight.values().map(blocks_of);
-            let shared = others.any(|other| other.start < blocks.end && blocks.start < other.end);
-            assert!(!shared, "two writes in flight share a block");
-            inode.in_flight.insert(ticket, change);
-            ticket
-        };
-        let mut machine = self.disk.step().await?;
-        let completed = machine.ticket();
-        let inode = &mut machine.contents.inodes[self.inode];
-        let change = inode.in_flight.remove(&begun).expect("it began above");
-        change.apply(&mut inode.content);
-        inode.unsynced.insert(completed, change);
-        Ok(())
-    }
-}
-
-impl File for SimFile {
-    fn write_at(&self, blocks: Frozen, position: u64) -> Io<'_, ()> {
-        let (position, bytes) = (position as usize, blocks.to_vec());
-        assert!(position.is_multiple_of(BLOCK_BYTES) && bytes.len().is_multiple_of(BLOCK_BYTES));
-        Box::pin(self.change(Change::Write { position, bytes }))
-    }
-
-    fn read_at(&self, position: u64, bytes: usize) -> Io<'_, Frozen> {
-        let position = position as usize;
-        assert!(position.is_multiple_of(BLOCK_BYTES) && bytes.is_multiple_of(BLOCK_BYTES));
-        Box::pin(async move {
-            let machine = self.disk.step().await?;
-            let content = &machine.contents.inodes[self.inode].content;
-            let range = position.min(content.len())..(position + bytes).min(content.len());
-            Ok(Frozen::new(Memory::Heap(content[range].to_vec()), None))
-        })
-    }
-
-    fn sync(&self) -> Io<'_, ()> {
-        Box::pin(async move {
-            let begun = self.disk.step().await?.ticket();
-            let machine = &mut *self.disk.step().await?;
-            if machine.ignore_syncs {
-                return Ok(());
-            }
-            let inode = &mut machine.contents.inodes[self.inode];
-            inode.syncs += 1;
-            let later = inode.unsynced.split_off(&begun);
-            let covered = std::mem::replace(&mut inode.unsynced, later);
-            if std::mem::take(&mut machine.fail_next_sync) {
-                return Err(io::Error::other("simulated I/O error"));
-            }
-            for change in covered.values() {
-                change.apply(&mut inode.durable);
-            }
-            Ok(())
-        })
-    }
-
-    fn size(&self) -> Io<'_, u64> {
-        Box::pin(async move {
-            let machine = self.disk.step().await?;
-            Ok(machine.contents.inodes[self.inode].content.len() as u64)
-        })
-    }
-
-    fn allocate(&self, size: u64) -> Io<'_, ()> {
-        Box::pin(async move {
-            let mut machine = self.disk.step().await?;
-            if machine.full {
-                return Err(io::ErrorKind::StorageFull.into());
-            }
-            let ticket = machine.ticket();
-            let inode = &mut machine.contents.inodes[self.inode];
-            // An empty write at the new end grows the file and can never shrink it.
-            let growth = Change::Write {
-                position: size as usize,
-                bytes: Vec::new(),
-            };
-            growth.apply(&mut inode.content);
-            inode.unsynced.insert(ticket, growth);
-            Ok(())
-        })
-    }
-
-    fn truncate(&self, size: u64) -> Io<'_, ()> {
-        Box::pin(self.change(Change::Resize(size as usize)))
     }
 }

@@ -1,12 +1,15 @@
 //! What a simulated disk holds, and what a power loss leaves of it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use fastrand::Rng;
 
 const SECTOR_BYTES: usize = 512;
 
+#[derive(Clone)]
 pub(super) enum Change {
     Write { position: usize, bytes: Vec<u8> },
     Resize(usize),
@@ -44,7 +47,7 @@ impl Change {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Inode {
     /// What reads see.
     pub(super) content: Vec<u8>,
@@ -53,6 +56,17 @@ pub(super) struct Inode {
     pub(super) in_flight: BTreeMap<u64, Change>,
     pub(super) unsynced: BTreeMap<u64, Change>,
     pub(super) syncs: usize,
+    /// Where each starts.
+    pub(super) bad_blocks: BTreeSet<usize>,
+}
+
+impl Inode {
+    pub(super) fn check_readable(&self, bytes: Range<usize>) -> io::Result<()> {
+        match self.bad_blocks.range(bytes).next() {
+            Some(_) => Err(io::Error::from_raw_os_error(libc::EIO)),
+            None => Ok(()),
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -81,7 +95,7 @@ pub(super) fn relink(entries: &mut Entries, change: &Relink) {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Contents {
     pub(super) inodes: Vec<Inode>,
     pub(super) entries: Entries,
