@@ -16,6 +16,7 @@ pub(super) const FORMAT_VERSION: u32 = 6;
 pub(super) const META: &str = "meta.properties";
 const FORMER: &str = "former.cluster.id";
 const OTHER: &str = "other.folder.";
+const CHECKSUM: &str = "ids.crc";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Meta {
@@ -28,6 +29,8 @@ pub(super) struct Meta {
     pub(super) folder_id: Option<String>,
     /// In the main folder: the node's other folders by their IDs, and where each was last seen.
     pub(super) others: BTreeMap<String, String>,
+    /// One that an older release has written has none.
+    pub(super) has_checksum: bool,
 }
 
 impl Meta {
@@ -51,26 +54,35 @@ impl Meta {
         let other = |(key, seen_at): (&&str, &&str)| {
             Some((key.strip_prefix(OTHER)?.to_owned(), (*seen_at).to_owned()))
         };
-        match (version, owner.map(NodeId), pairs.get("cluster.id")) {
+        let meta = match (version, owner.map(NodeId), pairs.get("cluster.id")) {
             (Some(version), ..) if version > FORMAT_VERSION => {
-                Err(FolderError::Newer(path, version))
+                return Err(FolderError::Newer(path, version));
             }
-            (Some(_), Some(owner), Some(_)) if owner != node => {
-                Err(FolderError::OtherNode(path, owner, node))
-            }
-            (Some(version), Some(_), Some(&cluster_id)) if !cluster_id.is_empty() => {
-                Ok(Some(Self {
-                    version,
-                    cluster_id: cluster_id.to_owned(),
-                    former_cluster_id: pairs.get(FORMER).map(|&id| id.to_owned()),
-                    node,
-                    folder_id: pairs.get("folder.id").map(|&id| id.to_owned()),
-                    others: pairs.iter().filter_map(other).collect(),
-                }))
-            }
-            (None, ..) if pairs.contains_key("version") => Err(FolderError::Kafkas(path)),
-            _ => Err(FolderError::Unreadable(path)),
+            (Some(version), Some(owner), Some(&cluster_id)) if !cluster_id.is_empty() => Self {
+                version,
+                cluster_id: cluster_id.to_owned(),
+                former_cluster_id: pairs.get(FORMER).map(|&id| id.to_owned()),
+                node: owner,
+                folder_id: pairs.get("folder.id").map(|&id| id.to_owned()),
+                others: pairs.iter().filter_map(other).collect(),
+                has_checksum: pairs.contains_key(CHECKSUM),
+            },
+            (None, ..) if pairs.contains_key("version") => return Err(FolderError::Kafkas(path)),
+            _ => return Err(FolderError::Unreadable(path)),
+        };
+        match pairs.get(CHECKSUM) {
+            Some(&stored) if stored != meta.checksum() => Err(FolderError::Changed(path)),
+            _ if meta.node != node => Err(FolderError::OtherNode(path, meta.node, node)),
+            _ => Ok(Some(meta)),
         }
+    }
+
+    /// It leaves out the lines that an operator may delete.
+    fn checksum(&self) -> String {
+        let ids = [&self.former_cluster_id, &self.folder_id];
+        let [former, folder] = ids.map(|id| id.as_deref().unwrap_or_default());
+        let ids = format!("{}\n{}\n{former}\n{folder}", self.cluster_id, self.node);
+        format!("{:08x}", crc32c::crc32c(ids.as_bytes()))
     }
 
     pub(super) async fn write(&self, disk: &dyn Disk, path: &Path) -> Result<(), FolderError> {
@@ -84,6 +96,7 @@ impl Meta {
             format!("format.version={version}\ncluster.id={cluster_id}\nnode.id={node}\n");
         text.extend((self.former_cluster_id.iter()).map(|id| format!("{FORMER}={id}\n")));
         text.extend(self.folder_id.iter().map(|id| format!("folder.id={id}\n")));
+        text += &format!("{CHECKSUM}={}\n", self.checksum());
         text.extend(
             self.others
                 .iter()

@@ -54,6 +54,11 @@ pub enum FolderError {
         "{META} in {0:?} lacks format.version, cluster.id or node.id. Restore it from a backup"
     )]
     Unreadable(PathBuf),
+    #[error(
+        "{META} in {0:?} is damaged or has been edited: its IDs do not match its ids.crc. Restore it \
+         from a backup, or delete that line if the IDs are right"
+    )]
+    Changed(PathBuf),
     #[error("log.dirs names {0:?} and {1:?}, and one is or holds the other. Name separate folders")]
     Overlapping(PathBuf, PathBuf),
     #[error(
@@ -268,6 +273,7 @@ async fn enrol(
                 node,
                 folder_id: None,
                 others: BTreeMap::new(),
+                has_checksum: true,
             };
             meta.write(disk, &paths[0]).await?;
             (0, meta)
@@ -299,6 +305,9 @@ async fn enrol(
     };
     if current != stored {
         current.write(disk, &paths[main]).await?;
+    } else if !current.has_checksum {
+        // The next start tries again.
+        let _ = current.write(disk, &paths[main]).await;
     }
     Ok((main, stored.cluster_id))
 }

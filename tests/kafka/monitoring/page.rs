@@ -65,6 +65,7 @@ fn the_page_follows_a_mirror_that_falls_behind_stalls_and_meets_markup() {
     // Another cluster at the source's address is named by the ID that it gives itself.
     let meta = source.data_dir().join("meta.properties");
     let text = std::fs::read_to_string(&meta).unwrap();
+    let text = text.replace("ids.crc=", "#");
     std::fs::write(
         &meta,
         text.replace("cluster.id=", &format!("cluster.id={MARKUP}")),
