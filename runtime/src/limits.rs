@@ -242,6 +242,19 @@ pub const MERGED_SEGMENTS: usize = 1024;
 /// newest two merge, and wait for the later time.
 pub const HELD_LOG_STARTS: usize = 64;
 
+// The scrub.
+
+/// What it reads at a time, up to the index's next entry.
+pub const SCRUB_STEP_BYTES: usize = BUFFER_BYTES;
+/// The damaged places that a log remembers. Further ones are found again once these are repaired.
+pub const DAMAGED_PLACES: usize = 1024;
+/// The offsets of a log that wait to be checked ahead of their turn.
+pub const SUSPECTED_PLACES: usize = 64;
+/// The damaged bytes in a row that can be repaired.
+pub const REPAIR_BYTES: usize = 128 * MIB;
+/// What a repair reads of another copy beyond that, in search of batches that compaction has spread out.
+pub const REPAIR_SEARCH_BYTES: usize = 64 * MIB;
+
 // Administration.
 
 /// The topics of one DeleteTopics or CreatePartitions request.

@@ -22,7 +22,7 @@ pub enum StorageError {
     },
     #[error(
         "{path:?} is damaged at byte {position}, at or after offset {offset}: {cause}. Nothing was \
-         cut; check the disk, and restore the file from a backup"
+         cut; check the disk. Unless the scrub repairs it from another copy, restore the file from a backup"
     )]
     Damaged {
         path: PathBuf,
@@ -40,6 +40,12 @@ impl From<FrameError> for StorageError {
     fn from(error: FrameError) -> Self {
         Self::Journal(error.to_string())
     }
+}
+
+/// Whether a read has failed because of what is stored, and would fail again.
+pub(crate) fn is_bad_medium(error: &io::Error) -> bool {
+    // EIO, ENODATA, EBADMSG, EILSEQ and EUCLEAN, which have no kinds of their own.
+    matches!(error.raw_os_error(), Some(5 | 61 | 74 | 84 | 117))
 }
 
 /// Says which action on which path an I/O error came from.

@@ -20,6 +20,7 @@ use bytes::{Buf, BufMut, Bytes};
 use doppel_runtime::limits::BLOCK_BYTES;
 use doppel_runtime::{Buffer, Disk, File, Frozen, Open, Pool};
 
+use crate::error::is_bad_medium;
 use crate::whole_file::{read_all, sync_parent};
 
 const MAGIC: &[u8; 3] = b"DPF";
@@ -171,6 +172,15 @@ impl FrameWriter {
             size: self.size,
             synced: self.synced.clone(),
         }
+    }
+
+    /// Whether the disk still has every frame that was appended.
+    pub async fn is_intact(&self) -> io::Result<bool> {
+        let file = match read_all(&*self.file).await {
+            Err(error) if is_bad_medium(&error) => return Ok(false),
+            file => Bytes::from(file?),
+        };
+        Ok(parse(Path::new(""), &file).is_ok_and(|(_, size)| size >= self.size))
     }
 
     /// Sets space aside for a file of `size`, which makes appends cheaper.

@@ -3,7 +3,7 @@
 //! The active segment's is on the heap and a sealed one's is mapped. Both hold the same rows of
 //! big-endian numbers, so one [`View`] searches either.
 
-use doppel_runtime::limits::{INDEX_ENTRIES, INDEX_INTERVAL_BYTES};
+use doppel_runtime::limits::{INDEX_ENTRIES, INDEX_INTERVAL_BYTES, SCRUB_STEP_BYTES};
 use doppel_runtime::{Mapping, Offset, ProducerId};
 use serde::{Deserialize, Serialize};
 
@@ -29,6 +29,30 @@ pub struct AbortedTransaction {
     pub marker_offset: Offset,
     /// Just after the marker. No transaction that ends later starts before it.
     pub last_stable: Offset,
+}
+
+/// Where a batch starts, or a segment ends.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Anchor {
+    pub(crate) offset: Offset,
+    pub(crate) position: u64,
+}
+
+impl Anchor {
+    fn of(entry: &Entry) -> Self {
+        let [offset, position, _] = numbers(entry);
+        Self {
+            offset: Offset(offset),
+            position: position as u64,
+        }
+    }
+
+    fn opening(segment: Offset) -> Self {
+        Self {
+            offset: segment,
+            position: 0,
+        }
+    }
 }
 
 /// The index of a segment that is still growing.
@@ -110,27 +134,37 @@ impl Index {
 }
 
 /// The index of a sealed segment.
-pub(crate) struct SealedIndex(Mapping);
+pub(crate) struct SealedIndex {
+    file: Mapping,
+    /// As it was checked. The kernel may read the file again, after it has been damaged.
+    entry_count: usize,
+}
 
 impl SealedIndex {
     /// `None` if the file is damaged, or was made for a segment of another size.
     pub(crate) fn new(file: Mapping, segment_bytes: u64) -> Option<Self> {
         let content = sealed::unseal(KIND, (*file).as_ref())?;
-        let fits = Self::split(content)?.0 == segment_bytes;
-        fits.then_some(Self(file))
+        let counts = content.as_chunks().0.first_chunk::<2>()?;
+        let [indexed_bytes, entry_count] = counts.map(u64::from_be_bytes);
+        let entry_count = entry_count as usize;
+        let view = Self::split(content, entry_count)?;
+        let anchors = || view.entries.iter().map(Anchor::of);
+        let fits = indexed_bytes == segment_bytes
+            && anchors().all(|it| it.position < segment_bytes)
+            && anchors().is_sorted_by(|a, b| a.offset < b.offset && a.position < b.position);
+        fits.then_some(Self { file, entry_count })
     }
 
     pub(crate) fn view(&self) -> View<'_> {
-        let content = sealed::content((*self.0).as_ref());
-        Self::split(content).expect("`new` has split it before").1
+        let content = sealed::content((*self.file).as_ref());
+        Self::split(content, self.entry_count).expect("`new` has split it before")
     }
 
-    fn split(content: &[u8]) -> Option<(u64, View<'_>)> {
-        let (counts, rows) = content.as_chunks().0.split_first_chunk::<2>()?;
-        let [segment_bytes, entry_count] = counts.map(u64::from_be_bytes);
-        let (entries, aborts) = rows.split_at_checked((entry_count as usize).checked_mul(3)?)?;
+    fn split(content: &[u8], entry_count: usize) -> Option<View<'_>> {
+        let (_counts, rows) = content.as_chunks().0.split_first_chunk::<2>()?;
+        let (entries, aborts) = rows.split_at_checked(entry_count.checked_mul(3)?)?;
         let (entries, aborts) = (entries.as_chunks().0, aborts.as_chunks().0);
-        Some((segment_bytes, View { entries, aborts }))
+        Some(View { entries, aborts })
     }
 }
 
@@ -143,6 +177,29 @@ pub(crate) struct View<'a> {
 impl View<'_> {
     pub(crate) fn position_before(&self, offset: Offset) -> u64 {
         self.last_position(|[base_offset, ..]| base_offset <= offset.0)
+    }
+
+    /// The last batch that it knows to start by `offset`, or else the first of `segment`.
+    pub(crate) fn anchor_before(&self, segment: Offset, offset: Offset) -> Anchor {
+        let before = (self.entries).partition_point(|row| numbers(row)[0] <= offset.0);
+        (self.entries[..before].last()).map_or(Anchor::opening(segment), Anchor::of)
+    }
+
+    /// That one and those after it, for a step of the scrub. There are at least two, and they stop at `end`.
+    pub(crate) fn anchors(&self, segment: Offset, offset: Offset, end: Anchor) -> Vec<Anchor> {
+        let mut anchors = vec![self.anchor_before(segment, offset)];
+        let before = (self.entries).partition_point(|row| numbers(row)[0] <= offset.0);
+        for anchor in self.entries[before..].iter().map(Anchor::of) {
+            if anchor.position >= end.position {
+                break;
+            }
+            anchors.push(anchor);
+            if anchor.position >= anchors[0].position + SCRUB_STEP_BYTES as u64 {
+                return anchors;
+            }
+        }
+        anchors.push(end);
+        anchors
     }
 
     /// Where to start looking for the first record at or after `timestamp`.

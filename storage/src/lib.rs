@@ -29,8 +29,11 @@ pub use error::StorageError;
 pub use handover::Released;
 pub use index::{AbortedTransaction, Index};
 pub use journal::{SyncedPoints, replay_journals};
-pub use log::{Compaction, DIVERGED_FOLDER, Log, LogConfig, Past, Run, TimedOffset};
+pub use log::{
+    Compaction, DIVERGED_FOLDER, Damage, Log, LogConfig, Mended, Past, Repair, Replacement, Run,
+    Scrubbed, TimedOffset,
+};
 pub use producers::*;
 pub use store::{Store, StoreOptions};
-pub use whole_file::{read_file, replace_file};
+pub use whole_file::{read_file, read_sealed_file, replace_file};
 pub use write_queue::{LiveWrites, Precedence};

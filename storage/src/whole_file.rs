@@ -6,12 +6,22 @@ use std::path::Path;
 use doppel_runtime::limits::BUFFER_BYTES;
 use doppel_runtime::{Disk, File, Frozen, Open};
 
+use crate::error::is_bad_medium;
+
 /// The file's bytes, or `None` if it does not exist.
 pub async fn read_file(disk: &dyn Disk, path: &Path) -> io::Result<Option<Vec<u8>>> {
     match disk.open(path, Open::Existing).await {
         Ok(file) => read_all(&*file).await.map(Some),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         Err(error) => Err(error),
+    }
+}
+
+/// For a file that has a checksum. One that is missing, or that the disk cannot read, is as good as empty.
+pub async fn read_sealed_file(disk: &dyn Disk, path: &Path) -> io::Result<Vec<u8>> {
+    match read_file(disk, path).await {
+        Err(error) if is_bad_medium(&error) => Ok(Vec::new()),
+        file => Ok(file?.unwrap_or_default()),
     }
 }
 

@@ -8,11 +8,11 @@ use super::{BatchError, Codec};
 
 pub const HEADER_BYTES: usize = 61;
 /// The CRC covers everything from here on, so not the base offset, length or leader epoch.
-pub(super) const CRC_FROM: usize = 21;
+pub(crate) const CRC_FROM: usize = 21;
 /// The length field counts what follows it.
-const LENGTH_END: usize = 12;
-const MAGIC_AT: usize = 16;
-const MAGIC: i8 = 2;
+pub(crate) const LENGTH_END: usize = 12;
+pub(crate) const MAGIC_AT: usize = 16;
+pub(crate) const MAGIC: i8 = 2;
 
 const CODEC_MASK: i16 = 0x07;
 const LOG_APPEND_TIME: i16 = 0x08;

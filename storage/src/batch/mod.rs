@@ -18,6 +18,7 @@ pub use self::checker::{Checked, Checker, check, size_of_all};
 pub use self::codec::Codec;
 pub(crate) use self::control::NO_COORDINATOR;
 pub use self::control::{Control, Marker};
+pub(crate) use self::header::{CRC_FROM, LENGTH_END, MAGIC, MAGIC_AT};
 pub use self::header::{HEADER_BYTES, Header};
 pub use self::raw::{RawRecord, RawRecords};
 pub use self::records::{Record, Records, records};

@@ -17,7 +17,7 @@ use crate::frames::FrameWriter;
 use crate::log::segment_path;
 use crate::sealed::{self, Kind};
 use crate::whole_file::sync_parent;
-use crate::{DeletedLogs, StorageError, read_file, replace_file};
+use crate::{DeletedLogs, StorageError, read_file, read_sealed_file, replace_file};
 
 const POINTS_FILE: &str = "synced-points";
 const POINTS_KIND: Kind = *b"DPP\x01";
@@ -27,7 +27,11 @@ type Points = BTreeMap<String, SyncedPoint>;
 
 /// How far each log was durable when the node last ran. Shards look at it only to open a log.
 #[derive(Debug, Default)]
-pub struct SyncedPoints(Mutex<Points>);
+pub struct SyncedPoints {
+    points: Mutex<Points>,
+    /// Held while the file is replaced, which only the control core does.
+    storing: tokio::sync::Mutex<()>,
+}
 
 impl SyncedPoints {
     pub(crate) fn of(&self, log: &str) -> SyncedPoint {
@@ -35,6 +39,7 @@ impl SyncedPoints {
     }
 
     pub(crate) async fn store(&self, disk: &dyn Disk, root: &Path) -> Result<(), StorageError> {
+        let _turn = self.storing.lock().await;
         let mut content = Vec::new();
         for (log, point) in self.points().iter() {
             entry::put_synced(&mut content, log, *point);
@@ -69,12 +74,26 @@ impl SyncedPoints {
         Ok(())
     }
 
+    /// Writes a data folder's file again if it is damaged, and says whether it was.
+    pub async fn scrub(&self, disk: &dyn Disk, root: &Path) -> Result<bool, StorageError> {
+        let (folder, path) = (entry::folder(root), entry::folder(root).join(POINTS_FILE));
+        let names = disk.list(&folder).await.during("list", &folder)?;
+        let file = read_sealed_file(disk, &path).await.during("read", &path)?;
+        let is_there = names.iter().any(|name| name == POINTS_FILE);
+        if !is_there || sealed::unseal(POINTS_KIND, &file).is_some() {
+            return Ok(false);
+        }
+        self.store(disk, root).await?;
+        tracing::warn!("{path:?} was damaged, and has been written again");
+        Ok(true)
+    }
+
     fn raise(&mut self, log: String, point: SyncedPoint) {
         self.points().entry(log).or_default().raise(point);
     }
 
     fn points(&self) -> MutexGuard<'_, Points> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.points.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -126,6 +126,7 @@ impl Log {
 
     /// Lets go of a segment's open file and mapped index. No read may be under way.
     pub(super) fn close_segment(&self, base_offset: Offset) {
+        self.forget_damage(base_offset);
         self.store.files.close(&self.segment_path(base_offset));
         let mut indexes = self.store.indexes.borrow_mut();
         indexes.remove(&self.index_path(base_offset));

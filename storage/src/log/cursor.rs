@@ -12,12 +12,14 @@ use doppel_runtime::{Frozen, Offset, Open, align_down, align_up};
 use super::ahead::Ahead;
 use super::{Log, segment_path};
 use crate::batch::{BatchError, HEADER_BYTES, Header};
-use crate::error::During;
+use crate::error::{During, is_bad_medium};
 use crate::{StorageError, Store};
 
 pub(super) struct Cursor<'a> {
     log: &'a Log,
     segment: Offset,
+    /// For errors: no batch from here on starts before it.
+    offset: Offset,
     /// The start of the next batch.
     position: u64,
     end: u64,
@@ -49,6 +51,7 @@ impl<'a> Cursor<'a> {
         Self {
             log,
             segment,
+            offset: segment,
             position: range.start,
             end: range.end,
             loaded: VecDeque::new(),
@@ -56,6 +59,19 @@ impl<'a> Cursor<'a> {
             read_ahead_to: range.end,
             is_on_disk: false,
         }
+    }
+
+    pub(super) fn log(&self) -> &'a Log {
+        self.log
+    }
+
+    pub(super) fn set_offset(&mut self, offset: Offset) {
+        self.offset = offset;
+    }
+
+    /// Whether any of its bytes have come from the disk.
+    pub(super) fn is_on_disk(&self) -> bool {
+        self.is_on_disk
     }
 
     pub(super) fn position(&self) -> u64 {
@@ -142,13 +158,38 @@ impl<'a> Cursor<'a> {
         Ok(Some(header.and_then(whole)))
     }
 
+    /// Like [`Self::peek`], for a look past the batch at hand. What is wrong there shows in its own turn.
+    pub(super) async fn header_after(&mut self, ahead: usize) -> Option<Header> {
+        self.peek(ahead).await.ok()??.ok()
+    }
+
+    /// Whether the batch that starts `ahead` bytes on lies within `offsets`, which start where the one before it
+    /// ends. No CRC covers its offset, so a hole before it counts only if the next batch leaves room for it.
+    pub(super) async fn is_in_order(
+        &mut self,
+        ahead: usize,
+        header: &Header,
+        offsets: Range<Offset>,
+    ) -> bool {
+        let (base, end) = (header.base_offset, header.next_offset());
+        if base < offsets.start || end > offsets.end {
+            return false;
+        }
+        let overlapping = offsets.start + (end - base)..end;
+        overlapping.is_empty()
+            || !(self.header_after(ahead + header.size).await)
+                .is_some_and(|next| overlapping.contains(&next.base_offset))
+    }
+
     /// The next header of a range that must be sound. `after` is for the error.
     pub(super) async fn header(&mut self, after: Offset) -> Result<Option<Header>, StorageError> {
         let header = self.peek(0).await?.transpose();
         header.map_err(|cause| self.damaged(after, cause))
     }
 
+    /// The scrub is asked to look there too.
     pub(super) fn damaged(&self, offset: Offset, cause: impl ToString) -> StorageError {
+        self.log.suspect(offset);
         StorageError::Damaged {
             path: self.path(),
             position: self.position,
@@ -193,7 +234,8 @@ impl<'a> Cursor<'a> {
         segment_path(&self.log.folder, self.segment)
     }
 
-    async fn load(&mut self, bytes: usize) -> Result<(), StorageError> {
+    /// Makes sure that the next `bytes` are in memory.
+    pub(super) async fn load(&mut self, bytes: usize) -> Result<(), StorageError> {
         let needed_to = self.position + bytes as u64;
         while self.loaded_to < needed_to {
             let to = needed_to.max(self.read_ahead_to).min(self.end);
@@ -201,7 +243,14 @@ impl<'a> Cursor<'a> {
                 Ok(piece) => piece,
                 Err(on_disk_to) => {
                     self.is_on_disk = true;
-                    self.on_disk(self.loaded_to..on_disk_to).await?
+                    match self.on_disk(self.loaded_to..on_disk_to).await {
+                        // The block that cannot be read may be one that is not needed.
+                        Err(StorageError::Damaged { .. }) if on_disk_to > needed_to => {
+                            self.read_ahead_to = 0;
+                            continue;
+                        }
+                        piece => piece?,
+                    }
                 }
             };
             self.loaded_to += piece.len() as u64;
@@ -246,11 +295,13 @@ impl<'a> Cursor<'a> {
     async fn on_disk(&self, range: Range<u64>) -> Result<Bytes, StorageError> {
         let (store, path) = (&self.log.store, self.path());
         let start = align_down(range.start);
-        let blocks = read_blocks(store, &path, range.clone()).await;
-        let blocks = blocks.during("read", &path)?;
+        let blocks = match read_blocks(store, &path, range.clone()).await {
+            Err(error) if is_bad_medium(&error) => return Err(self.damaged(self.offset, error)),
+            blocks => blocks.during("read", &path)?,
+        };
         let wanted = (range.start - start) as usize..blocks.len().min((range.end - start) as usize);
         if wanted.is_empty() {
-            return Err(self.damaged(self.segment, "the file ends too soon"));
+            return Err(self.damaged(self.offset, "the file ends too soon"));
         }
         Ok(store.pool.lend(&blocks, wanted))
     }

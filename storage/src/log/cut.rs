@@ -194,8 +194,8 @@ impl Log {
                 if number == last { bytes } else { segment.bytes },
             );
             let mut cursor = Cursor::new(self, base, scanned.active_bytes()..to);
-            if let Some(cause) = scan(&mut cursor, &mut scanned, base, start, Trust::Sealed).await?
-            {
+            let trust = Trust::Sealed(segment.next_offset);
+            if let Some(cause) = scan(&mut cursor, &mut scanned, base, start, trust).await? {
                 return Err(cursor.damaged(scanned.end, cause));
             }
         }

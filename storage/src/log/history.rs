@@ -9,9 +9,9 @@ use super::Log;
 use super::cut::Plan;
 use crate::error::During;
 use crate::sealed::{self, Kind};
-use crate::{StorageError, read_file, replace_file};
+use crate::{StorageError, replace_file};
 
-const HISTORY_FILE: &str = "history";
+pub(super) const HISTORY_FILE: &str = "history";
 /// Version 2 adds the counted cuts, after all else.
 const KIND: Kind = *b"DPH\x02";
 const KIND_1: Kind = *b"DPH\x01";
@@ -57,7 +57,7 @@ impl History {
         sealed::seal(KIND, &content)
     }
 
-    fn from_file(file: &[u8]) -> Option<Self> {
+    pub(super) fn from_file(file: &[u8]) -> Option<Self> {
         let Some(content) = sealed::unseal(KIND, file) else {
             return postcard::from_bytes(sealed::unseal(KIND_1, file)?).ok();
         };
@@ -151,8 +151,7 @@ impl Log {
             return Ok(History::default());
         }
         let (store, path) = (&self.store, self.folder.join(HISTORY_FILE));
-        let file = store.files.with_descriptor(read_file(&*store.disk, &path));
-        let file = file.await.during("read", &path)?.unwrap_or_default();
+        let file = store.read_sealed(&path).await?;
         History::from_file(&file).ok_or_else(|| StorageError::Damaged {
             path,
             position: 0,

@@ -7,6 +7,7 @@
 
 mod ahead;
 mod append;
+mod batches;
 mod cleaning;
 mod compact;
 mod config;
@@ -18,11 +19,13 @@ mod recover;
 mod retention;
 mod run;
 mod scan;
+mod scrub;
 mod search;
 mod settle;
 mod swap;
 mod tail;
 mod truncate;
+mod vet;
 mod watermark;
 mod write;
 
@@ -44,6 +47,8 @@ pub use self::cut::DIVERGED_FOLDER;
 use self::history::History;
 pub use self::recover::Past;
 pub use self::run::Run;
+use self::scrub::Findings;
+pub use self::scrub::{Damage, Mended, Repair, Replacement, Scrubbed};
 pub use self::search::TimedOffset;
 pub(crate) use self::settle::Rest;
 use self::tail::Tail;
@@ -110,7 +115,8 @@ struct Head {
     extents: VecDeque<Extent>,
     /// The first offset and position of the last few appends, where tail readers start.
     recent_appends: VecDeque<(Offset, u64)>,
-    writes_in_flight: usize,
+    /// Where each write in flight starts.
+    writing: Vec<u64>,
     /// With padding and preallocation.
     file_bytes: u64,
     /// Whether the file has changed since its last sync began.
@@ -191,6 +197,7 @@ pub struct Log {
     config: Cell<LogConfig>,
     state: RefCell<State>,
     watermark: RefCell<Watermark>,
+    findings: RefCell<Findings>,
     /// Held while the head changes. Never held while waiting for a peer or for the pool.
     head_turn: Mutex<()>,
     /// One sync at a time, since the kernel reports a failure to only one of two. It keeps the
@@ -384,7 +391,7 @@ impl Log {
         drop(self.head_turn.lock().await);
         drop(self.sync_turn.lock().await);
         drop(self.exclude_reads().await);
-        let is_idle = || self.state.borrow().head.writes_in_flight == 0;
+        let is_idle = || self.state.borrow().head.writing.is_empty();
         self.changed.until(is_idle).await;
     }
 

@@ -5,12 +5,9 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 use doppel_runtime::Offset;
-use doppel_runtime::limits::INDEX_INTERVAL_BYTES;
 
 use super::Log;
-use super::cursor::Cursor;
-use crate::batch::HEADER_BYTES;
-use crate::error::During;
+use crate::error::{During, is_bad_medium};
 use crate::index::{SealedIndex, View};
 use crate::summary::Segment;
 use crate::{AbortedTransaction, StorageError};
@@ -78,56 +75,6 @@ impl Log {
         Ok((pieces, next, aborted))
     }
 
-    async fn read_batches(
-        &self,
-        offsets: Range<Offset>,
-        enough: Offset,
-        max_bytes: usize,
-        at_least_one: bool,
-    ) -> Result<(Vec<Bytes>, Offset), StorageError> {
-        self.check()?;
-        self.read_at_tick.set(Some(self.store.ticks.get()));
-        let offsets = offsets.start.max(self.start_offset())..offsets.end;
-        let mut next = offsets.start;
-        if next >= offsets.end.min(self.readable_offset()) || (max_bytes == 0 && !at_least_one) {
-            return Ok((Vec::new(), next));
-        }
-        let mut cursor = self.cursor_before(next).await?;
-        let is_resumed = match self.take_ahead(next) {
-            Some(ahead) => cursor.resume(&ahead).await,
-            None => false,
-        };
-        cursor.read_ahead(max_bytes.saturating_add(INDEX_INTERVAL_BYTES));
-        while let Some(header) = cursor.header(next).await?
-            && header.next_offset() <= offsets.start
-        {
-            cursor.skip(header.size);
-        }
-
-        cursor.read_ahead(max_bytes.saturating_add(HEADER_BYTES));
-        let mut bytes = 0;
-        // What comes before damage is served, and the next read reports it above.
-        while let Some(Ok(header)) = cursor.peek(bytes).await? {
-            let fits = bytes + header.size <= max_bytes || (bytes == 0 && at_least_one);
-            if header.base_offset >= offsets.end {
-                // What is left of `offsets` is a hole.
-                next = next.max(offsets.end);
-                break;
-            }
-            if !fits || (bytes > 0 && header.base_offset >= enough) {
-                break;
-            }
-            (bytes, next) = (bytes + header.size, header.next_offset());
-        }
-        let pieces = cursor.pieces(bytes).await?;
-        // The next read will look at the header after its last batch too.
-        let ahead = max_bytes.saturating_add(HEADER_BYTES);
-        let goes_on = is_resumed && next < offsets.end;
-        cursor.leave(next, bytes, if goes_on { ahead } else { 0 });
-        // A write that has failed meanwhile may have left a gap in what was read.
-        self.check().map(|()| (pieces, next))
-    }
-
     /// The aborted transactions that overlap `offsets`.
     pub async fn aborted(
         &self,
@@ -166,34 +113,6 @@ impl Log {
         Ok(found)
     }
 
-    /// A cursor at or a little before the first batch that ends after `offset`, which is readable.
-    pub(super) async fn cursor_before(&self, offset: Offset) -> Result<Cursor<'_>, StorageError> {
-        let segment = {
-            let state = self.state.borrow();
-            let sealed = &state.summary.sealed;
-            match sealed.get(sealed.partition_point(|s| s.next_offset <= offset)) {
-                Some(segment) => *segment,
-                None => {
-                    let Some(active) = &state.summary.active else {
-                        return Ok(Cursor::new(self, offset, 0..0));
-                    };
-                    let mut recent = state.head.recent_appends.iter().rev();
-                    let recent = recent.find(|(first_offset, _)| *first_offset <= offset);
-                    let recent = recent.map_or(0, |&(_, position)| position);
-                    let start = active.index.position_before(offset).max(recent);
-                    let end = state.readable.position;
-                    return Ok(Cursor::new(self, active.base_offset, start.min(end)..end));
-                }
-            }
-        };
-        let start = self
-            .sealed_index(&segment)
-            .await?
-            .view()
-            .position_before(offset);
-        Ok(Cursor::new(self, segment.base_offset, start..segment.bytes))
-    }
-
     /// Maps a sealed segment's index, and rebuilds it if it is missing or damaged.
     pub(super) async fn sealed_index(
         &self,
@@ -220,6 +139,7 @@ impl Log {
         let (store, path) = (&self.store, self.index_path(segment.base_offset));
         match store.files.with_descriptor(store.disk.map(&path)).await {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(None),
+            Err(error) if is_bad_medium(&error) => Ok(None),
             mapped => Ok(SealedIndex::new(
                 mapped.during("map", &path)?,
                 segment.bytes,

@@ -1,8 +1,8 @@
 //! Opening a log after a shutdown, a crash or a power loss.
 //!
-//! The scan starts at the snapshot. Up to the synced point it reads only headers, and anything
-//! wrong is damage, which takes the log offline. Past it every batch is checked, and the first that
-//! is wrong starts the torn tail, which is erased.
+//! The scan starts at the snapshot. Up to the synced point anything wrong is damage, and damage to a
+//! header takes the log offline. Past it the first batch that is wrong starts the torn tail, which is
+//! erased.
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
@@ -14,6 +14,7 @@ use tokio::sync::Mutex;
 
 use super::cursor::Cursor;
 use super::scan::{Trust, scan};
+use super::scrub::resume_patch;
 use super::swap::{DRAFT_EXTENSION, Swap};
 use super::{
     INDEX_EXTENSION, Log, LogConfig, Rest, SEGMENT_EXTENSION, SNAPSHOT_FILE, base_offset_in,
@@ -24,7 +25,7 @@ use crate::error::During;
 
 use crate::journal::SyncedPoint;
 use crate::summary::Summary;
-use crate::{Released, StorageError, Store, read_file};
+use crate::{Released, StorageError, Store};
 
 /// What is known of a log that is being opened.
 #[derive(Clone, Copy, Debug)]
@@ -60,6 +61,7 @@ impl Log {
             config: Cell::new(config),
             state: RefCell::default(),
             watermark: RefCell::default(),
+            findings: RefCell::default(),
             head_turn: Mutex::default(),
             sync_turn: Mutex::default(),
             rebuild_turn: Mutex::default(),
@@ -77,12 +79,20 @@ impl Log {
                 store.synced_points.of(&log.name)
             }
         };
-        if let Past::Damaged { at_ms } = past {
-            Box::pin(log.give_up(synced, at_ms)).await?;
-        }
-        // One that has been synced should have files, and recovery says so.
-        if !matches!(past, Past::Fileless) || synced != SyncedPoint::default() {
-            Box::pin(log.recover(synced)).await?;
+        let opened = async {
+            if let Past::Damaged { at_ms } = past {
+                Box::pin(log.give_up(synced, at_ms)).await?;
+            }
+            // One that has been synced should have files, and recovery says so.
+            if !matches!(past, Past::Fileless) || synced != SyncedPoint::default() {
+                Box::pin(log.recover(synced)).await?;
+            }
+            Ok(())
+        };
+        if let Err(error) = opened.await {
+            // Or the next log of this name would write to files that have been removed.
+            store.forget(&[log]);
+            return Err(error);
         }
         Ok(log)
     }
@@ -91,6 +101,7 @@ impl Log {
         let store = &self.store;
         let mut names = store.list(&self.folder).await?;
         self.has_folder.set(!names.is_empty());
+        Box::pin(resume_patch(store, &self.folder, &names)).await?;
         let mut history = self.load_history(&names).await?;
         if history.cut.is_some() {
             history = self.finish_cut(history).await?;
@@ -123,10 +134,9 @@ impl Log {
         let unscanned = &segments[summary.sealed.len()..];
         for (number, &base_offset) in unscanned.iter().enumerate() {
             let is_last = number + 1 == unscanned.len();
-            let trust = if is_last {
-                Trust::Below(synced.end)
-            } else {
-                Trust::Sealed
+            let trust = match unscanned.get(number + 1) {
+                Some(&next) => Trust::Sealed(next),
+                None => Trust::Below(synced.end),
             };
             file_bytes = self.segment_bytes(base_offset).await?;
             let from = summary.active_bytes();
@@ -220,11 +230,7 @@ impl Log {
         swap: Option<Swap>,
     ) -> Result<Summary, StorageError> {
         let (store, path) = (&self.store, self.folder.join(SNAPSHOT_FILE));
-        let file = store
-            .files
-            .with_descriptor(read_file(&*store.disk, &path))
-            .await;
-        let file = file.during("read", &path)?.unwrap_or_default();
+        let file = store.read_sealed(&path).await?;
         let Some(mut summary) = Summary::from_snapshot(&file) else {
             tracing::warn!("{path:?} is damaged, so the whole log is being read to rebuild it");
             return Ok(Summary::default());

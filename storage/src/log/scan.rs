@@ -4,15 +4,17 @@ use doppel_runtime::{Offset, align_up};
 
 use super::Log;
 use super::cursor::Cursor;
+use super::vet::vet_synced;
 use crate::StorageError;
-use crate::batch::{Checked, Checker, HEADER_BYTES, Header};
+use crate::batch::{Checked, Checker, Header};
 use crate::index::SealedIndex;
 use crate::summary::{Segment, Summary};
 
 /// Where the trustworthy part of a segment ends.
 #[derive(Clone, Copy)]
 pub(super) enum Trust {
-    Sealed,
+    /// All of it, and no batch ends after this.
+    Sealed(Offset),
     Below(Offset),
 }
 
@@ -47,7 +49,8 @@ impl Log {
         for segment in &segments {
             let (base, start) = (segment.base_offset, self.start_offset());
             let mut cursor = Cursor::new(self, base, 0..segment.bytes);
-            let stop = scan(&mut cursor, &mut summary, base, start, Trust::Sealed).await?;
+            let trust = Trust::Sealed(segment.next_offset);
+            let stop = scan(&mut cursor, &mut summary, base, start, trust).await?;
             let (None, 0, Some((_, file))) = (&stop, cursor.left(), summary.index_file()) else {
                 return Err(cursor.damaged(
                     summary.end,
@@ -79,7 +82,11 @@ pub(super) async fn scan(
     log_start: Offset,
     trust: Trust,
 ) -> Result<Option<String>, StorageError> {
-    while let Some(header) = cursor.peek(0).await? {
+    loop {
+        cursor.set_offset(summary.batches_end().max(base_offset));
+        let Some(header) = cursor.peek(0).await? else {
+            break;
+        };
         let header = match header {
             Ok(header) => header,
             Err(_) if is_padding(cursor).await? => break,
@@ -96,19 +103,15 @@ pub(super) async fn scan(
         }
         let batch = match trust {
             Trust::Below(synced) if header.next_offset() > synced => {
-                match check_unsynced(cursor, summary, header).await? {
-                    Ok(batch) => batch,
-                    Err(cause) => return Ok(Some(cause)),
-                }
+                check_unsynced(cursor, summary, header).await?
             }
-            Trust::Sealed | Trust::Below(_) => {
-                let needed = if header.is_control() {
-                    header.size
-                } else {
-                    HEADER_BYTES
-                };
-                Checked::trusted(header, &cursor.contiguous(needed).await?)
+            Trust::Sealed(end) | Trust::Below(end) => {
+                vet_synced(cursor, summary, header, end).await?
             }
+        };
+        let batch = match batch {
+            Ok(batch) => batch,
+            Err(cause) => return Ok(Some(cause)),
         };
         // The log has skipped, or has lost the segments in between, and with them their markers.
         if opens && summary.end < header.base_offset.min(log_start) {

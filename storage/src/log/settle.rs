@@ -95,7 +95,7 @@ impl Log {
             let tail_bytes = self.state.borrow().head.tail.len();
             self.write_tail(tail_bytes);
         }
-        self.wait_for(|state| state.head.writes_in_flight == 0 && state.unwritten.is_empty())
+        self.wait_for(|state| state.head.writing.is_empty() && state.unwritten.is_empty())
             .await?;
         if must_trim() {
             let path = segment_path(&self.folder, self.state.borrow().active_base());

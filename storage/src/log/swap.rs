@@ -11,10 +11,10 @@ use doppel_runtime::Offset;
 use serde::{Deserialize, Serialize};
 
 use super::{INDEX_EXTENSION, Log, Rest, SEGMENT_EXTENSION, base_offset_in};
+use crate::StorageError;
 use crate::error::During;
 use crate::sealed::{self, Kind};
 use crate::summary::{Segment, Summary};
-use crate::{StorageError, read_file};
 
 pub(super) const PROGRESS_FILE: &str = "compaction";
 pub(super) const DRAFT_EXTENSION: &str = "cleaned";
@@ -24,6 +24,12 @@ const KIND: Kind = *b"DPC\x01";
 pub(super) struct Progress {
     pub(super) clean_to: Offset,
     pub(super) swap: Option<Swap>,
+}
+
+impl Progress {
+    pub(super) fn from_file(file: &[u8]) -> Option<Self> {
+        postcard::from_bytes(sealed::unseal(KIND, file)?).ok()
+    }
 }
 
 /// The segments that start in `from..to` give way to one, or to none.
@@ -97,10 +103,8 @@ impl Log {
             return Ok(Progress::default());
         }
         let (store, path) = (&self.store, self.folder.join(PROGRESS_FILE));
-        let file = store.files.with_descriptor(read_file(&*store.disk, &path));
-        let file = file.await.during("read", &path)?.unwrap_or_default();
-        let content = sealed::unseal(KIND, &file);
-        let progress: Progress = match content.and_then(|it| postcard::from_bytes(it).ok()) {
+        let file = store.read_sealed(&path).await?;
+        let progress = match Progress::from_file(&file) {
             Some(progress) => progress,
             None if names.iter().any(|name| name.ends_with(DRAFT_EXTENSION)) => {
                 return Err(StorageError::Damaged {

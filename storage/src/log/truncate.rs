@@ -10,12 +10,14 @@ use super::cursor::Cursor;
 use super::cut::{LastSegment, Plan};
 use super::history::History;
 use super::{Log, SEGMENT_EXTENSION, SNAPSHOT_FILE, base_offset_in};
+use crate::StorageError;
 use crate::journal::SyncedPoint;
 use crate::summary::Summary;
-use crate::{StorageError, read_file};
 
 /// In a plan, for one that keeps nothing. No folder has this name.
 pub(super) const DROPPED: &str = "dropped";
+/// How the label of a damaged log begins.
+pub(super) const SET_ASIDE: &str = "0-damaged-";
 
 impl Log {
     /// The start and the end that would survive a power loss.
@@ -104,8 +106,7 @@ impl Log {
 
     async fn stored_summary(&self) -> Option<Summary> {
         let (store, path) = (&self.store, self.folder.join(SNAPSHOT_FILE));
-        let file = store.files.with_descriptor(read_file(&*store.disk, &path));
-        Summary::from_snapshot(&file.await.ok()??)
+        Summary::from_snapshot(&store.read_sealed(&path).await.ok()?)
     }
 
     /// The first step of finishing a cut that keeps nothing. It is durable with the others.
@@ -131,7 +132,7 @@ impl Log {
         let history = History {
             era: synced.era + 1,
             cut: Some(Plan {
-                label: format!("0-damaged-{at_ms}"),
+                label: format!("{SET_ASIDE}{at_ms}"),
                 last: None,
                 snapshot: Summary::default().snapshot(),
             }),

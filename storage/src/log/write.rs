@@ -192,7 +192,7 @@ impl Log {
         let head = &mut state.head;
         let evicted = |extent: &mut Extent| extent.buffer.upgrade().is_none();
         while head.extents.pop_front_if(evicted).is_some() {}
-        let mut writes = Vec::new();
+        let (start, mut writes) = (position, Vec::new());
         for (buffer, bytes) in buffers {
             head.extents.push_back(Extent {
                 position,
@@ -202,7 +202,7 @@ impl Log {
             writes.push((position, buffer));
             position += align_up(bytes as u64);
         }
-        head.writes_in_flight += 1;
+        head.writing.push(start);
 
         // A write that extends the file holds the inode's lock, so a fast log gets its space ahead.
         let ahead = state
@@ -234,7 +234,7 @@ impl Log {
                 log.store.pool.cache(buffer);
             }
             drop(draining);
-            log.end_write(purpose, outcome);
+            log.end_write(start, purpose, outcome);
         });
     }
 
@@ -283,11 +283,11 @@ impl Log {
         store.insist("write", path, attempt).await
     }
 
-    fn end_write(&self, purpose: Purpose, outcome: Result<(), StorageError>) {
+    fn end_write(&self, start: u64, purpose: Purpose, outcome: Result<(), StorageError>) {
         if let Purpose::Tail(bytes) = purpose {
             self.store.tail_bytes.update(|total| total - bytes);
         }
-        self.state.borrow_mut().head.writes_in_flight -= 1;
+        (self.state.borrow_mut().head.writing).retain(|&other| other != start);
         if let Err(error) = outcome {
             return drop(self.fail(error));
         }

@@ -25,7 +25,7 @@ use crate::journal::{Journal, Logs, Salvage};
 use crate::log::{ReadsAhead, Rest};
 use crate::open_files::{OpenFiles, remove_if};
 use crate::write_queue::{LiveWrites, WriteQueue};
-use crate::{Log, StorageError, SyncedPoints};
+use crate::{Log, StorageError, SyncedPoints, read_sealed_file};
 
 pub struct StoreOptions {
     pub disk: Rc<dyn Disk>,
@@ -83,6 +83,7 @@ pub struct Store {
     /// The logs that retention or compaction is at.
     pub(crate) cleanings: Cell<usize>,
     pub(crate) closing: Cell<bool>,
+    pub(crate) suspicions: Cell<u64>,
     /// The logs of deleted topics, until they have come to rest.
     pub(crate) deleted: RefCell<Vec<Rc<Log>>>,
     /// Raised by a tick, by the end of a checkpoint, and when a cleaning ends or should.
@@ -121,6 +122,7 @@ impl Store {
             oldest_journal: Cell::new(0),
             cleanings: Cell::new(0),
             closing: Cell::new(false),
+            suspicions: Cell::new(0),
             deleted: RefCell::default(),
             changed: Signal::default(),
         });
@@ -202,6 +204,11 @@ impl Store {
     pub(crate) async fn list(&self, folder: &Path) -> Result<Vec<String>, StorageError> {
         let names = self.files.with_descriptor(self.disk.list(folder));
         names.await.during("list", folder)
+    }
+
+    pub(crate) async fn read_sealed(&self, path: &Path) -> Result<Vec<u8>, StorageError> {
+        let file = read_sealed_file(&*self.disk, path);
+        self.files.with_descriptor(file).await.during("read", path)
     }
 
     /// It need not exist.

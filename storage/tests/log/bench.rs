@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::future::poll_fn;
 use std::path::Path;
+use std::pin::pin;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::task::Poll;
@@ -14,6 +15,7 @@ use doppel_storage::{
     Log, LogConfig, Past, StorageError, Store, StoreOptions, SyncedPoints, replay_journals,
 };
 use fastrand::Rng;
+use futures::future::{Either, select};
 
 thread_local! {
     static STORES: RefCell<Vec<Weak<Store>>> = RefCell::default();
@@ -42,6 +44,51 @@ pub fn on_shard<T>(test: impl Future<Output = T>) -> T {
 /// How many seeds a test runs, unless `DOPPEL_SEEDS` says otherwise.
 pub fn seeds(short: u64) -> u64 {
     std::env::var("DOPPEL_SEEDS").map_or(short, |seeds| seeds.parse().unwrap())
+}
+
+/// Runs `work` while syncs fail and the disk fills up and is freed, at moments that `rng` picks. The disk
+/// must be healed before the next boot.
+pub async fn with_faults<T>(disk: &SimDisk, mut rng: Rng, work: impl Future<Output = T>) -> T {
+    let longest_calm = rng.choice([30, 150, 600]).unwrap();
+    let faults = async {
+        loop {
+            for _ in 0..rng.u32(..longest_calm) {
+                next_turn().await;
+            }
+            match rng.u8(..60) {
+                0..2 => disk.fail_next_sync(),
+                2 => disk.fail_next_folder_sync(),
+                3..9 => disk.set_full(true),
+                9..30 => disk.set_full(false),
+                // Writes that wait for room try again at a tick.
+                _ => {
+                    let stores = STORES
+                        .with_borrow(|all| Vec::from_iter(all.iter().filter_map(Weak::upgrade)));
+                    stores.iter().for_each(Store::tick);
+                }
+            }
+        }
+    };
+    let Either::Left((output, _)) = select(pin!(work), pin!(faults)).await;
+    output
+}
+
+/// Whether the simulated disk has caused it.
+pub fn is_simulated(error: &StorageError, has_faults: bool) -> bool {
+    let (text, faults) = (error.to_string(), ["simulated I/O", "no storage space"]);
+    text.contains("has halted") || (has_faults && faults.iter().any(|it| text.contains(it)))
+}
+
+async fn next_turn() {
+    let mut has_waited = false;
+    let wait = poll_fn(|task| {
+        task.waker().wake_by_ref();
+        match std::mem::replace(&mut has_waited, true) {
+            true => Poll::Ready(()),
+            false => Poll::Pending,
+        }
+    });
+    wait.await
 }
 
 /// Removes the segments before the log's start.

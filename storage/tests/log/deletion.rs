@@ -150,3 +150,25 @@ fn deletion_wakes_a_waiter_and_frees_a_full_disk() {
         assert_eq!(disk.list("/".as_ref()).await.unwrap(), ["journal"]);
     });
 }
+
+#[test]
+fn a_log_that_could_not_be_opened_leaves_no_open_file_to_its_successor() {
+    on_shard(async {
+        let disk = SimDisk::new(1);
+        let (store, log) = boot_log(&disk, SEGMENT_BYTES).await;
+        fill(&log, &[100]).await;
+        store.close().await.unwrap();
+        let disk = disk.lose_power();
+        disk.damage("/t-0/00000000000000000000.log".as_ref(), |it| it[16] = 9);
+        let points = Arc::new(replay_journals(&disk, "/".as_ref()).await.unwrap());
+        let stores = [0, 1].map(|shard| store_on(&disk, shard, points.clone()));
+        assert!(open(&stores[1], 0, SEGMENT_BYTES).await.is_err());
+
+        remove(&disk, &stores, &points).await.unwrap();
+        let log = open_after(Past::Fileless, &stores[1], 0, SEGMENT_BYTES).await;
+        let batches = fill(&log.unwrap(), &[70_000]).await;
+        stores[1].close().await.unwrap();
+        let (_, log) = boot_log(&disk.lose_power(), SEGMENT_BYTES).await;
+        assert!(read_from(&log, Offset(0)).await.unwrap() == batches);
+    });
+}

@@ -9,5 +9,6 @@ mod offline;
 mod power_loss;
 mod reading;
 mod retention;
+mod scrub;
 mod truncation;
 mod watermark;

@@ -13,11 +13,12 @@ use fastrand::Rng;
 use futures::future::join_all;
 
 use crate::bench::{
-    append, batch_at, boot_log, expire, fill, on_shard, open, open_after, read_from, seeds,
-    store_on,
+    append, batch_at, boot_log, expire, fill, is_simulated, on_shard, open, open_after, read_from,
+    seeds, store_on, with_faults,
 };
 
 const SEEDS: u64 = 500;
+const SEEDS_WITH_FAULTS: u64 = 60;
 const LOGS: usize = 3;
 const SEGMENT_BYTES: [u64; LOGS] = [100_000, 400_000, 1 << 30];
 const BOOTS: usize = 5;
@@ -148,7 +149,15 @@ async fn write(
                     offset = offset + hole + 1;
                 }
                 model.borrow_mut().batches.extend(batches.iter().cloned());
-                append(&log, &batches).await?;
+                match append(&log, &batches).await {
+                    // A producer is told so, and tries again later.
+                    Err(StorageError::Full { .. }) => {
+                        let given = &mut model.borrow_mut().batches;
+                        given.truncate(given.len() - batches.len());
+                        continue;
+                    }
+                    appended => appended?,
+                }
                 if rng.bool() {
                     log.expect_sync();
                 }
@@ -182,17 +191,31 @@ async fn run_boot(
         let writers = writers.map(|(n, log)| write(&stores, n, log, &models[n], rng.fork()));
         let mut stops = Vec::from_iter(join_all(writers).await.into_iter().filter_map(Result::err));
         stops.sort_by_key(|stop| matches!(stop, Stop::Broken(_)));
-        stops.pop().map_or(Ok(()), Err)?;
+        if let Some(stop) = stops.pop() {
+            // A node with a log that is offline is shut down like any other.
+            if rng.bool() && !disk.is_halted() {
+                join_all(stores.iter().map(|store| store.close())).await;
+            }
+            return Err(stop);
+        }
     }
     stores[0].close().await?;
     Ok(stores[1].close().await?)
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Trouble {
+    None,
+    /// Syncs fail, and the disk fills up.
+    Faults,
+    SyncsDoNothing,
+}
+
 /// Gives the number of power losses, or what went wrong.
-async fn run_seed(seed: u64, syncs_work: bool) -> Result<usize, String> {
+async fn run_seed(seed: u64, trouble: Trouble) -> Result<usize, String> {
     let mut rng = Rng::with_seed(seed);
     let mut disk = SimDisk::new(seed);
-    if !syncs_work {
+    if trouble == Trouble::SyncsDoNothing {
         disk.ignore_syncs();
     }
     let models = [(); LOGS].map(|()| RefCell::default());
@@ -203,9 +226,16 @@ async fn run_seed(seed: u64, syncs_work: bool) -> Result<usize, String> {
         if !last && rng.u8(..3) == 0 {
             disk.halt_after(rng.u64(..120));
         }
-        match run_boot(&disk, &models, &mut rng, !last).await {
+        let has_faults = trouble == Trouble::Faults && !last;
+        let faults = has_faults.then(|| rng.fork());
+        let run = run_boot(&disk, &models, &mut rng, !last);
+        let outcome = match faults {
+            Some(rng) => with_faults(&disk, rng, run).await,
+            None => run.await,
+        };
+        match outcome {
             Ok(()) => {}
-            Err(Stop::Storage(error)) if error.to_string().contains("has halted") => {}
+            Err(Stop::Storage(error)) if is_simulated(&error, has_faults) => {}
             Err(Stop::Storage(error)) => return Err(format!("seed {seed}, boot {boot}: {error}")),
             Err(Stop::Broken(what)) => return Err(format!("seed {seed}, boot {boot}: {what}")),
         }
@@ -215,22 +245,31 @@ async fn run_seed(seed: u64, syncs_work: bool) -> Result<usize, String> {
             power_losses += usize::from(!last);
             disk.lose_power()
         };
+        disk.heal();
     }
     Ok(power_losses)
 }
 
-#[test]
-fn power_losses_lose_nothing_acknowledged() {
-    let seeds = seeds(SEEDS);
-    let run = |seed| on_shard(run_seed(seed, true)).unwrap_or_else(|error| panic!("{error}"));
+fn run_seeds(seeds: u64, trouble: Trouble) {
+    let run = |seed| on_shard(run_seed(seed, trouble)).unwrap_or_else(|error| panic!("{error}"));
     let power_losses: usize = (0..seeds).map(run).sum();
     println!("{power_losses} power losses over {seeds} seeds");
     assert!(power_losses as u64 >= seeds);
 }
 
 #[test]
+fn power_losses_lose_nothing_acknowledged() {
+    run_seeds(seeds(SEEDS), Trouble::None);
+}
+
+#[test]
+fn nor_do_they_among_failed_syncs_and_a_full_disk() {
+    run_seeds(seeds(SEEDS_WITH_FAULTS), Trouble::Faults);
+}
+
+#[test]
 fn without_the_syncs_they_do() {
-    let failed = (0..20).filter(|&seed| on_shard(run_seed(seed, false)).is_err());
+    let failed = (0..20).filter(|&seed| on_shard(run_seed(seed, Trouble::SyncsDoNothing)).is_err());
     assert!(failed.count() >= 15);
 }
 

@@ -14,7 +14,7 @@ use futures::future::join3;
 
 use super::model::{DELETE_RETENTION_MS, Model, consume, placed};
 use super::{config, unpaced};
-use crate::bench::{append, expire, on_shard, seeds, store_on};
+use crate::bench::{append, expire, is_simulated, on_shard, seeds, store_on, with_faults};
 
 const BOOTS: usize = 4;
 /// It holds 37 keys, so most passes end early.
@@ -174,7 +174,7 @@ impl World<'_> {
 }
 
 /// Gives the log's files after each boot.
-async fn run_seed(seed: u64) -> Vec<Vec<String>> {
+async fn run_seed(seed: u64, has_faults: bool) -> Vec<Vec<String>> {
     set_endless_turns();
     let mut files = Vec::new();
     let (mut rng, mut disk, model) = (Rng::with_seed(seed), SimDisk::new(seed), RefCell::default());
@@ -189,10 +189,16 @@ async fn run_seed(seed: u64) -> Vec<Vec<String>> {
             log: RefCell::default(),
             is_over: Cell::new(false),
         };
-        if let Err(error) = world.run_boot(&mut rng, boot == BOOTS).await {
-            let error = error.to_string();
+        let has_faults = has_faults && boot < BOOTS;
+        let faults = has_faults.then(|| rng.fork());
+        let run = world.run_boot(&mut rng, boot == BOOTS);
+        let outcome = match faults {
+            Some(rng) => with_faults(&disk, rng, run).await,
+            None => run.await,
+        };
+        if let Err(error) = outcome {
             assert!(
-                error.contains("has halted"),
+                is_simulated(&error, has_faults),
                 "seed {seed}, boot {boot}: {error}"
             );
         }
@@ -200,6 +206,7 @@ async fn run_seed(seed: u64) -> Vec<Vec<String>> {
             0 => disk.kill(),
             _ => disk.lose_power(),
         };
+        disk.heal();
         files.push(disk.list("/t-0".as_ref()).await.unwrap());
     }
     files
@@ -207,12 +214,18 @@ async fn run_seed(seed: u64) -> Vec<Vec<String>> {
 
 #[test]
 fn no_power_loss_costs_a_last_value_or_brings_back_a_deleted_or_aborted_one() {
-    (0..seeds(40)).for_each(|seed| drop(on_shard(run_seed(seed))));
+    (0..seeds(40)).for_each(|seed| drop(on_shard(run_seed(seed, false))));
+}
+
+#[test]
+fn nor_does_a_failed_sync_or_a_full_disk() {
+    (0..seeds(10)).for_each(|seed| drop(on_shard(run_seed(seed, true))));
 }
 
 #[test]
 fn a_seed_replays_exactly() {
     for seed in 0..4 {
-        assert_eq!(on_shard(run_seed(seed)), on_shard(run_seed(seed)));
+        let run = || on_shard(run_seed(seed, seed % 2 == 1));
+        assert_eq!(run(), run());
     }
 }
