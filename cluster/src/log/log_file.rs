@@ -147,6 +147,19 @@ impl LogFile {
         Ok(())
     }
 
+    /// Writes the file again with `steps` if it is damaged, and says whether it was.
+    pub(super) async fn scrub(&mut self, steps: &[Step]) -> Result<bool, LogError> {
+        let Some(writer) = &self.writer else {
+            return Ok(false);
+        };
+        if writer.is_intact().await.map_err(LogError::io(&self.path))? {
+            return Ok(false);
+        }
+        let path = self.path.clone();
+        tracing::warn!("{path:?} is damaged, and is being written again");
+        self.rewrite(steps).await.map(|()| true)
+    }
+
     pub(super) fn bytes(&self) -> u64 {
         self.writer.as_ref().map_or(0, FrameWriter::size)
     }

@@ -156,6 +156,12 @@ impl LogStore {
         self.file.lock().await.bytes()
     }
 
+    pub(super) async fn scrub(&self) -> Result<bool, LogError> {
+        let mut file = self.file.lock().await;
+        let steps = self.contents.borrow().steps();
+        file.scrub(&steps).await
+    }
+
     pub(super) async fn close(&self) {
         self.file.lock().await.close();
     }

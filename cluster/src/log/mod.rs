@@ -140,6 +140,13 @@ impl MetadataLog {
         self.files.machine.take_delta()
     }
 
+    /// Reads both files again, which are otherwise read only at the next start, and writes those that are
+    /// damaged from memory. Gives their count.
+    pub async fn scrub(&self) -> Result<usize, LogError> {
+        let snapshot = self.files.machine.scrub().await?;
+        Ok(usize::from(snapshot) + usize::from(self.files.store.scrub().await?))
+    }
+
     /// Names this copy of the log. It changes only if the copy is lost.
     pub fn storage_id(&self) -> String {
         format!("{:016x}", self.files.id)

@@ -35,6 +35,12 @@ impl SnapshotFile {
     }
 
     pub(super) fn decode(path: &Path, bytes: &[u8]) -> Result<Self, LogError> {
+        let json = Self::checked(path, bytes)?;
+        serde_json::from_slice(json).map_err(|error| LogError::damaged(path, error))
+    }
+
+    /// The file's JSON.
+    pub(super) fn checked<'a>(path: &Path, bytes: &'a [u8]) -> Result<&'a [u8], LogError> {
         let Some((&version, rest)) = bytes.strip_prefix(&MAGIC).and_then(<[u8]>::split_first)
         else {
             return Err(LogError::damaged(path, "it is not a metadata snapshot"));
@@ -46,9 +52,7 @@ impl SnapshotFile {
             });
         }
         match rest.split_first_chunk() {
-            Some((&crc, json)) if u32::from_be_bytes(crc) == crc32c::crc32c(json) => {
-                serde_json::from_slice(json).map_err(|error| LogError::damaged(path, error))
-            }
+            Some((&crc, json)) if u32::from_be_bytes(crc) == crc32c::crc32c(json) => Ok(json),
             _ => Err(LogError::damaged(path, "its checksum is wrong")),
         }
     }

@@ -201,6 +201,23 @@ impl StateMachine {
         *self.0.closed.lock().await = true;
     }
 
+    /// Writes the file again if it is damaged, and says whether it was.
+    pub(super) async fn scrub(&self) -> Result<bool, LogError> {
+        let (disk, path) = (&*self.0.disk, &self.0.path);
+        let closed = self.0.closed.lock().await;
+        let Some(stored) = self.0.state.borrow().stored.clone().filter(|_| !*closed) else {
+            return Ok(false);
+        };
+        let file = doppel_storage::read_sealed_file(disk, path).await;
+        if SnapshotFile::checked(path, &file.map_err(LogError::io(path))?).is_ok() {
+            return Ok(false);
+        }
+        let replaced = replace_file(disk, path, &stored.encode()).await;
+        replaced.map_err(LogError::io(path))?;
+        tracing::warn!("{path:?} was damaged, and has been written again");
+        Ok(true)
+    }
+
     /// Makes a snapshot durable, unless the file has a newer one.
     pub(super) async fn store(&self, snapshot: &SnapshotFile) -> Result<(), LogError> {
         let Shared {

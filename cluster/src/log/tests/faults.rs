@@ -4,17 +4,23 @@ use doppel_storage::frames::FrameError;
 use super::*;
 
 /// Proposal `number` makes two topics, so that half a proposal would show.
-fn proposal(number: usize) -> Vec<Record> {
+pub(super) fn proposal(number: usize) -> Vec<Record> {
     let first = 2 * number as u128 + 1;
     [first, first + 1]
         .map(|id| topic(&format!("t{id}"), id, 1 + number % 3))
         .into()
 }
 
-/// Crashes one disk several times, from its first start on, and says what was lost.
-async fn crash_repeatedly(seed: u64, mut disk: SimDisk) -> Result<usize, String> {
+/// How many seeds a test runs, unless `DOPPEL_SEEDS` says otherwise.
+pub(super) fn seeds(short: u64) -> u64 {
+    std::env::var("DOPPEL_SEEDS").map_or(short, |seeds| seeds.parse().unwrap())
+}
+
+/// Crashes one disk several times, from its first start on. Gives the proposals that got through and the
+/// power losses, or says what was lost.
+async fn crash_repeatedly(seed: u64, mut disk: SimDisk) -> Result<(usize, usize), String> {
     let mut rng = fastrand::Rng::with_seed(seed);
-    let mut acknowledged = 0;
+    let (mut acknowledged, mut power_losses) = (0, 0);
     for last_boot in [false, false, false, false, true] {
         if !last_boot {
             let longest = if rng.bool() { 60 } else { 250 };
@@ -22,6 +28,8 @@ async fn crash_repeatedly(seed: u64, mut disk: SimDisk) -> Result<usize, String>
             if rng.u8(..5) == 0 {
                 disk.fail_next_sync();
             }
+        } else {
+            disk.heal();
         }
         match open(&disk).await {
             Ok(log) => {
@@ -38,31 +46,48 @@ async fn crash_repeatedly(seed: u64, mut disk: SimDisk) -> Result<usize, String>
                 }
                 // What a start has shown must last too.
                 acknowledged = stored;
-                while !last_boot && log.propose(proposal(acknowledged)).await.is_ok() {
-                    acknowledged += 1;
+                while !last_boot && !disk.is_halted() {
+                    match rng.u8(..40) {
+                        0 => disk.fail_next_sync(),
+                        1 => disk.fail_next_folder_sync(),
+                        2..12 => disk.set_full(rng.bool()),
+                        _ => {}
+                    }
+                    match log.propose(proposal(acknowledged)).await {
+                        Ok(_) => acknowledged += 1,
+                        Err(LogError::DiskFull { .. }) => {}
+                        Err(_) => break,
+                    }
                 }
                 log.shutdown().await;
             }
             Err(error) if disk.is_halted() || error.to_string().contains("simulated I/O") => {}
             Err(error) => return Err(error.to_string()),
         }
+        disk.set_full(false);
         disk = if rng.u8(..4) == 0 {
             disk.kill()
         } else {
+            power_losses += usize::from(!last_boot);
             disk.lose_power()
         };
     }
-    Ok(acknowledged)
+    Ok((acknowledged, power_losses))
 }
 
 #[test]
 fn crashes_lose_no_acknowledged_proposal() {
-    let mut proposals = 0;
-    for seed in 0..200 {
+    let (seeds, mut proposals, mut power_losses) = (seeds(200), 0, 0);
+    for seed in 0..seeds {
         let survived = run(crash_repeatedly(seed, SimDisk::new(seed)));
-        proposals += survived.unwrap_or_else(|problem| panic!("seed {seed}: {problem}"));
+        let survived = survived.unwrap_or_else(|problem| panic!("seed {seed}: {problem}"));
+        (proposals, power_losses) = (proposals + survived.0, power_losses + survived.1);
     }
-    assert!(proposals > 800, "only {proposals} proposals got through");
+    println!("{power_losses} power losses over {seeds} seeds");
+    assert!(
+        proposals as u64 > 4 * seeds,
+        "only {proposals} proposals got through"
+    );
 }
 
 #[test]

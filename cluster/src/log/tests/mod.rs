@@ -1,4 +1,5 @@
 mod faults;
+mod flips;
 mod restart;
 mod stray;
 mod suite;
