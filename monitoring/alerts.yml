@@ -139,6 +139,23 @@ groups:
           description: >-
             The node's log names each file and its remedy.
 
+      - alert: DoppelDamageNotRepaired
+        expr: doppel_scrub_damaged_replicas > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} logs at {{ $labels.instance }} have damaged records that no other copy has given back"
+          description: >-
+            The node's log names each file, its offsets, what each copy answered, and the remedy.
+
+      - alert: DoppelDamageRepaired
+        expr: increase(doppel_scrub_repairs_total[1h]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The scrub has repaired damage at {{ $labels.instance }}"
+          description: >-
+            Nothing is lost, but the disk may be failing. The node's log names the files.
+
       - alert: DoppelUnderMinIsr
         expr: sum by (job) (doppel_under_min_isr_partitions) > 0
         for: 1m

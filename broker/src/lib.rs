@@ -16,6 +16,7 @@ mod metrics;
 mod new_partitions;
 mod node;
 mod peers;
+mod pieces;
 mod positions;
 mod quotas;
 mod reloading;

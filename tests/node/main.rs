@@ -39,6 +39,7 @@ mod probes;
 mod refresh;
 mod restarts;
 mod retention;
+mod scrub;
 mod settings;
 mod settings_files;
 mod share;

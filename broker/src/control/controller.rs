@@ -23,7 +23,7 @@ pub(crate) struct Controller {
     pub(crate) node: Arc<Node>,
     pub(super) placer: Rc<Placer>,
     pub(crate) positions: Positions,
-    pub(super) log: MetadataLog,
+    pub(crate) log: MetadataLog,
     /// Held until every shard has applied a delta, which keeps deltas in order. False once closed.
     publishing: Mutex<bool>,
     pub(super) removals: Removals,

@@ -120,6 +120,9 @@ async fn answer(control: Rc<Control>, name: &str, body: &[u8]) -> Result<Vec<u8>
         mirror_host::ToLeader<mirror_host::Read>,
         mirror_host::ToLeader<mirror_host::Ends>,
 
+        // Repairs.
+        crate::shard::scrub::ReadCopy,
+
         // Administration.
         super::catch_up::LatestVersion,
         crate::api::admin::AreStopped,

@@ -8,6 +8,7 @@ mod node;
 mod reading;
 #[cfg(test)]
 mod reference;
+mod scrub;
 
 use self::exposition::{Kind, Samples};
 use self::reading::Reading;
@@ -42,12 +43,13 @@ const fn metric(
 }
 
 /// Each with its heading in the manual.
-const SECTIONS: [(&str, &[Metric]); 6] = [
+const SECTIONS: [(&str, &[Metric]); 7] = [
     ("Mirrors", mirrors::MIRRORS),
     ("Requests", broker::REQUESTS),
     ("Replication", broker::REPLICATION),
     ("Groups", broker::GROUPS),
     ("Shards, disks and the process", node::NODE),
+    ("The scrub", scrub::SCRUB),
     ("Each partition", node::PARTITIONS),
 ];
 

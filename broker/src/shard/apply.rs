@@ -26,6 +26,7 @@ impl Shard {
     /// The control core sends one delta at a time, with a placement that is in line with it. It waits for
     /// the disk, and never for another node.
     pub(crate) async fn apply(self: Rc<Self>, delta: Arc<Delta>) {
+        let opening = self.opening.lock().await;
         self.settings
             .replace(Arc::new(self.node.settings.under(&delta.image)));
         let (placement, mut owned) = (self.node.placement.load_full(), Vec::new());
@@ -59,6 +60,7 @@ impl Shard {
         self.mirrors.remove_mirrors(&delta.image);
         self.opened.set(true);
         self.on_opened.raise();
+        drop(opening);
 
         if !delta.image.is_lone() {
             return unloaded.iter().for_each(|it| self.load_mirror_state(it.0));
@@ -122,6 +124,7 @@ impl Shard {
                 let partition = self.open(id, topic, config, past).await;
                 if let Err(StorageError::Damaged { .. }) = partition.log() {
                     self.damaged.borrow_mut().insert(id);
+                    self.scrubber.repair_now(id);
                 }
                 partition
             }
@@ -130,7 +133,23 @@ impl Shard {
         if !(is_damaged && self.may_fetch_again(id, topic)) {
             return partition;
         }
-        self.close_replica(&partition);
+        if self.node.settings.scrub.is_enabled {
+            // It is set aside only if it cannot be mended.
+            self.scrubber.repair_now(id);
+            return partition;
+        }
+        self.set_aside(&partition, topic, config).await
+    }
+
+    /// Gives the empty replica that takes the place of a damaged one.
+    pub(super) async fn set_aside(
+        &self,
+        partition: &Partition,
+        topic: &Topic,
+        config: LogConfig,
+    ) -> Rc<Partition> {
+        let id = partition.id;
+        self.close_replica(partition);
         let name = format!("{}-{}", topic.name, id.index);
         tracing::warn!(
             "{name} goes to {DIVERGED_FOLDER}/{name}/, and is fetched again from its leader"
@@ -139,7 +158,7 @@ impl Shard {
     }
 
     /// An empty log must not be elected in the name of the one that it replaces.
-    fn may_fetch_again(&self, id: PartitionId, topic: &Topic) -> bool {
+    pub(super) fn may_fetch_again(&self, id: PartitionId, topic: &Topic) -> bool {
         let metadata = topic.partition(id.index).expect("it is the topic's");
         metadata.leader != NodeId::NONE
             && !metadata.is_in_sync(self.node.id())

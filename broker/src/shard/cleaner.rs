@@ -136,7 +136,7 @@ impl Shard {
         }
     }
 
-    fn all_partitions(&self) -> Vec<Rc<Partition>> {
+    pub(super) fn all_partitions(&self) -> Vec<Rc<Partition>> {
         self.partitions.borrow().values().cloned().collect()
     }
 
@@ -184,7 +184,7 @@ impl Shard {
 
     /// The log, if it is online, is this shard's and is not leaving. A cleaning must begin without a
     /// wait after this, so that a move finds and ends it.
-    fn log_to_clean<'a>(&self, partition: &'a Rc<Partition>) -> Option<&'a Rc<Log>> {
+    pub(super) fn log_to_clean<'a>(&self, partition: &'a Rc<Partition>) -> Option<&'a Rc<Log>> {
         let id = partition.id;
         let is_open =
             (self.partitions.borrow().get(&id)).is_some_and(|it| Rc::ptr_eq(it, partition));

@@ -13,6 +13,7 @@ use doppel_runtime::{DiskTimes, Distribution, Offset, thread_cpu_time, yield_if_
 
 use super::Shard;
 use super::hosting::Hosted;
+use super::scrub::ScrubFigures;
 use crate::api::TrafficFigures;
 
 /// Their state fits a core's own caches, and reading it is a short turn.
@@ -40,6 +41,7 @@ pub(crate) struct ShardFigures {
     /// For each data folder.
     pub(crate) takes_writes: Vec<bool>,
     pub(crate) offline_replicas: usize,
+    pub(crate) scrub: ScrubFigures,
     pub(crate) isr_additions: usize,
     pub(crate) isr_removals: usize,
     pub(crate) following: FetchFigures,
@@ -128,6 +130,7 @@ impl Shard {
             syncs,
             takes_writes: self.stores.iter().map(|it| it.check().is_ok()).collect(),
             offline_replicas,
+            scrub: self.scrub_figures(),
             isr_additions: self.leading.isr_additions.get(),
             isr_removals: self.leading.isr_removals.get(),
             following: self.followers.figures(),

@@ -10,7 +10,7 @@ use doppel_cluster::{Image, Leadership};
 use doppel_mirror::Progress;
 use doppel_replica::{Meter, Refused};
 use doppel_runtime::limits::LOGS_AT_ONCE;
-use doppel_runtime::{Network, PartitionId, ShardNetwork, Signal, spawn};
+use doppel_runtime::{Network, Offset, PartitionId, ShardNetwork, Signal, spawn};
 use doppel_storage::{Past, Released, StorageError};
 use futures::channel::oneshot;
 use futures::{StreamExt, stream};
@@ -77,6 +77,7 @@ pub(crate) struct Luggage {
     traffic: Meter,
     mirror: Option<Progress>,
     leadership: Option<Box<Leadership>>,
+    doubtful_offsets: Vec<Offset>,
 }
 
 impl Shard {
@@ -212,6 +213,7 @@ impl Shard {
             traffic: partition.traffic.clone(),
             mirror: self.mirrors.hand_over(id),
             leadership: partition.hand_over(),
+            doubtful_offsets: (partition.log()).map_or(Vec::new(), |log| log.doubtful_offsets()),
         }
     }
 
@@ -222,6 +224,9 @@ impl Shard {
         partition.traffic.continue_from(&luggage.traffic);
         partition.set_closed(luggage.is_closed);
         partition.take_over(luggage.leadership);
+        if let Ok(log) = partition.log() {
+            (luggage.doubtful_offsets.into_iter()).for_each(|offset| log.suspect(offset));
+        }
         let image = self.image();
         let topic = image.topic_by_id(partition.id.topic);
         if let Some((topic, progress)) = topic.zip(luggage.mirror) {

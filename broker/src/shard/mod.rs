@@ -16,6 +16,7 @@ mod outbox;
 mod removal;
 mod replay;
 mod roles;
+pub(crate) mod scrub;
 pub(crate) mod shares;
 pub(crate) mod state_calls;
 mod state_log;
@@ -38,6 +39,7 @@ use doppel_runtime::{
 use doppel_storage::{LiveWrites, StorageError, Store, StoreOptions};
 use futures::future::join_all;
 use kafka_protocol::ResponseError;
+use tokio::sync::Mutex;
 
 use self::cleaner::Cleaner;
 use self::follower_host::ShardOfNode;
@@ -47,6 +49,7 @@ use self::leading::Leading;
 use self::mirror_host::MirrorHost;
 use self::removal::StalledRemoval;
 use self::roles::Roles;
+use self::scrub::Scrubber;
 use self::shares::ShardShares;
 use self::state_log::StateLogs;
 use self::transactions::ShardTransactions;
@@ -86,6 +89,8 @@ pub(crate) struct Shard {
     partitions: RefCell<BTreeMap<PartitionId, Rc<Partition>>>,
     /// Those whose recovery has found damage.
     damaged: RefCell<HashSet<PartitionId>>,
+    /// Held while logs are opened, by a delta or by a repair. It says whether the shard has closed.
+    opening: Mutex<bool>,
     roles: Roles,
     followers: Followers,
     stalled_removal: StalledRemoval,
@@ -94,6 +99,7 @@ pub(crate) struct Shard {
     shares: ShardShares,
     transactions: ShardTransactions,
     cleaner: Cleaner,
+    scrubber: Scrubber,
     leading: Leading,
     /// Whether the partitions that the node started with have been opened.
     opened: Cell<bool>,
@@ -113,6 +119,7 @@ pub(crate) async fn start(plan: ShardPlan, inbox: Inbox<Shard>) -> Result<(), Se
             let shard = Shard::new(plan, Rc::new(ShardDisk));
             spawn(shard.clone().tick());
             spawn(shard.clone().clean());
+            spawn(shard.clone().scrub());
             let _ = report.try_send(Ok(()));
             inbox.serve(&shard, spawn).await;
         });
@@ -161,6 +168,7 @@ impl Shard {
             image,
             partitions: RefCell::default(),
             damaged: RefCell::default(),
+            opening: Mutex::default(),
             roles: Roles::default(),
             stalled_removal: StalledRemoval::default(),
             state_logs: StateLogs::default(),
@@ -168,6 +176,7 @@ impl Shard {
             shares: ShardShares::default(),
             transactions: ShardTransactions::default(),
             cleaner: Cleaner::default(),
+            scrubber: Scrubber::default(),
             leading: Leading::default(),
             opened: Cell::new(false),
             on_opened: Signal::default(),
@@ -244,6 +253,7 @@ impl Shard {
 
     /// Ends all writes, and leaves every log whole in its own files.
     pub(crate) async fn close(&self) -> Result<(), StorageError> {
+        *self.opening.lock().await = true;
         self.stop_following();
         let partitions = Vec::from_iter(self.partitions.borrow().values().cloned());
         close_to_writes(&partitions).await;

@@ -40,7 +40,16 @@ pub(super) async fn for_each_batch(
         }
         for whole in batch::split(pieces.concat().into()) {
             let (_, bytes) = whole?;
-            take(&batch::check(&bytes)?, &bytes)?;
+            let checked = match batch::check(&bytes) {
+                Ok(checked) => checked,
+                Err(error) => {
+                    // Asked for it again, the log reports the damage, which the scrub may yet repair.
+                    log.read(offset..next.max(offset + 1), 0, true).await?;
+                    return Err(error.into());
+                }
+            };
+            take(&checked, &bytes)?;
+            offset = checked.header.next_offset();
         }
         offset = next;
         yield_if_needed().await;

@@ -47,7 +47,7 @@ pub(super) fn declarations() -> Vec<Setting> {
         Setting::new("log.retention.check.interval.ms", Long(1, LONG_MAX), 300_000,
             "How often each shard looks for segments that retention removes."),
         Setting::optional("log.initial.task.delay.ms", Long(0, LONG_MAX),
-            "The wait before the first such check. Left out, it is the interval, up to 30 s."),
+            "The wait before the first such check, and before the scrub begins. Left out, it is the interval, up to 30 s."),
         Setting::new("log.cleaner.enable", Boolean, true,
             "Whether logs are compacted. Without it the internal topics grow for ever."),
         Setting::new("log.cleaner.backoff.ms", Long(0, LONG_MAX), 15_000,

@@ -35,6 +35,7 @@ mod properties;
 mod quorum;
 #[cfg(test)]
 mod reference;
+mod scrub;
 mod security;
 mod seed_users;
 mod share;
@@ -67,6 +68,7 @@ pub use node_layers::mirror_of_rate_key;
 pub use peer_security::PeerSecurity;
 pub use properties::{Properties, decode_text, read_properties};
 pub use quorum::*;
+pub use scrub::ScrubSettings;
 pub use security::{Reloader, SourceAccess, Vault};
 pub use share::{OffsetReset, ShareSettings, ShareTerms};
 pub use topic::*;

@@ -69,6 +69,7 @@ pub struct NodeSettings {
     pub groups: GroupSettings,
     pub transactions: TransactionSettings,
     pub cleaner: CleanerSettings,
+    pub scrub: super::ScrubSettings,
     /// Without one, everyone may do everything.
     pub authorizer: Option<AuthorizerSettings>,
     /// From `sasl.scram.seed.users`. They count only until the cluster has had a user.
@@ -188,6 +189,7 @@ impl NodeSettings {
             groups: GroupSettings::read(&values)?,
             transactions: TransactionSettings::read(&values)?,
             cleaner: CleanerSettings::read(&values)?,
+            scrub: super::ScrubSettings::read(&values),
             authorizer,
             seed_users: seed_users::read(&values)?,
             origin: Arc::new(Origin::new(given, files)),

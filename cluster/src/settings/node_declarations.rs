@@ -57,6 +57,7 @@ pub(super) fn own_settings() -> Vec<Setting> {
         super::share::declarations(),
         transaction::declarations(),
         cleaner::declarations(),
+        super::scrub::declarations(),
         super::security::node_declarations(),
         super::authorizer::declarations(),
         super::seed_users::declarations(),

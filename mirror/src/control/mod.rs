@@ -19,6 +19,7 @@ mod duties;
 mod errands;
 mod news;
 mod notes;
+mod original;
 mod pause;
 mod permissions;
 mod positions;

@@ -129,6 +129,8 @@ fn promtool_accepts_the_rules_and_sees_each_fire_for_its_own_cause() {
         ("doppel_has_controller{N}", 1, 0, "DoppelNoController"),
         ("doppel_cluster_offline_partitions{N}", 0, 1, "DoppelOfflinePartitions"),
         ("doppel_offline_replicas{N}", 0, 1, "DoppelOfflineReplicas"),
+        ("doppel_scrub_damaged_replicas{N}", 0, 1, "DoppelDamageNotRepaired"),
+        ("doppel_scrub_repairs_total{N}", 1, 2, "DoppelDamageRepaired"),
         ("doppel_under_min_isr_partitions{N}", 0, 1, "DoppelUnderMinIsr"),
         ("doppel_under_replicated_partitions{N}", 0, 1, "DoppelUnderReplicated"),
         ("doppel_log_dir_writable{N}", 1, 0, "DoppelDiskTakesNoWrites"),

@@ -86,7 +86,7 @@ fn a_follower_that_was_away_catches_up_past_a_log_start_damage_and_lost_tombston
     append(&cluster, 1, "passed", &batch::plain(&["b", "c", "d"]));
     assert_eq!(delete_before(&mut cluster[1].wire(), "passed", 2), (0, 2));
     write(&cluster, 1, "damaged", "b");
-    segment::edit_batch(cluster[3].data_dir(), "damaged", 0, |batch| batch[16] = 9);
+    std::fs::write(&segment::list(cluster[3].data_dir(), "damaged", 0)[0], "").unwrap();
     append(&cluster, 1, "keyed", &keyed(2000, "gone"));
     let end = await_no_trace(&cluster, 1, 3);
 
