@@ -8,8 +8,6 @@ use doppel_harness::Scratch;
 use doppel_runtime::FileSystem;
 use doppel_runtime::limits::PREALLOCATION_BYTES;
 
-/// What `statfs` calls tmpfs.
-const TMPFS_MAGIC: u64 = 0x0102_1994;
 /// What stays free, unless that is more than a quarter of what was.
 const RESERVE_BYTES: u64 = 2_000_000_000;
 /// A partition's folder and small files.
@@ -41,7 +39,7 @@ impl Folder {
     }
 
     pub fn is_in_memory(&self) -> bool {
-        rustix::fs::statfs(self.path()).is_ok_and(|fs| fs.f_type as u64 == TMPFS_MAGIC)
+        FileSystem::under(self.path()).is_ok_and(|disk| disk.is_in_memory)
     }
 
     /// Fails unless a node could store this much here.
