@@ -54,6 +54,11 @@ impl Figure {
         self.met = Some(self.ratio.unwrap_or(self.value).median >= floor);
         self
     }
+
+    /// Its name, if it has a target and misses it.
+    pub fn missed(&self) -> Option<&str> {
+        (self.met == Some(false)).then_some(&self.measure)
+    }
 }
 
 /// `columns` head the baseline and the value.

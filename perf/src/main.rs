@@ -6,7 +6,7 @@ use std::process::{Command, ExitCode};
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, Subcommand};
 use doppel_perf::compare;
-use doppel_perf::probes::{catch_up, scale, scrape, stop, throttle};
+use doppel_perf::probes::{catch_up, growth, scale, scrape, soak, stop, throttle};
 
 /// Measures doppel beside its peers, and against its own targets
 #[derive(Debug, Parser)]
@@ -31,6 +31,8 @@ enum Measurement {
     Throttle(throttle::ThrottleArgs),
     CatchUp(catch_up::CatchUpArgs),
     Scrape(scrape::ScrapeArgs),
+    Growth(growth::GrowthArgs),
+    Soak(soak::SoakArgs),
 }
 
 fn main() -> ExitCode {
@@ -62,6 +64,8 @@ fn run(cli: Cli) -> Result<()> {
         Measurement::Throttle(args) => throttle::run(args, &binary, cli.json),
         Measurement::CatchUp(args) => catch_up::run(args, &binary, cli.json),
         Measurement::Scrape(args) => scrape::run(args, &binary, cli.json),
+        Measurement::Growth(args) => growth::run(args, &binary, cli.json),
+        Measurement::Soak(args) => soak::run(args, &binary, cli.json),
     }
 }
 

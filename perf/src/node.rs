@@ -226,6 +226,16 @@ impl MeasuredNode {
     /// Shuts the node down, and starts it again. Gives the moment between the two.
     pub fn restart(&mut self) -> Result<Instant> {
         self.node.terminate()?;
+        self.start_again()
+    }
+
+    /// The same with `kill -9`.
+    pub fn crash_and_restart(&mut self) -> Result<Instant> {
+        self.node.kill()?;
+        self.start_again()
+    }
+
+    fn start_again(&mut self) -> Result<Instant> {
         let down_at = Instant::now();
         self.node.restart()?;
         self.connection = connect(self.node.address())?;

@@ -56,12 +56,43 @@ pub fn resident_bytes(pid: u32) -> Result<u64> {
     status_bytes(pid, "VmRSS:")
 }
 
+/// The part of that which is no file's, such as the program's own.
+pub fn anonymous_bytes(pid: u32) -> Result<u64> {
+    status_bytes(pid, "RssAnon:")
+}
+
+/// What a process has had the kernel read from disks.
+pub fn disk_read_bytes(pid: u32) -> Result<u64> {
+    field(&format!("/proc/{pid}/io"), "read_bytes:")
+}
+
+pub fn descriptors(pid: u32) -> Result<usize> {
+    let path = format!("/proc/{pid}/fd");
+    let entries = fs::read_dir(&path).with_context(|| format!("cannot read {path}"))?;
+    Ok(entries.count())
+}
+
+pub fn mappings(pid: u32) -> Result<usize> {
+    Ok(read(&format!("/proc/{pid}/maps"))?.lines().count())
+}
+
+/// Without io_uring's workers, which the kernel starts and ends as it likes.
+pub fn threads(pid: u32) -> Result<usize> {
+    let path = format!("/proc/{pid}/task");
+    let tasks = fs::read_dir(&path).with_context(|| format!("cannot read {path}"))?;
+    let names = tasks.filter_map(|task| fs::read_to_string(task.ok()?.path().join("comm")).ok());
+    Ok(names.filter(|name| !name.starts_with("iou-")).count())
+}
+
 fn status_bytes(pid: u32, key: &str) -> Result<u64> {
-    let path = format!("/proc/{pid}/status");
-    let status = read(&path)?;
-    let line = status.lines().find_map(|line| line.strip_prefix(key));
-    let kib = line.and_then(|line| numbers(line).next());
-    Ok(kib.with_context(|| format!("{path} has no {key}"))? * 1024)
+    Ok(field(&format!("/proc/{pid}/status"), key)? * 1024)
+}
+
+fn field(path: &str, key: &str) -> Result<u64> {
+    let text = read(path)?;
+    let line = text.lines().find_map(|line| line.strip_prefix(key));
+    let number = line.and_then(|line| numbers(line).next());
+    number.with_context(|| format!("{path} has no {key}"))
 }
 
 fn name_and_cpu(stat: &str) -> Option<(&str, Duration)> {

@@ -4,7 +4,7 @@
 use std::path::Path;
 
 use clap::{Args, Command, FromArgMatches};
-use doppel_perf::probes::{catch_up, scale, scrape, stop};
+use doppel_perf::probes::{catch_up, growth, scale, scrape, soak, stop};
 
 use crate::rig::{DOPPEL, scratch_dir};
 
@@ -13,16 +13,12 @@ const SMALL: &str = "--idle 1 --size 20 --config throttled.rate=10000000";
 
 fn completes<A: Args + FromArgMatches>(line: &str, run: fn(A, &Path, bool) -> anyhow::Result<()>) {
     let dir = scratch_dir();
-    let words = [
-        "probe",
-        "--runs",
-        "1",
-        "--dir",
-        dir.path().to_str().unwrap(),
-    ]
-    .into_iter();
-    let matches =
-        A::augment_args(Command::new("probe")).try_get_matches_from(words.chain(line.split(' ')));
+    let command = A::augment_args(Command::new("probe"));
+    let mut words = vec!["probe", "--dir", dir.path().to_str().unwrap()];
+    if command.get_arguments().any(|it| it.get_id() == "runs") {
+        words.extend(["--runs", "1"]);
+    }
+    let matches = command.try_get_matches_from(words.into_iter().chain(line.split(' ')));
     let args = A::from_arg_matches(&matches.unwrap()).unwrap();
 
     run(args, Path::new(DOPPEL), true).unwrap();
@@ -51,4 +47,17 @@ fn the_scrape_probe_gets_every_scrape_answered() {
         "--idle 1 --size 8 --config throttled.rate=10000000 --partitions 3",
         scrape::run,
     );
+}
+
+#[test]
+fn the_growth_probe_finds_everything_again_after_each_kill() {
+    completes(
+        "--partitions 2 --groups 2 --connections 2 --size 1",
+        growth::run,
+    );
+}
+
+#[test]
+fn the_soak_sees_retention_and_compaction_at_work_and_ends_with_equal_logs() {
+    completes("--minutes 0.03 --keep 1 --rate 500", soak::run);
 }
