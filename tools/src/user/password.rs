@@ -10,14 +10,21 @@ use doppel_cluster::decode_text;
 use doppel_net::printable;
 use doppel_runtime::limits::PASSWORD_BYTES;
 
+/// The longest password in UTF-16, with a byte order mark and a line's end.
+const PASSWORD_FILE_BYTES: usize = 2 * (PASSWORD_BYTES + 3);
+
 pub fn read(file: Option<&Path>, user: &str) -> Result<String> {
     let password = match file {
         None if stdin().is_terminal() => prompt(user)?,
         file => {
-            let text = text_of(file, PASSWORD_BYTES, "give only the password")?;
+            let text = text_of(file, PASSWORD_FILE_BYTES, "give only the password")?;
             text.trim_end_matches(['\r', '\n']).to_owned()
         }
     };
+    ensure!(
+        password.len() <= PASSWORD_BYTES,
+        "the password is over the limit of {PASSWORD_BYTES} bytes; choose a shorter one"
+    );
     ensure!(!password.is_empty(), "the password is empty");
     ensure!(
         !password.contains(['\r', '\n']),
