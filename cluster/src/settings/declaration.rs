@@ -136,6 +136,7 @@ impl Setting {
         if value.len() > SETTING_VALUE_BYTES {
             return Err(SettingsError::ValueTooLong {
                 key: self.name.to_owned(),
+                limit: SETTING_VALUE_BYTES,
             });
         }
         let value = value.trim();

@@ -3,7 +3,7 @@
 
 use std::path::PathBuf;
 
-use doppel_runtime::limits::{SETTING_VALUE_BYTES, SETTINGS_FILE_BYTES};
+use doppel_runtime::limits::SETTINGS_FILE_BYTES;
 
 use crate::quoted::Quoted;
 
@@ -29,8 +29,8 @@ pub enum SettingsError {
         value: String,
         allowed: String,
     },
-    #[error("the value of {} is over the limit of {SETTING_VALUE_BYTES} bytes", Quoted(.key))]
-    ValueTooLong { key: String },
+    #[error("the value of {} is over the limit of {limit} bytes", Quoted(.key))]
+    ValueTooLong { key: String, limit: usize },
     /// The value is well formed, but clashes with another or asks for what doppel lacks.
     #[error("{key}: {problem}")]
     Unusable { key: &'static str, problem: String },
@@ -50,9 +50,9 @@ impl SettingsError {
     pub fn key(&self) -> Option<&str> {
         match self {
             Self::Read { .. } | Self::FileTooLarge { .. } | Self::Syntax(_) => None,
-            Self::Unknown { key, .. } | Self::ValueTooLong { key } | Self::Security { key, .. } => {
-                Some(key)
-            }
+            Self::Unknown { key, .. }
+            | Self::ValueTooLong { key, .. }
+            | Self::Security { key, .. } => Some(key),
             Self::Invalid { key, .. } | Self::Unusable { key, .. } => Some(key),
             Self::At { error, .. } => error.key(),
         }

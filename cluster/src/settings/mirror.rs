@@ -63,6 +63,7 @@ impl MirrorSettings {
             if config[key].len() > SETTING_VALUE_BYTES {
                 return Err(SettingsError::ValueTooLong {
                     key: key.to_owned(),
+                    limit: SETTING_VALUE_BYTES,
                 });
             }
         }

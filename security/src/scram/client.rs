@@ -74,3 +74,15 @@ impl ClientExchange {
         Some(format!("{last},p={}", BASE64_STANDARD.encode(proof)).into_bytes())
     }
 }
+
+#[test]
+fn a_challenge_may_ask_for_up_to_the_limit_of_iterations() {
+    let answer = |count: u32| {
+        let (mut exchange, _) = ClientExchange::begin(Hash::Sha256, "ann", &Secret::new("secret"));
+        let nonce = attribute(&exchange.first, "r=").unwrap();
+        exchange.step(format!("r={nonce}more,s=c2FsdA==,i={count}").as_bytes())
+    };
+    assert!(matches!(answer(PASSWORD_ITERATIONS), Ok(Turn::Send(_))));
+    let refusal = answer(PASSWORD_ITERATIONS + 1).unwrap_err();
+    assert!(refusal.contains("more than 1000000"), "{refusal}");
+}

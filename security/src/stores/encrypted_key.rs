@@ -41,6 +41,15 @@ fn unsupported() -> StoreError {
     StoreError::Unreadable(problem.to_owned())
 }
 
+fn check_iterations(count: u32) -> Result<(), StoreError> {
+    match count {
+        ..=PASSWORD_ITERATIONS => Ok(()),
+        _ => Err(StoreError::Unreadable(format!(
+            "its key is encrypted with {count} iterations, and the limit is {PASSWORD_ITERATIONS}; convert it with `openssl pkcs8 -topk8 -v2 aes-256-cbc`"
+        ))),
+    }
+}
+
 pub(super) fn pkcs8(der: &[u8], password: &str) -> Result<Vec<u8>, StoreError> {
     let Envelope { algorithm, data } = Envelope::parse(der)?;
     match algorithm.oid {
@@ -48,9 +57,7 @@ pub(super) fn pkcs8(der: &[u8], password: &str) -> Result<Vec<u8>, StoreError> {
             let info = EncryptedPrivateKeyInfoRef::from_der(der).map_err(|_| unsupported())?;
             // scrypt would take as much memory as the file says.
             let rounds = (info.encryption_algorithm.pbes2()).and_then(|it| it.kdf.pbkdf2());
-            rounds
-                .filter(|it| it.iteration_count <= PASSWORD_ITERATIONS)
-                .ok_or_else(unsupported)?;
+            check_iterations(rounds.ok_or_else(unsupported)?.iteration_count)?;
             let key = info
                 .decrypt(password)
                 .map_err(|_| StoreError::KeyPassword)?;
@@ -59,9 +66,9 @@ pub(super) fn pkcs8(der: &[u8], password: &str) -> Result<Vec<u8>, StoreError> {
         SHA1_3DES => {
             let found =
                 (algorithm.parameters).and_then(|it| it.decode_as::<Pkcs12PbeParams>().ok());
-            let found =
-                found.filter(|it| (1..=PASSWORD_ITERATIONS as i32).contains(&it.iterations));
+            let found = found.filter(|it| it.iterations > 0);
             let Pkcs12PbeParams { salt, iterations } = found.ok_or_else(unsupported)?;
+            check_iterations(iterations as u32)?;
             let derive = |kind, bytes| {
                 derive_key_utf8::<sha1::Sha1>(password, salt.as_bytes(), kind, iterations, bytes)
                     .map_err(|_| StoreError::KeyPassword)
@@ -106,4 +113,26 @@ fn decrypt<C: BlockCipherDecrypt + KeyInit>(
     cipher
         .decrypt_padded_vec::<Pkcs7>(data)
         .map_err(|_| StoreError::KeyPassword)
+}
+
+#[test]
+#[ignore = "derives a key with a million iterations"]
+fn a_key_is_decrypted_with_up_to_the_limit_of_iterations() {
+    use pkcs8::der::Encode;
+    use pkcs8::der::asn1::OctetStringRef;
+    use pkcs8::pkcs5::pbes2::Parameters;
+
+    let open = |count| {
+        let scheme = Parameters::generate_pbkdf2_sha256_aes256cbc(count, b"saltsalt", [0; 16]);
+        let scheme = scheme.unwrap();
+        let sealed = scheme.encrypt("secret", b"the key").unwrap();
+        let info = EncryptedPrivateKeyInfoRef {
+            encryption_algorithm: scheme.into(),
+            encrypted_data: OctetStringRef::new(&sealed).unwrap(),
+        };
+        pkcs8(&info.to_der().unwrap(), "secret").map_err(|error| error.to_string())
+    };
+    assert_eq!(open(PASSWORD_ITERATIONS).unwrap(), b"the key");
+    let refusal = open(PASSWORD_ITERATIONS + 1).unwrap_err();
+    assert!(refusal.contains("the limit is 1000000"), "{refusal}");
 }

@@ -44,7 +44,10 @@ pub(in crate::settings) fn plain_form(
         let value = match setting.kind.is_secret() {
             _ if value.trim().is_empty() && name != HOST_CHECK => continue,
             true if value.len() > 2 * STORE_BYTES => {
-                return Err(SettingsError::ValueTooLong { key: key.clone() });
+                return Err(SettingsError::ValueTooLong {
+                    key: key.clone(),
+                    limit: 2 * STORE_BYTES,
+                });
             }
             // A quoted one may end in a space.
             true if [login_keys::PASSWORD, login_keys::CLIENT_SECRET].contains(&name) => {

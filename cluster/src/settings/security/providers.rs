@@ -55,7 +55,10 @@ pub(in crate::settings) fn expand(config: &mut Config, files: &Files) -> Result<
             expanded += &provider.get(key, path, &found[3], files)?;
             done = place.end();
             if expanded.len() > STORE_BYTES {
-                return Err(SettingsError::ValueTooLong { key: key.clone() });
+                return Err(SettingsError::ValueTooLong {
+                    key: key.clone(),
+                    limit: STORE_BYTES,
+                });
             }
         }
         *value = expanded + &value[done..];
