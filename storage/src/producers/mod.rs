@@ -282,6 +282,10 @@ impl Producers {
     /// Forgets the longest silent quarter of the producers that have no transaction open. The
     /// others are bounded by their coordinators, which hold them all.
     fn forget_silent(&mut self) {
+        // Those with an open transaction stay. A look at all of them must find enough others to pay for it.
+        if self.known.len().saturating_sub(self.open.len()) < PRODUCERS / 4 {
+            return;
+        }
         let idle = self.known.values().filter(|p| p.open_since.is_none());
         let mut last_offsets: Vec<Offset> = idle.map(|producer| producer.last_offset).collect();
         let quarter = last_offsets.len() / 4;

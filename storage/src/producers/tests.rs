@@ -1,4 +1,5 @@
 use doppel_runtime::LeaderEpoch;
+use doppel_runtime::limits::VERIFICATIONS;
 
 use super::*;
 use crate::batch::{Builder, Codec, check};
@@ -89,6 +90,39 @@ fn silent_producers_are_forgotten_at_the_limit_but_open_transactions_are_not() {
         producers.admit(&batch.header, Guard::NONE),
         Admission::Append
     );
+}
+
+#[test]
+fn open_transactions_past_the_limit_are_kept_and_a_few_others_beside_them() {
+    let (mut producers, open) = (Producers::default(), PRODUCERS + 100);
+    let mut batches = [true, false].map(|in_txn| data(0, 0, 0, 0, in_txn));
+    for id in 0..open + PRODUCERS / 4 + 1 {
+        let batch = &mut batches[usize::from(id >= open)];
+        let header = &mut batch.header;
+        (header.producer_id, header.base_offset) = (ProducerId(id as i64), Offset(id as i64 * 2));
+        assert_eq!(producers.known.len(), id);
+        producers.apply(batch);
+    }
+    assert_eq!(producers.open_transactions().count(), open);
+    assert_eq!(producers.known.len(), open + PRODUCERS / 16 * 3 + 1);
+}
+
+#[test]
+fn verifications_start_over_only_for_a_producer_past_the_limit() {
+    let (mut producers, first) = (Producers::default(), data(0, 0, 0, 0, true));
+    let held = guard(&mut producers, &first, false);
+    for id in (1..VERIFICATIONS as i64).chain([1]) {
+        guard(&mut producers, &data(id, 0, 0, 0, true), false);
+    }
+    assert_eq!(producers.admit(&first.header, held), Admission::Append);
+    guard(
+        &mut producers,
+        &data(VERIFICATIONS as i64, 0, 0, 0, true),
+        false,
+    );
+    assert_eq!(producers.admit(&first.header, held), Admission::Unverified);
+    let again = guard(&mut producers, &first, false);
+    assert_eq!(producers.admit(&first.header, again), Admission::Append);
 }
 
 fn guard(producers: &mut Producers, batch: &Checked, bumps_epoch: bool) -> Guard {

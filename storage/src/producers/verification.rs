@@ -66,7 +66,8 @@ impl Producers {
         if self.is_open(stamp) {
             return Ok(Guard::NONE);
         }
-        if self.verifications.len() >= VERIFICATIONS {
+        if self.verifications.len() >= VERIFICATIONS && !self.verifications.contains_key(&stamp.id)
+        {
             self.verifications.clear();
         }
         let new = || Verification {
