@@ -36,6 +36,7 @@ impl Image {
             stopped: false,
             paused: false,
             dropped: Default::default(),
+            compiled: Default::default(),
             reversal: None,
             credentials: None,
         };

@@ -1,7 +1,7 @@
 //! A mirror, as the image holds it.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex};
 
 use doppel_runtime::TopicId;
 use doppel_security::Sealed;
@@ -34,6 +34,40 @@ pub struct Mirror {
     /// Its security settings, which the `Vault` opens. Since format version 6.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub credentials: Option<Arc<Sealed>>,
+    #[serde(skip)]
+    pub compiled: CompiledLists,
+}
+
+/// The lists of a mirror's selection, which only grows, as far as they have been compiled. All versions
+/// of the mirror share them, so a `start` or a refresh compiles only what is new.
+#[derive(Clone, Default)]
+pub struct CompiledLists(Arc<Mutex<HashMap<String, NameList>>>);
+
+impl CompiledLists {
+    fn get(&self, text: &str) -> Result<NameList, ListError> {
+        let known = || self.0.lock().expect("a panic ends the process");
+        if let Some(list) = known().get(text) {
+            return Ok(list.clone());
+        }
+        let list = NameList::parse(text)?;
+        known().insert(text.to_owned(), list.clone());
+        Ok(list)
+    }
+}
+
+/// They are no part of the metadata.
+impl PartialEq for CompiledLists {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Eq for CompiledLists {}
+
+impl std::fmt::Debug for CompiledLists {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("..")
+    }
 }
 
 impl Mirror {
@@ -42,12 +76,12 @@ impl Mirror {
         self.config == other.config && self.credentials == other.credentials
     }
 
-    /// Compiles the selection. That is not cheap, so keep the result until the mirror changes.
+    /// It compiles `topics.exclude` each time, so keep the result until the mirror changes.
     pub fn selector(&self) -> Result<Selector, ListError> {
         let compile = |pair: &Selection| {
             Ok((
-                NameList::parse(&pair.include)?,
-                NameList::parse(&pair.exclude)?,
+                self.compiled.get(&pair.include)?,
+                self.compiled.get(&pair.exclude)?,
             ))
         };
         Ok(Selector {
@@ -76,6 +110,20 @@ pub struct Selector {
 }
 
 impl Selector {
+    /// The plain names of the include lists, whether or not they are excluded.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.pairs.iter().flat_map(|(include, _)| include.names())
+    }
+
+    /// Fails if the selection's patterns would take too much memory with those of these lists.
+    pub fn check_room_for(&self, lists: &[&NameList]) -> Result<(), ListError> {
+        let held = self
+            .pairs
+            .iter()
+            .flat_map(|(include, exclude)| [include, exclude]);
+        NameList::check_together(held, lists)
+    }
+
     /// Whether any one pair selects the topic, and the mirror's `topics.exclude` lets it.
     pub fn matches(&self, topic: &str) -> bool {
         !self.excluded.matches(topic)

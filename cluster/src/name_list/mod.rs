@@ -1,6 +1,6 @@
 //! A LIST: names and regular expressions, split at commas and matched against whole names.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use doppel_runtime::limits::{LIST_BYTES, LIST_PROGRAM_BYTES, PATTERN_PROGRAM_BYTES};
@@ -72,6 +72,25 @@ impl NameList {
             list.compiled = Some(compile_all(&list.patterns)?);
         }
         Ok(Self(Arc::new(list)))
+    }
+
+    /// Holds lists that are kept together to the limit of one list, unless the `new` ones add nothing large.
+    /// Only a counted repeat makes a pattern much larger than its text.
+    pub(crate) fn check_together<'a>(
+        held: impl Iterator<Item = &'a Self>,
+        new: &[&'a Self],
+    ) -> Result<(), ListError> {
+        let mut lists = BTreeMap::from_iter(held.map(|list| (list.as_str(), list)));
+        let is_large = |pattern: &&str| pattern.contains('{');
+        let mut adds = |list: &&'a Self| {
+            lists.insert(list.as_str(), list).is_none() && list.patterns().any(|it| is_large(&it))
+        };
+        if new.iter().filter(|list| adds(list)).count() == 0 {
+            return Ok(());
+        }
+        let large = lists.values().flat_map(|it| it.patterns()).filter(is_large);
+        let set = compile(&Vec::from_iter(large.map(String::from)), LIST_PROGRAM_BYTES);
+        set.map(drop).map_err(|_| ListError::TooComplex)
     }
 
     pub fn matches(&self, name: &str) -> bool {

@@ -86,13 +86,12 @@ impl Local {
 
     /// The plain names that the mirror or the command has been given.
     fn named(&self) -> BTreeSet<String> {
-        let selected = self.mirror.selection.iter();
-        let lists = selected.filter_map(|pair| NameList::parse(&pair.include).ok());
-        let mut lists = Vec::from_iter(lists.chain(self.list.clone()));
+        let mut lists = Vec::from_iter(self.list.clone());
         if self.mirror.selection.is_empty() {
             lists.push(self.settings.topics_include.clone());
         }
         let names = lists.iter().flat_map(NameList::names);
+        let names = names.chain(self.selector.names());
         let names = names.chain(self.topics.iter().map(|topic| &*topic.name));
         let wanted = names.filter(|name| self.covers(name) && self.wants(name));
         wanted.map(str::to_owned).collect()

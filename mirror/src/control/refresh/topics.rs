@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use doppel_cluster::{Image, Mirror, NameList, Record};
+use doppel_cluster::{Image, Mirror, Record};
 use doppel_net::TopicMetadata;
 use doppel_net::admin::{Refusal, TopicsChanged};
 
@@ -66,9 +66,7 @@ impl<H: ControlHost> MirrorControl<H> {
         };
         let selector = mirror.selector().map_err(|error| error.to_string())?;
         let (mut wanted, mut changed) = (Vec::new(), TopicsChanged::default());
-        let lists = mirror.selection.iter();
-        let lists = Vec::from_iter(lists.filter_map(|it| NameList::parse(&it.include).ok()));
-        let named = lists.iter().flat_map(NameList::names).filter(|&it| {
+        let named = selector.names().filter(|&it| {
             selector.matches(it) && image.topic(it).is_none() && !mirror.dropped.contains_key(it)
         });
         let hidden = hidden_topics(round.source, round.metadata, named).await;

@@ -35,13 +35,21 @@ impl Choice {
         settings: &MirrorSettings,
     ) -> Result<Self, AdminError> {
         let first = (mirror.selection.is_empty()).then(|| settings.topics_include.clone());
-        Ok(Self {
+        let choice = Self {
             include: parse_topics(request.topics.as_deref())?.or(first),
             exclude: parse_list(request.exclude.as_deref().unwrap_or_default())?,
             excluded_by_mirror: settings.topics_exclude.clone(),
             stored: (mirror.selector())
                 .map_err(|error| refuse(ResponseError::InvalidRequest, error))?,
-        })
+        };
+        if let Some(include) = &choice.include {
+            let room = choice.stored.check_room_for(&[include, &choice.exclude]);
+            room.map_err(|error| {
+                let message = format!("with those of the mirror's earlier starts, {error}");
+                refuse(ResponseError::InvalidRequest, message)
+            })?;
+        }
+        Ok(choice)
     }
 
     /// The plain names that it has been given.

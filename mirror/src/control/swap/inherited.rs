@@ -90,6 +90,7 @@ mod tests {
             stopped: false,
             paused: false,
             dropped: Default::default(),
+            compiled: Default::default(),
             reversal: None,
         };
         let left_out = Vec::from_iter(image.topics().cloned());
