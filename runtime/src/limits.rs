@@ -269,6 +269,8 @@ pub const CONFIGURED_GROUPS: usize = 10_000;
 pub const CONFIGURED_NAME_BYTES: usize = KIB;
 /// The repeats of a resource that one DescribeConfigs response has. Further ones are left out.
 pub const REPEATED_RESOURCES: usize = 100;
+/// The groups and brokers that it describes.
+pub const DESCRIBED_RESOURCES: usize = 10_000;
 /// The partitions of one ElectLeaders or AlterPartitionReassignments request.
 pub const ASKED_PARTITIONS: usize = PARTITIONS;
 /// How long an admin call waits to reach the active controller.

@@ -5,10 +5,11 @@ use std::collections::HashSet;
 use std::rc::Rc;
 
 use doppel_cluster::{Described, Feature, NodeSettings, TopicSettings, ValueType};
+use doppel_net::TOPIC_RESOURCE;
 use doppel_replica::Refused;
-use doppel_runtime::limits::REPEATED_RESOURCES;
+use doppel_runtime::limits::{DESCRIBED_RESOURCES, REPEATED_RESOURCES};
 use doppel_runtime::yield_if_needed;
-use kafka_protocol::ResponseError::BrokerNotAvailable;
+use kafka_protocol::ResponseError::{BrokerNotAvailable, PolicyViolation};
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::describe_configs_response::{
     DescribeConfigsResourceResult, DescribeConfigsResult, DescribeConfigsSynonym,
@@ -32,6 +33,8 @@ pub(super) async fn answer(
     let mut types = request.resources.iter().map(|it| it.resource_type);
     let unknown = types.find(|kind| !RESOURCE_TYPES.contains(kind));
     let (mut seen, mut repeats, mut results) = (HashSet::new(), 0, Vec::new());
+    // A topic must exist to have settings. A group need not, and a node's ID has many spellings.
+    let mut others = 0;
     for resource in &request.resources {
         if !seen.insert((resource.resource_type, &resource.resource_name)) {
             repeats += 1;
@@ -42,8 +45,16 @@ pub(super) async fn answer(
         let result = DescribeConfigsResult::default()
             .with_resource_type(resource.resource_type)
             .with_resource_name(resource.resource_name.clone());
+        let is_other = resource.resource_type != TOPIC_RESOURCE;
+        others += usize::from(is_other);
         let settings = match unknown {
             Some(kind) => Err(unknown_type(kind)),
+            None if is_other && others > DESCRIBED_RESOURCES => Err(Refused::new(
+                PolicyViolation,
+                format!(
+                    "one request describes {DESCRIBED_RESOURCES} groups and brokers; make several"
+                ),
+            )),
             None => settings_of(access, resource).await,
         };
         results.push(match settings {
