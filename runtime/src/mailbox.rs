@@ -1,6 +1,8 @@
 //! Calls from one core to the state that another owns.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use futures::channel::oneshot;
 use futures::future::LocalBoxFuture;
@@ -18,15 +20,55 @@ pub struct Gone;
 /// A core's address, for any thread, and the queue behind it, for that core.
 pub fn mailbox<T>() -> (Mailbox<T>, Inbox<T>) {
     let (sender, receiver) = flume::bounded(MAILBOX_CALLS);
-    (Mailbox(sender), Inbox(receiver))
+    let overflow = Arc::new(Overflow(Mutex::new(Some(Line {
+        calls: BTreeMap::new(),
+        next_number: 0,
+    }))));
+    let inbox = Inbox {
+        receiver,
+        sender: sender.downgrade(),
+        overflow: overflow.clone(),
+    };
+    (Mailbox { sender, overflow }, inbox)
+}
+
+/// The calls that have found the queue full, for as long as their callers wait. `None` once the owner has
+/// gone. flume would hold them too, but it looks through all of them each time that one leaves.
+struct Overflow<T>(Mutex<Option<Line<T>>>);
+
+struct Line<T> {
+    calls: BTreeMap<u64, Call<T>>,
+    next_number: u64,
+}
+
+impl<T> Overflow<T> {
+    fn lock(&self) -> MutexGuard<'_, Option<Line<T>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Takes a call back, unless it has been queued.
+struct Place<'a, T>(&'a Overflow<T>, u64);
+
+impl<T> Drop for Place<'_, T> {
+    fn drop(&mut self) {
+        let call = (self.0.lock().as_mut()).and_then(|line| line.calls.remove(&self.1));
+        drop(call);
+    }
 }
 
 /// Reaches the core that owns a `T`.
-pub struct Mailbox<T>(flume::Sender<Call<T>>);
+pub struct Mailbox<T> {
+    sender: flume::Sender<Call<T>>,
+    overflow: Arc<Overflow<T>>,
+}
 
 impl<T> Clone for Mailbox<T> {
     fn clone(&self) -> Self {
-        Self(self.0.clone())
+        Self {
+            sender: self.sender.clone(),
+            overflow: self.overflow.clone(),
+        }
     }
 }
 
@@ -47,44 +89,75 @@ impl<T: 'static> Mailbox<T> {
                 let _ = reply.send(running.await);
             })
         });
-        across_threads(async {
-            self.0.send_async(call).await.map_err(|_| Gone)?;
-            answer.await.map_err(|_| Gone)
-        })
-        .await
+        let _place = self.post(call)?;
+        across_threads(answer).await.map_err(|_| Gone)
+    }
+
+    /// Calls run in the order in which they are posted, whenever their callers are polled again.
+    fn post(&self, mut call: Call<T>) -> Result<Option<Place<'_, T>>, Gone> {
+        let mut line = self.overflow.lock();
+        let line = line.as_mut().ok_or(Gone)?;
+        if line.calls.is_empty() {
+            match self.sender.try_send(call) {
+                Ok(()) => return Ok(None),
+                Err(refused) => call = refused.into_inner(),
+            }
+        }
+        line.next_number += 1;
+        line.calls.insert(line.next_number, call);
+        Ok(Some(Place(&self.overflow, line.next_number)))
     }
 }
 
 /// The calls that wait for the owner of a `T`.
-pub struct Inbox<T>(flume::Receiver<Call<T>>);
+pub struct Inbox<T> {
+    receiver: flume::Receiver<Call<T>>,
+    sender: flume::WeakSender<Call<T>>,
+    overflow: Arc<Overflow<T>>,
+}
 
 impl<T> Inbox<T> {
     /// Hands each call to `spawn`, in order, until no mailbox is left.
     pub async fn serve(&self, owned: &Rc<T>, spawn: impl Fn(LocalBoxFuture<'static, ()>)) {
         across_threads(async {
-            while let Ok(call) = self.0.recv_async().await {
+            while let Ok(call) = self.receiver.recv_async().await {
+                self.refill();
                 spawn(call(owned.clone()));
                 yield_if_needed().await;
             }
         })
         .await;
     }
+
+    fn refill(&self) {
+        let mut line = self.overflow.lock();
+        while let Some(line) = line.as_mut()
+            && let Some(first) = line.calls.first_entry()
+            && !self.receiver.is_full()
+            && let Some(sender) = self.sender.upgrade()
+        {
+            // All who send hold the lock, so the room is still there.
+            assert!(sender.try_send(first.remove()).is_ok());
+        }
+    }
 }
 
 impl<T> Drop for Inbox<T> {
     fn drop(&mut self) {
         // Queued calls would live as long as any mailbox does, and their callers would wait.
-        self.0.drain().for_each(drop);
+        let line = self.overflow.lock().take();
+        drop(line);
+        self.receiver.drain().for_each(drop);
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::cell::Cell;
+    use std::cell::{Cell, RefCell};
     use std::thread;
 
     use futures::FutureExt;
-    use futures::future::join_all;
+    use futures::future::{join_all, select};
 
     use super::*;
     use crate::{ShardOptions, run_shard, spawn};
@@ -128,6 +201,34 @@ mod tests {
         };
         run_shard(ShardOptions::default(), caller).unwrap();
         assert_eq!(owner.join().unwrap().unwrap(), ROUNDS * TASKS);
+    }
+
+    #[test]
+    fn calls_past_the_limit_keep_their_order_and_leave_with_their_callers() {
+        let (mailbox, inbox) = mailbox::<RefCell<Vec<usize>>>();
+        let note = |number| {
+            let mut call = Box::pin(mailbox.call(move |seen| {
+                seen.borrow_mut().push(number);
+                async {}
+            }));
+            assert_eq!(call.as_mut().now_or_never(), None);
+            call
+        };
+        let mut calls = Vec::from_iter((0..3 * MAILBOX_CALLS).map(note));
+        // The last that is queued, and the first that is not.
+        calls.drain(MAILBOX_CALLS - 1..=MAILBOX_CALLS);
+        let seen = Rc::default();
+        let test = async {
+            let serving = Box::pin(inbox.serve(&seen, spawn));
+            select(serving, calls.pop().unwrap()).await;
+        };
+        run_shard(ShardOptions::default(), test).unwrap();
+        let expected = (0..3 * MAILBOX_CALLS).filter(|&it| it != MAILBOX_CALLS);
+        assert!(seen.take().into_iter().eq(expected));
+
+        let calls = Vec::from_iter((0..=MAILBOX_CALLS).map(note));
+        drop(inbox);
+        assert!((calls.into_iter()).all(|it| it.now_or_never() == Some(Err(Gone))));
     }
 
     #[test]
