@@ -29,6 +29,8 @@ pub(crate) struct Field {
     pub name: &'static str,
     pub kind: Kind,
     pub tag: Option<u32>,
+    /// Whether each of its numbers counts as a whole element.
+    pub is_itemized: bool,
     since: i16,
     until: i16,
 }
@@ -45,6 +47,11 @@ pub(super) const TOPIC: Field = Field::of(Kind::Text(ASKED_NAME_BYTES));
 pub(super) const BLOB: Field = Field::of(Kind::Blob);
 pub(super) const I64S: Field = Field::of(Kind::Numbers(8));
 pub(super) const I32S: Field = Field::of(Kind::Numbers(4));
+/// Partitions that each get an entry in the response, whether or not they exist.
+pub(super) const INDEXES: Field = Field {
+    is_itemized: true,
+    ..I32S
+};
 pub(super) const TEXTS: Field = Field::of(Kind::Texts);
 
 impl Field {
@@ -53,6 +60,7 @@ impl Field {
             name: "",
             kind,
             tag: None,
+            is_itemized: false,
             since: 0,
             until: i16::MAX,
         }

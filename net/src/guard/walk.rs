@@ -82,7 +82,10 @@ impl<'a> Walk<'a> {
             Kind::Numbers(bytes) => {
                 let count = self.length(name)?;
                 self.take(count.saturating_mul(bytes), name)?;
-                self.spend(count / NUMBERS_PER_ELEMENT)
+                self.spend(match field.is_itemized {
+                    true => count,
+                    false => count / NUMBERS_PER_ELEMENT,
+                })
             }
             Kind::Texts => {
                 (0..self.count(name)?).try_for_each(|_| self.text_within(name, STRING_BYTES))

@@ -15,7 +15,7 @@ api! {
     }
 }
 
-const TOPICS: Field = many! { name: TOPIC, partitions: I32S };
+const TOPICS: Field = many! { name: TOPIC, partitions: INDEXES };
 const RESULTS: Field = many! { name: TEXT, partitions: many! { index: I32, error_code: I16 } };
 
 api! {
