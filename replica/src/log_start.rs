@@ -122,3 +122,13 @@ fn a_start_is_never_released_early_however_many_are_held() {
     }
     assert_eq!(starts.release(10_000), Offset(9999));
 }
+
+#[test]
+fn only_a_start_past_the_limit_holds_back_the_one_before_it() {
+    let limit = HELD_LOG_STARTS as i64;
+    for (count, released) in [(limit, limit), (limit + 1, limit - 1)] {
+        let mut starts = SourceStarts::default();
+        (1..=count).for_each(|time| starts.hear(Offset(time), time));
+        assert_eq!(starts.release(limit), Offset(released));
+    }
+}

@@ -29,6 +29,7 @@ mod groups;
 mod installing;
 mod interface;
 mod lifecycle;
+mod limits;
 mod log_dirs;
 mod many_partitions;
 mod mirroring;

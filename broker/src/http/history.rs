@@ -31,6 +31,15 @@ struct Chart {
     points: VecDeque<Point>,
 }
 
+impl Chart {
+    fn push(&mut self, point: Point) {
+        if self.points.len() == CHART_POINTS {
+            self.points.pop_front();
+        }
+        self.points.push_back(point);
+    }
+}
+
 #[derive(Clone, Copy, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Point {
@@ -81,10 +90,7 @@ impl History {
         for (name, figures) in mirrors {
             let chart = self.mirrors.entry(name).or_default();
             let before = std::mem::replace(&mut chart.bytes, figures.bytes);
-            if chart.points.len() == CHART_POINTS {
-                chart.points.pop_front();
-            }
-            chart.points.push_back(Point {
+            chart.push(Point {
                 at: now_ms(),
                 lag: figures.standings.lag(),
                 bytes_per_sec: rate(figures.bytes, before).unwrap_or(0),
@@ -110,5 +116,23 @@ impl History {
         };
         self.shards = shards.iter().enumerate().map(load).collect();
         self.last = Some((now, shards));
+    }
+}
+
+#[test]
+fn a_point_past_the_limit_takes_the_place_of_the_oldest() {
+    for (count, oldest) in [(CHART_POINTS, 0), (CHART_POINTS + 1, 1)] {
+        let (mut chart, lag, bytes_per_sec) = (Chart::default(), None, 0);
+        (0..count as i64).for_each(|at| {
+            chart.push(Point {
+                at,
+                lag,
+                bytes_per_sec,
+            })
+        });
+        assert_eq!(
+            (chart.points.len(), chart.points[0].at),
+            (CHART_POINTS, oldest)
+        );
     }
 }

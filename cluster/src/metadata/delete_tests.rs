@@ -1,3 +1,4 @@
+use doppel_runtime::limits::{DROPPED_TOPICS, UNREMOVED_TOPICS};
 use doppel_runtime::{LeaderEpoch, NodeId, PartitionId};
 
 use super::tests::{id, image_of, mirror, mirrored, refusal, stop, topic};
@@ -123,4 +124,32 @@ fn a_deletion_that_an_older_release_left_unfinished_is_the_first_nodes_alone() {
     image.admit(NodeId(2));
     let counts = [1, 2].map(|it| image.removals_of(NodeId(it)).count());
     assert_eq!(counts, [1, 0]);
+}
+
+#[test]
+#[ignore = "deletes 100,000 topics"]
+fn removals_that_a_node_owes_and_topics_that_a_mirror_remembers_stop_at_their_limits() {
+    let mut image = cluster();
+    let fail_over = |image: &mut Image, number: usize| {
+        let (name, number) = (format!("t{number}"), number as u128 + 1);
+        image
+            .apply(&on(&[2], mirrored(&name, number, "m", None)))
+            .unwrap();
+        image.apply(&stop("m", &[number], false)).unwrap();
+        Record::DeleteTopic(id(number))
+    };
+    for number in 0..UNREMOVED_TOPICS {
+        let delete = fail_over(&mut image, number);
+        image.apply(&delete).unwrap();
+    }
+    let delete = fail_over(&mut image, UNREMOVED_TOPICS);
+    assert_eq!(
+        refusal(&image, delete.clone()),
+        Refusal::TooManyRemovals(NodeId(2))
+    );
+    let remembered = |image: &Image| image.mirror("m").unwrap().dropped.len();
+    assert_eq!(remembered(&image), DROPPED_TOPICS);
+    image.apply(&removed(&image, 2)).unwrap();
+    image.apply(&delete).unwrap();
+    assert_eq!(remembered(&image), DROPPED_TOPICS);
 }

@@ -178,6 +178,13 @@ fn what_was_decided_in_one_run_is_refused_after_it() {
 #[test]
 fn cuts_are_numbered_without_gaps_and_only_the_latest_are_kept() {
     let last = REMEMBERED_CUTS as u32 + 2;
+    for (count, oldest) in [(last - 2, 1), (last - 1, 2)] {
+        let image = after(&running(), (1..=count).map(|it| cut(0, &[resync(it)])));
+        assert_eq!(
+            image.topic("a").unwrap().partitions[0].cuts[0].number,
+            oldest
+        );
+    }
     let image = after(&running(), (1..=last).map(|it| cut(0, &[resync(it)])));
     let cuts = &image.topic("a").unwrap().partitions[0].cuts;
     assert_eq!((cuts.len(), cuts[0].number), (REMEMBERED_CUTS, 3));

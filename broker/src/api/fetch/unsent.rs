@@ -44,3 +44,17 @@ impl Drop for Held {
         self.set(0);
     }
 }
+
+#[test]
+fn what_is_unsent_fills_the_room_of_consumers_and_that_of_followers_apart() {
+    let (unsent, mut stalled) = (Unsent::default(), Vec::new());
+    for is_member in [false, true] {
+        let sizes = (0..12).map(|_| stalled.push_mut(unsent.hold(is_member)).reserve(usize::MAX));
+        let sizes = Vec::from_iter(sizes);
+        assert_eq!(sizes[0], UNSENT_BYTES / 2);
+        assert_eq!(sizes[..10].iter().sum::<usize>(), UNSENT_BYTES);
+        assert_eq!(sizes[10..], [LEAST_FETCH_BYTES; 2]);
+    }
+    stalled.clear();
+    assert_eq!(unsent.hold(false).reserve(usize::MAX), UNSENT_BYTES / 2);
+}

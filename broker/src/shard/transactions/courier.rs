@@ -221,3 +221,66 @@ impl<P: Parcel> Lane<P> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use doppel_cluster::{Endpoint, MemberState, Registration};
+    use doppel_runtime::{ShardOptions, run_shard};
+    use futures::FutureExt;
+    use kafka_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse};
+
+    use super::*;
+
+    /// Of so many partitions. None is ever delivered.
+    struct Weight(usize);
+
+    impl Parcel for Weight {
+        type Request = ApiVersionsRequest;
+        type Answer = ();
+        const VERSION: i16 = 0;
+
+        fn partitions(&self) -> usize {
+            self.0
+        }
+
+        fn pack(_: Vec<Self>, _: Tags) -> Self::Request {
+            unreachable!("the node never answers")
+        }
+
+        fn unpack(_: ApiVersionsResponse) -> Vec<()> {
+            unreachable!("the node never answers")
+        }
+    }
+
+    #[test]
+    fn a_lane_has_few_connections_a_bounded_queue_and_bounded_requests() {
+        let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let mut registration = Registration::local(NodeId(2));
+        registration.address = Endpoint::parse(&silent.local_addr().unwrap().to_string()).unwrap();
+        let (epoch, state) = (NodeEpoch(1), MemberState::Active);
+        let (to, security) = (
+            &Member {
+                registration,
+                epoch,
+                state,
+            },
+            &ClientSecurity::default(),
+        );
+        let test = async {
+            let (courier, most) = (Courier::default(), COURIER_PARTITIONS);
+            let send = |size| Box::pin(courier.send((to, security), Pace::Brisk, Weight(size)));
+            let sizes = [most - 1, 1, most - 1, 2, most + 1]
+                .into_iter()
+                .chain(std::iter::repeat(1));
+            let mut waiting = Vec::from_iter(sizes.take(COURIER_QUEUE).map(send));
+            assert!(waiting.iter_mut().all(|it| it.now_or_never().is_none()));
+            assert!(matches!(send(1).await, Err(Undelivered::Unsent(_))));
+
+            let lane = courier.lane(to, security, Pace::Brisk);
+            assert_eq!(lane.carriers.get(), COURIER_CONNECTIONS);
+            let requests = [(); 4].map(|()| lane.gather().0.len());
+            assert_eq!(requests, [2, 2, 1, GATHERED_CALLS]);
+        };
+        run_shard(ShardOptions::default(), test).unwrap();
+    }
+}

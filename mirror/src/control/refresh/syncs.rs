@@ -140,3 +140,12 @@ impl<H: ControlHost> MirrorControl<H> {
         }
     }
 }
+
+#[test]
+fn notes_past_the_limit_are_counted() {
+    let mut notes = Notes::default();
+    (0..SYNC_NOTES).for_each(|_| notes.add("t", "skipped"));
+    assert_eq!(notes.about(|_| true), ["skipped"; SYNC_NOTES]);
+    notes.add("t", "skipped");
+    assert!(notes.about(|_| true)[SYNC_NOTES].starts_with("1 more"));
+}

@@ -176,3 +176,26 @@ fn too_many_keys_end_the_comparison_with_the_limit() {
         matches!(outcome, Some(Err(Stop::Failed(message))) if message.contains("limit of 2 keys"))
     );
 }
+
+#[test]
+#[ignore = "compares millions of records"]
+fn a_comparison_tracks_keys_up_to_the_limit() {
+    // The source has only each key's second record, and this side only its first.
+    let compare = |count: usize| {
+        let written = |from: usize| {
+            let batches = (0..count).step_by(100_000).map(|first| {
+                let base = Offset((from + first) as i64);
+                let mut builder = Builder::new(Codec::None).at(base, LeaderEpoch(3));
+                for key in first..count.min(first + 100_000) {
+                    builder.push(0, Some(&key.to_be_bytes()), Some(b""));
+                }
+                builder.finish()
+            });
+            Log::of(&Vec::from_iter(batches))
+        };
+        verify(written(count), written(0), true, None)
+    };
+    assert_eq!(differing(&compare(VERIFY_KEYS)), None);
+    let refusal = compare(VERIFY_KEYS + 1).error_message.unwrap();
+    assert!(refusal.contains("limit of 4000000 keys"), "{refusal}");
+}

@@ -2,6 +2,7 @@
 
 mod faults;
 mod forged;
+mod limits;
 mod members;
 
 use std::cell::{Cell, RefCell};

@@ -249,3 +249,10 @@ fn a_new_mirror_cannot_remove_what_a_deleted_one_of_its_name_copied() {
     sync(&mut image, &[], &[]);
     assert_eq!(held(&image), theirs.into());
 }
+
+#[test]
+fn a_step_takes_changes_up_to_its_size() {
+    let half = ACCESS_STEP_BYTES / 2 - CHANGE_BYTES;
+    let steps = |more| in_steps(vec![half, half + more], |&bytes| bytes).len();
+    assert_eq!([steps(0), steps(1)], [1, 2]);
+}
