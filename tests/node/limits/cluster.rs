@@ -6,6 +6,7 @@ use kafka_protocol::messages::{FindCoordinatorRequest, ProduceRequest};
 
 use super::requests::batch_of;
 use super::*;
+use crate::authorization::site::guarded;
 use crate::groups::calls::{commit, commit_request, committed, coordinating};
 use crate::rig::calls::*;
 use crate::rig::cluster::Cluster;
@@ -14,7 +15,7 @@ use crate::rig::{batch, eventually};
 /// Node 1 is the only voter. No node is fenced or leaves an ISR for being slow.
 fn pair(mebibytes: usize) -> Cluster {
     let cluster = Cluster::with_voters(1, 2, |_, node| {
-        (small(node).set("offset.metadata.max.bytes", STRING_BYTES))
+        (guarded(small(node)).set("offset.metadata.max.bytes", STRING_BYTES))
             .set("broker.session.timeout.ms", 600_000)
             .set("replica.lag.time.max.ms", 600_000)
     });
@@ -195,4 +196,22 @@ fn more_partitions_are_aligned_than_are_compared_at_a_time() {
         assert_eq!(node.wait_for_end("dr", 2).len(), partitions);
         node.cli("mirror verify dr").succeeds();
     }
+}
+
+#[test]
+#[ignore = "moves hundreds of megabytes"]
+fn a_change_of_nearly_the_limit_reaches_every_node_and_a_larger_one_is_refused() {
+    let cluster = pair(1536);
+    // Such a character is stored as six bytes, and the rest of a binding in under 200.
+    let allow = |bytes: usize| {
+        let name = "\u{1}".repeat(bytes / 6);
+        super::security::allow(
+            &mut cluster[1].wire(),
+            (0..ALTERED_ACLS).map(|it| format!("{name}{it}")),
+        )
+    };
+    assert_ne!(allow(PROPOSAL_BYTES / ALTERED_ACLS), 0);
+    assert_eq!(allow(PROPOSAL_BYTES / ALTERED_ACLS - 200), 0);
+    cluster.create_on("later", &[&[1]], &[]);
+    cluster.await_partitions(2, "later", |_| true);
 }

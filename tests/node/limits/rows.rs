@@ -110,7 +110,7 @@ rows! {
     "unexplained keys" [VERIFY_KEYS] "a_comparison_tracks_keys";
 
     "voters" [VOTERS, QUORUM_MEMBERS] "a_cluster_runs_with_the_most a_cluster_seats_nodes";
-    "one change" [PROPOSAL_BYTES] "the_largest_change_reaches";
+    "one change" [PROPOSAL_BYTES] "the_largest_change_is_stored a_change_of_nearly_the_limit";
     "a snapshot" [SNAPSHOT_BYTES] "the_pieces_of_a_snapshot";
     "a call between nodes" [PEER_FRAME_BYTES] "greetings_calls_and_answers";
     "connections to the peer port" [PEER_CONNECTIONS] "the_peer_port_takes_so_many";

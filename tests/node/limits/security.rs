@@ -36,7 +36,7 @@ fn binding(topic: &str) -> AclCreation {
         .with_permission_type(BINDING[3])
 }
 
-fn allow(wire: &mut Wire, topics: impl IntoIterator<Item = impl ToString>) -> i16 {
+pub(super) fn allow(wire: &mut Wire, topics: impl IntoIterator<Item = impl ToString>) -> i16 {
     let creations = Vec::from_iter(topics.into_iter().map(|it| binding(&it.to_string())));
     let count = creations.len();
     let results = wire

@@ -224,7 +224,7 @@ impl<P: Parcel> Lane<P> {
 
 #[cfg(test)]
 mod tests {
-    use doppel_cluster::{Endpoint, MemberState, Registration};
+    use doppel_cluster::{MemberState, Registration};
     use doppel_runtime::{ShardOptions, run_shard};
     use futures::FutureExt;
     use kafka_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse};
@@ -256,7 +256,8 @@ mod tests {
     fn a_lane_has_few_connections_a_bounded_queue_and_bounded_requests() {
         let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         let mut registration = Registration::local(NodeId(2));
-        registration.address = Endpoint::parse(&silent.local_addr().unwrap().to_string()).unwrap();
+        registration.address.host = "127.0.0.1".into();
+        registration.address.port = silent.local_addr().unwrap().port();
         let (epoch, state) = (NodeEpoch(1), MemberState::Active);
         let (to, security) = (
             &Member {

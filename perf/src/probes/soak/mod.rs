@@ -67,7 +67,7 @@ pub fn run(args: SoakArgs, binary: &Path, json: bool) -> Result<()> {
     mirror.create_mirror(MIRROR, source.node.address(), &[])?;
     mirror.start_mirror(MIRROR, &TOPICS.join(","))?;
 
-    let (began, mut samples) = (Instant::now(), Vec::new());
+    let (began, mut samples, mut rounds) = (Instant::now(), Vec::new(), Vec::new());
     while began.elapsed() < span {
         // After a stall the rounds go on at their pace, since a burst would be another load.
         let next = Instant::now() + Duration::from_secs(1) / ROUNDS_A_SECOND;
@@ -81,18 +81,30 @@ pub fn run(args: SoakArgs, binary: &Path, json: bool) -> Result<()> {
                 eprintln!("{seconds:>6} s  source: {source}  mirror: {mirror}");
             }
             samples.push(pair);
+            rounds.push(load.rounds);
             folder.check_reserve()?;
+            // An idle connection would be closed.
+            mirror.mirrored_bytes()?;
         }
         thread::sleep(next - Instant::now());
     }
-    eprintln!("{} rounds", load.rounds);
-    check_outcome(&load, &source.node, &mut mirror)?;
 
     let is_judged = span >= JUDGED_FROM.max(keep * KEEPS_A_JUDGED_RUN);
     let figures = sample::figures(&samples, is_judged);
     figure::print(&figures, ["second quarter", "last quarter"], json)?;
+    check_outcome(&load, &source.node, &mut mirror)?;
     let grown = Vec::from_iter(figures.iter().filter_map(|it| it.missed()));
     ensure!(grown.is_empty(), "these grew: {}", grown.join("; "));
+    // Less load at the end would hide growth.
+    let [early, late] = sample::quarters(&rounds).map(|it| it[it.len() - 1] - it[0]);
+    eprintln!(
+        "{} rounds, {early} in the second quarter and {late} in the last",
+        load.rounds
+    );
+    ensure!(
+        !is_judged || late >= early - early / 10,
+        "the load slowed down, so there is no verdict; run this on a quiet host, or lower --rate"
+    );
     match is_judged {
         true => eprintln!("the copy is the source's, and all stayed flat"),
         false => eprintln!("the copy is the source's; the run was too short for a verdict"),

@@ -62,10 +62,14 @@ fn disk_use(folder: &Path) -> (u64, u64) {
     uses.fold((0, 0), |sum, it| (sum.0 + it.0, sum.1 + it.1))
 }
 
+/// The second and the last. Neither is empty, unless `all` is.
+pub fn quarters<T>(all: &[T]) -> [&[T]; 2] {
+    [1, 3].map(|it| &all[all.len() * it / 4..(all.len() * (it + 1)).div_ceil(4)])
+}
+
 /// For at least one pair of samples, of the source and of the mirror, evenly spread over a run.
 pub fn figures(samples: &[[Sample; 2]], is_judged: bool) -> Vec<Figure> {
-    let count = samples.len();
-    let quarters = [1, 3].map(|it| &samples[count * it / 4..(count * (it + 1)).div_ceil(4)]);
+    let quarters = quarters(samples);
     let mut figures = Vec::new();
     for (side, node) in ["source", "mirror"].into_iter().enumerate() {
         for (place, (name, most)) in MEASURES.into_iter().enumerate() {

@@ -7,26 +7,24 @@ use crate::metadata::tests::select;
 
 #[test]
 #[ignore = "moves hundreds of megabytes"]
-fn the_largest_change_reaches_every_node_through_a_follower() {
+fn the_largest_change_is_stored() {
     run(async {
-        let cluster = Cluster::of(2, 1).await.patient().started().await;
         let change = |bytes: usize| {
             let around = serde_json::to_vec(&[select("absent", "", "")])
                 .unwrap()
                 .len();
             vec![select("absent", &"t".repeat(bytes - around), "")]
         };
-        let log = cluster.node(2).log();
+        let log = Machine::new(1).await.start_alone().await.unwrap();
         let past = log.propose(change(PROPOSAL_BYTES + 1)).await;
         assert!(matches!(past, Err(LogError::TooLarge { .. })));
-        // It is stored, and then refused by each node's image.
+        // It is stored, and then refused by the image.
         let outcomes = log.propose(change(PROPOSAL_BYTES)).await.unwrap();
         assert_eq!(
             outcomes,
             [Err(crate::Refusal::UnknownMirror("absent".into()))]
         );
         create(&log, 1).await;
-        cluster.converge(1).await;
     });
 }
 
@@ -57,7 +55,7 @@ fn the_pieces_of_a_snapshot_are_taken_up_to_its_limit() {
 #[ignore = "starts 201 nodes"]
 fn a_cluster_seats_nodes_up_to_its_limit() {
     doppel_runtime::raise_open_file_limit();
-    run(async {
+    let test = async {
         let cluster = Cluster::of(QUORUM_MEMBERS as i32 + 1, 1).await.patient();
         let (last, seated) = cluster.machines.split_last().unwrap();
         for machine in seated {
@@ -70,5 +68,7 @@ fn a_cluster_seats_nodes_up_to_its_limit() {
         );
         create(&cluster.node(1).log(), 1).await;
         cluster.converge(1).await;
-    });
+    };
+    let bounded = async { timeout(Duration::from_secs(1200), test).await };
+    run_control(bounded).unwrap().expect("the test ends");
 }
