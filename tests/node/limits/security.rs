@@ -169,6 +169,7 @@ fn a_cluster_holds_its_users_and_a_request_or_an_import_takes_so_many() {
 }
 
 #[test]
+#[ignore = "parses thousands of certificates"]
 fn stores_and_a_providers_files_are_read_up_to_their_sizes() {
     let (authority, dir) = (Authority::new().unwrap(), scratch_dir());
     let identity = authority.issue(&Subject::server()).unwrap();

@@ -20,6 +20,8 @@ use crate::folder::Folder;
 use crate::node::{MIRROR, MeasuredNode};
 use crate::{extent, figure, key_value};
 
+/// However slow the host is, each partition gets a sealed segment.
+const LEAST_ROUNDS: u64 = 12;
 const SAMPLES: u32 = 720;
 /// So many are printed as the run goes.
 const SHOWN_SAMPLES: u32 = 24;
@@ -68,7 +70,7 @@ pub fn run(args: SoakArgs, binary: &Path, json: bool) -> Result<()> {
     mirror.start_mirror(MIRROR, &TOPICS.join(","))?;
 
     let (began, mut samples, mut rounds) = (Instant::now(), Vec::new(), Vec::new());
-    while began.elapsed() < span {
+    while began.elapsed() < span || load.rounds < LEAST_ROUNDS {
         // After a stall the rounds go on at their pace, since a burst would be another load.
         let next = Instant::now() + Duration::from_secs(1) / ROUNDS_A_SECOND;
         let done = load.round();
