@@ -122,17 +122,19 @@ fn a_key_is_decrypted_with_up_to_the_limit_of_iterations() {
     use pkcs8::der::asn1::OctetStringRef;
     use pkcs8::pkcs5::pbes2::Parameters;
 
+    // A key must be a sequence in DER.
+    const KEY: &[u8] = &[0x30, 2, 5, 0];
     let open = |count| {
         let scheme = Parameters::generate_pbkdf2_sha256_aes256cbc(count, b"saltsalt", [0; 16]);
         let scheme = scheme.unwrap();
-        let sealed = scheme.encrypt("secret", b"the key").unwrap();
+        let sealed = scheme.encrypt("secret", KEY).unwrap();
         let info = EncryptedPrivateKeyInfoRef {
             encryption_algorithm: scheme.into(),
             encrypted_data: OctetStringRef::new(&sealed).unwrap(),
         };
         pkcs8(&info.to_der().unwrap(), "secret").map_err(|error| error.to_string())
     };
-    assert_eq!(open(PASSWORD_ITERATIONS).unwrap(), b"the key");
+    assert_eq!(open(PASSWORD_ITERATIONS).unwrap(), KEY);
     let refusal = open(PASSWORD_ITERATIONS + 1).unwrap_err();
     assert!(refusal.contains("the limit is 1000000"), "{refusal}");
 }
