@@ -37,7 +37,7 @@ pub(super) const INTERNAL: &str = "
     READ_AHEAD_BYTES READS_AHEAD LOGS_AT_ONCE MAILBOX_CALLS VERIFY_PARTITIONS GROUP_TIMERS_AT_ONCE SWEPT_BYTES
     ASKED_GROUPS SYNCED_AT_ONCE SHARE_PARTITIONS_AT_ONCE SHARE_STATES_A_CALL ACKNOWLEDGEMENT_WAIT_MS
     TRANSACTIONS_AT_ONCE SHARD_VALIDATION_BYTES RAFT_MESSAGE_BYTES SMALL_PEER_CALL_BYTES STREAMING_BYTES
-    STOP_NOTES_WAIT_MS TLS_READ_AHEAD_BYTES REFUSAL_PERIOD_MS LOGGED_NAME_BYTES
+    STOP_NOTES_WAIT_MS TLS_READ_AHEAD_BYTES REFUSAL_PERIOD_MS LOGGED_NAME_BYTES DISK_RETRY_MS
 ";
 
 rows! {
@@ -53,6 +53,7 @@ rows! {
     "client connections" [3, 8] "a_connection_past_a_limit about_three_eighths";
     "connections from one address" [] "a_connection_past_a_limit";
     "a connection that neither" [default("connections.max.idle.ms")] "a_silent_connection_is_closed";
+    "an idle connection" [DEAD_PEER_MS] "every_stream_probes_its_peer";
     "partitions on a node" [PARTITIONS] "a_node_holds_its_partitions";
     "topics of which" [UNREMOVED_TOPICS] "removals_that_a_node_owes";
     "topics in one CreateTopics" [same(CREATED_TOPICS, ALTERED_TOPICS)] "one_request_makes_grows";
