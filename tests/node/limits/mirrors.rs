@@ -105,7 +105,7 @@ fn patterns_are_taken_up_to_their_compiled_sizes() {
 
 #[test]
 #[ignore = "makes thousands of calls"]
-fn a_node_takes_its_mirrors_and_a_mirror_its_selections_and_settings() {
+fn a_node_takes_its_mirrors_and_a_mirror_its_selections() {
     let (source, mut node) = (Capped::at(256), Capped::at(512));
     source.wire().create_topic("t", 1);
     (1..MIRRORS).for_each(|it| drop(create(&node, &format!("m{it}"), &source).unwrap()));
@@ -117,16 +117,33 @@ fn a_node_takes_its_mirrors_and_a_mirror_its_selections_and_settings() {
     (1..SELECTIONS).for_each(|it| drop(numbered(it).unwrap()));
     assert_admin_edge(SELECTIONS, numbered);
 
-    // Each of these starts has the default list of excluded topics too.
+    node.crash_and_restart();
+    source.wire().append("t", 0, &batch::plain(&["v"]));
+    node.wait_for_end("m1", 1);
+}
+
+#[test]
+#[ignore = "stores megabytes of lists"]
+fn a_mirror_stores_a_mebibyte_of_lists_and_one_of_settings() {
+    let (source, node) = (Capped::at(128), Capped::at(256));
+    for name in ["m2", "m3", "m4"] {
+        create(&node, name, &source).unwrap();
+    }
+    // Each start excludes a topic of one letter, since a list alone cannot pass its own limit.
     for (mirror, more) in [("m2", 0), ("m3", 1)] {
         source.wire().create_topic(mirror, 1);
         let lists = SELECTION_BYTES / LIST_BYTES;
         let list = |number: usize, more: usize| {
-            let first = format!("{mirror},n{number}-.*,");
-            first.clone() + &"n".repeat(LIST_BYTES - "__.*".len() - first.len() + more)
+            let last = format!(",n{number}-.*");
+            let gap = LIST_BYTES + more - "x".len() - mirror.len() - last.len();
+            format!("{mirror}{}{last}", " ".repeat(gap))
         };
-        (1..lists).for_each(|it| drop(start(&node, mirror, &list(it, 0)).unwrap()));
-        let last = start(&node, mirror, &list(0, more));
+        let start = |topics: String| {
+            let request = json!({ "name": mirror, "topics": topics, "exclude": "x" });
+            node.wire().admin::<StartMirror>(request)
+        };
+        (1..lists).for_each(|it| drop(start(list(it, 0)).unwrap()));
+        let last = start(list(0, more));
         assert_eq!(
             last.is_err_and(|it| it.contains(&SELECTION_BYTES.to_string())),
             more > 0
@@ -149,10 +166,6 @@ fn a_node_takes_its_mirrors_and_a_mirror_its_selections_and_settings() {
         let set = BTreeMap::from_iter(values);
         (node.wire()).admin::<AlterMirror>(json!({ "name": "m4", "set": set }))
     });
-
-    node.crash_and_restart();
-    source.wire().append("t", 0, &batch::plain(&["v"]));
-    node.wait_for_end("m1", 1);
 }
 
 #[test]

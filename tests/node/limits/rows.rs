@@ -38,6 +38,7 @@ pub(super) const INTERNAL: &str = "
     ASKED_GROUPS SYNCED_AT_ONCE SHARE_PARTITIONS_AT_ONCE SHARE_STATES_A_CALL ACKNOWLEDGEMENT_WAIT_MS
     TRANSACTIONS_AT_ONCE SHARD_VALIDATION_BYTES RAFT_MESSAGE_BYTES SMALL_PEER_CALL_BYTES STREAMING_BYTES
     STOP_NOTES_WAIT_MS TLS_READ_AHEAD_BYTES REFUSAL_PERIOD_MS LOGGED_NAME_BYTES DISK_RETRY_MS
+    DAMAGED_PLACES SUSPECTED_PLACES REPAIR_SEARCH_BYTES
 ";
 
 rows! {
@@ -85,11 +86,11 @@ rows! {
     "resources in one" [ALTERED_RESOURCES] "one_request_makes_grows";
     "the pause" [THROTTLE_TIME_MS] "a_quota_asks_for_no_longer";
     "mirrors" [MIRRORS] "a_node_takes_its_mirrors";
-    "different `start`" [SELECTIONS, SELECTION_BYTES] "a_node_takes_its_mirrors";
+    "different `start`" [SELECTIONS, SELECTION_BYTES] "a_node_takes_its_mirrors a_mirror_stores_a_mebibyte";
     "topics that a mirror remembers" [DROPPED_TOPICS] "removals_that_a_node_owes";
     "skipped topics" [SYNC_NOTES] "notes_past_the_limit";
     "a topic or mirror name" [NAME_BYTES] "topic_names_that_are_paths a_mirrors_name_settings";
-    "a settings file" [SETTINGS_FILE_BYTES] "a_node_runs_with_the_most_folders a_node_takes_its_mirrors";
+    "a settings file" [SETTINGS_FILE_BYTES] "a_node_runs_with_the_most_folders a_mirror_stores_a_mebibyte";
     "a list of topics" [same(LIST_BYTES, SETTING_VALUE_BYTES)] "a_mirrors_name_settings";
     "a compiled pattern" [PATTERN_PROGRAM_BYTES, LIST_PROGRAM_BYTES] "patterns_are_taken_up_to";
     "an admin request" [ADMIN_REQUEST_BYTES] "names_values_and_small";
@@ -153,6 +154,7 @@ rows! {
     "records that have been read" [UNSENT_BYTES, LEAST_FETCH_BYTES] "stalled_consumers_make what_is_unsent";
     "the same for followers" [] "what_is_unsent";
     "the keys of a compaction" [KEY_MAP_MIN_BYTES, KEY_MAP_MAX_BYTES] "a_full_map_takes_newer";
+    "the [scrub]" [SCRUB_STEP_BYTES, REPAIR_BYTES] "";
     "mapped indexes" [MAPPED_INDEXES] "compaction_merges_so_many";
     "open files" [OPEN_FILES] "compaction_merges_so_many";
 

@@ -83,6 +83,8 @@ fn calls_wait_so_long_for_a_leader_and_for_the_controller() {
     lasting(LEADER_WAIT_MS, || cluster[asked].cli("mirror verify dr")).exits(1);
 
     cluster[third].kill().unwrap();
+    // The controller may still take this one, before it finds that it has lost its majority.
+    cluster[asked].wire().call(7, &create_request("u", 1, &[]));
     for (asked_ms, limit_ms) in [(2000, 2000), (i32::MAX, CONTROLLER_WAIT_MS)] {
         let request = create_request("u", 1, &[]).with_timeout_ms(asked_ms);
         let response = lasting(limit_ms, || cluster[asked].wire().call(7, &request));

@@ -95,18 +95,18 @@ pub fn run(args: SoakArgs, binary: &Path, json: bool) -> Result<()> {
     let figures = sample::figures(&samples, is_judged);
     figure::print(&figures, ["second quarter", "last quarter"], json)?;
     check_outcome(&load, &source.node, &mut mirror)?;
-    let grown = Vec::from_iter(figures.iter().filter_map(|it| it.missed()));
-    ensure!(grown.is_empty(), "these grew: {}", grown.join("; "));
-    // Less load at the end would hide growth.
+    // Less load at the end would hide growth, and more would pass for it.
     let [early, late] = sample::quarters(&rounds).map(|it| it[it.len() - 1] - it[0]);
     eprintln!(
         "{} rounds, {early} in the second quarter and {late} in the last",
         load.rounds
     );
     ensure!(
-        !is_judged || late >= early - early / 10,
-        "the load slowed down, so there is no verdict; run this on a quiet host, or lower --rate"
+        !is_judged || late.abs_diff(early) <= early / 20,
+        "the load was not steady, so there is no verdict; run this on a quiet host, or lower --rate"
     );
+    let grown = Vec::from_iter(figures.iter().filter_map(|it| it.missed()));
+    ensure!(grown.is_empty(), "these grew: {}", grown.join("; "));
     match is_judged {
         true => eprintln!("the copy is the source's, and all stayed flat"),
         false => eprintln!("the copy is the source's; the run was too short for a verdict"),
