@@ -153,7 +153,9 @@ impl Load {
         batch.push(now_ms(), Some(key.as_bytes()), Some(&self.value(100)));
         let write = produce::request(TRANSACTIONAL, partition as i32, -1, batch.finish())
             .with_transactional_id(Some(id.clone().into()));
-        accepted(produce::answer(&client.call(PRODUCE_VERSION, &write)?)?.error_code)?;
+        until("the transaction's write is taken", || {
+            accepted(produce::answer(&client.call(PRODUCE_VERSION, &write)?)?.error_code)
+        })?;
         if is_abandoned {
             return Ok(());
         }

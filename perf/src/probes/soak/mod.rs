@@ -36,7 +36,7 @@ pub struct SoakArgs {
     /// How long; there is a verdict from 20 minutes, and 20 times --keep, on
     #[arg(long, value_name = "N", default_value_t = 60.0, value_parser = minutes)]
     minutes: f64,
-    /// How long records, tombstones, producers and transactional IDs are kept
+    /// How long records, tombstones and producers are kept; transactional IDs too, from 30 on
     #[arg(long, value_name = "SECONDS", default_value_t = 60, value_parser = value_parser!(u32).range(1..=86_400))]
     keep: u32,
     /// What is written to the topic with retention, each second
@@ -130,7 +130,7 @@ fn start_node(
         .set("offsets.retention.minutes", keep.as_secs().div_ceil(60))
         .set("transaction.state.log.num.partitions", 2)
         .set("transaction.state.log.segment.bytes", 256 << 10)
-        .set("transactional.id.expiration.ms", keep_ms)
+        .set("transactional.id.expiration.ms", keep_ms.max(30_000))
         .set("producer.id.expiration.ms", keep_ms)
         .set("log.cleaner.delete.retention.ms", keep_ms)
         .set("metadata.log.max.record.bytes.between.snapshots", 64 << 10);
