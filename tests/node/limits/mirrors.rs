@@ -89,6 +89,9 @@ fn patterns_are_taken_up_to_their_compiled_sizes() {
         alter(json!({ "groups.exclude": list.join(",") }))
     });
 
+    // A start compiles the mirror's settings too.
+    alter(json!({ "groups.exclude": "g" })).unwrap();
+
     // So it is for the patterns of all of a mirror's starts.
     source.wire().create_topic("t", 1);
     let lists = |numbers: std::ops::Range<usize>| {
