@@ -95,12 +95,9 @@ mod tests {
     use std::net::TcpListener;
     use std::path::Path;
 
-    use futures::future::try_join_all;
-
     use super::*;
     use crate::{
-        Disk, Frozen, Open, ShardDisk, ShardNetwork, ShardOptions, on_own_thread,
-        raise_open_file_limit, run_shard,
+        Disk, Open, ShardDisk, ShardNetwork, ShardOptions, raise_open_file_limit, run_shard,
     };
 
     fn descriptors_of(path: &Path) -> usize {
@@ -154,32 +151,29 @@ mod tests {
         assert_eq!(sizes, [0, 7]);
     }
 
+    /// Closed all at once, a thousand fail a sync in only a few runs of a hundred. So this watches the pace.
     #[test]
-    fn a_crowd_of_connections_that_ends_fails_no_sync() {
-        const CROWD: usize = 1000;
+    fn a_crowd_of_streams_is_closed_a_few_on_each_trip() {
+        const CROWD: usize = 8 * STREAMS_A_TRIP;
         raise_open_file_limit();
-        let folder = tempfile::tempdir().unwrap();
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let connect = |_| {
             let client = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+            client.set_nonblocking(true).unwrap();
             let stream = ShardNetwork::adopt(listener.accept().unwrap().0);
             (client, stream.unwrap())
         };
         let test = async {
-            let path = folder.path().join("file");
-            let file = ShardDisk.open(&path, Open::Create).await.unwrap();
-            file.write_at(Frozen::padded_copy(b"x"), 0).await.unwrap();
-            for _ in 0..4 {
-                let (mut clients, streams): (Vec<_>, Vec<_>) = (0..CROWD).map(connect).unzip();
+            let (mut clients, streams): (Vec<_>, Vec<_>) = (0..CROWD).map(connect).unzip();
+            turn::trip().await;
+            drop(streams);
+            for trips in 1.. {
                 turn::trip().await;
-                let mut last = clients.pop().unwrap();
-                // So the slots that come free first are the last to be cancelled.
-                clients.reverse();
-                drop((clients, streams));
-                turn::trip().await;
-                try_join_all((0..CROWD).map(|_| file.sync())).await.unwrap();
-                let closed = on_own_thread("client", move || last.read(&mut [0]).unwrap());
-                assert_eq!(closed.await.unwrap(), 0);
+                clients.retain_mut(|it| it.read(&mut [0]).is_err());
+                assert!(CROWD - clients.len() <= (trips + 1) * STREAMS_A_TRIP);
+                if clients.is_empty() {
+                    break;
+                }
             }
         };
         run_shard(ShardOptions::default(), test).unwrap();
