@@ -50,6 +50,15 @@ pub(super) struct LastSegment {
     pub(super) rest: Option<Offset>,
 }
 
+impl Plan {
+    /// Whether it names a folder of `diverged/`, and has just the bytes of its last block.
+    pub(super) fn is_sound(&self) -> bool {
+        let fits = |it: &LastSegment| it.last_block.len() as u64 == it.bytes - align_down(it.bytes);
+        Path::new(&self.label).file_name() == Some(self.label.as_ref())
+            && self.last.iter().all(fits)
+    }
+}
+
 impl Log {
     /// Moves the batches from the one that holds `offset` on to `diverged/<log>/<label>/`, durably, and
     /// gives the offsets that went. `label` must be a plain name. It gets a number if an earlier cut has it.

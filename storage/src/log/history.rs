@@ -58,6 +58,10 @@ impl History {
     }
 
     pub(super) fn from_file(file: &[u8]) -> Option<Self> {
+        Self::decode(file).filter(|it| it.cut.as_ref().is_none_or(Plan::is_sound))
+    }
+
+    fn decode(file: &[u8]) -> Option<Self> {
         let Some(content) = sealed::unseal(KIND, file) else {
             return postcard::from_bytes(sealed::unseal(KIND_1, file)?).ok();
         };
@@ -176,4 +180,28 @@ fn version_1_stays_readable_and_has_counted_no_cut() {
         [3, 4, 5].map(|it| history.counted.has(it)),
         [false, true, false]
     );
+}
+
+#[test]
+fn a_cut_that_would_leave_its_folder_or_its_block_is_refused_though_its_checksum_holds() {
+    let is_read = |label: &str, last_block_bytes| {
+        let last = super::cut::LastSegment {
+            base_offset: Offset(0),
+            bytes: 4100,
+            last_block: vec![1; last_block_bytes],
+            rest: None,
+        };
+        let (label, last, snapshot) = (label.to_owned(), Some(last), Vec::new());
+        let history = History {
+            cut: Some(Plan {
+                label,
+                last,
+                snapshot,
+            }),
+            ..History::default()
+        };
+        History::from_file(&history.to_file()).is_some()
+    };
+    assert!(is_read("1-a_b.2", 4));
+    assert!(!is_read("1", 5) && ["", "..", "/a", "../t-1"].iter().all(|it| !is_read(it, 4)));
 }

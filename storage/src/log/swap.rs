@@ -28,7 +28,8 @@ pub(super) struct Progress {
 
 impl Progress {
     pub(super) fn from_file(file: &[u8]) -> Option<Self> {
-        postcard::from_bytes(sealed::unseal(KIND, file)?).ok()
+        let progress: Self = postcard::from_bytes(sealed::unseal(KIND, file)?).ok()?;
+        (progress.swap.is_none_or(|it| it.from <= it.to)).then_some(progress)
     }
 }
 
@@ -151,5 +152,16 @@ impl Log {
         }
         self.close_segment(base_offset);
         Ok(())
+    }
+}
+
+#[test]
+fn a_swap_that_runs_backwards_is_refused_though_its_checksum_holds() {
+    for (to, is_sound) in [(6, true), (4, false)] {
+        let (from, to, segment) = (Offset(5), Offset(to), None);
+        let (clean_to, swap) = (from, Some(Swap { from, to, segment }));
+        let content = postcard::to_stdvec(&Progress { clean_to, swap }).unwrap();
+        let read = Progress::from_file(&sealed::seal(KIND, &content));
+        assert_eq!(read.is_some(), is_sound);
     }
 }
