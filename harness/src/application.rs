@@ -27,8 +27,20 @@ pub struct Application {
 impl Application {
     /// Kafka's own clients, and Kafka Streams.
     pub fn java<E: DeserializeOwned + Send + 'static>(events: Sender<E>) -> Result<Self> {
-        let sources = sources("java/doppel/application")?;
-        Self::start(kafka::application_command(&sources)?, events)
+        Self::java_package("application", events)
+    }
+
+    /// The clients of the fault run.
+    pub fn for_faults<E: DeserializeOwned + Send + 'static>(events: Sender<E>) -> Result<Self> {
+        Self::java_package("faults", events)
+    }
+
+    fn java_package<E>(package: &str, events: Sender<E>) -> Result<Self>
+    where
+        E: DeserializeOwned + Send + 'static,
+    {
+        let sources = sources(&format!("java/doppel/{package}"))?;
+        Self::start(kafka::application_command(package, &sources)?, events)
     }
 
     pub fn sarama<E: DeserializeOwned + Send + 'static>(events: Sender<E>) -> Result<Self> {
@@ -82,6 +94,15 @@ impl Application {
             child,
             log,
         })
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// The end of the process's log.
+    pub fn tail(&self) -> String {
+        self.log.tail()
     }
 
     pub fn send(&mut self, command: &impl Serialize) -> Result<()> {

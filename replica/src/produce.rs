@@ -65,7 +65,12 @@ impl Partition {
             self.check_enough_replicas()?;
         }
         let (log, stamp, term) = (self.log()?, Stamp::of(&header), self.term());
-        let admission = log.producers().admit(&header, guard);
+        let admission = match log.producers().admit(&header, guard) {
+            Admission::Duplicate { .. } if doppel_runtime::Planted::NoDeduplication.is_on() => {
+                Admission::Append
+            }
+            admission => admission,
+        };
         let (base_offset, append_time_ms) = match admission {
             Admission::Append => {
                 let header = self.place(header, log.end_offset());

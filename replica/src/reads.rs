@@ -53,6 +53,9 @@ pub enum OffsetQuery {
 
 pub(crate) fn visible_end(log: &Log, isolation: Isolation) -> Offset {
     match isolation {
+        Isolation::ReadUncommitted if doppel_runtime::Planted::DirtyRead.is_on() => {
+            log.readable_offset()
+        }
         Isolation::ReadUncommitted => log.high_watermark(),
         Isolation::ReadCommitted => log.last_stable_offset(),
     }
@@ -83,7 +86,9 @@ impl Partition {
         // Before the offsets are taken, so that no change falls in between.
         self.watchers.add(watcher);
         let mut reply = PartitionReply {
-            aborted: (consumer.isolation == Isolation::ReadCommitted).then(Vec::new),
+            aborted: (consumer.isolation == Isolation::ReadCommitted)
+                .then(Vec::new)
+                .filter(|_| !doppel_runtime::Planted::NoAbortList.is_on()),
             ..self.empty_reply(log)
         };
         let placed = self.divergence(log, request);

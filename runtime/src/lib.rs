@@ -18,6 +18,7 @@ mod loan;
 mod mailbox;
 mod network;
 mod numa;
+mod planted;
 mod pool;
 mod relay;
 mod ring_workers;
@@ -39,6 +40,7 @@ pub use ids::{
 pub use latency::{Distribution, Latencies};
 pub use mailbox::{Gone, Inbox, Mailbox, mailbox};
 pub use network::Network;
+pub use planted::Planted;
 pub use pool::{Borrower, Charge, Draining, Pool, SetAside};
 pub use relay::{across_threads, on_own_thread};
 pub use ring_workers::keep_ring_workers_here;

@@ -17,6 +17,7 @@ mod comparison;
 mod crashes;
 mod differential;
 mod failover;
+mod fault_run;
 mod features;
 mod groups;
 mod java_clients;

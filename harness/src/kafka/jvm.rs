@@ -101,11 +101,11 @@ pub fn mirror_maker_command() -> Result<Command> {
     Ok(command)
 }
 
-/// The command for the Java application, given its source files as (name, text).
-pub(crate) fn application_command(sources: &[(String, String)]) -> Result<Command> {
-    let classes = jars::compile("java-application", sources, Release::STREAMS)?;
+/// The command for the Java program in `doppel.<package>`, given its source files as (name, text).
+pub(crate) fn application_command(package: &str, sources: &[(String, String)]) -> Result<Command> {
+    let classes = jars::compile(&format!("java-{package}"), sources, Release::STREAMS)?;
     let mut command = java_with(classes, &[Release::STREAMS], Jvm::SMALL)?;
-    command.arg("doppel.application.Main");
+    command.arg(format!("doppel.{package}.Main"));
     Ok(command)
 }
 

@@ -92,7 +92,10 @@ impl Machine {
             Whereabouts::Led(lead) => lead.epoch.max(facts.leader_epoch),
             _ => facts.leader_epoch,
         };
-        let unseen_epoch = seen_epoch.max(self.batch_epoch).raised_by(UNSEEN_ELECTIONS);
+        let unseen_epoch = match doppel_runtime::Planted::NoEpochBump.is_on() {
+            true => facts.leader_epoch,
+            false => seen_epoch.max(self.batch_epoch).raised_by(UNSEEN_ELECTIONS),
+        };
         let before = self.failover();
         Failover {
             offset: log.mirrored_end,

@@ -88,7 +88,7 @@ impl Machine {
                 Some(_) => IDLE,
             };
         }
-        match self.retry_at(from).filter(|&at_ms| at_ms > facts.now_ms) {
+        match self.retry_at(from, facts.now_ms) {
             None => Action::Fetch {
                 from,
                 compare: self.agreed_with != Some(from),

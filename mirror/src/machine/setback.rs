@@ -1,6 +1,8 @@
 //! What a halted fetch means: wait for it to pass, try a limited number of times, have the logs
 //! compared, or fail.
 
+use std::ops::Range;
+
 use doppel_net::admin::OffsetRange;
 use doppel_net::error_name;
 use doppel_replica::fetcher::{Halt, backoff, reconnect_backoff};
@@ -57,7 +59,7 @@ pub(super) struct Setback {
     attempts: u32,
     /// Where it happened, and when to try there again. Another leader is tried at once.
     lead: Lead,
-    retry_at_ms: i64,
+    waits_ms: Range<i64>,
     /// The log's end at the time. Once it has grown, the setback is over.
     end: Offset,
     /// Whether an answer without records shows that it is over too.
@@ -218,7 +220,7 @@ impl Machine {
             cause,
             attempts,
             lead,
-            retry_at_ms: now_ms.saturating_add(wait.as_millis() as i64),
+            waits_ms: now_ms..now_ms.saturating_add(wait.as_millis() as i64),
             end,
             ends_on_answer,
         });
@@ -240,9 +242,13 @@ impl Machine {
         }
     }
 
-    pub(super) fn retry_at(&self, lead: Lead) -> Option<i64> {
-        let setback = self.setback.as_ref().filter(|last| last.lead == lead);
-        setback.map(|last| last.retry_at_ms)
+    /// When the wait ends, if there is one. A clock that has been set back to before it ends it too.
+    pub(super) fn retry_at(&self, lead: Lead, now_ms: i64) -> Option<i64> {
+        let is_waiting = |last: &&Setback| last.lead == lead && last.waits_ms.contains(&now_ms);
+        self.setback
+            .as_ref()
+            .filter(is_waiting)
+            .map(|last| last.waits_ms.end)
     }
 }
 

@@ -9,6 +9,7 @@ use super::{TokioNetwork, submitted};
 use crate::Frozen;
 use crate::buffer::Memory;
 use crate::disk::resume::{repeat, repeat_sync};
+use crate::disk::undo::watched;
 use crate::disk::{Disk, FILE_MODE, File, Io, Mapping, Open, blocking};
 
 /// The real disk, from the control core. The few calls that its ring lacks touch only metadata,
@@ -36,7 +37,7 @@ impl Disk for ControlDisk {
                 .open(path)?;
             blocking::forget_cached(&plain)?;
             let ring = tokio_uring::fs::File::from_std(plain.try_clone()?);
-            Ok(Rc::new(ControlFile { ring, plain }) as Rc<dyn File>)
+            Ok(watched(Rc::new(ControlFile { ring, plain }), path))
         })
     }
 

@@ -6,6 +6,7 @@ pub(crate) mod resume;
 mod sim;
 mod sim_file;
 mod sim_state;
+pub(crate) mod undo;
 
 use std::io;
 use std::path::Path;

@@ -10,6 +10,7 @@ use super::cancel::to_its_end;
 use super::file::ShardFile;
 use super::{ShardNetwork, os_error};
 use crate::disk::resume::{repeat, repeat_sync};
+use crate::disk::undo::watched;
 use crate::disk::{Disk, File, Io, Mapping, Open, blocking};
 
 pub struct ShardDisk;
@@ -29,7 +30,7 @@ impl Disk for ShardDisk {
         let path = path.to_owned();
         to_its_end(async move {
             let file = repeat::<ShardNetwork, _>(async || ShardFile::open(&path, how).await);
-            Ok(Rc::new(file.await?) as Rc<dyn File>)
+            Ok(watched(Rc::new(file.await?), &path))
         })
     }
 

@@ -300,7 +300,9 @@ impl Journal {
         let (Some((written, path)), frame) = (unsynced, self.written.get()) else {
             return;
         };
-        if let Err(error) = written.sync().await.during("sync", &path) {
+        if !doppel_runtime::Planted::NoSync.is_on()
+            && let Err(error) = written.sync().await.during("sync", &path)
+        {
             return self.fail(error);
         }
         self.synced.set(frame);

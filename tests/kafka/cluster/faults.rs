@@ -65,7 +65,7 @@ fn cut_off_a_leader(board: &Switchboard, cluster: &Cluster, victim: i32, progres
         ensure!(answer.error_code == 0, "{answer:?}");
         Ok((partition, answer.base_offset + 1))
     });
-    progress.in_a_transaction(|| board.cut_off(cluster, victim));
+    progress.in_a_transaction(|| board.cut_off(victim));
     for (acks, expected) in [(1, 0), (-1, RequestTimedOut.code())] {
         let request = produce_request(BAIT, [(partition, batch::plain(&["doomed"]))]);
         let response = wire.call(
@@ -81,7 +81,7 @@ fn cut_off_a_leader(board: &Switchboard, cluster: &Cluster, victim: i32, progres
     progress.go_on();
     let shown = wire.fetch(BAIT, partition, end - 1);
     assert_eq!((shown.high_watermark, batches(&shown).len()), (end, 1));
-    board.mend();
+    board.mend(victim);
     cluster.await_nodes(ALL);
     cluster.await_copies(&ALL, &cluster[victim % 3 + 1], BAIT);
     assert_eq!(
@@ -130,7 +130,7 @@ fn nothing_acknowledged_is_lost_and_nothing_else_is_shown_when_any_one_node_fail
                 Blow::Kill => {
                     progress.in_a_transaction(|| cluster[victim].kill().unwrap());
                     progress.go_on();
-                    cluster[victim].restart().unwrap();
+                    board.restart(cluster, victim);
                 }
             }
             recover(cluster, progress);

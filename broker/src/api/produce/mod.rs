@@ -148,7 +148,7 @@ async fn acknowledge(
         return partition.check_term(term);
     };
     partition.stored(end, Durability::Synced).await?;
-    if partition.high_watermark() >= end {
+    if partition.high_watermark() >= end || doppel_runtime::Planted::EarlyAnswer.is_on() {
         return partition.check_term(term);
     }
     let left = deadline.saturating_duration_since(Instant::now());

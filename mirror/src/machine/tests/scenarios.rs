@@ -86,6 +86,16 @@ fn a_moving_leader_is_retried_for_ever_and_a_new_one_at_once() {
 }
 
 #[test]
+fn a_clock_that_is_set_back_does_not_lengthen_a_wait() {
+    let mut world = World::mirroring();
+    let moved = Halt::Refused(ResponseError::NotLeaderOrFollower.code());
+    world.halt_and_settle(moved).expect("it backs off");
+    world.now_ms -= 3_600_000;
+    world.settle();
+    assert!(world.fetch.is_some());
+}
+
+#[test]
 fn other_errors_back_off_then_fail_until_recovered() {
     let mut world = World::mirroring();
     let mut waits = Vec::new();
