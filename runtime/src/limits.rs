@@ -114,12 +114,16 @@ pub const JOURNAL_QUEUE_BYTES: usize = 4 * MIB;
 pub const JOURNAL_BYTES: usize = 64 * MIB;
 /// One step of preallocation.
 pub const PREALLOCATION_BYTES: usize = 64 * MIB;
-/// What a shard appends between checkpoints, and so about the most that its recovery reads.
+/// The most that a shard appends between checkpoints, and so about the most that its recovery reads.
 pub const CHECKPOINT_INTERVAL_BYTES: usize = 4096 * MIB;
+/// The least that is worth a checkpoint whose only purpose is a short recovery.
+pub const CHECKPOINT_LEAST_BYTES: usize = 64 * MIB;
 /// A checkpoint snapshots the logs that have grown by this much. The others are quick to scan.
 pub const SNAPSHOT_AFTER_BYTES: usize = MIB;
 /// How much further its busy logs may grow before their snapshots, all together.
 pub const SNAPSHOT_SLACK_BYTES: usize = 512 * MIB;
+/// The same for each of them.
+pub const SNAPSHOT_LOG_SLACK_BYTES: usize = 4 * MIB;
 /// The least distance between index entries.
 pub const INDEX_INTERVAL_BYTES: usize = 32 * KIB;
 /// The entries of one segment's index. At the limit the interval doubles.

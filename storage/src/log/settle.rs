@@ -4,7 +4,9 @@ use std::path::Path;
 use std::rc::Rc;
 
 use doppel_runtime::Open;
-use doppel_runtime::limits::{SNAPSHOT_AFTER_BYTES, SNAPSHOT_SLACK_BYTES};
+use doppel_runtime::limits::{
+    SNAPSHOT_AFTER_BYTES, SNAPSHOT_LOG_SLACK_BYTES, SNAPSHOT_SLACK_BYTES,
+};
 
 use super::{Head, Log, SNAPSHOT_FILE, segment_path};
 use crate::{StorageError, replace_file};
@@ -38,7 +40,8 @@ impl Log {
         // A log that still has a tail is in the new journal, so the next checkpoint comes back to it.
         let slack = match self.state.borrow().head.tail.is_empty() {
             true => 0,
-            false => SNAPSHOT_SLACK_BYTES / self.store.settling_logs.get().max(1),
+            false => SNAPSHOT_LOG_SLACK_BYTES
+                .min(SNAPSHOT_SLACK_BYTES / self.store.settling_logs.get().max(1)),
         };
         if self.state.borrow().since_snapshot_bytes >= SNAPSHOT_AFTER_BYTES.max(slack) {
             if rest == Rest::KeepLastBlock {

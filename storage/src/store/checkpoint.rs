@@ -3,7 +3,8 @@
 use std::rc::{Rc, Weak};
 
 use doppel_runtime::limits::{
-    BLOCK_BYTES, CHECKPOINT_INTERVAL_BYTES, LOGS_AT_ONCE, SHARD_TAIL_BYTES,
+    BLOCK_BYTES, CHECKPOINT_INTERVAL_BYTES, CHECKPOINT_LEAST_BYTES, LOGS_AT_ONCE, SHARD_TAIL_BYTES,
+    SNAPSHOT_LOG_SLACK_BYTES,
 };
 use doppel_runtime::spawn;
 use futures::{StreamExt, stream};
@@ -11,6 +12,9 @@ use futures::{StreamExt, stream};
 use super::Store;
 use crate::log::Rest;
 use crate::{StorageError, journal};
+
+/// Two seconds.
+const CHECKPOINT_TICKS: u64 = 4;
 
 impl Store {
     /// Moves what the journal holds into the segments, and starts another journal file.
@@ -109,7 +113,7 @@ impl Store {
     pub(super) fn checkpoint_if_due(self: &Rc<Self>) {
         let due = self.journal.is_long()
             || self.spare_tail_bytes() >= SHARD_TAIL_BYTES
-            || self.since_checkpoint_bytes.get() >= CHECKPOINT_INTERVAL_BYTES;
+            || self.has_much_to_recover();
         if due && self.journal.check().is_ok() && !self.checkpointing.replace(true) {
             let store = self.clone();
             spawn(async move {
@@ -118,6 +122,17 @@ impl Store {
                 store.end_checkpoint();
             });
         }
+    }
+
+    /// Keeps what a recovery reads to the last seconds' appends, as far as that is worth a checkpoint.
+    fn has_much_to_recover(&self) -> bool {
+        let (bytes, age) = (
+            self.since_checkpoint_bytes.get(),
+            self.ticks.get() - self.checkpoint_tick.get(),
+        );
+        let worthwhile =
+            CHECKPOINT_LEAST_BYTES.max(self.journal.log_count() * SNAPSHOT_LOG_SLACK_BYTES);
+        bytes >= CHECKPOINT_INTERVAL_BYTES || (age >= CHECKPOINT_TICKS && bytes >= worthwhile)
     }
 
     fn end_checkpoint(&self) {
@@ -129,6 +144,7 @@ impl Store {
     async fn settle_logs(&self, closing: bool) -> Result<(), StorageError> {
         self.journal.check()?;
         self.since_checkpoint_bytes.set(0);
+        self.checkpoint_tick.set(self.ticks.get());
         let (old_journal, mut logs) = self.journal.next_generation(self);
         if closing {
             logs.append(&mut self.with_room_ahead.borrow_mut());

@@ -67,6 +67,7 @@ pub struct Store {
     /// The logs that have space set aside in their segment, or a tail in the pool.
     with_room_ahead: RefCell<Logs>,
     since_checkpoint_bytes: Cell<usize>,
+    checkpoint_tick: Cell<u64>,
     checkpointing: Cell<bool>,
     /// The logs of the checkpoint under way.
     pub(crate) settling_logs: Cell<usize>,
@@ -112,6 +113,7 @@ impl Store {
             syncing: Default::default(),
             with_room_ahead: RefCell::default(),
             since_checkpoint_bytes: Cell::new(0),
+            checkpoint_tick: Cell::new(0),
             checkpointing: Cell::new(false),
             settling_logs: Cell::new(0),
             stale_journal: RefCell::default(),

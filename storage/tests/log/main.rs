@@ -1,6 +1,7 @@
 //! Logs on the simulated disk, under the real storage code.
 
 mod bench;
+mod checkpoints;
 mod compaction;
 mod cuts;
 mod deletion;
