@@ -86,6 +86,7 @@ pub fn run(seed: u64, options: &Options) -> Result<Report> {
         .findings
         .retain(|it| has_converged || !is_unfinished(it));
     stage.has_crashed();
+    stage.look_for_damage()?;
     report.findings.splice(..0, lock(&stage.findings).drain(..));
     report.count(&stage);
     report.seconds = began.elapsed().as_secs();

@@ -43,6 +43,9 @@ const DOPPEL_SETTINGS: &[(&str, &str)] = &[
     ("broker.session.timeout.ms", "2000"),
     ("controller.quorum.election.timeout.ms", "500"),
     ("controller.quorum.fetch.timeout.ms", "1000"),
+    // So that the scrub runs beside every fault. It must find nothing.
+    ("log.initial.task.delay.ms", "0"),
+    ("log.scrub.interval.ms", "5000"),
     ("mirror.failed.retry.max.attempts", "200"),
     ("mirror.failed.retry.max.backoff.ms", "1000"),
     ("mirror.group.offset.sync.interval.ms", "500"),

@@ -141,6 +141,21 @@ impl Stage {
             .is_some()
     }
 
+    /// No fault here harms a byte that was synced, so neither recovery nor the scrub may meet any damage.
+    pub fn look_for_damage(&self) -> Result<()> {
+        for machine in self.sites.iter().flat_map(Site::machines) {
+            if let Some(line) = machine
+                .node
+                .log()?
+                .lines()
+                .find(|it| it.contains("damaged"))
+            {
+                self.find(Kind::Damage, line.to_owned());
+            }
+        }
+        Ok(())
+    }
+
     /// Fails unless every node lists all nodes, and all replicas as in sync.
     pub fn check_whole(&self, side: Side) -> Result<()> {
         for (id, address) in (1..).zip(&self.site(side).addresses) {

@@ -26,6 +26,8 @@ pub enum Kind {
     /// A step did not finish, or the clusters did not converge.
     Hang,
     Unreadable,
+    /// A node has logged that a file is damaged.
+    Damage,
     /// An acknowledged record or commit is gone.
     Lost,
     /// A consumer that has run to the end never got a record.
