@@ -1,4 +1,4 @@
-//! `doppel-faults`: fault runs, one for each seed. It runs from a checkout; docs/guarantees.md has the method.
+//! `doppel-faults`: fault runs, one for each seed. It runs from a checkout; docs/fault-run.md has the method.
 
 use std::process::ExitCode;
 
