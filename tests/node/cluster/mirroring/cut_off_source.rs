@@ -21,7 +21,7 @@ fn a_mirror_leaves_a_broker_that_only_believes_that_it_leads() {
     doppel.mirror("dr", source[lost].address(), "t.*");
     doppel.wait_for_end("dr", 3);
 
-    board.cut_off(&source, lost);
+    board.cut_off(lost);
     source.await_partitions(witness, "t", |it| it.leader_id.0 == witness);
     write(&source[witness], "t", "d e");
     assert_eq!(leader_of(&source[lost], "t"), lost);
