@@ -40,6 +40,7 @@ fn redraw(rows: Vec<Value>, folder: &Path) {
 }
 
 #[test]
+#[ignore = "it starts a JVM for each system; .ci/full runs it"]
 fn every_system_takes_its_turn_and_leaves_nothing_behind() {
     let (disk, output) = (scratch_dir(), scratch_dir());
 

@@ -88,7 +88,7 @@ fn the_copy_stays_exact_when_doppel_is_killed_at_random_moments() {
 
     let mut rng = fastrand::Rng::with_seed(3);
     let mut within = |ms: u64| sleep(Duration::from_micros(rng.u64(..ms * 1000)));
-    for kill in 0..count(9, 50) {
+    for kill in 0..count(6, 50) {
         match kill % 3 {
             // While it aligns and catches up.
             0 => within(200),

@@ -27,11 +27,13 @@ fn completes<A: Args + FromArgMatches>(line: &str, run: fn(A, &Path, bool) -> an
 }
 
 #[test]
+#[ignore = "it takes ten seconds; .ci/full runs it"]
 fn the_scale_probe_starts_mirrors_and_restarts_both_nodes() {
     completes(&format!("{SMALL} --partitions 3"), scale::run);
 }
 
 #[test]
+#[ignore = "it takes ten seconds; .ci/full runs it"]
 fn the_catch_up_probe_sees_every_record_of_every_tail() {
     completes(&format!("{SMALL} --partitions 2"), catch_up::run);
 }
@@ -42,6 +44,7 @@ fn the_stop_probe_sees_every_partition_stop() {
 }
 
 #[test]
+#[ignore = "it takes ten seconds; .ci/full runs it"]
 fn the_scrape_probe_gets_every_scrape_answered() {
     completes(
         "--idle 1 --size 8 --config throttled.rate=10000000 --partitions 3",

@@ -64,6 +64,11 @@ impl Doppel {
             .set("shards.pin", false);
         // Most tests' records have timestamps that are long past any retention.
         let builder = builder.set("log.initial.task.delay.ms", i32::MAX);
+        // Clearing the pools is most of what a start costs. The tests with Kafka keep the default.
+        let builder = match env!("CARGO_CRATE_NAME") {
+            "node" => builder.set("shard.memory.bytes", 16 << 20),
+            _ => builder,
+        };
         let node = adjust(builder).launch().unwrap();
         Self {
             node,

@@ -91,6 +91,7 @@ fn cut_off_a_leader(board: &Switchboard, cluster: &Cluster, victim: i32, progres
 }
 
 #[test]
+#[ignore = "the fault run is its short form; .ci/full runs it"]
 fn nothing_acknowledged_is_lost_and_nothing_else_is_shown_when_any_one_node_fails() {
     let (board, mut cluster) = Switchboard::start(|node| {
         (replicated(node).set("broker.session.timeout.ms", 3000))
@@ -116,7 +117,7 @@ fn nothing_acknowledged_is_lost_and_nothing_else_is_shown_when_any_one_node_fail
     Workload::start(&cluster, 6000, impatient).run(&mut cluster, |cluster, progress| {
         recover(cluster, progress);
         // Twelve rounds pair each blow with each victim.
-        for round in 0..count(3, 12) {
+        for round in 0..12 {
             let (blow, role) = (blows[round % 3], victims[round % 4]);
             let victim = role.node(cluster);
             eprintln!("round {round}: {blow:?} for node {victim}, the {role:?}");
