@@ -37,6 +37,7 @@ fn assert_all_mirrored(java: &Java, source: &str, doppel: &Doppel, topic: &str) 
 }
 
 #[test]
+#[ignore = "it needs the shared cluster alone, and cluster/mirroring.rs kills its brokers too"]
 fn the_copy_stays_exact_when_a_source_broker_is_killed_under_load() {
     const TOPIC: &str = "broker-dies";
     let mut kafka = shared::cluster_alone();

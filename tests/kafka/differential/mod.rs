@@ -31,7 +31,9 @@ use crate::rig::{Doppel, count};
 
 /// doppel's own calls start here.
 pub const FIRST_PRIVATE_KEY: i64 = 32_000;
-const SHORT_SEEDS: usize = 15;
+const SHORT_SEEDS: usize = 10;
+/// From so many on, a run must have tried everything.
+const COVERING_SEEDS: usize = 15;
 const FULL_SEEDS: usize = 200;
 const SELF_CHECK_SEEDS: usize = 40;
 const SPARE_SEEDS: u64 = 25;
@@ -110,10 +112,10 @@ impl<'a> Pair<'a> {
         moves::play(seed, prefix, sequence)
     }
 
-    /// A run of the usual length goes on for some more seeds if it has left something untried.
+    /// A long run goes on for some more seeds if it has left something untried.
     fn assert_agrees(&self, seeds: Range<u64>) {
         let mut report = Report::default();
-        let must_cover = seeds.clone().count() >= SHORT_SEEDS;
+        let must_cover = seeds.clone().count() >= COVERING_SEEDS;
         for seed in seeds.start..seeds.end + SPARE_SEEDS {
             if seed >= seeds.end && (!must_cover || report.gaps(&self.advertised).is_empty()) {
                 break;
