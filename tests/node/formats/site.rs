@@ -57,6 +57,8 @@ impl Addresses {
         let own = format!("PLAINTEXT://{}", node.address());
         let mut set = |key: &str, value: &str| node.set(key, value);
         set("shards", "2");
+        // Whether it has stored its place by the end would be a matter of timing.
+        set("log.scrub.enable", "false");
         set("offsets.topic.num.partitions", "1");
         set("transaction.state.log.num.partitions", "1");
         set("mirror.state.topic.num.partitions", "1");
