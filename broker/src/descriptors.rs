@@ -22,12 +22,21 @@ pub(crate) struct Descriptors {
 impl Descriptors {
     /// It raises the limit as far as it can first.
     pub(crate) fn share(settings: &NodeSettings, shards: usize) -> Result<Self, ServeError> {
-        let (limit, folders) = (raise_open_file_limit(), settings.log_dirs.len());
+        let (folders, has_http) = (settings.log_dirs.len(), settings.http.is_some());
+        Self::within(raise_open_file_limit(), shards, folders, has_http)
+    }
+
+    fn within(
+        limit: usize,
+        shards: usize,
+        folders: usize,
+        has_http: bool,
+    ) -> Result<Self, ServeError> {
         // Each further folder has a lock, and a journal for each shard.
         let reserved = OWN_DESCRIPTORS
             + shards * DESCRIPTORS_A_SHARD
             + (folders - 1) * (1 + 2 * shards)
-            + settings.http.as_ref().map_or(0, |_| HTTP_CONNECTIONS);
+            + if has_http { HTTP_CONNECTIONS } else { 0 };
         let needed = reserved + shards * folders * 2 * FEWEST_A_SHARD;
         if limit < needed {
             return Err(ServeError::Descriptors {
@@ -45,4 +54,12 @@ impl Descriptors {
             for_clients: for_sockets - for_sockets / 4,
         })
     }
+}
+
+#[test]
+fn a_shards_share_of_the_files_grows_with_the_limit_up_to_its_own() {
+    let reserved = OWN_DESCRIPTORS + DESCRIPTORS_A_SHARD;
+    let share = |half| Descriptors::within(reserved + 2 * half, 1, 1, false).unwrap();
+    let shares = [OPEN_FILES - 1, OPEN_FILES, OPEN_FILES + 1].map(|it| share(it).for_a_shards_logs);
+    assert_eq!(shares, [OPEN_FILES - 1, OPEN_FILES, OPEN_FILES]);
 }

@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, HashMap};
 use std::fs;
 
 use anyhow::{Result, ensure};
+use doppel_harness::files_in;
 
 use crate::check::{Outcome, Replica};
 use crate::clients::{GROUPS, Role};
 use crate::history::{Event, Partition, Side};
 use crate::logs::{Log, split_batches};
 use crate::operator::Operator;
-use crate::power::files_in;
 use crate::stage::{EVENTS, PARTITIONS, Stage, TOPICS};
 use crate::wire;
 

@@ -83,6 +83,12 @@ pub(crate) enum Event {
         partition: Partition,
         records: Vec<(i64, String)>,
     },
+    /// A group's member commits these, outside a transaction.
+    Positioning {
+        offsets: BTreeMap<Partition, i64>,
+    },
+    /// Its last commit has been acknowledged.
+    Positioned,
     /// An assignment or a seek: the next poll need not follow from the last.
     Moved {
         partitions: Vec<Partition>,

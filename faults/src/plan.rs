@@ -15,6 +15,18 @@ use crate::switchboard::{Cut, Mending, Party, Told};
 pub(crate) const NODES_PER_SIDE: usize = 3;
 const NODES: usize = 2 * NODES_PER_SIDE;
 
+/// As runtime/src/planted.rs names them.
+const BUGS: [&str; 8] = [
+    "no-sync",
+    "early-answer",
+    "dirty-read",
+    "no-deduplication",
+    "no-abort-list",
+    "no-epoch-bump",
+    "no-pull-back",
+    "open-mirror",
+];
+
 #[derive(Clone, Debug, Args)]
 pub struct Options {
     /// The doppel program; a power cut and a planted bug need one with debug assertions
@@ -38,8 +50,8 @@ pub struct Options {
     /// How long a step, or the end, may take before that counts as a hang
     #[arg(long, value_name = "SECONDS", default_value_t = 180)]
     pub patience: u64,
-    /// Gives the nodes one of the bugs in runtime/src/planted.rs
-    #[arg(long, value_name = "BUG")]
+    /// Gives the nodes a bug, which the run should then find
+    #[arg(long, value_name = "BUG", value_parser = BUGS)]
     pub plant: Option<String>,
 }
 

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use doppel_harness::files_in;
 use fastrand::Rng;
 
 const SECTOR_BYTES: usize = 512;
@@ -136,18 +137,6 @@ pub(crate) fn note_kill(undo_log: &Path) -> Result<()> {
 }
 
 /// In a folder and all below it. One that does not exist has none.
-pub(crate) fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
-    let mut files = Vec::new();
-    for entry in fs::read_dir(folder).into_iter().flatten() {
-        let entry = entry?;
-        match entry.file_type()?.is_dir() {
-            true => files.extend(files_in(&entry.path())?),
-            false => files.push(entry.path()),
-        }
-    }
-    Ok(files)
-}
-
 #[test]
 fn a_sync_covers_only_the_writes_that_were_complete_when_it_began() {
     let lines = [

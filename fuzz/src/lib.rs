@@ -1,4 +1,4 @@
-//! The fuzz targets, which `fuzz/run` runs. docs/testing.md says what each requires.
+//! The fuzz targets, which `fuzz/run` runs. docs/fuzzing.md says what each requires.
 //!
 //! A target has parts, of which an input's first byte picks one. A part panics on a finding.
 

@@ -4,6 +4,7 @@
 
 mod application;
 mod cache;
+mod files;
 pub mod kafka;
 mod node;
 mod port;
@@ -13,6 +14,7 @@ pub mod security;
 mod voters;
 
 pub use application::Application;
+pub use files::files_in;
 pub use node::{Node, NodeBuilder};
 pub use port::Port;
 pub use process::run_to_end;

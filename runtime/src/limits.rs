@@ -156,6 +156,8 @@ pub const GATHERED_CALLS: usize = 2048;
 pub const STATES_A_CALL: usize = 128;
 /// The missed ranges that a partition lists. Past it, the two oldest merge.
 pub const MISSED_RANGES: usize = 16;
+/// The damaged ranges that a partition lists.
+pub const DAMAGED_RANGES: usize = 16;
 /// The cuts of a partition that the metadata keeps.
 pub const REMEMBERED_CUTS: usize = 16;
 /// The failovers of earlier runs that a partition lists. Past it, the oldest goes.

@@ -174,13 +174,11 @@ impl FrameWriter {
         }
     }
 
-    /// Whether the disk still has every frame that was appended.
-    pub async fn is_intact(&self) -> io::Result<bool> {
-        let file = match read_all(&*self.file).await {
-            Err(error) if is_bad_medium(&error) => return Ok(false),
-            file => Bytes::from(file?),
-        };
-        Ok(parse(Path::new(""), &file).is_ok_and(|(_, size)| size >= self.size))
+    /// Whether the disk still has every frame that was appended. It opens the file anew, since the page cache
+    /// would answer for the open one.
+    pub async fn is_intact(&self, disk: &dyn Disk, path: &Path) -> io::Result<bool> {
+        let file = Bytes::from(crate::read_sealed_file(disk, path).await?);
+        Ok(parse(path, &file).is_ok_and(|(_, size)| size >= self.size))
     }
 
     /// Sets space aside for a file of `size`, which makes appends cheaper.

@@ -194,3 +194,11 @@ impl DerefMut for Doppel {
         &mut self.node
     }
 }
+
+/// One partition in each internal topic, and groups that form at once.
+pub fn lean(node: NodeBuilder) -> NodeBuilder {
+    node.set("offsets.topic.num.partitions", 1)
+        .set("transaction.state.log.num.partitions", 1)
+        .set("mirror.state.topic.num.partitions", 1)
+        .set("group.initial.rebalance.delay.ms", 0)
+}

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use doppel_net::{RequestHead, api_name, decode, encode_response};
-use doppel_runtime::limits::{LOGIN_MS, LOGIN_TOKENS};
+use doppel_runtime::limits::LOGIN_MS;
 use doppel_runtime::{Network, ShardNetwork};
 use doppel_security::sasl::{Denied, Exchange, Mechanism, Step};
 use kafka_protocol::ResponseError::{
@@ -30,7 +30,6 @@ pub(super) enum Stage {
         deadline: Instant,
         is_bare: bool,
         is_renewal: bool,
-        tokens: usize,
     },
     LoggedIn {
         mechanism: Mechanism,
@@ -121,20 +120,17 @@ impl Client {
         let Stage::Exchanging {
             exchange,
             is_renewal,
-            tokens,
             ..
         } = &mut self.stage
         else {
             return None;
         };
-        *tokens += 1;
         let users = |name: &str, hash| {
             self.shard
                 .with_image(|image| image.user(name)?.get(&hash).cloned())
         };
         let mechanism = exchange.mechanism();
         let denied = match exchange.step(token, &users) {
-            _ if *tokens > LOGIN_TOKENS => Denied::openly("the login does not end"),
             Ok(Step::Challenge(token)) => return Some(Ok((token, None))),
             Ok(Step::Done(_, session)) if *is_renewal && session.principal != self.principal => {
                 Denied::openly(format!(
@@ -199,7 +195,6 @@ pub(super) async fn handshake(
                         deadline,
                         is_bare,
                         is_renewal,
-                        tokens: 0,
                     },
                 )
             }

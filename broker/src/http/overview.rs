@@ -122,12 +122,13 @@ fn is_silent(partition: &PartitionStatus, now_ms: i64) -> bool {
 
 fn health_of(partition: &PartitionStatus, now_ms: i64) -> Health {
     let has_error = partition.error_message.is_some();
+    let is_damaged = !partition.damaged_ranges.is_empty();
     match partition.state {
         PartitionState::Failed => Health::Failed,
         PartitionState::Stopped => Health::Stopped,
         PartitionState::Paused => Health::Paused,
         PartitionState::Mirroring if is_silent(partition, now_ms) => Health::Stalled,
-        PartitionState::Mirroring if has_error => Health::Degraded,
+        PartitionState::Mirroring if has_error || is_damaged => Health::Degraded,
         PartitionState::Mirroring if partition.lag_ms > Some(PATIENCE_MS) => Health::Behind,
         PartitionState::Mirroring => Health::Healthy,
         _ if has_error => Health::Stalled,
@@ -188,6 +189,12 @@ mod tests {
             }],
             NOW_MS,
         )
+    }
+
+    #[test]
+    fn damage_degrades_a_mirror() {
+        let damaged = partition(0, json!({"damagedRanges": [{"from": 7, "to": 8}]}));
+        assert_eq!(health_of(&damaged, NOW_MS), Health::Degraded);
     }
 
     #[test]

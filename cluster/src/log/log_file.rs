@@ -147,17 +147,23 @@ impl LogFile {
         Ok(())
     }
 
-    /// Writes the file again with `steps` if it is damaged, and says whether it was.
+    /// Writes the file again with `steps` if it is damaged, and says whether that has mended it.
     pub(super) async fn scrub(&mut self, steps: &[Step]) -> Result<bool, LogError> {
-        let Some(writer) = &self.writer else {
-            return Ok(false);
-        };
-        if writer.is_intact().await.map_err(LogError::io(&self.path))? {
+        if self.is_intact().await? {
             return Ok(false);
         }
         let path = self.path.clone();
         tracing::warn!("{path:?} is damaged, and is being written again");
-        self.rewrite(steps).await.map(|()| true)
+        self.rewrite(steps).await?;
+        self.is_intact().await
+    }
+
+    async fn is_intact(&self) -> Result<bool, LogError> {
+        let Some(writer) = &self.writer else {
+            return Ok(true);
+        };
+        let is_intact = writer.is_intact(&*self.disk, &self.path).await;
+        is_intact.map_err(LogError::io(&self.path))
     }
 
     pub(super) fn bytes(&self) -> u64 {

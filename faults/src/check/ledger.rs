@@ -19,6 +19,7 @@ pub(super) struct Ledger<'a> {
 }
 
 pub(super) struct Write<'a> {
+    pub client: &'a str,
     pub side: Side,
     pub partition: &'a str,
     pub sent_at: Time,
@@ -26,6 +27,7 @@ pub(super) struct Write<'a> {
     pub input: Option<&'a str>,
     /// The offset, and when it was told.
     pub ack: Option<(i64, Time)>,
+    pub failed_at: Option<Time>,
 }
 
 #[derive(Default)]
@@ -71,12 +73,14 @@ impl<'a> Ledger<'a> {
                 input,
             } => {
                 let write = Write {
+                    client,
                     side: self.clients[client.as_str()].side,
                     partition,
                     sent_at: *at,
                     transaction: transaction.as_deref(),
                     input: input.as_deref(),
                     ack: None,
+                    failed_at: None,
                 };
                 self.writes.insert(key, write);
                 if let Some(id) = transaction {
@@ -87,6 +91,11 @@ impl<'a> Ledger<'a> {
                 self.writes
                     .entry(key)
                     .and_modify(|it| it.ack = Some((*offset, *at)));
+            }
+            Event::Failed { key, .. } => {
+                self.writes
+                    .entry(key)
+                    .and_modify(|it| it.failed_at = Some(*at));
             }
             Event::Committing { transaction } => {
                 self.transactions.entry(transaction).or_default().progress = Progress::Asked

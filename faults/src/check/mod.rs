@@ -5,6 +5,7 @@
 
 mod groups;
 mod ledger;
+mod positions;
 mod reads;
 mod sides;
 #[cfg(test)]
@@ -113,6 +114,7 @@ pub(crate) fn check(entries: &[Entry], outcome: &Outcome) -> Vec<Finding> {
         reads::polls_show_the_log,
         reads::watchers_see_all,
         groups::groups_pass_nothing_unread,
+        positions::acknowledged_positions_stay,
         groups::each_record_is_copied_once,
         sides::replicas_are_equal,
         sides::one_side_takes_writes,

@@ -170,6 +170,27 @@ impl Story {
         log.records.insert(offset, record(key, fate));
     }
 
+    fn repeat_in_a_new_epoch(&mut self) {
+        let mut again = record("x", Fate::Aborted(5));
+        again.producer.1 += 1;
+        let log = self.outcome.logs.get_mut(IN).unwrap();
+        log.records.insert(4, again);
+    }
+
+    /// A member commits these offsets, each acknowledged or not, and is then assigned the partition anew.
+    fn commit_and_rejoin(&mut self, commits: &[(i64, bool)]) {
+        for &(offset, is_acknowledged) in commits {
+            let offsets = [(IN.to_owned(), offset)].into();
+            self.add("B-copier", Event::Positioning { offsets });
+            if is_acknowledged {
+                self.add("B-copier", Event::Positioned);
+            }
+        }
+        let partitions = vec![IN.into()];
+        self.add("B-copier", Event::Moved { partitions });
+        self.poll("B-copier", &[(6, "c")]);
+    }
+
     fn forget_polls(&mut self, client: &str) {
         self.entries
             .retain(|it| it.client != client || !matches!(it.event, Event::Polled { .. }));
@@ -271,6 +292,40 @@ fn each_anomaly_is_found_and_no_other() {
             "a record is there twice",
             |it| it.store(IN, 4, "x", Fate::Aborted(5)),
             &[Duplicate],
+        ),
+        (
+            "a record is repeated in a new epoch for no reason",
+            Story::repeat_in_a_new_epoch,
+            &[Duplicate],
+        ),
+        (
+            "a record is repeated in a new epoch after a time-out",
+            |it| {
+                it.repeat_in_a_new_epoch();
+                let (key, error) = ("b".to_owned(), String::new());
+                let (at, client) = (0, "A".to_owned());
+                it.entries.push(Entry {
+                    at,
+                    client,
+                    event: Event::Failed { key, error },
+                });
+            },
+            &[],
+        ),
+        (
+            "a member begins at its group's commit",
+            |it| it.commit_and_rejoin(&[(6, true)]),
+            &[],
+        ),
+        (
+            "a group's commit is gone",
+            |it| it.commit_and_rejoin(&[(2, true), (7, true)]),
+            &[Lost],
+        ),
+        (
+            "a commit is overtaken by one that timed out",
+            |it| it.commit_and_rejoin(&[(2, false), (7, true)]),
+            &[],
         ),
         (
             "nobody sent a record",

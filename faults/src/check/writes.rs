@@ -2,8 +2,12 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::ledger::{Ledger, Progress};
+use super::ledger::{Ledger, NEVER, Progress, Write};
 use super::{Findings, Kind};
+use crate::history::Time;
+
+/// The producers' `delivery.timeout.ms`.
+const DELIVERY: Time = 10_000_000;
 
 pub(super) fn acknowledged_records_stay(ledger: &Ledger, findings: &mut Findings) {
     for (key, write) in &ledger.writes {
@@ -29,10 +33,13 @@ pub(super) fn each_record_is_there_once(ledger: &Ledger, findings: &mut Findings
                 format!("{key} at offset {offset} of {partition}"),
             );
         }
-        // Once one batch has timed out, Java's producer sends those behind it again under a new epoch.
-        let Some(first) = seen.insert((key, record.producer), offset) else {
+        let Some((first, producer)) = seen.insert(key, (offset, record.producer)) else {
             continue;
         };
+        let write = ledger.writes.get(key);
+        if producer != record.producer && write.is_some_and(|it| follows_a_failure(ledger, it)) {
+            continue;
+        }
         // A switch makes the log forget its producers, so a repeat cannot be known across one.
         let mut switches = ledger
             .switches
@@ -45,6 +52,17 @@ pub(super) fn each_record_is_there_once(ledger: &Ledger, findings: &mut Findings
             );
         }
     }
+}
+
+/// Once one batch has timed out, Java's producer sends those behind it again under a new epoch.
+fn follows_a_failure(ledger: &Ledger, write: &Write) -> bool {
+    let answered_at = write.ack.map(|it| it.1).or(write.failed_at);
+    let period = write.sent_at - DELIVERY..=answered_at.unwrap_or(NEVER);
+    let mut all = ledger.writes.values();
+    all.any(|it| {
+        (it.client, it.partition) == (write.client, write.partition)
+            && it.failed_at.is_some_and(|at| period.contains(&at))
+    })
 }
 
 pub(super) fn transactions_are_whole(ledger: &Ledger, findings: &mut Findings) {

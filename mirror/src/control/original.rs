@@ -21,6 +21,10 @@ impl<H: ControlHost> MirrorControl<H> {
         let mirror = self.mirror(&tie.name).map_err(|error| error.message)?;
         let mut source = self.connect(&mirror).await.map_err(|error| error.message)?;
         let mut partition = RemotePartition::new(&mut source, &topic.name, id.index);
+        // A read waits for records to show up, and none will.
+        if offset >= partition.range().await.map_err(|it| it.to_string())?.to {
+            return Ok(Bytes::new());
+        }
         partition.read(offset).await.map_err(|it| it.to_string())
     }
 }

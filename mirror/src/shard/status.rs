@@ -1,9 +1,11 @@
 //! What `describe` shows of a mirrored partition.
 
 use doppel_cluster::Desired;
-use doppel_net::admin::{PartitionState, PartitionStatus};
+use doppel_net::admin::{OffsetRange, PartitionState, PartitionStatus};
 use doppel_replica::fetcher::Heard;
+use doppel_runtime::limits::DAMAGED_RANGES;
 use doppel_runtime::{NodeId, Offset, now_ms};
+use doppel_storage::Log;
 
 use super::driver::Mirrored;
 use super::facts::named_transactions;
@@ -92,6 +94,10 @@ impl Mirrored {
         // Once it has stopped, they are this cluster's own.
         let open = log.as_ref().ok().filter(|_| failover.is_none());
         let open_transactions = open.map(|log| named_transactions(log)).unwrap_or_default();
+        let damaged_ranges = log
+            .as_ref()
+            .map(|log| damaged_ranges(log))
+            .unwrap_or_default();
         let stalled = log.as_ref().ok().and_then(|log| log.store().check().err());
         let stalled = stalled.map(|error| error.to_string());
         let broken = (log.err().map(|error| error.to_string())).or_else(|| self.unreadable_state());
@@ -131,6 +137,7 @@ impl Mirrored {
                 .record()
                 .map(|record| record.missed_ranges.clone())
                 .unwrap_or_default(),
+            damaged_ranges,
             leader: Some(source.context.settings.node_id),
             shard: source.context.shard,
             awaited_replicas: awaited_replicas.unwrap_or_default(),
@@ -214,6 +221,15 @@ impl Mirrored {
             }
         })
     }
+}
+
+fn damaged_ranges(log: &Log) -> Vec<OffsetRange> {
+    let withheld = log.damage().into_iter().filter(|it| it.is_withheld);
+    let ranges = withheld.map(|it| OffsetRange {
+        from: it.offsets.start,
+        to: it.offsets.end,
+    });
+    ranges.take(DAMAGED_RANGES).collect()
 }
 
 fn replicas_on(nodes: &[NodeId]) -> String {

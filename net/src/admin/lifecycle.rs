@@ -145,6 +145,9 @@ pub struct PartitionStatus {
     pub retry_attempt: u32,
     pub error_message: Option<String>,
     pub missed_ranges: Vec<OffsetRange>,
+    /// What the leader knows to be damaged, and cannot serve until it is repaired. Only the first few.
+    #[serde(default)]
+    pub damaged_ranges: Vec<OffsetRange>,
     /// The node that leads the partition, and so mirrors it.
     #[serde(default)]
     pub leader: Option<NodeId>,

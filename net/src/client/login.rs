@@ -3,7 +3,6 @@
 use std::time::{Duration, Instant};
 
 use doppel_runtime::Network;
-use doppel_runtime::limits::LOGIN_TOKENS;
 use doppel_security::sasl::{LoginExchange, Mechanism, Turn};
 use kafka_protocol::ResponseError::{IllegalSaslState, UnsupportedSaslMechanism};
 use kafka_protocol::messages::{
@@ -78,7 +77,7 @@ impl<N: Network> Connection<N> {
             self.options.request_timeout,
         );
         let mut answer = Vec::new();
-        for _ in 0..LOGIN_TOKENS {
+        loop {
             let late = || {
                 Err(format!(
                     "the KDC or the identity provider was silent for {patience:?}; check that it runs"
@@ -110,9 +109,6 @@ impl<N: Network> Connection<N> {
             self.renew_at = renewal_time(sent_at, response.session_lifetime_ms.max(0) as u64);
             (exchange, answer) = (next, response.auth_bytes.into());
         }
-        Err(failed(format!(
-            "it wants more than {LOGIN_TOKENS} tokens; check the broker"
-        )))
     }
 
     async fn offer(

@@ -6,7 +6,6 @@
 use std::io;
 use std::time::{Duration, Instant};
 
-use doppel_runtime::limits::LOGIN_TOKENS;
 use doppel_security::sasl::{Denied, SaslServer, Session, Step, Turn, Users};
 use doppel_security::tls::{Stream, TlsError};
 use doppel_security::{ClientSecurity, Principal, ServerSecurity};
@@ -55,7 +54,7 @@ pub(super) async fn connect(
         return Ok((channel, None));
     };
     let (mut exchange, mut answer, mut renew_at) = (login.begin(host), Vec::new(), None);
-    for _ in 0..LOGIN_TOKENS {
+    loop {
         let (next, turn) = exchange.next(answer).await.map_err(invalid)?;
         let Turn::Send(token) = turn else {
             return Ok((channel, renew_at));
@@ -67,7 +66,6 @@ pub(super) async fn connect(
         let frame = channel.ask(Kind::Login, &body).await?;
         (exchange, answer, renew_at) = (next, frame.body, renewal_time(sent_at, frame.number));
     }
-    Err(invalid("its login does not end"))
 }
 
 /// Also gives the greeting.
@@ -114,7 +112,7 @@ async fn log_in(
     users: Users<'_>,
 ) -> io::Result<Result<Session, Denied>> {
     let mut exchange = None;
-    for _ in 0..LOGIN_TOKENS {
+    loop {
         let Frame { kind, body, .. } = channel.opening().await?;
         let mut parts = body
             .splitn(2, |&it| it == 0)
@@ -141,5 +139,4 @@ async fn log_in(
             }
         }
     }
-    Err(invalid("its login does not end"))
 }

@@ -3,17 +3,19 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use bytes::Bytes;
 use clap::{ValueEnum, value_parser};
+use doppel_net::admin::{PartitionState, StopMirror};
 use doppel_runtime::{now_ms, raise_open_file_limit};
 use doppel_storage::batch::{Builder, Codec};
 use kafka_protocol::messages::FetchRequest;
 
 use super::client::{Client, FETCH_VERSION, PRODUCE_VERSION};
 use super::client::{accepted, fetch_request, fetched_bytes, until};
+use super::scale::wait_for_state;
 use super::stage::{Stage, StageArgs};
 use crate::figure::{self, Figure};
 use crate::node::{MIRROR, MeasuredNode, Mirrored};
@@ -33,6 +35,8 @@ const OFFSETS_A_GROUP: usize = 8;
 const WAKE_UPS: i64 = 10;
 const LOG_PARTITIONS: i32 = 16;
 const LOG_BATCH_BYTES: usize = 512 * 1024;
+/// For each partition. Together they are too little for a checkpoint.
+const LATER_BATCHES: usize = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 enum Amount {
@@ -70,7 +74,8 @@ struct Costs {
     idle_resident_bytes: u64,
     /// From the kill until all is served again.
     restart: Duration,
-    restart_read_bytes: u64,
+    /// For a log: the time and the bytes read of [`later_restart`].
+    later_restart: (Duration, u64),
 }
 
 pub fn run(args: GrowthArgs, binary: &Path, json: bool) -> Result<()> {
@@ -108,16 +113,20 @@ pub fn run(args: GrowthArgs, binary: &Path, json: bool) -> Result<()> {
             let peak = it.work.peak_resident_bytes;
             peak.saturating_sub(it.idle_resident_bytes) as f64 / 1e6
         };
-        let restart = if amount == Amount::Size { FLAT } else { LINEAR };
         figures.extend([
             grown("seconds", |it| it.work.elapsed.as_secs_f64()).at_most(LINEAR),
             grown("CPU seconds", |it| it.work.cpu.as_secs_f64()).at_most(LINEAR),
             grown("peak MB above idle", added).at_most(LINEAR),
-            grown("seconds to restart", |it| it.restart.as_secs_f64()).at_most(restart),
+            grown("seconds to restart", |it| it.restart.as_secs_f64()).at_most(LINEAR),
         ]);
         if amount == Amount::Size {
-            let read = |it: &Costs| it.restart_read_bytes as f64 / 1e6;
-            figures.push(grown("MB read to restart", read).at_most(FLAT));
+            figures.extend([
+                grown("seconds to restart later", |it| {
+                    it.later_restart.0.as_secs_f64()
+                })
+                .at_most(FLAT),
+                grown("MB read for that", |it| it.later_restart.1 as f64 / 1e6).at_most(FLAT),
+            ]);
         }
     }
     figure::print(&figures, ["smaller", "larger"], json)
@@ -125,21 +134,21 @@ pub fn run(args: GrowthArgs, binary: &Path, json: bool) -> Result<()> {
 
 /// Measures `work`, and then the time from `kill -9` until `recovered` returns.
 fn measure(
-    mut node: MeasuredNode,
+    node: &mut MeasuredNode,
     work: impl FnOnce(&mut MeasuredNode) -> Result<()>,
     recovered: impl FnOnce(&mut MeasuredNode) -> Result<()>,
 ) -> Result<Costs> {
     let idle_resident_bytes = resident_bytes(node.node.pid())?;
     let mark = node.mark()?;
-    work(&mut node)?;
+    work(node)?;
     let work = node.since(&mark)?;
     let killed_at = node.crash_and_restart()?;
-    recovered(&mut node)?;
+    recovered(node)?;
     Ok(Costs {
         work,
         idle_resident_bytes,
         restart: killed_at.elapsed(),
-        restart_read_bytes: disk_read_bytes(node.node.pid())?,
+        later_restart: Default::default(),
     })
 }
 
@@ -179,13 +188,13 @@ fn partitions(stage: &Stage, count: u32) -> Result<Costs> {
         }
         read_all(node)
     };
-    let node = stage.fresh_node()?;
+    let mut node = stage.fresh_node()?;
     stage.folder.check_room(0, count as usize)?;
-    measure(node, work, read_all)
+    measure(&mut node, work, read_all)
 }
 
 fn groups(stage: &Stage, count: u32) -> Result<Costs> {
-    let node = stage.fresh_node()?;
+    let mut node = stage.fresh_node()?;
     let mut first = client(&node)?;
     first.create_topic(TOPIC, OFFSETS_A_GROUP as i32, &[])?;
     first.find_coordinators()?;
@@ -207,11 +216,11 @@ fn groups(stage: &Stage, count: u32) -> Result<Costs> {
         }
         read_all(node)
     };
-    measure(node, work, read_all)
+    measure(&mut node, work, read_all)
 }
 
 fn connections(stage: &Stage, count: u32) -> Result<Costs> {
-    let (node, batch) = (stage.fresh_node()?, batch());
+    let (mut node, batch) = (stage.fresh_node()?, batch());
     client(&node)?.create_topic(TOPIC, 1, &[])?;
     // They stay open until the node is killed.
     let mut consumers = Vec::new();
@@ -231,7 +240,7 @@ fn connections(stage: &Stage, count: u32) -> Result<Costs> {
         Ok(())
     };
     measure(
-        node,
+        &mut node,
         |node| serve(node, &mut consumers, 0..WAKE_UPS),
         |node| serve(node, &mut Vec::new(), WAKE_UPS..WAKE_UPS + 1),
     )
@@ -249,5 +258,38 @@ fn log(stage: &Stage, megabytes: u32) -> Result<Costs> {
         node.start_mirror(MIRROR, TOPIC)?;
         whole(node)
     };
-    measure(node, work, whole)
+    let costs = measure(&mut node, work, whole)?;
+    Ok(Costs {
+        later_restart: later_restart(node)?,
+        ..costs
+    })
+}
+
+/// A kill in mid-fill costs what the last checkpoint has left, which depends on the pace. This does not.
+fn later_restart(mut node: MeasuredNode) -> Result<(Duration, u64)> {
+    let (name, topics) = (MIRROR.into(), None);
+    node.call(&StopMirror { name, topics })?;
+    wait_for_state(
+        &mut node,
+        PartitionState::Stopped,
+        LOG_PARTITIONS,
+        Instant::now(),
+    )?;
+    node.restart()?;
+    let mut large = Builder::new(Codec::None);
+    large.push(now_ms(), None, Some(&vec![7; LOG_BATCH_BYTES]));
+    let write_to_all = |node: &MeasuredNode, batch: &Bytes| {
+        let mut client = client(node)?;
+        (0..LOG_PARTITIONS).try_for_each(|index| {
+            until("the partition takes writes", || {
+                client.produce(TOPIC, index, batch.clone())
+            })
+            .map(drop)
+        })
+    };
+    let large = large.finish();
+    (0..LATER_BATCHES).try_for_each(|_| write_to_all(&node, &large))?;
+    let killed_at = node.crash_and_restart()?;
+    write_to_all(&node, &batch())?;
+    Ok((killed_at.elapsed(), disk_read_bytes(node.node.pid())?))
 }

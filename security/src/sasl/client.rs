@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use doppel_runtime::limits::LOGIN_TOKENS;
+
 use super::Mechanism;
 use crate::kerberos::Initiation;
 use crate::oauth::Tokens;
@@ -33,6 +35,7 @@ pub struct LoginExchange {
     login: Arc<Login>,
     host: String,
     state: State,
+    answers: usize,
 }
 
 enum State {
@@ -59,6 +62,7 @@ impl Login {
             login: self.clone(),
             host: host.to_owned(),
             state: State::New,
+            answers: 0,
         }
     }
 }
@@ -67,6 +71,12 @@ impl LoginExchange {
     /// Takes the server's last token, which is empty at first. The work is done on another thread, since
     /// it may ask a token endpoint or a KDC.
     pub async fn next(mut self, answer: Vec<u8>) -> Result<(Self, Turn), String> {
+        if self.answers > LOGIN_TOKENS {
+            return Err(format!(
+                "it wants more than {LOGIN_TOKENS} tokens; check the server"
+            ));
+        }
+        self.answers += 1;
         let work = move || self.step(&answer).map(|turn| (self, turn));
         let done = doppel_runtime::on_own_thread("login", work).await;
         done.map_err(|error| {

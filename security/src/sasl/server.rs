@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use doppel_runtime::limits::LOGIN_TOKENS;
+
 use super::{Denied, Mechanism, Session, Step};
 use crate::kerberos::Acceptance;
 use crate::oauth::Validator;
@@ -51,6 +53,7 @@ impl SaslServer {
             acceptor: acceptor.clone(),
             longest: *longest,
             state: State::New,
+            tokens: 0,
         })
     }
 
@@ -66,6 +69,7 @@ pub struct Exchange {
     acceptor: Arc<Acceptor>,
     longest: Option<Duration>,
     state: State,
+    tokens: usize,
 }
 
 enum State {
@@ -91,6 +95,12 @@ impl Exchange {
 
     /// It waits for nothing.
     pub fn step(&mut self, token: &[u8], users: Users<'_>) -> Result<Step, Denied> {
+        self.tokens += 1;
+        if self.tokens > LOGIN_TOKENS {
+            return Err(Denied::openly(format!(
+                "the login takes more than {LOGIN_TOKENS} tokens; check the client"
+            )));
+        }
         let mut step = self.advance(token, users)?;
         if let Step::Done(_, session) = &mut step {
             session.lifetime = session.lifetime.into_iter().chain(self.longest).min();

@@ -1,6 +1,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use doppel_runtime::limits::LOGIN_TOKENS;
 use futures::executor::block_on;
 
 use super::*;
@@ -104,4 +105,24 @@ fn nobody_can_act_as_another_user() {
     let rename = |token: &mut Vec<u8>| _ = token.splice(2..2, *b"a=admin");
     let told = log_in(logins(USER, "right").remove(0), rename).unwrap_err();
     assert!(told.contains("another user"), "{told}");
+}
+
+/// No mechanism needs that many by its own rules, so PLAIN's one step is repeated.
+#[test]
+fn a_login_ends_after_so_many_tokens_on_either_side() {
+    let (mut server, token) = (server().begin("PLAIN").unwrap(), format!("\0{USER}\0right"));
+    let mut step = || server.step(token.as_bytes(), &|_, _| None).map(drop);
+    (0..LOGIN_TOKENS).for_each(|_| assert!(step().is_ok()));
+    assert!(step().unwrap_err().told.contains("more than 16 tokens"));
+
+    let plain = Arc::new(logins(USER, "right").pop().unwrap());
+    let answer = |client: LoginExchange| block_on(client.next(Vec::new())).map(|it| it.0);
+    let begun = answer(plain.begin("host")).unwrap();
+    let client = (0..LOGIN_TOKENS).fold(begun, |client, _| answer(client).unwrap());
+    assert!(
+        answer(client)
+            .err()
+            .unwrap()
+            .contains("more than 16 tokens")
+    );
 }

@@ -187,7 +187,7 @@ impl Log {
     }
 }
 
-fn misplaced(cursor: &Cursor<'_>, offset: Offset, header: &Header) -> StorageError {
+pub(super) fn misplaced(cursor: &Cursor<'_>, offset: Offset, header: &Header) -> StorageError {
     let claimed = header.base_offset;
     cursor.damaged(offset, format!("a batch claims offset {claimed}"))
 }

@@ -18,7 +18,7 @@ use crate::{StorageError, Store};
 pub(super) struct Cursor<'a> {
     log: &'a Log,
     segment: Offset,
-    /// For errors: no batch from here on starts before it.
+    /// No batch from here on starts before it.
     offset: Offset,
     /// The start of the next batch.
     position: u64,
@@ -63,6 +63,10 @@ impl<'a> Cursor<'a> {
 
     pub(super) fn log(&self) -> &'a Log {
         self.log
+    }
+
+    pub(super) fn offset(&self) -> Offset {
+        self.offset
     }
 
     pub(super) fn set_offset(&mut self, offset: Offset) {

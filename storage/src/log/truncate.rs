@@ -9,6 +9,7 @@ use doppel_runtime::{Offset, align_down};
 use super::cursor::Cursor;
 use super::cut::{LastSegment, Plan};
 use super::history::History;
+use super::scrub::Patch;
 use super::{Log, SEGMENT_EXTENSION, SNAPSHOT_FILE, base_offset_in};
 use crate::StorageError;
 use crate::journal::SyncedPoint;
@@ -129,6 +130,8 @@ impl Log {
         at_ms: i64,
     ) -> Result<(), StorageError> {
         self.create_folder().await?;
+        // Recovery would first try to write it, which may be what has failed.
+        Patch::discard(&self.store, &self.folder).await?;
         let history = History {
             era: synced.era + 1,
             cut: Some(Plan {

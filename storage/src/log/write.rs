@@ -287,7 +287,13 @@ impl Log {
         if let Purpose::Tail(bytes) = purpose {
             self.store.tail_bytes.update(|total| total - bytes);
         }
-        (self.state.borrow_mut().head.writing).retain(|&other| other != start);
+        {
+            // A run that fills no block begins where the tail's write does.
+            let writing = &mut self.state.borrow_mut().head.writing;
+            if let Some(at) = writing.iter().position(|&other| other == start) {
+                writing.swap_remove(at);
+            }
+        }
         if let Err(error) = outcome {
             return drop(self.fail(error));
         }

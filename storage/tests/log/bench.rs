@@ -1,6 +1,6 @@
 //! What the tests share: a booted store, and batches to put in it.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::path::Path;
 use std::pin::pin;
@@ -79,7 +79,7 @@ pub fn is_simulated(error: &StorageError, has_faults: bool) -> bool {
     text.contains("has halted") || (has_faults && faults.iter().any(|it| text.contains(it)))
 }
 
-async fn next_turn() {
+pub async fn next_turn() {
     let mut has_waited = false;
     let wait = poll_fn(|task| {
         task.waker().wake_by_ref();
@@ -186,4 +186,35 @@ pub async fn read_from(log: &Log, mut offset: Offset) -> Result<Vec<Bytes>, Stor
         offset = next;
     }
     Ok(batches)
+}
+
+/// What a log was given, and how many of those batches it has promised to keep.
+#[derive(Default)]
+pub struct Written {
+    pub batches: RefCell<Vec<Bytes>>,
+    pub acknowledged: Cell<usize>,
+}
+
+impl Written {
+    /// Appends up to `most` batches, and syncs after half of them.
+    pub async fn write(&self, log: &Rc<Log>, most: u8, rng: &mut Rng) -> Result<(), StorageError> {
+        for _ in 0..rng.u8(1..=most) {
+            let bytes = rng.choice([50, 100, 5000, 70_000]).unwrap();
+            let batch = batch_at(log.end_offset(), bytes, rng);
+            self.batches.borrow_mut().push(batch.clone());
+            append(log, &[batch]).await?;
+            if rng.bool() {
+                log.sync().await?;
+                self.acknowledged.set(self.batches.borrow().len());
+            }
+        }
+        Ok(())
+    }
+
+    /// After a start, which has found so many batches.
+    pub fn keep(&self, found: usize, seed: u64) {
+        assert!(found >= self.acknowledged.get(), "seed {seed}");
+        self.batches.borrow_mut().truncate(found);
+        self.acknowledged.set(found);
+    }
 }

@@ -1,49 +1,25 @@
 //! A topic is deleted and created again under one name, while the power fails.
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use doppel_runtime::{Disk, Offset, SimDisk};
 use doppel_storage::{DeletedLogs, Log, Past, StorageError, Store, SyncedPoints, replay_journals};
 use fastrand::Rng;
 use futures::future::join;
 
 use crate::bench::{
-    append, batch_at, boot_log, fill, on_shard, open, open_after, read_from, seeds, store_on,
+    Written, boot_log, fill, on_shard, open, open_after, read_from, seeds, store_on,
 };
 
 const SEGMENT_BYTES: u64 = 100_000;
 
-/// What a log was given, and how many of those batches it has promised to keep.
-#[derive(Default)]
-struct Model {
-    batches: RefCell<Vec<Bytes>>,
-    acknowledged: Cell<usize>,
-}
-
-impl Model {
-    async fn write(&self, log: &Rc<Log>, rng: &mut Rng) -> Result<(), StorageError> {
-        for _ in 0..rng.u8(1..8) {
-            let bytes = rng.choice([100, 5000, 70_000]).unwrap();
-            let batch = batch_at(log.end_offset(), bytes, rng);
-            self.batches.borrow_mut().push(batch.clone());
-            append(log, &[batch]).await?;
-            if rng.bool() {
-                log.sync().await?;
-                self.acknowledged.set(self.batches.borrow().len());
-            }
-        }
-        Ok(())
-    }
-
+impl Written {
     async fn check(&self, log: &Log, seed: u64) -> Result<(), StorageError> {
         let found = read_from(log, Offset(0)).await?;
         assert!(self.batches.borrow().starts_with(&found), "seed {seed}");
-        assert!(found.len() >= self.acknowledged.get(), "seed {seed}");
-        self.acknowledged.set(found.len());
-        self.batches.replace(found);
+        self.keep(found.len(), seed);
         Ok(())
     }
 }
@@ -67,7 +43,7 @@ async fn remove(
 /// `t-0` comes and goes, and `t-1` stands for every other log. `is_deleted` stands for the metadata.
 async fn run_boot(
     disk: &SimDisk,
-    [doomed, other]: &[Model; 2],
+    [doomed, other]: &[Written; 2],
     is_deleted: &Cell<bool>,
     (seed, rng): (u64, &mut Rng),
 ) -> Result<(), StorageError> {
@@ -78,7 +54,7 @@ async fn run_boot(
     for _ in 0..3 {
         if is_deleted.get() {
             let removal = remove(disk, &stores, &points);
-            let (removed, written) = join(removal, other.write(&bystander, rng)).await;
+            let (removed, written) = join(removal, other.write(&bystander, 7, rng)).await;
             removed.and(written)?;
             is_deleted.set(false);
             doomed.batches.take();
@@ -86,11 +62,11 @@ async fn run_boot(
         }
         let mut log = open(&stores[0], 0, SEGMENT_BYTES).await?;
         doomed.check(&log, seed).await?;
-        doomed.write(&log, rng).await?;
+        doomed.write(&log, 7, rng).await?;
         if rng.bool() {
             let past = Past::Released(stores[0].release(&[log]).await?[0]);
             log = open_after(past, &stores[1], 0, SEGMENT_BYTES).await?;
-            doomed.write(&log, rng).await?;
+            doomed.write(&log, 7, rng).await?;
         }
         if rng.u8(..4) == 0 {
             break;

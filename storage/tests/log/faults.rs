@@ -268,3 +268,29 @@ fn a_log_that_goes_quiet_gives_its_preallocated_space_back() {
         tick_until(&store, async || size().await == bytes).await;
     });
 }
+
+#[test]
+fn a_roll_waits_for_the_tail_when_a_run_has_filled_no_block() {
+    for seed in 0..300 {
+        on_shard(async {
+            let disk = SimDisk::new(seed);
+            let (store, log) = boot_log(&disk, 3000).await;
+            let mut batches = fill(&log, &[1000]).await;
+            log.sync().await.unwrap();
+            let next = batch_at(log.end_offset(), 1000, &mut Rng::with_seed(1));
+            let checked = check(&next).unwrap();
+            let mut run = log.begin_run(&checked.header).await.unwrap();
+            run.space(next.len()).await[..next.len()].copy_from_slice(&next);
+            run.filled(next.len());
+            run.commit(&[checked]).await.unwrap();
+            batches.push(next);
+            batches.extend(fill(&log, &[1000]).await);
+            log.sync().await.unwrap();
+            store.checkpoint().await.unwrap();
+
+            let (_, log) = boot_log(&disk.lose_power(), 3000).await;
+            let found = read_from(&log, Offset(0)).await;
+            assert!(found == Ok(batches), "seed {seed}");
+        });
+    }
+}

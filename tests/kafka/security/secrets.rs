@@ -83,15 +83,9 @@ impl Outputs {
 }
 
 fn files_under(folder: &Path) -> Vec<PathBuf> {
-    let entries = folder.read_dir().unwrap().map(|it| it.unwrap().path());
-    let files = |path: PathBuf| {
-        if path.is_dir() {
-            files_under(&path)
-        } else {
-            vec![path]
-        }
-    };
-    entries.flat_map(files).collect()
+    let files = doppel_harness::files_in(folder).unwrap();
+    assert!(!files.is_empty(), "{folder:?} has nothing to search");
+    files
 }
 
 fn mode(file: &Path) -> u32 {

@@ -20,6 +20,7 @@ use kafka_protocol::messages::{
 use crate::protocol::retention::keyed::range;
 use crate::rig::calls::{name, text};
 use crate::rig::doppel::Status;
+use crate::rig::doppel::lean;
 use crate::rig::{Doppel, assert_names, batch, eventually};
 
 /// The one topic of most scenarios, with one partition.
@@ -27,10 +28,8 @@ const TOPIC: &str = "t";
 const RESET: &str = "PRODUCER_RESET";
 
 fn brisk(node: NodeBuilder) -> NodeBuilder {
-    node.set("shards", 2)
-        .set("offsets.topic.num.partitions", 1)
-        .set("transaction.state.log.num.partitions", 1)
-        .set("mirror.state.topic.num.partitions", 1)
+    lean(node)
+        .set("shards", 2)
         .set("mirror.metadata.refresh.interval.ms", 200)
         .set("mirror.group.offset.sync.interval.ms", 100)
         .set("mirror.failed.retry.max.backoff.ms", 100)

@@ -95,7 +95,7 @@ fn clean(node: &Doppel, name: &str) {
     }
     wait_for_words(&mut wire, &compacted, "1:b=1 2:a=2 4:c 5:d=1");
     eventually("a segment is removed", || {
-        let files = site::files_in(&site::root_of(node));
+        let files = site::files_of(node);
         ensure!(
             files
                 .iter()

@@ -123,16 +123,8 @@ pub fn root_of(node: &Doppel) -> PathBuf {
     node.data_dir().parent().unwrap().to_owned()
 }
 
-pub fn files_in(folder: &Path) -> Vec<PathBuf> {
-    let paths = fs::read_dir(folder).unwrap().map(|it| it.unwrap().path());
-    let within = |path: PathBuf| {
-        if path.is_dir() {
-            files_in(&path)
-        } else {
-            vec![path]
-        }
-    };
-    paths.flat_map(within).collect()
+pub fn files_of(node: &Doppel) -> Vec<PathBuf> {
+    doppel_harness::files_in(&root_of(node)).unwrap()
 }
 
 pub fn changed_at(path: &Path) -> Option<SystemTime> {
@@ -145,7 +137,7 @@ pub fn sealed_files(node: &Doppel) -> BTreeMap<PathBuf, (Vec<u8>, SystemTime)> {
         let pair = ["log", "seek"].map(|it| path.with_extension(it));
         (pair.contains(path) && pair[1].exists()) || path.iter().any(|it| it == "diverged")
     };
-    let files = files_in(&root_of(node)).into_iter().filter(is_sealed);
+    let files = files_of(node).into_iter().filter(is_sealed);
     let read = |path: PathBuf| {
         (
             path.clone(),
@@ -162,7 +154,7 @@ pub fn pack(node: &Doppel, archive: &Path) {
     let real = root.canonicalize().unwrap();
     fs::write(&meta, text.replace(real.to_str().unwrap(), "/sample")).unwrap();
     let scratch = node.surroundings().file_name().unwrap().as_encoded_bytes();
-    for path in files_in(&root) {
+    for path in files_of(node) {
         let text = String::from_utf8_lossy(&fs::read(&path).unwrap()).into_owned();
         assert!(
             !text.contains(str::from_utf8(scratch).unwrap()),

@@ -6,7 +6,7 @@ use bytes::Buf;
 use kafka_protocol::records::RecordBatchDecoder;
 use serde_json::Value;
 
-use super::site::{files_in, root_of};
+use super::site::files_of;
 use crate::rig::Doppel;
 use crate::rig::batch::Stored;
 use crate::rig::snapshot::Lines;
@@ -17,13 +17,15 @@ const BLOCK_BYTES: usize = 4096;
 /// `seen` is what the node told clients, which has the records of its internal topics.
 pub fn of(node: &Doppel, seen: &Lines) -> Lines {
     let mut lines = Lines::from_iter(seen.iter().filter(|it| it.starts_with(RECORD)).cloned());
-    for path in files_in(&root_of(node)) {
+    for path in files_of(node) {
         let (kind, bytes) = (kind_of(&path), std::fs::read(&path).unwrap());
         let version = match &bytes[..] {
             // A kill can leave any of these behind, or none.
             _ if kind.ends_with(".tmp") => continue,
             _ if kind == "meta.properties" => {
                 let mut keys = str::from_utf8(&bytes).unwrap().lines();
+                let names = keys.clone().filter_map(|it| it.split(['=', '.']).next());
+                lines.extend(names.map(|it| format!("{kind}: a key that begins with {it}")));
                 keys.find(|it| it.starts_with("format.version"))
                     .unwrap()
                     .to_owned()

@@ -10,6 +10,7 @@ use doppel_harness::NodeBuilder;
 
 use crate::groups::calls::{Classic, assignment};
 use crate::rig::cluster::Cluster;
+use crate::rig::doppel::lean;
 use crate::rig::snapshot::{Lines, assert_kept, keys_of};
 use crate::rig::{DOPPEL, Doppel, Outcome, batch, eventually, run, scratch_dir};
 
@@ -40,12 +41,7 @@ impl Tour {
 }
 
 fn brisk(node: NodeBuilder) -> NodeBuilder {
-    node.set("shards", 2)
-        .set("offsets.topic.num.partitions", 1)
-        .set("transaction.state.log.num.partitions", 1)
-        .set("mirror.state.topic.num.partitions", 1)
-        .set("mirror.metadata.refresh.interval.ms", 200)
-        .set("group.initial.rebalance.delay.ms", 0)
+    (lean(node).set("shards", 2)).set("mirror.metadata.refresh.interval.ms", 200)
 }
 
 #[test]

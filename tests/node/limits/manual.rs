@@ -75,6 +75,7 @@ fn each_limit_of_the_manual_has_its_constants_value_and_a_test() {
         let row = rows.next().filter(|it| what.starts_with(it.what));
         let row = row.unwrap_or_else(|| panic!("rows.rs needs a row for {what:?} in this place"));
         assert_eq!(numbers(&limit), row.values, "{what}");
+        assert_ne!(row.tests, "", "{what:?} needs a test");
         for test in row.tests.split_whitespace() {
             let found = tests.iter().filter(|it| it.starts_with(test)).count();
             assert_eq!(found, 1, "tests that begin with {test}, for {what:?}");

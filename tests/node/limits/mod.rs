@@ -24,6 +24,7 @@ use doppel_net::admin::AdminRequest;
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use serde_json::Value;
 
+use crate::rig::doppel::lean;
 use crate::rig::wire::{framed, header};
 use crate::rig::{Doppel, Outcome, Wire, assert_names};
 
@@ -57,12 +58,7 @@ impl Capped {
 }
 
 fn small(node: NodeBuilder) -> NodeBuilder {
-    node.set("shards", 1)
-        .set("shard.memory.bytes", 8 * MIB)
-        .set("offsets.topic.num.partitions", 1)
-        .set("transaction.state.log.num.partitions", 1)
-        .set("mirror.state.topic.num.partitions", 1)
-        .set("group.initial.rebalance.delay.ms", 0)
+    (lean(node).set("shards", 1)).set("shard.memory.bytes", 8 * MIB)
 }
 
 /// The kernel counts all private memory that can be written, touched or not.

@@ -11,7 +11,7 @@ pub(super) struct Row {
     /// The numbers of its second cell.
     pub values: Vec<u64>,
     pub constants: &'static str,
-    /// How the names of its tests begin, wherever they are. A row without any has not been tried.
+    /// How the names of its tests begin, wherever they are.
     pub tests: &'static str,
 }
 
@@ -107,6 +107,7 @@ rows! {
     "partitions that one node asks" [QUESTIONED_PARTITIONS, READ_PIECE_BYTES]
         "a_mirror_has_more_partitions batches_and_positions_that";
     "missed ranges" [MISSED_RANGES] "a_partition_lists_its_newest";
+    "damaged ranges" [DAMAGED_RANGES] "a_partition_lists_its_first_damaged";
     "cuts of a partition" [REMEMBERED_CUTS] "cuts_are_numbered_without a_partition_lists_its_newest";
     "earlier failovers" [EARLIER_FAILOVERS] "a_partition_lists_its_newest";
     "aborted transactions" [NAMED_ABORTS] "stop_names_so_many";
@@ -126,7 +127,7 @@ rows! {
     "a request before the login" [UNAUTHENTICATED_REQUEST_BYTES, OPENING_BYTES]
         "a_request_before_the_login greetings_calls_and_answers";
     "a TLS handshake" [LOGIN_MS, PEER_SILENCE_MS] "silent_clients_peers";
-    "tokens of one login" [LOGIN_TOKENS] "";
+    "tokens of one login" [LOGIN_TOKENS] "a_login_ends_after_so_many";
     "a store" [STORE_BYTES, 2 * STORE_BYTES] "stores_and_a_providers";
     "iterations" [PASSWORD_ITERATIONS] "a_challenge_may_ask a_key_is_decrypted_with_up_to";
     "an identity provider's" [IDENTITY_PROVIDER_BYTES, IDENTITY_PROVIDER_MS]
@@ -149,15 +150,15 @@ rows! {
 
     "the buffer pool" [default("shard.memory.bytes")] "the_oldest_cached_buffer a_slow_disk_stops_readers";
     "one batch" [BATCH_BYTES] "the_largest_batch_is_mirrored";
-    "small appends" [SHARD_TAIL_BYTES, BLOCK_BYTES, SHARD_TAIL_BYTES] "small_appends_and_reads";
+    "small appends" [SHARD_TAIL_BYTES, BLOCK_BYTES, SHARD_TAIL_BYTES] "small_appends_and_reads so_many_small_appends_bring";
     "reads ahead" [] "small_appends_and_reads";
-    "the journal's queue" [JOURNAL_QUEUE_BYTES] "small_appends_and_reads";
+    "the journal's queue" [JOURNAL_QUEUE_BYTES] "small_appends_and_reads appends_wait_once_the_journals";
     "records that have been read" [UNSENT_BYTES, LEAST_FETCH_BYTES] "stalled_consumers_make what_is_unsent";
     "the same for followers" [] "what_is_unsent";
     "the keys of a compaction" [KEY_MAP_MIN_BYTES, KEY_MAP_MAX_BYTES] "a_full_map_takes_newer";
-    "the [scrub]" [SCRUB_STEP_BYTES, REPAIR_BYTES] "";
+    "the [scrub]" [SCRUB_STEP_BYTES, REPAIR_BYTES] "a_step_of_the_scrub_reads so_much_damage_in_a_row";
     "mapped indexes" [MAPPED_INDEXES] "compaction_merges_so_many";
-    "open files" [OPEN_FILES] "compaction_merges_so_many";
+    "open files" [OPEN_FILES] "compaction_merges_so_many a_shards_share_of_the_files";
 
     "Groups and offsets" [default("group.coordinator.memory.bytes")] "a_node_full_of_groups";
     "Those of one partition" [COORDINATOR_BYTES] "a_full_coordinator_takes_nothing_new";

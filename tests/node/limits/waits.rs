@@ -85,9 +85,14 @@ fn calls_wait_so_long_for_a_leader_and_for_the_controller() {
     cluster[third].kill().unwrap();
     // The controller may still take this one, before it finds that it has lost its majority.
     cluster[asked].wire().call(7, &create_request("u", 1, &[]));
-    for (asked_ms, limit_ms) in [(2000, 2000), (i32::MAX, CONTROLLER_WAIT_MS)] {
+    let ended_at = |asked_ms, limit_ms| {
         let request = create_request("u", 1, &[]).with_timeout_ms(asked_ms);
         let response = lasting(limit_ms, || cluster[asked].wire().call(7, &request));
         assert_eq!(response.topics[0].error_code, RequestTimedOut.code());
-    }
+        Instant::now()
+    };
+    thread::scope(|scope| {
+        let capped = scope.spawn(|| ended_at(i32::MAX, CONTROLLER_WAIT_MS));
+        assert!(ended_at(2000, 2000) + Duration::from_secs(1) < capped.join().unwrap());
+    });
 }

@@ -7,7 +7,9 @@ use std::os::unix::fs::FileExt;
 
 use anyhow::ensure;
 use doppel_harness::NodeBuilder;
+use doppel_runtime::limits::DAMAGED_RANGES;
 use kafka_protocol::ResponseError::KafkaStorageError;
+use serde_json::{Value, json};
 
 use crate::mirroring::assert_same_topic;
 use crate::rig::calls::batches;
@@ -202,6 +204,61 @@ fn damage_without_a_good_copy_is_left_alone_withheld_and_reported_until_there_is
     doppel.await_metrics(&["scrub_damaged_replicas = 1", "scrub_repairs_total = 1"]);
     doppel.terminate().unwrap();
     assert!(stored(&doppel, "deleted") == damaged[1]);
+}
+
+#[test]
+fn a_partition_lists_its_first_damaged_ranges_and_each_way_to_a_failover_warns_of_them() {
+    let mut source = filled_source(&["t"]);
+    let (mut wire, end) = (source.wire(), 2 * DAMAGED_RANGES as i64 + 2);
+    (BATCHES..end).for_each(|offset| _ = wire.append("t", 0, &nth_batch(offset)));
+    let doppel = Doppel::start_with(scrubbing);
+    doppel.mirror("dr", source.address(), "t");
+    doppel.wait_for_end("dr", end);
+    await_written(&doppel, "t");
+    // One too many, and the source is no better off.
+    let damaged = Vec::from_iter((0..end).step_by(2));
+    source.terminate().unwrap();
+    (damaged.iter()).for_each(|&offset| flip(&source, "t", offset, RECORDS));
+    source.restart().unwrap();
+    (damaged.iter()).for_each(|&offset| flip(&doppel, "t", offset, RECORDS));
+    await_round(&doppel);
+
+    let described: Value = doppel.cli("mirror describe dr --json").json();
+    let listed = damaged[..DAMAGED_RANGES].iter();
+    let listed = Value::from_iter(listed.map(|it| json!({"from": it, "to": it + 1})));
+    assert_eq!(described[0]["damagedRanges"], listed);
+    for (command, warning) in [
+        ("describe dr", "damaged 0,2,4"),
+        ("check dr", "damaged here and not yet repaired"),
+        ("stop dr --dry-run", "t-0 is damaged at offsets 0,2,4"),
+        ("promote dr", "keep the source until they are repaired: t-0"),
+    ] {
+        let ran = doppel.cli(&format!("mirror {command}"));
+        assert_names(&format!("{}{}", ran.stdout, ran.stderr), &[warning]);
+    }
+}
+
+#[test]
+fn verify_has_the_damage_that_it_meets_repaired() {
+    let source = filled_source(&["t"]);
+    let mut doppel = Doppel::start_with(|node| {
+        (scrubbing(node).set("shards", 1)).set("log.scrub.interval.ms", i32::MAX)
+    });
+    doppel.mirror("dr", source.address(), "t");
+    doppel.wait_for_end("dr", BATCHES);
+    eventually("the only round is on record as over", || {
+        let file = fs::read(doppel.data_dir().join("scrub-0.json"))?;
+        ensure!(serde_json::from_slice::<Value>(&file)?["round"].is_null());
+        Ok(())
+    });
+    doppel.terminate().unwrap();
+    let sound = stored(&doppel, "t");
+    flip(&doppel, "t", 7, RECORDS);
+    doppel.restart().unwrap();
+    doppel.wait_for("dr", "it mirrors again", |it| it.state == "MIRRORING");
+    doppel.cli("mirror verify dr").exits(1);
+    await_stored(&doppel, "t", &sound);
+    doppel.cli("mirror verify dr").succeeds();
 }
 
 #[test]

@@ -147,6 +147,14 @@ fn lag(stopped: &[PartitionStatus], now_ms: i64) -> String {
             ranges(&partition.missed_ranges)
         ));
     }
+    for partition in stopped.iter().filter(|it| !it.damaged_ranges.is_empty()) {
+        lines.push(format!(
+            "{}-{} is damaged at offsets {}, which cannot be read until a replica or the source repairs them.",
+            partition.topic,
+            partition.partition,
+            ranges(&partition.damaged_ranges)
+        ));
+    }
     lines.join("\n")
 }
 

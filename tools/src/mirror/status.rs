@@ -130,6 +130,9 @@ fn notes(partition: &PartitionStatus, now_ms: i64) -> String {
     if !partition.missed_ranges.is_empty() {
         notes.push(format!("missed {}", ranges(&partition.missed_ranges)));
     }
+    if !partition.damaged_ranges.is_empty() {
+        notes.push(format!("damaged {}", ranges(&partition.damaged_ranges)));
+    }
     if partition.retry_attempt > 0 {
         notes.push(format!("retry {}", partition.retry_attempt));
     }

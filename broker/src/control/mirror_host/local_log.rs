@@ -7,7 +7,8 @@ use doppel_net::admin::OffsetRange;
 use doppel_replica::{Asker, OffsetQuery, Partition};
 use doppel_runtime::limits::{LEADER_WAIT_MS, READ_PIECE_BYTES, RUN_BYTES};
 use doppel_runtime::{LeaderEpoch, Offset, PartitionId};
-use doppel_storage::StorageError;
+use doppel_storage::batch;
+use doppel_storage::{Log, StorageError};
 use serde::{Deserialize, Serialize};
 
 use super::MirrorHost;
@@ -67,12 +68,25 @@ impl Question for Read {
             let read = log
                 .read(self.offset..Offset(i64::MAX), max_bytes, true)
                 .await;
-            Ok(Bytes::from(read.map_err(from_storage)?.0.concat()))
+            let read = Bytes::from(read.map_err(from_storage)?.0.concat());
+            if self.skip == 0 {
+                suspect_corrupt(log, read.clone());
+            }
+            Ok(read)
         };
         let read = read.await;
         // As a follower it may have been truncated meanwhile.
         partition.check_leads()?;
         Ok(read.map(|whole| Piece::of(whole, self.skip, self.take)))
+    }
+}
+
+/// So that what `verify` is about to report is repaired without waiting for the scrub's round.
+fn suspect_corrupt(log: &Log, batches: Bytes) {
+    for (header, bytes) in batch::split(batches).map_while(Result::ok) {
+        if batch::check(&bytes).is_err() {
+            log.suspect(header.base_offset);
+        }
     }
 }
 

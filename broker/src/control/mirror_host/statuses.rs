@@ -127,6 +127,7 @@ fn unknown(topic: &Topic, index: i32, cause: String) -> PartitionStatus {
         failover_offset: None,
         retry_attempt: 0,
         missed_ranges: Vec::new(),
+        damaged_ranges: Vec::new(),
         awaited_replicas: Vec::new(),
         aborted_transactions: Vec::new(),
         open_transactions: Vec::new(),

@@ -58,6 +58,7 @@ interface Partition {
   failoverOffset: number | null;
   errorMessage: string | null;
   missedRanges: { from: number; to: number }[];
+  damagedRanges: { from: number; to: number }[];
   leader: number | null;
   shard: number;
 }

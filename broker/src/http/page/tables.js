@@ -33,11 +33,14 @@ function tone({ state, errorMessage, lag }) {
  * @param {Partition} partition
  * @param {number} now
  */
-function notes({ errorMessage, missedRanges, failoverOffset, lag, lastKnownLag, lastFetchAt }, now) {
-  const missed = missedRanges.map(({ from, to }) => `${from}–${to - 1}`).join(", ");
+function notes({ errorMessage, missedRanges, damagedRanges, failoverOffset, lag, lastKnownLag, lastFetchAt }, now) {
+  const [missed, damaged] = [missedRanges, damagedRanges].map((ranges) =>
+    ranges.map(({ from, to }) => `${from}–${to - 1}`).join(", "),
+  );
   const wasHeard = lag === null && lastKnownLag !== null && lastFetchAt !== null;
   const all = [
     errorMessage,
+    damaged && `damaged offsets ${damaged}`,
     missed && `missed offsets ${missed}`,
     failoverOffset !== null && `failed over at offset ${failoverOffset}`,
     wasHeard && `the lag was ${number(lastKnownLag)}, ${span(now - lastFetchAt)} ago`,

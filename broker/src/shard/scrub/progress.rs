@@ -113,3 +113,16 @@ fn a_round_begins_once_the_interval_is_over_whichever_way_the_clock_has_gone() {
         [true, false, false, true]
     );
 }
+
+#[test]
+fn a_file_of_version_1_is_read() {
+    let file = r#"{"version": 1, "beganAtMs": 5, "damaged": [[{"topic": "AAAAAAAAAAAAAAAAAAAAAQ", "index": 2}, 40]],
+        "round": {"partition": {"topic": "AAAAAAAAAAAAAAAAAAAAAQ", "index": 3}, "offsets": {"start": 7, "end": 9}}}"#;
+    let read: Progress = serde_json::from_str(file).unwrap();
+    assert_eq!((read.version, read.began_at_ms), (VERSION, Some(5)));
+    assert_eq!(
+        (read.damaged[0].0.index, read.damaged[0].1),
+        (2, Offset(40))
+    );
+    assert_eq!(read.round.unwrap().offsets, Offset(7)..Offset(9));
+}

@@ -215,6 +215,7 @@ impl Shard {
         };
         let is_hopeless =
             matches!(repair, Ok(None)) || failures + 1 >= FAILURES_BEFORE_SETTING_ASIDE;
+        let is_given_up = || is_hopeless && had_a_leader && may_fetch_again();
         let (reopened, attempt) =
             match found.and_then(|it| store.check().map(|()| it).map_err(|it| it.to_string())) {
                 Ok((replacement, copy)) => {
@@ -234,11 +235,16 @@ impl Shard {
                         (Attempt::Progress, Err(now)) if now == *error => failed(LOST_AGAIN),
                         (attempt, _) => attempt,
                     };
-                    self.close_replica(partition);
-                    self.damaged.borrow_mut().extend(is_damaged.then_some(id));
-                    (reopened, attempt)
+                    if is_damaged && matches!(attempt, Attempt::Failed(_)) && is_given_up() {
+                        let empty = self.set_aside(partition, topic, config).await;
+                        (empty, Attempt::NothingLeft)
+                    } else {
+                        self.close_replica(partition);
+                        self.damaged.borrow_mut().extend(is_damaged.then_some(id));
+                        (reopened, attempt)
+                    }
                 }
-                Err(_) if is_hopeless && had_a_leader && may_fetch_again() => (
+                Err(_) if is_given_up() => (
                     self.set_aside(partition, topic, config).await,
                     Attempt::NothingLeft,
                 ),

@@ -133,6 +133,15 @@ fn check_failover(
         missed.offsets
     );
     missed.report(question, Verdict::Warning, &text, findings);
+    let damaged = running.iter().filter(|it| !it.damaged_ranges.is_empty());
+    let text =
+        "`doppel mirror describe` lists offsets that are damaged here and not yet repaired, in";
+    findings.about(
+        question,
+        Verdict::Problem,
+        text,
+        Vec::from_iter(damaged.map(|it| name(it))),
+    );
     let text = match running.is_empty() {
         true => "nothing is being mirrored, so there is nothing to fail over",
         false => "no mirrored partition is behind its source, and no transaction is open",

@@ -226,13 +226,24 @@ impl<H: ControlHost> MirrorControl<H> {
         if whole {
             warnings.extend(notes.skipped_topics());
         }
-        let (statuses, mut missed) = (self.statuses_by_topic(mirror).await, Vec::new());
+        let statuses = self.statuses_by_topic(mirror).await;
+        let (mut missed, mut damaged) = (Vec::new(), Vec::new());
         for topic in topics {
             let starts = topic.partitions.iter().map(|it| it.mirror_from);
             warnings.extend(left_out(&topic.name, (0..).zip(starts)));
             let known = partition_ids(topic).filter_map(|id| statuses.get(&topic.name, id.index));
-            let holed = known.filter(|it| !it.missed_ranges.is_empty());
-            missed.extend(holed.map(|it| format!("{}-{}", it.topic, it.partition)));
+            for it in known {
+                let name = || format!("{}-{}", it.topic, it.partition);
+                missed.extend((!it.missed_ranges.is_empty()).then(name));
+                damaged.extend((!it.damaged_ranges.is_empty()).then(name));
+            }
+        }
+        if !damaged.is_empty() {
+            warnings.push(format!(
+                "these partitions have damaged offsets, which `doppel mirror describe {mirror}` \
+                 lists; keep the source until they are repaired: {}",
+                some_of(&damaged)
+            ));
         }
         if !missed.is_empty() {
             warnings.push(format!(

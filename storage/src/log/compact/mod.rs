@@ -22,6 +22,7 @@ use self::filter::{Aborts, Filter, Verdict};
 use self::key_map::KeyMap;
 use self::plan::Plan;
 use super::Log;
+use super::batches::{Place, misplaced};
 use super::cleaning::Turn;
 use super::cursor::Cursor;
 use super::swap::Swap;
@@ -118,8 +119,9 @@ impl<P: AsyncFn(usize)> Pass<'_, P> {
         for segment in plan.dirty() {
             let aborts = self.aborts_in(segment).await?;
             let index = log.sealed_index(segment).await?;
-            let from = index.view().position_before(plan.first_dirty);
-            let mut cursor = Cursor::new(log, segment.base_offset, from..segment.bytes);
+            let from = (index.view()).anchor_before(segment.base_offset, plan.first_dirty);
+            let mut cursor = Cursor::new(log, segment.base_offset, from.position..segment.bytes);
+            cursor.set_offset(from.offset);
             while let Some((Checked { header, .. }, bytes)) =
                 self.peek(&mut cursor, segment).await?
             {
@@ -211,7 +213,7 @@ impl<P: AsyncFn(usize)> Pass<'_, P> {
         Ok(Aborts::new(found.await?))
     }
 
-    /// The next batch, whose CRC is checked so that a rewrite cannot make damage look sound.
+    /// The next batch. Its CRC and its offset are checked, so that a rewrite cannot make damage look sound.
     async fn peek(
         &mut self,
         cursor: &mut Cursor<'_>,
@@ -226,20 +228,26 @@ impl<P: AsyncFn(usize)> Pass<'_, P> {
         if self.turn.is_interrupted() {
             return Err(Stop::Interrupted);
         }
-        let Some(header) = cursor.header(segment.base_offset).await? else {
+        let (floor, position) = (cursor.offset(), cursor.position());
+        let Some(header) = cursor.header(floor).await? else {
             return Ok(None);
         };
-        let damaged =
-            |cursor: &Cursor<'_>, cause: String| cursor.damaged(header.base_offset, cause);
-        if header.base_offset < segment.base_offset || header.next_offset() > segment.next_offset {
-            return Err(damaged(
-                cursor,
-                "the batch's offsets are not its segment's".to_owned(),
-            )
-            .into());
+        let mut place = Place {
+            segment: segment.base_offset,
+            bytes: position..position + header.size as u64,
+            offsets: floor..segment.next_offset,
+        };
+        let is_in_order = (position > 0 || header.base_offset == floor)
+            && (cursor.is_in_order(0, &header, place.offsets.clone())).await;
+        if !is_in_order {
+            return Err(misplaced(cursor, floor, &header).into());
+        }
+        if let Some(known) = self.log.avoid_damage(floor, &mut place) {
+            return Err(known.into());
         }
         let bytes = cursor.contiguous(header.size).await?;
-        let batch = batch::check(&bytes).map_err(|cause| damaged(cursor, cause.to_string()))?;
+        let batch = batch::check(&bytes).map_err(|it| cursor.damaged(header.base_offset, it))?;
+        cursor.set_offset(header.next_offset());
         self.unpaced_bytes += header.size;
         Ok(Some((batch, bytes)))
     }

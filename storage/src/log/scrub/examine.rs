@@ -20,13 +20,17 @@ pub(super) struct Span<'a> {
     pub(super) to: Anchor,
 }
 
-pub(super) fn examine(span: &Span<'_>, epochs: &EpochHistory, found: &mut Vec<Damage>) {
+pub(super) fn examine(
+    span: &Span<'_>,
+    epochs: &EpochHistory,
+    lower_run: &mut Option<LeaderEpoch>,
+    found: &mut Vec<Damage>,
+) {
     let (mut at, mut floor) = (span.index_of(span.from), span.from.offset);
-    let mut lower_run = None;
     while at < span.end() {
         let (resume, flaw) = match span.batch_at(at, floor) {
             Ok(header) => {
-                let flaw = odd_epoch(&header, &mut lower_run, epochs).map(|cause| (cause, false));
+                let flaw = odd_epoch(&header, lower_run, epochs).map(|cause| (cause, false));
                 ((at + header.size, header.next_offset()), flaw)
             }
             Err((cause, from)) => {
@@ -52,7 +56,7 @@ pub(super) fn examine(span: &Span<'_>, epochs: &EpochHistory, found: &mut Vec<Da
 }
 
 /// A source's epochs may fall, and its history then has the higher one. So of a run of lower ones only the
-/// first is doubted, until another copy confirms it.
+/// first in a step is doubted, until another copy confirms it.
 fn odd_epoch(
     header: &Header,
     run: &mut Option<LeaderEpoch>,

@@ -6,6 +6,7 @@ use std::ops::Range;
 use doppel_runtime::Offset;
 use doppel_runtime::limits::{DAMAGED_PLACES, SUSPECTED_PLACES};
 
+use crate::index::Anchor;
 use crate::log::Log;
 use crate::log::batches::Place;
 use crate::{StorageError, Store};
@@ -31,6 +32,23 @@ impl Damage {
         (self.segment, self.bytes.end, self.is_withheld)
             == (next.segment, next.bytes.start, next.is_withheld)
     }
+
+    pub(super) fn edges(&self) -> [Anchor; 2] {
+        let (bytes, offsets) = (&self.bytes, &self.offsets);
+        [(bytes.start, offsets.start), (bytes.end, offsets.end)]
+            .map(|(position, offset)| Anchor { offset, position })
+    }
+
+    /// What lies before `from`, and what lies from `to` on.
+    fn outside(&self, [from, to]: [Anchor; 2]) -> impl Iterator<Item = Self> {
+        let [start, end] = self.edges();
+        let parts = [(start, from), (to, end)].into_iter();
+        (parts.filter(|(from, to)| from.position < to.position)).map(|(from, to)| Self {
+            bytes: from.position..to.position,
+            offsets: from.offset..to.offset,
+            ..self.clone()
+        })
+    }
 }
 
 #[derive(Default)]
@@ -38,6 +56,31 @@ pub(in crate::log) struct Findings {
     /// Ascending, and apart.
     damage: Vec<Damage>,
     suspects: BTreeSet<Offset>,
+}
+
+impl Findings {
+    /// Says whether it begins a place. With no room it is left out, unless a mere doubt can give way.
+    fn add(&mut self, damage: Damage) -> bool {
+        let known = &mut self.damage;
+        let key = |it: &Damage| (it.segment, it.bytes.start);
+        let at = known.partition_point(|it| key(it) < key(&damage));
+        let begins = !known[..at].last().is_some_and(|it| it.leads_to(&damage));
+        known.insert(at, damage);
+        known.dedup_by(|next, last| {
+            let joins = last.leads_to(next);
+            if joins {
+                (last.bytes.end, last.offsets.end) = (next.bytes.end, next.offsets.end);
+            }
+            joins
+        });
+        if known.len() <= DAMAGED_PLACES {
+            return begins;
+        }
+        let doubt = known.iter().position(|it| !it.is_withheld);
+        let dropped = doubt.filter(|_| known[at].is_withheld).unwrap_or(at);
+        known.remove(dropped);
+        dropped != at
+    }
 }
 
 impl Store {
@@ -50,15 +93,7 @@ impl Store {
 impl Log {
     /// The known damage from the log's start on, oldest first.
     pub fn damage(&self) -> Vec<Damage> {
-        let mut all = Vec::<Damage>::new();
-        for damage in &self.findings.borrow().damage {
-            match all.last_mut().filter(|last| last.leads_to(damage)) {
-                Some(last) => {
-                    (last.bytes.end, last.offsets.end) = (damage.bytes.end, damage.offsets.end)
-                }
-                None => all.push(damage.clone()),
-            }
-        }
+        let mut all = self.findings.borrow().damage.clone();
         all.retain(|damage| damage.offsets.end > self.start_offset());
         all
     }
@@ -101,28 +136,40 @@ impl Log {
         all.take(SUSPECTED_PLACES).collect()
     }
 
-    /// Replaces what was known of these bytes. Says whether any of it is new.
+    /// Replaces what was known between two batches. Says whether any of it is new.
     pub(super) fn note_damage(
         &self,
         segment: Offset,
-        bytes: Range<u64>,
+        edges: [Anchor; 2],
         found: Vec<Damage>,
     ) -> bool {
-        let known = &mut self.findings.borrow_mut().damage;
-        let before = Vec::from_iter(known.extract_if(.., |it| it.lies_in(segment, &bytes)));
-        let (room, mut has_news) = (DAMAGED_PLACES - known.len(), false);
-        for damage in found.into_iter().take(room) {
-            let key = |it: &Damage| (it.segment, it.bytes.start);
-            let at = known.partition_point(|it| key(it) < key(&damage));
+        let (findings, bytes) = (
+            &mut *self.findings.borrow_mut(),
+            edges[0].position..edges[1].position,
+        );
+        let before = (findings.damage).extract_if(.., |it| it.lies_in(segment, &bytes));
+        let (before, mut has_news) = (Vec::from_iter(before), false);
+        for rest in before.iter().flat_map(|it| it.outside(edges)) {
+            findings.add(rest);
+        }
+        for damage in found {
             let is_new = !before.iter().any(|it| it.lies_in(segment, &damage.bytes))
                 && damage.offsets.end > self.start_offset();
-            if is_new && !known[..at].last().is_some_and(|it| it.leads_to(&damage)) {
+            if findings.add(damage.clone()) && is_new {
                 tracing::warn!("{}", self.describe(&damage));
             }
             has_news |= is_new;
-            known.insert(at, damage);
         }
         has_news
+    }
+
+    pub(super) fn error_at(&self, damage: &Damage, cause: String) -> StorageError {
+        StorageError::Damaged {
+            path: self.segment_path(damage.segment),
+            position: damage.bytes.start,
+            offset: damage.offsets.start,
+            cause,
+        }
     }
 
     /// For bytes that are sound now, and end at `next`.
@@ -161,12 +208,7 @@ impl Log {
                 continue;
             }
             place.bytes.end = damage.bytes.start.max(place.bytes.start);
-            return Some(StorageError::Damaged {
-                path: self.segment_path(segment),
-                position: damage.bytes.start,
-                offset: damage.offsets.start,
-                cause: damage.cause.clone(),
-            });
+            return Some(self.error_at(damage, damage.cause.clone()));
         }
         None
     }

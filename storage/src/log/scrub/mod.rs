@@ -25,7 +25,7 @@ use doppel_runtime::Offset;
 use self::examine::{Span, examine};
 pub use self::findings::Damage;
 pub(super) use self::findings::Findings;
-pub(super) use self::patch::resume_patch;
+pub(super) use self::patch::{Patch, resume_patch};
 pub use self::repair::{Mended, Repair, Replacement};
 use super::Log;
 use crate::StorageError;
@@ -82,8 +82,8 @@ impl Log {
 
         let (first, last) = (anchors[0], anchors[anchors.len() - 1]);
         let bytes = first.position..last.position;
-        let stretch = self.stretch(segment.base_offset, bytes.clone()).await?;
-        let mut found = Vec::new();
+        let stretch = self.stretch(segment.base_offset, bytes).await?;
+        let (mut found, mut lower_run) = (Vec::new(), None);
         for pair in anchors.windows(2) {
             let span = Span {
                 stretch: &stretch,
@@ -91,9 +91,9 @@ impl Log {
                 from: pair[0],
                 to: pair[1],
             };
-            examine(&span, &self.epochs(), &mut found);
+            examine(&span, &self.epochs(), &mut lower_run, &mut found);
         }
-        step.has_found = self.note_damage(segment.base_offset, bytes, found);
+        step.has_found = self.note_damage(segment.base_offset, [first, last], found);
         step.read_bytes += stretch.bytes.len();
         step.next = Some(last.offset);
         Ok(Some(step))

@@ -21,7 +21,7 @@ const DRAFT_FILE: &str = "patch.tmp";
 const KIND: Kind = *b"DPR\x01";
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Patch {
+pub(in crate::log) struct Patch {
     segment: Offset,
     /// At a block.
     position: u64,
@@ -86,7 +86,7 @@ impl Patch {
     }
 
     /// Durably.
-    pub(super) async fn discard(store: &Store, folder: &Path) -> Result<(), StorageError> {
+    pub(in crate::log) async fn discard(store: &Store, folder: &Path) -> Result<(), StorageError> {
         for name in [DRAFT_FILE, PATCH_FILE] {
             store.remove_file(&folder.join(name)).await?;
         }
@@ -121,11 +121,24 @@ pub(in crate::log) async fn resume_patch(
         if size.is_some_and(|size| patch.fits(size)) {
             // After `kill -9` the file may be in place and still not durable.
             store.sync_folder(folder).await?;
-            return patch.apply(store, folder).await;
+            let stuck = |error| StorageError::Damaged {
+                path,
+                position: 0,
+                offset: patch.segment,
+                cause: format!("the repair that it holds cannot be written ({error})"),
+            };
+            return patch.apply(store, folder).await.map_err(stuck);
         }
     }
     if names.iter().any(|name| name == PATCH_FILE) {
         tracing::warn!("{path:?} is damaged, so the scrub will make that repair again");
     }
     Patch::discard(store, folder).await
+}
+
+#[test]
+fn a_patch_of_version_1_is_read() {
+    let patch = Patch::from_file(b"DPR\x01\x52\x50\xdf\x93\x0e\x80\x20\x03new").unwrap();
+    assert_eq!((patch.segment, patch.position), (Offset(7), 4096));
+    assert_eq!(patch.bytes, b"new");
 }

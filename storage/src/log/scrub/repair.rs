@@ -151,12 +151,8 @@ impl Log {
         };
         let path = self.segment_path(damage.segment);
         if damage.bytes.end - damage.bytes.start > REPAIR_BYTES as u64 {
-            return Err(StorageError::Damaged {
-                path,
-                position: damage.bytes.start,
-                offset: damage.offsets.start,
-                cause: format!("more than {REPAIR_BYTES} bytes in a row are lost"),
-            });
+            let cause = format!("more than {REPAIR_BYTES} bytes in a row are lost");
+            return Err(self.error_at(damage, cause));
         }
         let old = self.stretch(damage.segment, damage.bytes.clone()).await?;
         let after = damage.offsets.end..self.readable_offset();
@@ -194,13 +190,17 @@ impl Log {
         }
         // What was read ahead may be from before.
         drop(self.exclude_reads().await);
-        self.clear_damage(damage.segment, new.range(), new.next);
-        // The disk may have taken the write and lost it again.
-        self.suspect(damage.offsets.start);
         // The journal may have a block as it was read back, and a replay would bring the damage back.
         let store = &self.store;
         store.drop_journal_up_to(store.journal.generation()).await?;
         store.sync_journal_folder().await?;
+        let stored = self.stretch(damage.segment, new.range()).await?;
+        if stored.bytes != new.bytes || !stored.is_readable(0..new.bytes.len()) {
+            return Err(self.error_at(damage, "the disk has not kept its repair".to_owned()));
+        }
+        self.clear_damage(damage.segment, new.range(), new.next);
+        // The batches around it may have been doubted for its sake.
+        self.suspect(damage.offsets.start);
         Ok(Mended::Written)
     }
 
@@ -246,7 +246,7 @@ impl Log {
             let segment = segment.ok_or_else(|| error.clone())?;
             (damage.bytes.end, damage.offsets.end) = (segment.bytes, segment.next_offset);
         }
-        Ok(self.note_damage(damage.segment, damage.bytes.clone(), vec![damage]))
+        Ok(self.note_damage(damage.segment, damage.edges(), vec![damage]))
     }
 }
 

@@ -210,3 +210,25 @@ fn damage_or_a_full_disk_ends_a_pass_and_leaves_the_log_as_it_was() {
         assert!(!names.concat().contains("cleaned"), "{names:?}");
     });
 }
+
+#[test]
+fn a_pass_stops_at_a_flipped_offset_and_changes_nothing() {
+    let segment = std::path::Path::new("/t-0/00000000000000000000.log");
+    for (batch, bit) in (0..8).flat_map(|batch| (0..3).map(move |bit| (batch, bit))) {
+        on_shard(async {
+            let disk = SimDisk::new(1);
+            let store = boot(&disk, 0).await.unwrap();
+            let log = Log::open(&store, "t", 0, config(1 << 20), Past::Stored);
+            let log = log.await.unwrap();
+            write(&log, 1, "a b a c b d a e").await;
+            write(&log, 5000, "x").await;
+            let batch_bytes = disk.files()[segment].len() / 8;
+            disk.damage(segment, |it| it[batch * batch_bytes + 7] ^= 1 << bit);
+            let before = disk.files()[segment].clone();
+            let outcome = log.compact(5000, 1 << 20, unpaced).await;
+            let is_refused = matches!(outcome, Err(StorageError::Damaged { .. }));
+            assert!(is_refused, "batch {batch}, bit {bit}: {outcome:?}");
+            assert!(disk.files()[segment] == before && log.has_suspects());
+        });
+    }
+}

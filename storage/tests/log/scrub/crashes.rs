@@ -11,15 +11,14 @@ use futures::future::join;
 
 use super::{copy_of, open_mending, repair, scrub, segments};
 use crate::bench::{
-    append, batch_at, boot, boot_log, fill, is_simulated, on_shard, read_from, seeds, with_faults,
+    Written, boot, boot_log, fill, is_simulated, on_shard, read_from, seeds, with_faults,
 };
 
 const SEGMENT_BYTES: u64 = 90_000;
 const BOOTS: usize = 4;
 
 struct Model {
-    batches: RefCell<Vec<Bytes>>,
-    acknowledged: Cell<usize>,
+    written: Written,
     /// The other copy has these alone. So a repair that harms any other cannot be made good.
     damaged: Vec<Bytes>,
 }
@@ -45,36 +44,24 @@ impl Model {
             }
             damaged.push(batches[number].clone());
         }
-        Self {
+        let written = Written {
             acknowledged: Cell::new(batches.len()),
             batches: RefCell::new(batches),
-            damaged,
-        }
+        };
+        Self { written, damaged }
     }
 
-    async fn write(&self, log: &Rc<Log>, mut rng: Rng) -> Result<(), StorageError> {
-        for _ in 0..rng.u8(..12) {
-            let bytes = rng.choice([50, 50, 3000, 70_000]).unwrap();
-            let batch = batch_at(log.end_offset(), bytes, &mut rng);
-            self.batches.borrow_mut().push(batch.clone());
-            append(log, &[batch]).await?;
-            if rng.bool() {
-                log.sync().await?;
-                self.acknowledged.set(self.batches.borrow().len());
-            }
-        }
-        Ok(())
-    }
-
-    async fn run_boot(&self, disk: &SimDisk, rng: Rng, seed: u64) -> Result<Rc<Log>, StorageError> {
+    async fn run_boot(
+        &self,
+        disk: &SimDisk,
+        mut rng: Rng,
+        seed: u64,
+    ) -> Result<Rc<Log>, StorageError> {
         let store = boot(disk, 0).await?;
         let log = open_mending(&store, SEGMENT_BYTES, copy_of(&self.damaged)).await?;
-        let found = log.end_offset().0 as usize;
-        assert!(found >= self.acknowledged.get(), "seed {seed}");
-        self.batches.borrow_mut().truncate(found);
-        self.acknowledged.set(found);
-        let (repaired, written) =
-            join(repair(&log, copy_of(&self.damaged)), self.write(&log, rng)).await;
+        self.written.keep(log.end_offset().0 as usize, seed);
+        let writing = self.written.write(&log, 10, &mut rng);
+        let (repaired, written) = join(repair(&log, copy_of(&self.damaged)), writing).await;
         written.and(repaired).map(|_| log)
     }
 }
@@ -118,7 +105,7 @@ async fn run_seed(seed: u64) -> usize {
         "seed {seed}"
     );
     let found = read_from(&log, Offset(0)).await.unwrap();
-    assert!(found == *model.batches.borrow(), "seed {seed}");
+    assert!(found == *model.written.batches.borrow(), "seed {seed}");
     power_losses + 1
 }
 

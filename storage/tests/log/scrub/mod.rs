@@ -4,6 +4,7 @@ mod crashes;
 mod flips;
 mod repairs;
 mod sample;
+mod sizes;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;

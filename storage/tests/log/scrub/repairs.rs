@@ -1,15 +1,19 @@
 //! What a repair takes, and what it must refuse.
 
 use std::path::Path;
+use std::pin::pin;
 use std::rc::Rc;
 
 use bytes::Bytes;
 use doppel_runtime::{LeaderEpoch, Offset, SimDisk};
 use doppel_storage::batch::{Builder, Codec};
 use doppel_storage::{Log, Mended, Past, StorageError, Store};
+use futures::future::{Either, select};
 
 use super::{copy_of, open_mending, repair, scrub, segments, stored_bytes};
-use crate::bench::{append, boot, boot_log, fill, on_shard, open, open_after, read_from};
+use crate::bench::{
+    append, boot, boot_log, fill, next_turn, on_shard, open, open_after, read_from,
+};
 
 const FIRST_SEGMENT: &str = "/t-0/00000000000000000000.log";
 const SEGMENT_BYTES: u64 = 100_000;
@@ -339,5 +343,47 @@ fn on_a_full_disk_the_log_stays_online_and_is_repaired_later() {
         disk.set_full(false);
         assert_eq!(repair(&log, copy_of(&batches)).await, Ok(vec![]));
         assert!(read_from(&log, Offset(0)).await.unwrap() == batches);
+    });
+}
+
+#[test]
+fn a_repair_that_the_disk_does_not_keep_fails_and_the_damage_stays_known() {
+    on_shard(async {
+        let batches = batches(20, 1);
+        let (disk, _store, log) = log_of(&batches).await;
+        let lose = || wipe(&disk, 7 * BATCH_BYTES + 500..7 * BATCH_BYTES + 510);
+        lose();
+        let losing = async {
+            loop {
+                next_turn().await;
+                lose();
+            }
+        };
+        let (repairing, losing) = (pin!(repair(&log, copy_of(&batches))), pin!(losing));
+        let Either::Left((outcome, _)) = select(repairing, losing).await;
+        let refusal = outcome.unwrap_err().to_string();
+        assert!(refusal.contains("has not kept"), "{refusal}");
+        assert_eq!(damaged_offsets(&log), [(7, 8)]);
+    });
+}
+
+#[test]
+fn a_log_whose_repair_cannot_be_written_counts_as_damaged_and_can_be_set_aside() {
+    on_shard(async {
+        let batches = batches(20, 1);
+        let disk = log_of(&batches).await.0.kill();
+        flip(&disk, 9, 16);
+        let store = boot(&disk, 0).await.unwrap();
+        disk.fail_next_write(FIRST_SEGMENT.as_ref());
+        let mended = open_mending(&store, SEGMENT_BYTES, copy_of(&batches)).await;
+        assert!(mended.is_err() && disk.files().contains_key(Path::new("/t-0/patch")));
+
+        disk.fail_next_write(FIRST_SEGMENT.as_ref());
+        let error = open(&store, 0, SEGMENT_BYTES).await.err().unwrap();
+        assert!(matches!(error, StorageError::Damaged { .. }), "{error}");
+        assert!(store.plan_repair(&error).await.unwrap().is_none());
+        disk.fail_next_write(FIRST_SEGMENT.as_ref());
+        let empty = open_after(Past::Damaged { at_ms: 1 }, &store, 0, SEGMENT_BYTES).await;
+        assert_eq!(empty.unwrap().end_offset(), Offset(0));
     });
 }
