@@ -20,7 +20,6 @@ use bytes::{Buf, BufMut, Bytes};
 use doppel_runtime::limits::BLOCK_BYTES;
 use doppel_runtime::{Buffer, Disk, File, Frozen, Open, Pool};
 
-use crate::error::is_bad_medium;
 use crate::whole_file::{read_all, sync_parent};
 
 const MAGIC: &[u8; 3] = b"DPF";

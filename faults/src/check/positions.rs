@@ -35,7 +35,7 @@ pub(super) fn acknowledged_positions_stay(ledger: &Ledger, findings: &mut Findin
         let Some((profile, group)) = profile.and_then(|it| Some((it, it.group.as_deref()?))) else {
             continue;
         };
-        let place = |partition| (profile.side, group, partition);
+        let place = |partition| (profile.side, group, String::as_str(partition));
         match event {
             Event::Positioning { offsets } => {
                 known.asked.insert(client, (*at, offsets));
