@@ -8,7 +8,14 @@ use anyhow::{Context, Result, ensure};
 use super::jars;
 use super::release::Release;
 
-const QUICK_START_FLAGS: &[&str] = &["-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-Xms64m"];
+const QUICK_START_FLAGS: &[&str] = &[
+    "-XX:+UseSerialGC",
+    "-XX:TieredStopAtLevel=1",
+    "-Xms64m",
+    // It takes a fifth of a broker's start.
+    "-XX:+UnlockDiagnosticVMOptions",
+    "-XX:-BytecodeVerificationRemote",
+];
 
 /// What Kafka's `kafka-run-class.sh` passes, except the last.
 const PRODUCTION_FLAGS: &[&str] = &[

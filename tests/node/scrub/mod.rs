@@ -253,9 +253,9 @@ fn verify_has_the_damage_that_it_meets_repaired() {
     });
     doppel.terminate().unwrap();
     let sound = stored(&doppel, "t");
-    flip(&doppel, "t", 7, RECORDS);
     doppel.restart().unwrap();
     doppel.wait_for("dr", "it mirrors again", |it| it.state == "MIRRORING");
+    flip(&doppel, "t", 7, RECORDS);
     doppel.cli("mirror verify dr").exits(1);
     await_stored(&doppel, "t", &sound);
     doppel.cli("mirror verify dr").succeeds();
