@@ -7,6 +7,7 @@ use doppel_storage::batch::{Codec, HEADER_BYTES};
 use kafka_protocol::ResponseError::*;
 use kafka_protocol::messages::describe_producers_request::TopicRequest;
 use kafka_protocol::messages::*;
+use rustix::process::getrlimit;
 
 use super::*;
 use crate::protocol::quotas::set_quota;
@@ -169,4 +170,32 @@ fn about_three_eighths_of_the_open_files_are_for_clients() {
         ensure!(served().is_some());
         Ok(())
     });
+}
+
+#[test]
+fn a_client_that_comes_while_no_descriptor_is_left_is_served_once_there_is_one() {
+    let node = Capped::at(128);
+    let (pid, most) = (
+        Pid::from_raw(node.pid() as i32),
+        getrlimit(Resource::Nofile).maximum,
+    );
+    let allow = |current| {
+        prlimit(
+            pid,
+            Resource::Nofile,
+            Rlimit {
+                current,
+                maximum: most,
+            },
+        )
+        .unwrap()
+    };
+    allow(Some(3));
+    let mut wire = node.wire();
+    eventually("the node has failed to accept it", || {
+        ensure!(node.log()?.contains("Too many open files"));
+        Ok(())
+    });
+    allow(most);
+    wire.create_topic("t", 1);
 }

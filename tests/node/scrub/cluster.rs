@@ -106,3 +106,32 @@ fn a_new_follower_that_is_served_a_bad_batch_gets_it_repaired_ahead_of_the_round
     assert!(stored(&cluster[1], "t") == sound);
     cluster[1].await_metrics(&["scrub_repairs_total = 1", "scrub_rounds_total = 0"]);
 }
+
+#[test]
+fn a_failover_is_remembered_though_every_replica_of_its_record_has_some_damage() {
+    const STATES: &str = "__mirror_state";
+    let source = filled_source(&["t"]);
+    let mut cluster = Cluster::start_with(3, |_, node| {
+        // The states are asked for before the scrub begins.
+        (scrubbing(node).set("log.initial.task.delay.ms", 2000))
+            .set("mirror.state.topic.num.partitions", 1)
+    });
+    cluster[1].mirror("dr", source.address(), "t");
+    cluster[1].wait_for_end("dr", BATCHES);
+    for command in ["pause", "resume", "stop"] {
+        cluster[1].cli(&format!("mirror {command} dr")).succeeds();
+    }
+    cluster.await_in_sync(&[STATES]);
+    let batches = cluster[1].held(STATES, 0).unwrap().batches;
+    for id in 1..=3 {
+        cluster[id].terminate().unwrap();
+        let offset = batches[id as usize - 1].base_offset();
+        edit_batch(cluster[id].data_dir(), STATES, offset, flip_value_byte);
+    }
+    (1..=3).for_each(|id| cluster[id].launch().unwrap());
+    cluster.await_start();
+    cluster[1].wait_for("dr", "the failover is known again", |it| {
+        it.state == "STOPPED" && it.failover_offset == Some(BATCHES)
+    });
+    (1..=3).for_each(|id| await_logged(&cluster[id], &[STATES, "have been repaired"]));
+}
