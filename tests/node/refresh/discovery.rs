@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
+use anyhow::ensure;
 use kafka_protocol::messages::ApiKey;
 
 use super::{let_refresh_pass, refreshing, wait_for_sync, wait_for_topics};
@@ -49,6 +50,21 @@ fn new_topics_that_match_and_new_partitions_are_picked_up_also_after_a_restart()
         .cli("mirror alter dr --delete-config topics.exclude")
         .succeeds();
     wait_for_topics(&doppel, &["eu-orders", "eu-refunds", "eu-tmp"]);
+}
+
+#[test]
+fn a_command_waits_for_the_partitions_of_a_topic_that_has_just_been_found() {
+    let (source, doppel) = (source_with(&["first"]), Doppel::start_with(refreshing));
+    doppel.mirror("dr", source.address(), ".*");
+    // Each round is a chance to ask while the partitions are being opened.
+    for count in 2..12 {
+        source.create_topic(&format!("found-{count}"), 200);
+        eventually("the command covers the new topic", || {
+            let shown = doppel.cli("mirror recover dr --no-wait").succeeds().stdout;
+            ensure!(shown.contains(&format!("{count} topics")), "{shown}");
+            Ok(())
+        });
+    }
 }
 
 #[test]

@@ -92,7 +92,8 @@ pub(super) fn not_leading(node: NodeId) -> Setback {
 
 impl MirrorHost {
     /// One result for each partition. One without a leader fails at once, since no replica is there to be
-    /// elected. A lone node asks once, and waits for as long as its disk takes.
+    /// elected. A lone node waits for an answer for as long as its disk takes, and asks again only if its
+    /// shards had yet to apply the metadata, as for a topic that a refresh has just found.
     pub(super) async fn ask_leaders<Q: Question>(
         &self,
         question: Q,
@@ -125,7 +126,8 @@ impl MirrorHost {
                     }
                 }
             }
-            let deadline = (!image.is_lone()).then_some(deadline);
+            let is_applied = self.0.published_version() >= image.version();
+            let give_up = (!image.is_lone()).then_some(deadline);
             let calls = by_node.iter().flat_map(|(&node, its)| {
                 (its.chunks(QUESTIONED_PARTITIONS)).map(move |some| (node, some))
             });
@@ -134,7 +136,7 @@ impl MirrorHost {
                     question: question.clone(),
                     partitions: some.iter().map(|it| it.1).collect(),
                 };
-                (some, self.ask_while_leading(node, call, deadline).await)
+                (some, self.ask_while_leading(node, call, give_up).await)
             });
             for (some, answers) in join_all(calls).await {
                 let numbers = some.iter().map(|it| it.0);
@@ -148,7 +150,7 @@ impl MirrorHost {
             let is_open = results
                 .iter()
                 .any(|it| matches!(it, Err(Setback::Passing(_))));
-            if !is_open || deadline.is_none_or(|it| Instant::now() >= it) {
+            if !is_open || (image.is_lone() && is_applied) || Instant::now() >= deadline {
                 break;
             }
             sleep(backoff(FIRST_BACKOFF, LONGEST_BACKOFF, attempt)).await;
