@@ -52,16 +52,23 @@ pub(super) fn each_record_is_copied_once(ledger: &Ledger, findings: &mut Finding
             .input
             .inspect(|&input| _ = copies.entry(input).or_default());
     }
-    for (partition, offset, record) in shown.into_iter().filter(|it| it.0.starts_with(EVENTS)) {
+    let inputs = Vec::from_iter(shown.into_iter().filter(|it| it.0.starts_with(EVENTS)));
+    // A record that its producer has repeated is copied from each of its offsets.
+    let mut stored = BTreeMap::<&str, usize>::new();
+    for (.., record) in &inputs {
+        *stored.entry(&record.key).or_default() += 1;
+    }
+    for (partition, offset, record) in inputs {
         let place = format!("{} at offset {offset} of {partition}", record.key);
         let Some(copies) = copies.get_mut(record.key.as_str()) else {
             findings.add(Kind::NotExactlyOnce, format!("{place} has no copy"));
             continue;
         };
         copies.sort_by_key(|it| it.sent_at);
+        let times = stored[record.key.as_str()];
         if copies
-            .windows(2)
-            .any(|pair| !has_failover_between(ledger, pair[0], pair[1]))
+            .windows(times + 1)
+            .any(|run| !has_failover_between(ledger, run[0], run[times]))
         {
             let transactions = Vec::from_iter(copies.iter().filter_map(|it| it.transaction));
             findings.add(

@@ -177,6 +177,18 @@ impl Story {
         log.records.insert(4, again);
     }
 
+    /// The producer of `a` repeats it after the failover, and one transaction copies it under these keys.
+    fn repeat_and_copy(&mut self, keys: &[&str]) {
+        self.store(IN, 7, "a", Fate::Plain);
+        self.poll("watcher", &[(7, "a")]);
+        self.poll("B-copier", &[(7, "a")]);
+        for (offset, key) in (6..).zip(keys) {
+            self.write("B-copier", OUT, offset, key, Some("y"), Some("a"));
+            self.store(OUT, offset, key, Fate::Committed(9));
+        }
+        self.commit("B-copier", "y");
+    }
+
     /// A member commits these offsets, each acknowledged or not, and is then assigned the partition anew.
     fn commit_and_rejoin(&mut self, commits: &[(i64, bool)]) {
         for &(offset, is_acknowledged) in commits {
@@ -397,6 +409,16 @@ fn each_anomaly_is_found_and_no_other() {
                 it.store(OUT, 6, "a3", Fate::Committed(7));
             },
             &[],
+        ),
+        (
+            "a repeated record is copied from both its offsets",
+            |it| it.repeat_and_copy(&["a3", "a4"]),
+            &[],
+        ),
+        (
+            "a repeated record is copied once more than that",
+            |it| it.repeat_and_copy(&["a3", "a4", "a5"]),
+            &[NotExactlyOnce],
         ),
         (
             "a record is not copied",
