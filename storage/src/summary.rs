@@ -174,7 +174,7 @@ impl Summary {
         Self::decode(file).filter(Self::is_sound)
     }
 
-    fn is_sound(&self) -> bool {
+    pub(crate) fn is_sound(&self) -> bool {
         let segments = || self.sealed.iter().copied().chain(self.active_segment());
         let bounds = segments().flat_map(|it| [it.base_offset, it.next_offset]);
         let is_indexed_within = |it: &Active| it.index.position_before(Offset(i64::MAX)) < it.bytes;

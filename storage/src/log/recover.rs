@@ -231,13 +231,14 @@ impl Log {
     ) -> Result<Summary, StorageError> {
         let (store, path) = (&self.store, self.folder.join(SNAPSHOT_FILE));
         let file = store.read_sealed(&path).await?;
-        let Some(mut summary) = Summary::from_snapshot(&file) else {
+        let swapped = Summary::from_snapshot(&file).map(|mut summary| {
+            swap.inspect(|it| it.apply(&mut summary));
+            summary
+        });
+        let Some(mut summary) = swapped.filter(|it| swap.is_none() || it.is_sound()) else {
             tracing::warn!("{path:?} is damaged, so the whole log is being read to rebuild it");
             return Ok(Summary::default());
         };
-        if let Some(swap) = swap {
-            swap.apply(&mut summary);
-        }
         let start = start.max(summary.start);
         summary.sealed.retain(|segment| {
             segment.next_offset > start || segments.binary_search(&segment.base_offset).is_ok()

@@ -29,7 +29,7 @@ pub(super) struct Progress {
 impl Progress {
     pub(super) fn from_file(file: &[u8]) -> Option<Self> {
         let progress: Self = postcard::from_bytes(sealed::unseal(KIND, file)?).ok()?;
-        (progress.swap.is_none_or(|it| it.from <= it.to)).then_some(progress)
+        (progress.swap.is_none_or(Swap::is_sound)).then_some(progress)
     }
 }
 
@@ -42,6 +42,12 @@ pub(super) struct Swap {
 }
 
 impl Swap {
+    fn is_sound(self) -> bool {
+        let bounds = self.segment.map(|it| [it.base_offset, it.next_offset]);
+        let [base, next] = bounds.unwrap_or([self.from; 2]);
+        [self.from, base, next, self.to].is_sorted()
+    }
+
     pub(super) fn apply(&self, summary: &mut Summary) {
         let before = |offset| summary.sealed.partition_point(|it| it.base_offset < offset);
         let replaced = before(self.from)..before(self.to);
@@ -156,12 +162,26 @@ impl Log {
 }
 
 #[test]
-fn a_swap_that_runs_backwards_is_refused_though_its_checksum_holds() {
-    for (to, is_sound) in [(6, true), (4, false)] {
-        let (from, to, segment) = (Offset(5), Offset(to), None);
+fn a_swap_whose_offsets_are_out_of_order_is_refused_though_its_checksum_holds() {
+    for (to, bounds, is_sound) in [
+        (6, None, true),
+        (4, None, false),
+        (9, Some((5, 9)), true),
+        (9, Some((4, 9)), false),
+        (9, Some((5, 10)), false),
+        (9, Some((7, 6)), false),
+    ] {
+        let segment = bounds.map(|(base, next)| Segment {
+            base_offset: Offset(base),
+            next_offset: Offset(next),
+            bytes: 70,
+            max_timestamp: 0,
+            earliest_aborted: None,
+        });
+        let (from, to) = (Offset(5), Offset(to));
         let (clean_to, swap) = (from, Some(Swap { from, to, segment }));
         let content = postcard::to_stdvec(&Progress { clean_to, swap }).unwrap();
         let read = Progress::from_file(&sealed::seal(KIND, &content));
-        assert_eq!(read.is_some(), is_sound);
+        assert_eq!(read.is_some(), is_sound, "{swap:?}");
     }
 }
