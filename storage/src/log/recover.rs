@@ -157,7 +157,15 @@ impl Log {
                 summary.seal();
             }
         }
-        summary.end = summary.end.max(history.hole.unwrap_or_default());
+        // A segment before a hole had been sealed, so it has no torn tail. The synced point cannot tell,
+        // since the hole alone reaches that.
+        let hole = history.hole.unwrap_or_default();
+        let is_before_hole = unscanned.last().is_some_and(|&it| it < hole)
+            && summary.end.max(summary.start).max(start) < hole;
+        if is_before_hole {
+            stop.take().map_or(Ok(()), Err)?;
+        }
+        summary.end = summary.end.max(hole);
         if summary.end.max(start) < synced.end {
             let missing = format!(
                 "the log ends there, but had been synced up to offset {}",
@@ -211,6 +219,9 @@ impl Log {
         let _turn = self.head_turn.lock().await;
         self.settle(stop.map_or(Rest::Whole, |_| Rest::Trimmed))
             .await?;
+        if is_before_hole {
+            self.roll().await?;
+        }
         // Cleaning relies on a snapshot that lists every sealed segment.
         let is_outdated = unscanned.len() > 1 || progress.swap.is_some();
         if is_outdated || scanned_bytes >= SNAPSHOT_AFTER_BYTES {

@@ -146,6 +146,50 @@ fn damage_before_the_synced_point_takes_the_log_offline_and_cuts_nothing() {
     });
 }
 
+/// A disk with a closed log of three batches and a hole up to 9, whose snapshot is lost.
+async fn log_with_a_hole() -> (SimDisk, Vec<bytes::Bytes>) {
+    let disk = SimDisk::new(1);
+    let (store, log) = boot_log(&disk, 1 << 30).await;
+    let batches = fill(&log, &[100; 3]).await;
+    log.advance_to(Offset(9)).await.unwrap();
+    store.close().await.unwrap();
+    disk.damage("/t-0/summary".as_ref(), |bytes| bytes.fill(0));
+    (disk.kill(), batches)
+}
+
+#[test]
+fn damage_before_a_hole_does_not_pass_for_a_torn_write() {
+    on_shard(async {
+        for number in 0..3 {
+            let (disk, batches) = log_with_a_hole().await;
+            let magic = batches[..number].concat().len() + 16;
+            disk.damage(FIRST_SEGMENT.as_ref(), |bytes| bytes[magic] ^= 0x40);
+            let error = open_error(&disk).await;
+            assert!(matches!(error, StorageError::Damaged { .. }), "{error}");
+
+            disk.damage(FIRST_SEGMENT.as_ref(), |bytes| bytes[magic] ^= 0x40);
+            let (_, log) = boot_log(&disk.kill(), 1 << 30).await;
+            assert_eq!(
+                log.read(Offset(0)..Offset(9), 1000, true).await.unwrap().1,
+                Offset(3)
+            );
+        }
+    });
+}
+
+#[test]
+fn what_follows_a_hole_has_its_own_segment_also_without_the_snapshot() {
+    on_shard(async {
+        let (disk, batches) = log_with_a_hole().await;
+        let (store, log) = boot_log(&disk, 1 << 30).await;
+        let late = fill(&log, &[100]).await;
+        store.close().await.unwrap();
+        assert_eq!(read_from(&log, Offset(9)).await.unwrap(), late);
+        let first = disk.map(FIRST_SEGMENT.as_ref()).await.unwrap();
+        assert_eq!((*first).as_ref(), batches.concat());
+    });
+}
+
 #[test]
 fn a_missing_segment_takes_the_log_offline() {
     for segment_bytes in [1000, 1 << 30] {
