@@ -1,13 +1,14 @@
 //! Tells a fetch session, on any shard, which of its partitions have changed, so that it never
 //! scans them.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::task::Poll;
 
 use doppel_runtime::{PartitionId, across_threads};
 use futures::task::AtomicWaker;
+use hashlink::LinkedHashMap;
 
 /// A session's end. A partition reports and hints at most once for each time that it was asked to, which
 /// bounds the list.
@@ -67,35 +68,89 @@ impl Watcher {
     }
 }
 
-/// A partition's end: at most one entry for each live session, which says whether it has had a hint.
+/// A partition's end. Thousands of sessions may wait for one partition, so adding one scans none.
 #[derive(Default)]
-pub struct Watchers(RefCell<Vec<(Weak<Watcher>, bool)>>);
+pub struct Watchers {
+    /// At most one entry for each session, in the order of asking, with whether it has had a hint. The
+    /// key is the watcher's address, which the weak reference keeps from being used again.
+    waiting: RefCell<LinkedHashMap<usize, (Weak<Watcher>, bool)>>,
+    /// Ended sessions are dropped once there are this many entries: twice what the last sweep left.
+    sweep_at: Cell<usize>,
+}
+
+fn key(watcher: &Arc<Watcher>) -> usize {
+    Arc::as_ptr(watcher).addr()
+}
 
 impl Watchers {
     pub fn add(&self, watcher: &Arc<Watcher>) {
-        self.remove(watcher);
-        self.0.borrow_mut().push((Arc::downgrade(watcher), false));
+        let mut waiting = self.waiting.borrow_mut();
+        if waiting.len() >= self.sweep_at.get() {
+            waiting.retain(|_, it| it.0.strong_count() > 0);
+            self.sweep_at.set(2 * waiting.len());
+        }
+        waiting.insert(key(watcher), (Arc::downgrade(watcher), false));
     }
 
     pub(crate) fn remove(&self, watcher: &Arc<Watcher>) {
-        let stays = |it: &Weak<_>| it.strong_count() > 0 && it.as_ptr() != Arc::as_ptr(watcher);
-        self.0.borrow_mut().retain(|it| stays(&it.0));
+        self.waiting.borrow_mut().remove(&key(watcher));
     }
 
     pub fn report(&self, partition: PartitionId) {
-        for watcher in self.0.take().iter().filter_map(|it| it.0.upgrade()) {
+        self.sweep_at.set(0);
+        for watcher in self.waiting.take().values().filter_map(|it| it.0.upgrade()) {
             watcher.report(partition, true);
         }
     }
 
     /// They go on watching.
     pub(crate) fn hint(&self, partition: PartitionId) {
-        for (watcher, has_hint) in self.0.borrow_mut().iter_mut() {
+        for (watcher, has_hint) in self.waiting.borrow_mut().values_mut() {
             if !std::mem::replace(has_hint, true)
                 && let Some(watcher) = watcher.upgrade()
             {
                 watcher.report(partition, false);
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use doppel_runtime::TopicId;
+
+    use super::*;
+
+    fn partition() -> PartitionId {
+        let topic = TopicId::default();
+        PartitionId { topic, index: 3 }
+    }
+
+    #[test]
+    fn a_session_that_asks_twice_is_told_once_and_one_that_was_removed_is_not() {
+        let (watchers, [twice, removed]) = (Watchers::default(), [(); 2].map(|()| Arc::default()));
+        for watcher in [&twice, &removed, &twice] {
+            watchers.add(watcher);
+        }
+        watchers.remove(&removed);
+        watchers.report(partition());
+        watchers.report(partition());
+        assert_eq!(twice.take(), [partition()]);
+        assert_eq!(removed.take(), []);
+    }
+
+    #[test]
+    fn ended_sessions_are_swept_at_each_doubling_and_the_live_ones_stay() {
+        let (watchers, live) = (Watchers::default(), [(); 100].map(|()| Arc::default()));
+        live.iter().for_each(|it| watchers.add(it));
+        let lengths = Vec::from_iter((0..1000).map(|_| {
+            watchers.add(&Arc::default());
+            watchers.waiting.borrow().len()
+        }));
+        assert_eq!(lengths.iter().max(), Some(&200));
+        let sweeps = lengths.windows(2).filter(|it| it[1] <= it[0]).count();
+        assert_eq!(sweeps, 10);
+        watchers.report(partition());
+        assert!(live.iter().all(|it| it.take() == [partition()]));
     }
 }
