@@ -37,6 +37,9 @@ pub const FETCH_READ_AHEAD_BYTES: usize = 128 * KIB;
 pub const THROTTLE_TIME_MS: u64 = 60_000;
 /// The accounts of clients that have a quota. Past it, further clients of one rate share one.
 pub const QUOTA_BUCKETS: usize = 16_384;
+/// A port's listen queue, which the kernel cuts to `net.core.somaxconn`. After a failover all clients
+/// come at once, and one that finds it full loses a second.
+pub const UNACCEPTED_CONNECTIONS: u32 = 16_384;
 /// How long a connection outlives a peer that has vanished without closing it.
 pub const DEAD_PEER_MS: u64 = 120_000;
 /// The topics and brokers of one request that alters settings.

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use doppel_cluster::{Endpoint, Listener};
+use doppel_runtime::limits::UNACCEPTED_CONNECTIONS;
 use doppel_runtime::{Network, TokioNetwork};
 use doppel_security::ServerSecurity;
 use futures::{Stream, StreamExt, stream};
@@ -19,7 +20,6 @@ use super::Control;
 use crate::node::Node;
 use crate::{ServeError, connection};
 
-const BACKLOG: u32 = 1024;
 /// The pause after `accept` fails, which it would otherwise do again at once.
 pub(crate) const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
@@ -46,7 +46,7 @@ pub(crate) async fn bind(
         // Without SO_REUSEPORT, so that a port that is taken is an error.
         socket.set_reuseaddr(true)?;
         socket.bind(address)?;
-        let listener = socket.listen(BACKLOG)?;
+        let listener = socket.listen(UNACCEPTED_CONNECTIONS)?;
         let bound = listener.local_addr()?;
         Ok((listener, bound))
     };

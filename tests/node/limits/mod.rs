@@ -5,6 +5,7 @@ mod admin;
 mod cluster;
 mod groups;
 mod http;
+mod listening;
 mod logs;
 mod manual;
 mod mirrors;

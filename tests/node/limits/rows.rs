@@ -53,6 +53,7 @@ rows! {
     "records in a Fetch" [FETCH_RESPONSE_BYTES] "a_fetch_is_answered_up_to";
     "partitions in a fetch session" [FETCH_SESSION_PARTITIONS] "a_fetch_is_answered_up_to";
     "client connections" [3, 8] "a_connection_past_a_limit about_three_eighths";
+    "new connections that wait" [UNACCEPTED_CONNECTIONS] "a_burst_of_connections_waits";
     "connections from one address" [] "a_connection_past_a_limit";
     "a connection that neither" [default("connections.max.idle.ms")] "a_silent_connection_is_closed";
     "an idle connection" [DEAD_PEER_MS] "every_stream_probes_its_peer";
