@@ -68,6 +68,7 @@ impl Machine {
                 false => self.node.kill()?,
             }
             note_kill(&undo_log)?;
+            self.remove_shared_clock();
         }
         if blow == Blow::PowerCut {
             self.lost_sectors += cut_power(self.node.data_dir(), &undo_log, rng)?;
@@ -119,6 +120,21 @@ impl Machine {
     fn readies(&self) -> Result<usize> {
         let ready = format!("ready on {}", self.node.address());
         Ok(self.node.log()?.matches(&ready).count())
+    }
+
+    /// libfaketime makes these whatever it is told, and a killed process leaves them behind.
+    fn remove_shared_clock(&self) {
+        for name in ["faketime_shm", "sem.faketime_sem"] {
+            let _ = fs::remove_file(format!("/dev/shm/{name}_{}", self.node.pid()));
+        }
+    }
+}
+
+impl Drop for Machine {
+    fn drop(&mut self) {
+        if self.downs == 0 {
+            self.remove_shared_clock();
+        }
     }
 }
 
