@@ -133,6 +133,12 @@ impl Index {
     }
 }
 
+/// The size of the segment that an index file was made for, unless the file is damaged.
+pub(crate) fn indexed_bytes(file: &[u8]) -> Option<u64> {
+    let bytes = sealed::unseal(KIND, file)?.first_chunk()?;
+    Some(u64::from_be_bytes(*bytes))
+}
+
 /// The index of a sealed segment.
 pub(crate) struct SealedIndex {
     file: Mapping,

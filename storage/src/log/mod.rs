@@ -20,6 +20,7 @@ mod retention;
 mod run;
 mod scan;
 mod scrub;
+mod sealed_sizes;
 mod search;
 mod settle;
 mod swap;

@@ -15,6 +15,7 @@ use tokio::sync::Mutex;
 use super::cursor::Cursor;
 use super::scan::{Trust, scan};
 use super::scrub::resume_patch;
+use super::sealed_sizes::SealedSizes;
 use super::swap::{DRAFT_EXTENSION, Swap};
 use super::{
     INDEX_EXTENSION, Log, LogConfig, Rest, SEGMENT_EXTENSION, SNAPSHOT_FILE, base_offset_in,
@@ -123,9 +124,18 @@ impl Log {
             .iter()
             .filter_map(|it| base_offset_in(it, SEGMENT_EXTENSION));
         let segments = Vec::from_iter(segments);
-        let mut summary = match names.iter().any(|name| name == SNAPSHOT_FILE) {
+        let snapshot = match names.iter().any(|name| name == SNAPSHOT_FILE) {
             true => self.load_snapshot(&segments, start, progress.swap).await?,
-            false => Summary::default(),
+            false => None,
+        };
+        let hole = history.hole.unwrap_or_default();
+        let (mut summary, sizes) = match snapshot {
+            Some(summary) => (summary, SealedSizes::default()),
+            None => {
+                let sealed = removed_to..segments.last().map_or(hole, |&last| last.max(hole));
+                let sizes = self.sealed_sizes(&names, &segments, sealed, start, progress.swap);
+                (Summary::default(), Box::pin(sizes).await?)
+            }
         };
 
         let (mut scanned_bytes, mut file_bytes, mut stop) = (0, 0, None);
@@ -147,6 +157,9 @@ impl Log {
             let cause = scan(&mut cursor, &mut summary, base_offset, start, trust).await?;
             scanned_bytes += (cursor.position() - from) as usize;
             stop = cause.map(|cause| cursor.damaged(summary.end, cause));
+            if let Some(cause) = sizes.shortfall(base_offset, cursor.position()) {
+                return Err(stop.unwrap_or_else(|| cursor.damaged(summary.end, cause)));
+            }
             let rest = cursor.contiguous(cursor.left().min(HEADER_BYTES)).await?;
             is_torn = rest.iter().any(|&byte| byte != 0);
             if !is_last {
@@ -159,7 +172,6 @@ impl Log {
         }
         // A segment before a hole had been sealed, so it has no torn tail. The synced point cannot tell,
         // since the hole alone reaches that.
-        let hole = history.hole.unwrap_or_default();
         let is_before_hole = unscanned.last().is_some_and(|&it| it < hole)
             && summary.end.max(summary.start).max(start) < hole;
         if is_before_hole {
@@ -233,13 +245,13 @@ impl Log {
         self.sync().await
     }
 
-    /// The snapshot, or an empty summary if it cannot be read.
+    /// `None` if it cannot be read.
     async fn load_snapshot(
         &self,
         segments: &[Offset],
         start: Offset,
         swap: Option<Swap>,
-    ) -> Result<Summary, StorageError> {
+    ) -> Result<Option<Summary>, StorageError> {
         let (store, path) = (&self.store, self.folder.join(SNAPSHOT_FILE));
         let file = store.read_sealed(&path).await?;
         let swapped = Summary::from_snapshot(&file).map(|mut summary| {
@@ -248,7 +260,7 @@ impl Log {
         });
         let Some(mut summary) = swapped.filter(|it| swap.is_none() || it.is_sound()) else {
             tracing::warn!("{path:?} is damaged, so the whole log is being read to rebuild it");
-            return Ok(Summary::default());
+            return Ok(None);
         };
         let start = start.max(summary.start);
         summary.sealed.retain(|segment| {
@@ -266,7 +278,7 @@ impl Log {
             };
             return Err(Cursor::new(self, base_offset, 0..0).damaged(base_offset, cause));
         }
-        Ok(summary)
+        Ok(Some(summary))
     }
 
     async fn segment_bytes(&self, base_offset: Offset) -> Result<u64, StorageError> {

@@ -55,7 +55,7 @@ impl Swap {
     }
 
     /// Whether a segment's files go, and no draft takes their names.
-    fn removes(&self, base_offset: Offset) -> bool {
+    pub(super) fn removes(&self, base_offset: Offset) -> bool {
         (self.from..self.to).contains(&base_offset)
             && self
                 .segment

@@ -6,6 +6,7 @@ mod compaction;
 mod cuts;
 mod deletion;
 mod faults;
+mod lost_snapshot;
 mod offline;
 mod power_loss;
 mod reading;
