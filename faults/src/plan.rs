@@ -13,6 +13,7 @@ use crate::machine::Blow;
 use crate::switchboard::{Cut, Mending, Party, Told};
 
 pub(crate) const NODES_PER_SIDE: usize = 3;
+pub(crate) const FURTHEST_JUMP_SECONDS: i64 = 7200;
 const NODES: usize = 2 * NODES_PER_SIDE;
 
 /// As runtime/src/planted.rs names them.
@@ -213,7 +214,7 @@ impl Fault {
                 pick(rng, &[Told::Caller, Told::Callee, Told::Neither]),
             ),
             FaultKind::ClockJump => {
-                let most = pick(rng, &[10, 600, 7200]);
+                let most = pick(rng, &[10, 600, FURTHEST_JUMP_SECONDS]);
                 let seconds = rng.i64(-most..=most);
                 Self::ClockJump { node, seconds }
             }

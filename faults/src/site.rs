@@ -28,6 +28,9 @@ const SETTINGS: &[(&str, &str)] = &[
     ("group.initial.rebalance.delay.ms", "0"),
     ("group.min.session.timeout.ms", "4000"),
     ("log.cleaner.backoff.ms", "1000"),
+    // More than any clock jump. With the default of an hour, a leader whose clock is further behind
+    // refuses every write, and its clock stays there.
+    ("log.message.timestamp.after.max.ms", "86400000"),
     ("min.insync.replicas", "2"),
     ("offsets.topic.num.partitions", "2"),
     ("replica.lag.time.max.ms", "2000"),
@@ -181,4 +184,11 @@ impl std::fmt::Display for Misbehaved {
 
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().expect("a panic ends the run")
+}
+
+#[test]
+fn no_clock_jump_makes_a_leader_refuse_the_clients_timestamps() {
+    let key = "log.message.timestamp.after.max.ms";
+    let (_, allowed_ms) = SETTINGS.iter().find(|it| it.0 == key).unwrap();
+    assert!(allowed_ms.parse::<i64>().unwrap() > crate::plan::FURTHEST_JUMP_SECONDS * 1000);
 }
