@@ -43,12 +43,16 @@ fn a_record_limit_splits_a_batch_and_the_lag_counts_what_is_left(site: (&Java, &
     assert_eq!(Vec::from_iter(done.iter().map(|it| it.offset)), [1, 2]);
     await_lag(&queue, 8);
 
-    // The rest of the batch is free for another member.
+    // The rest of the batch is free for another member. The first one's client may have sent one more
+    // fetch before it stopped, and then has the next three too.
     let second = (queue.java).sharers(queue.broker, (queue.name, queue.name), 1, limited);
-    let rest = second.close_after(7);
-    let rest = Vec::from_iter(rest.iter().map(|it| (it.offset, it.count)));
-    assert_eq!(rest, Vec::from_iter((3..10).map(|offset| (offset, 1))));
-    await_lag(&queue, 1);
+    second.until("the last record is done", |it| {
+        it.deliveries.iter().any(|it| it.offset == 9)
+    });
+    let rest = Vec::from_iter(second.close().iter().map(|it| (it.offset, it.count)));
+    let from = if rest.len() > 4 { 3 } else { 6 };
+    assert_eq!(rest, Vec::from_iter((from..10).map(|offset| (offset, 1))));
+    await_lag(&queue, 8 - rest.len());
     await_starts(queue.broker, (queue.name, queue.name), &[(0, 0)]);
     first.close();
 }
